@@ -1,0 +1,200 @@
+// BiNorm attention over (N, tokens, heads, d): l2(q) @ l2(k^T v), in float whatever the inputs' dtype.
+#include <cmath>
+
+#include "parallel.h"
+#include "tensor.h"
+
+namespace normvit {
+namespace {
+
+constexpr Index kTokens = 64, kRowsAtOnce = 8;
+
+// A vector of zero length stays zero and passes no gradient.
+float inverse_length(float squares) { return squares <= 1e-24f ? 0 : 1 / std::sqrt(squares); }
+
+// A small matrix whose rows are padded with zeros to whole vectors.
+struct Matrix {
+  float* values;
+  Index rows, cols, pitch;
+
+  float* operator[](Index row) const { return values + row * pitch; }
+  Matrix top(Index count) const { return {values, count, cols, pitch}; }
+  float dot(Index row, const Matrix& other) const {
+    Vec sum{};
+    for (Index c = 0; c < pitch; c += kLanes) sum += load((*this)[row] + c) * load(other[row] + c);
+    return sum_lanes(sum);
+  }
+  void clear() const { std::fill_n(values, rows * pitch, 0.0f); }
+};
+
+// Hands out matrices from one thread's scratch row.
+struct Arena {
+  float* next;
+  Matrix take(Index rows, Index cols) {
+    const Matrix matrix{next, rows, cols, ceil_div(cols, kLanes) * kLanes};
+    next += rows * matrix.pitch;
+    return matrix;
+  }
+  static Index space_for(Index d, Index e) {
+    const Index side = std::max(d, e);
+    return 5 * (kTokens + side) * (side + kLanes);
+  }
+};
+
+// out = a @ b or, transposed, out += a^T @ b.
+template <bool Transposed>
+void multiply(const Matrix a, const Matrix b, const Matrix out) {
+  for (Index first = 0; first < out.rows; first += kRowsAtOnce)
+    with_constant<kRowsAtOnce>(std::min(kRowsAtOnce, out.rows - first), [&](auto rows) {
+      constexpr int R = decltype(rows)::value;
+      for (Index c = 0; c < b.pitch; c += kLanes) {
+        Vec sums[R] = {};
+        for (Index k = 0; k < b.rows; ++k) {
+          const Vec right = load(b[k] + c);
+          NORMVIT_UNROLL
+          for (int r = 0; r < R; ++r) sums[r] += (Transposed ? a[k][first + r] : a[first + r][k]) * right;
+        }
+        NORMVIT_UNROLL
+        for (int r = 0; r < R; ++r)
+          store(out[first + r] + c, Transposed ? load(out[first + r] + c) + sums[r] : sums[r]);
+      }
+    });
+}
+
+void transpose(const Matrix from, const Matrix to) {
+  to.clear();
+  for (Index r = 0; r < from.rows; ++r)
+    for (Index c = 0; c < from.cols; ++c) to[c][r] = from[r][c];
+}
+
+// Scales each row to unit length, noting the factors.
+void normalize(const Matrix m, float* factors) {
+  for (Index r = 0; r < m.rows; ++r) factors[r] = inverse_length(m.dot(r, m));
+  for (Index r = 0; r < m.rows; ++r)
+    for (Index c = 0; c < m.pitch; c += kLanes) store(m[r] + c, load(m[r] + c) * factors[r]);
+}
+
+// Turns the gradient of normalize's output into that of its input.
+void unnormalize(const Matrix grad, const Matrix unit, const float* factors) {
+  for (Index r = 0; r < grad.rows; ++r) {
+    const float along = grad.dot(r, unit);
+    for (Index c = 0; c < grad.pitch; c += kLanes)
+      store(grad[r] + c, (load(grad[r] + c) - along * load(unit[r] + c)) * factors[r]);
+  }
+}
+
+// A tensor (N, tokens, heads, width) with any strides but the last. A task is one head of one sample.
+template <class T>
+struct Heads {
+  T* values;
+  Index tokens, heads, by_sample, by_token, by_head;
+
+  Heads(const Tensor& tensor, const char* name, const Shape& shape, Index dense_from)
+      : values(data<T>(tensor, name, shape, dense_from)), tokens(shape[1]), heads(shape[2]),
+        by_sample(tensor.stride(0)), by_token(tensor.stride(1)), by_head(tensor.stride(2)) {}
+  T* at(Index task, Index token) const {
+    return values + task / heads * by_sample + task % heads * by_head + token * by_token;
+  }
+  Matrix read(Index task, Index first, Matrix into) const {
+    into.rows = std::min(kTokens, tokens - first);
+    const T* from = at(task, first);
+    for (Index r = 0; r < into.rows; ++r, from += by_token)
+      for_vectors(into.cols, [&](Index c, auto lanes) { store(into[r] + c, load(from + c, lanes)); });
+    return into;
+  }
+  void write(Index task, Index first, const Matrix from) const {
+    T* to = at(task, first);
+    for (Index r = 0; r < from.rows; ++r, to += by_token)
+      for_vectors(from.cols, [&](Index c, auto lanes) { store(to + c, load(from[r] + c), lanes); });
+  }
+};
+
+template <class T>
+struct Attention {
+  Shape queries, keys, values, outputs;
+  Index tasks, d, e;
+  Heads<T> q, k, v;
+
+  Attention(const Tensor& q_, const Tensor& k_, const Tensor& v_)
+      : queries(shape_of(q_, "q", 4)),
+        keys{queries[0], shape_of(k_, "k", 4)[1], queries[2], queries[3]},
+        values{keys[0], keys[1], keys[2], shape_of(v_, "v", 4)[3]},
+        outputs{queries[0], queries[1], queries[2], values[3]},
+        tasks(queries[0] * queries[2]), d(queries[3]), e(values[3]),
+        q(q_, "q", queries, 3), k(k_, "k", keys, 3), v(v_, "v", values, 3) {}
+
+  // Writes v^T k with unit rows: the transpose of the normalized context.
+  void context(Index task, Matrix narrow, Matrix wide, Matrix out, float* factors) const {
+    out.clear();
+    for (Index first = 0; first < k.tokens; first += kTokens)
+      multiply<true>(v.read(task, first, wide), k.read(task, first, narrow), out);
+    normalize(out, factors);
+  }
+};
+
+void forward(int threads, const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& output) {
+  with_dtype(q, "q", [&]<class T>(T) {
+    const Attention<T> a(q, k, v);
+    const Heads<T> out(output, "out", a.outputs, 0);
+    const Scratch<float> scratch(usable_threads(threads, a.tasks), Arena::space_for(a.d, a.e));
+    parallel_for(threads, a.tasks, [&](Index task, int thread) {
+      Arena arena{scratch[thread]};
+      const Matrix narrow = arena.take(kTokens, a.d), wide = arena.take(kTokens, a.e);
+      const Matrix turned = arena.take(a.e, a.d), context = arena.take(a.d, a.e);
+      float* factors = arena.take(1, std::max(kTokens, a.e)).values;
+      a.context(task, narrow, wide, turned, factors);
+      transpose(turned, context);
+      for (Index first = 0; first < a.q.tokens; first += kTokens) {
+        const Matrix unit = a.q.read(task, first, narrow);
+        normalize(unit, factors);
+        multiply<false>(unit, context, wide.top(unit.rows));
+        out.write(task, first, wide.top(unit.rows));
+      }
+    });
+  });
+}
+
+void backward(int threads, const Tensor& grad, const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& grad_q,
+              const Tensor& grad_k, const Tensor& grad_v) {
+  with_dtype(q, "q", [&]<class T>(T) {
+    const Attention<T> a(q, k, v);
+    const Heads<T> g(grad, "grad", a.outputs, 3), dq(grad_q, "grad_q", a.queries, 0);
+    const Heads<T> dk(grad_k, "grad_k", a.keys, 0), dv(grad_v, "grad_v", a.values, 0);
+    const Scratch<float> scratch(usable_threads(threads, a.tasks), Arena::space_for(a.d, a.e));
+    parallel_for(threads, a.tasks, [&](Index task, int thread) {
+      Arena arena{scratch[thread]};
+      const Matrix narrow = arena.take(kTokens, a.d), result = arena.take(kTokens, a.d);
+      const Matrix wide = arena.take(kTokens, a.e), turned = arena.take(a.e, a.d);
+      const Matrix grad_turned = arena.take(a.e, a.d), grad_context = arena.take(a.d, a.e);
+      float *context_factors = arena.take(1, a.e).values, *factors = arena.take(1, kTokens).values;
+      a.context(task, narrow, wide, turned, context_factors);
+      grad_turned.clear();
+      for (Index first = 0; first < a.q.tokens; first += kTokens) {
+        const Matrix unit = a.q.read(task, first, narrow), upstream = g.read(task, first, wide);
+        normalize(unit, factors);
+        multiply<true>(upstream, unit, grad_turned);
+        multiply<false>(upstream, turned, result.top(unit.rows));
+        unnormalize(result.top(unit.rows), unit, factors);
+        dq.write(task, first, result.top(unit.rows));
+      }
+      unnormalize(grad_turned, turned, context_factors);
+      transpose(grad_turned, grad_context);
+      for (Index first = 0; first < a.k.tokens; first += kTokens) {
+        const Matrix keys = a.k.read(task, first, narrow), values = a.v.read(task, first, wide);
+        multiply<false>(values, grad_turned, result.top(keys.rows));
+        dk.write(task, first, result.top(keys.rows));
+        multiply<false>(keys, grad_context, values);
+        dv.write(task, first, values);
+      }
+    });
+  });
+}
+
+}  // namespace
+
+void bind_binorm(nb::module_& m) {
+  m.def("binorm_forward", forward, WithoutGil());
+  m.def("binorm_backward", backward, WithoutGil());
+}
+
+}  // namespace normvit

@@ -1,0 +1,234 @@
+// Depthwise filters over (N, H, W, C), a different size for each group of channels: the core of MVTM.
+// y = filters(scale * activation(x) + shift) + bias, with `affine` holding the rows (scale, shift, bias).
+//
+// `layout` has four numbers a group: channels, rows, cols, and the length of a 1 x k strip that follows (or 0).
+// `taps` has each group's (channels, rows, cols) filter, then its (channels, k) strip.
+#include "activation.h"
+#include "parallel.h"
+#include "plane.h"
+#include "tensor.h"
+
+namespace normvit {
+namespace {
+
+// One vector of channels within a group.
+struct Block {
+  Index channel, lanes, rows, cols, strip, filter_at, strip_at;
+
+  Index taps() const { return rows * cols + strip; }
+  Filter filter(Vec* taps) const { return {taps, rows, cols}; }
+  Filter strip_filter(Vec* taps) const { return {taps + rows * cols, 1, strip}; }
+  // Where a lane's tap lies in the flat tensor.
+  Index source(Index lane, Index tap) const {
+    const Index size = rows * cols;
+    return tap < size ? filter_at + lane * size + tap : strip_at + lane * strip + tap - size;
+  }
+  void gather(const float* flat, Vec* to) const {
+    std::fill_n(reinterpret_cast<float*>(to), taps() * kLanes, 0.0f);
+    for (Index lane = 0; lane < lanes; ++lane)
+      for (Index tap = 0; tap < taps(); ++tap) reinterpret_cast<float*>(to + tap)[lane] = flat[source(lane, tap)];
+  }
+  Vec per_channel(const float* row) const { return load(row + channel, Tail{lanes}); }
+};
+
+// The work, cut into tasks: one block over a run of bands. The cut depends on the shape alone.
+struct Plan {
+  static constexpr Index kBandPixels = 3200, kEnoughTasks = 32;
+  Shape shape;
+  Index N, H, W, C, tap_count = 0, most_taps = 0, halo = 0, band_rows, bands, runs;
+  std::vector<Block> blocks;
+
+  Plan(const Tensor& x, const std::vector<Index>& layout) : shape(shape_of(x, "x", 4)) {
+    require(x.size() > 0, "x", "is empty");
+    require(layout.size() % 4 == 0, "layout", "needs four numbers a group");
+    N = shape[0], H = shape[1], W = shape[2], C = shape[3];
+    Index channel = 0;
+    for (std::size_t at = 0; at < layout.size(); at += 4) {
+      const Index channels = layout[at], rows = layout[at + 1], cols = layout[at + 2], strip = layout[at + 3];
+      require(channels > 0 && channels <= C - channel, "layout", "does not add up to the channels of x");
+      require(rows % 2 == 1 && cols % 2 == 1 && (strip == 0 || strip % 2 == 1) && std::max({rows, cols, strip}) < 4096,
+              "layout", "needs odd filter sizes below 4096");
+      const Index size = rows * cols;
+      for (Index c = 0; c < channels; c += kLanes)
+        blocks.push_back({channel + c, std::min(kLanes, channels - c), rows, cols, strip, tap_count + c * size,
+                          tap_count + channels * size + c * strip});
+      channel += channels, tap_count += channels * (size + strip);
+      most_taps = std::max(most_taps, size + strip), halo = std::max(halo, rows / 2);
+    }
+    require(channel == C, "layout", "does not add up to the channels of x");
+    band_rows = ceil_div(H, ceil_div(H, std::max(kBandPixels / W, 4 * halo + 4)));
+    bands = ceil_div(H, band_rows);
+    runs = std::min(N * bands, ceil_div(kEnoughTasks, blocks.size()));
+  }
+
+  Index tasks() const { return runs * blocks.size(); }
+  // Threads that run side by side take blocks far apart, so that they never write to one cache line.
+  Index block_of(Index task) const {
+    const Index turn = task % blocks.size();
+    return turn / 2 + turn % 2 * ceil_div(blocks.size(), 2);
+  }
+  Index plane_space() const { return Plane::space_for(std::min(H, band_rows + 2 * halo), W); }
+
+  // Calls body(offset of the image's block, band, band with the rows its filter reaches).
+  template <class Body>
+  void for_bands(Index task, Body body) const {
+    const Block& block = blocks[block_of(task)];
+    const Index run = task / blocks.size(), reach = block.rows / 2;
+    for (Index i = run * N * bands / runs; i < (run + 1) * N * bands / runs; ++i) {
+      const Index top = i % bands * band_rows, bottom = std::min(H, top + band_rows);
+      body(i / bands * H * W * C + block.channel, Rows{top, bottom},
+           Rows{std::max<Index>(0, top - reach), std::min(H, bottom + reach)});
+    }
+  }
+
+  // Calls body(the plane's vector, its offset in the image, lanes) over `rows`.
+  template <class Body>
+  NORMVIT_INLINE void for_pixels(const Block& block, const Plane plane, Rows rows, Body body) const {
+    for_vectors(block.lanes, [&, width = W, channels = C](Index, auto lanes) NORMVIT_INLINE_LAMBDA {
+      for (Index y = rows.begin; y < rows.end; ++y) {
+        Vec* row = plane.row(y);
+        for (Index x = 0; x < width; ++x) body(row[x], (y * width + x) * channels, lanes);
+      }
+    });
+  }
+
+  // Neighbouring pixels lie too far apart for the hardware's prefetcher.
+  NORMVIT_INLINE static void prefetch(const void* at, Index bytes_a_pixel) {
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(at) + 12 * bytes_a_pixel));
+  }
+
+  template <class T>
+  void read(const Block& block, const T* image, Activation activation, Vec scale, Vec shift, const Plane& plane) const {
+    for_pixels(block, plane, plane.rows, [=, pitch = C * sizeof(T)](Vec& to, Index at, auto lanes) {
+      prefetch(image + at, pitch);
+      to = scale * activate(load(image + at, lanes), activation) + shift;
+    });
+  }
+};
+
+// With `add` the result is added to y.
+void forward(int threads, const Tensor& input, const Tensor& flat_taps, const Tensor& affine_rows,
+             const std::vector<Index>& layout, const std::string& activation_name, bool add, const Tensor& output) {
+  const Plan plan(input, layout);
+  const Activation activation = activation_named(activation_name);
+  const Index W = plan.W, C = plan.C, space = plan.plane_space();
+  const float* flat = data<float>(flat_taps, "taps", {plan.tap_count});
+  const float* affine = data<float>(affine_rows, "affine", {3, C});
+  const Scratch<Vec> scratch(usable_threads(threads, plan.tasks()), 2 * space + plan.most_taps);
+
+  with_dtype(input, "x", [&]<class T>(T) {
+    const T* x = data<T>(input, "x", plan.shape);
+    T* y = data<T>(output, "y", plan.shape);
+    parallel_queue(threads, plan.tasks(), [&](Index task, int thread) {
+      const Block& block = plan.blocks[plan.block_of(task)];
+      Vec *a = scratch[thread], *b = a + space, *taps = b + space;
+      const Vec bias = block.per_channel(affine + 2 * C);
+      block.gather(flat, taps);
+      plan.for_bands(task, [&](Index image, Rows band, Rows reach) {
+        const Plane in(a, reach, W, block.cols);
+        Plane out(b, band, W, block.strip);
+        plan.read(block, x + image, activation, block.per_channel(affine), block.per_channel(affine + C), in);
+        convolve(in, block.filter(taps), out);
+        if (block.strip) {
+          const Plane middle = out;
+          out = Plane(a, band, W, 0);
+          convolve(middle, block.strip_filter(taps), out);
+        }
+        plan.for_pixels(block, out, band, [=, to = y + image](const Vec& value, Index at, auto lanes) {
+          Plan::prefetch(to + at, C * sizeof(T));
+          store(to + at, add ? value + bias + load(to + at, lanes) : value + bias, lanes);
+        });
+      });
+    });
+  });
+}
+
+void backward(int threads, const Tensor& grad, const Tensor& input, const Tensor& flat_taps, const Tensor& affine_rows,
+              const std::vector<Index>& layout, const std::string& activation_name, const Tensor& grad_input,
+              const Tensor& grad_taps, const Tensor& grad_affine) {
+  const Plan plan(input, layout);
+  const Activation activation = activation_named(activation_name);
+  require(activation != Activation::kGelu, "gelu", "has no backward kernel");
+  const Index W = plan.W, C = plan.C, space = plan.plane_space();
+  const float* flat = data<float>(flat_taps, "taps", {plan.tap_count});
+  const float* affine = data<float>(affine_rows, "affine", {3, C});
+  float* flat_gradient = data<float>(grad_taps, "grad_taps", {plan.tap_count});
+  float* affine_gradient = data<float>(grad_affine, "grad_affine", {3, C});
+  const Scratch<Vec> scratch(usable_threads(threads, plan.tasks()), 3 * space + plan.most_taps);
+  // A task's gradients: the three affine rows, then the taps.
+  const Scratch<Vec> partial(plan.tasks(), 3 + plan.most_taps);
+
+  with_dtype(input, "x", [&]<class T>(T) {
+    const T *x = data<T>(input, "x", plan.shape), *g = data<T>(grad, "grad", plan.shape);
+    T* dx = data<T>(grad_input, "grad_x", plan.shape);
+    parallel_queue(threads, plan.tasks(), [&](Index task, int thread) {
+      const Index index = plan.block_of(task);
+      const Block& block = plan.blocks[index];
+      Vec *a = scratch[thread], *b = a + space, *c = b + space, *taps = c + space;
+      Vec *sums = partial[index * plan.runs + task / plan.blocks.size()], *tap_sums = sums + 3;
+      const Vec scale = block.per_channel(affine);
+      std::fill_n(reinterpret_cast<float*>(sums), (3 + block.taps()) * kLanes, 0.0f);
+      // Gradients flow back through the mirrored filters. Mirroring twice restores one.
+      const auto mirror = [](Filter filter) {
+        for (Index i = 0, j = filter.size() - 1; i < j; ++i, --j) {
+          const Vec kept = filter.taps[i];
+          filter.taps[i] = filter.taps[j], filter.taps[j] = kept;
+        }
+      };
+      block.gather(flat, taps);
+      mirror(block.strip_filter(taps));
+
+      plan.for_bands(task, [&](Index image, Rows band, Rows reach) {
+        const Plane in(a, reach, W, block.cols);
+        Plane upstream(b, reach, W, block.strip ? block.strip : block.cols);
+        plan.read(block, x + image, activation, scale, block.per_channel(affine + C), in);
+        plan.read(block, g + image, Activation::kNone, splat(1), Vec{}, upstream);
+        Vec by_scale{}, by_shift{}, by_bias{};
+        plan.for_pixels(block, upstream, band, [&](const Vec& value, Index, auto) { by_bias += value; });
+        if (block.strip) {
+          const Plane middle(c, band, W, block.strip);
+          convolve(in, block.filter(taps), middle);
+          add_filter_gradient(middle, upstream, band, block.strip_filter(tap_sums));
+          const Plane before_strip(c, reach, W, block.cols);
+          convolve(upstream, block.strip_filter(taps), before_strip);
+          upstream = before_strip;
+        }
+        add_filter_gradient(in, upstream, band, block.filter(tap_sums));
+        const Plane activated(a, band, W, 0);
+        mirror(block.filter(taps));
+        convolve(upstream, block.filter(taps), activated);
+        mirror(block.filter(taps));
+        const T* from = x + image;
+        T* to = dx + image;
+        plan.for_pixels(block, activated, band, [&, from, to, C, activation](const Vec& value, Index at, auto lanes) {
+          Plan::prefetch(from + at, C * sizeof(T));
+          Plan::prefetch(to + at, C * sizeof(T));
+          const Vec v = load(from + at, lanes);
+          by_scale += value * activate(v, activation);
+          by_shift += value;
+          store(to + at, activation == Activation::kNone ? scale * value : scale * value * 2 * relu(v), lanes);
+        });
+        sums[0] += by_scale, sums[1] += by_shift, sums[2] += by_bias;
+      });
+    });
+  });
+
+  parallel_for(threads, plan.blocks.size(), [&](Index index, int) {
+    const Block& block = plan.blocks[index];
+    for (Index i = 0; i < 3 + block.taps(); ++i) {
+      Vec total{};
+      for (Index run = 0; run < plan.runs; ++run) total += partial[index * plan.runs + run][i];
+      if (i < 3) store(affine_gradient + i * C + block.channel, total, Tail{block.lanes});
+      for (Index lane = 0; i >= 3 && lane < block.lanes; ++lane) flat_gradient[block.source(lane, i - 3)] = total[lane];
+    }
+  });
+}
+
+}  // namespace
+
+void bind_depthwise(nb::module_& m) {
+  m.def("depthwise_forward", forward, WithoutGil());
+  m.def("depthwise_backward", backward, WithoutGil());
+}
+
+}  // namespace normvit

@@ -1,0 +1,299 @@
+// MVN over (N, ..., C). Each direction is one pass of sums, a small merge, and one pass that writes.
+// The passes are separate calls so that ranks can pool their batch statistics in between.
+#include <numeric>
+
+#include "mvn_views.h"
+
+namespace normvit {
+namespace {
+
+// Writes each sample's (mean, variance) and, if asked, the batch's (mean, variance, count).
+void moments(int threads, const Tensor& input, const Tensor& instance_out, const MaybeTensor& batch_out) {
+  const Grid grid(input);
+  const Index N = grid.N, C = grid.C;
+  double* instance = data<double>(instance_out, "instance", {N, 2, C});
+  double* batch = data<double>(batch_out, "batch", {3, C});
+  const Index wide = ceil_div(C, kLanes) * kLanes;
+  const Scratch<float> partial(grid.tasks(), 3 * wide);
+
+  with_dtype(input, "x", [&]<class T>(T) {
+    const T* x = data<T>(input, "x", grid.shape);
+    parallel_for(threads, grid.tasks(), [&, C, wide](Index task, int) {
+      // Sums are taken about the chunk's first row, so the variance never comes from two large numbers.
+      float *origin = partial[task], *sum = origin + wide, *squares = sum + wide;
+      const T* row = x + grid.first_row(task) * C;
+      for_vectors(C, [=](Index c, auto lanes) { store(origin + c, load(row + c, lanes)); });
+      std::fill_n(sum, 2 * wide, 0.0f);
+      for (Index left = grid.rows(task) - 1; left > 0; --left) {
+        row += C;
+        for_vectors(C, [=](Index c, auto lanes) {
+          const Vec d = load(row + c, lanes) - load(origin + c);
+          store(sum + c, load(sum + c) + d);
+          store(squares + c, load(squares + c) + d * d);
+        });
+      }
+    });
+  });
+
+  parallel_for(threads, N, [&, C, wide](Index n, int) {
+    double *mean = instance + n * 2 * C, *variance = mean + C;
+    const float* base = partial[n * grid.chunks];
+    std::fill_n(mean, 2 * C, 0.0);
+    for (Index task = n * grid.chunks; task < (n + 1) * grid.chunks; ++task) {
+      const float *origin = partial[task], *sum = origin + wide, *squares = sum + wide;
+      const double rows = grid.rows(task);
+      for (Index c = 0; c < C; ++c) {
+        const double step = (double)origin[c] - base[c];
+        mean[c] += sum[c] + rows * step;
+        variance[c] += squares[c] + step * (2.0 * sum[c] + rows * step);
+      }
+    }
+    const double share = 1.0 / grid.P;
+    for (Index c = 0; c < C; ++c) {
+      const double drift = mean[c] * share, spread = variance[c] * share - drift * drift;
+      mean[c] = base[c] + drift;
+      variance[c] = spread < 0 ? 0 : spread;
+    }
+  });
+
+  if (!batch) return;
+  const double share = 1.0 / N;
+  std::fill_n(batch, 2 * C, 0.0);
+  std::fill_n(batch + 2 * C, C, (double)N * grid.P);
+  for (Index n = 0; n < N; ++n)
+    for (Index c = 0; c < C; ++c) batch[c] += instance[n * 2 * C + c] * share;
+  for (Index n = 0; n < N; ++n)
+    for (Index c = 0; c < C; ++c) {
+      const double d = instance[n * 2 * C + c] - batch[c];
+      batch[C + c] += (instance[(n * 2 + 1) * C + c] + d * d) * share;
+    }
+}
+
+// Each step runs over all the rows before the next, so that the rows' slow horizontal sums overlap.
+template <class T>
+void measure_rows(const T* x, Index rows, Index C, float eps, bool centred, RowView* out) {
+  const float share = 1.0f / C;
+  for (Index r = 0; r < rows; ++r) {
+    Vec sum{};
+    if (centred) for_vectors(C, [&](Index c, auto lanes) { sum += load(x + r * C + c, lanes); });
+    out[r].pivot = sum_lanes(sum) * share;
+  }
+  float drift[Grid::kChunkRows], spread[Grid::kChunkRows];
+  for (Index r = 0; r < rows; ++r) {
+    Vec sum{}, squares{};
+    for_vectors(C, [&, pivot = out[r].pivot](Index c, auto lanes) {
+      const Vec d = zero_unused(load(x + r * C + c, lanes) - pivot, lanes);
+      sum += d;
+      squares += d * d;
+    });
+    drift[r] = centred ? sum_lanes(sum) * share : 0;
+    spread[r] = sum_lanes(squares) * share;
+  }
+  for (Index r = 0; r < rows; ++r) {
+    out[r].rstd = 1 / std::sqrt(std::max(spread[r] - drift[r] * drift[r], 0.0f) + eps);
+    out[r].shift = -drift[r] * out[r].rstd;
+  }
+}
+
+RowView* row_views(const Tensor& rows, const Grid& grid) {
+  return reinterpret_cast<RowView*>(data<float>(rows, "rows", {grid.N, grid.P, 3}));
+}
+
+// Writes y, and each position's layer statistics for backward.
+void apply(int threads, const Tensor& input, const Tensor& parameters, const Tensor& instance, const Tensor& batch,
+           std::array<double, 3> eps, Index groups, const Tensor& rows_out, const Tensor& output) {
+  const Views views(input, parameters, instance, batch, eps, groups);
+  const Index C = views.C;
+  RowView* rows = row_views(rows_out, views);
+  const std::vector<float> row_gains = views.row_gains();
+  const Scratch<float> folded(views.N, 3 * C);
+  const Scratch<double> space(usable_threads(threads, views.N), 2 * C);
+
+  parallel_for(threads, views.N, [&, C](Index n, int thread) {
+    float *pivot = folded[n], *scale = pivot + C, *shift = scale + C;
+    for (Index c = 0; c < C; ++c) pivot[c] = views.pivot(n, c), scale[c] = 0;
+    std::copy_n(views.parameters + kBias * C, C, shift);
+    for (int v : {kBatch, kLayer, kInstance}) {
+      const PooledView view = views.pooled(v, n, space[thread]);
+      for (Index c = 0; c < C; ++c) {
+        const double slope = views.gain(v, c) * view.rstd[c];
+        scale[c] += slope;
+        shift[c] += slope * view.offset[c];
+      }
+    }
+  });
+
+  with_dtype(input, "x", [&]<class T>(T) {
+    const T* x = data<T>(input, "x", views.shape);
+    T* y = data<T>(output, "y", views.shape);
+    parallel_for(threads, views.tasks(), [&, C, x, y](Index task, int) {
+      const Index first = views.first_row(task), count = views.rows(task);
+      const float *pivot = folded[task / views.chunks], *scale = pivot + C, *shift = scale + C;
+      const float* gain = row_gains.data();
+      measure_rows(x + first * C, count, C, eps[kLayer], groups >= 0, rows + first);
+      for (Index r = first; r < first + count; ++r)
+        for_vectors(C, [=, layer = rows[r]](Index c, auto lanes) {
+          const Vec v = load(x + r * C + c, lanes);
+          const Vec pooled = (v - load(pivot + c, lanes)) * load(scale + c, lanes) + load(shift + c, lanes);
+          store(y + r * C + c, pooled + load(gain + c, lanes) * layer(v), lanes);
+        });
+    });
+  });
+}
+
+// Writes each sample's sums of g and g * (x - pivot), the batch's sums of g and g * BN(x), and the parameter gradients.
+void gradient_sums(int threads, const Tensor& grad, const Tensor& input, const Tensor& parameters,
+                   const Tensor& instance, const Tensor& batch, std::array<double, 3> eps, Index groups,
+                   const Tensor& rows_in, const Tensor& sums_out, const Tensor& batch_sums_out,
+                   const Tensor& grad_parameters) {
+  const Views views(input, parameters, instance, batch, eps, groups);
+  const Index N = views.N, C = views.C, wide = ceil_div(C, kLanes) * kLanes;
+  const RowView* rows = row_views(rows_in, views);
+  double* sums = data<double>(sums_out, "sums", {N, 2, C});
+  double* batch_sums = data<double>(batch_sums_out, "batch_sums", {2, C});
+  float* gradients = data<float>(grad_parameters, "grad_parameters", {5, C});
+  const Scratch<float> partial(views.tasks(), 4 * wide);
+
+  with_dtype(input, "x", [&]<class T>(T) {
+    const T *x = data<T>(input, "x", views.shape), *g = data<T>(grad, "grad", views.shape);
+    parallel_for(threads, views.tasks(), [&, C, wide, x, g](Index task, int) {
+      float *plain = partial[task], *centred = plain + wide, *layered = centred + wide, *pivot = layered + wide;
+      std::fill_n(plain, 4 * wide, 0.0f);
+      for (Index n = task / views.chunks, c = 0; c < C; ++c) pivot[c] = views.pivot(n, c);
+      for (Index r = views.first_row(task), end = r + views.rows(task); r < end; ++r)
+        for_vectors(C, [=, layer = rows[r]](Index c, auto lanes) {
+          const Vec v = load(x + r * C + c, lanes), upstream = load(g + r * C + c, lanes);
+          store(plain + c, load(plain + c) + upstream);
+          store(centred + c, load(centred + c) + upstream * (v - load(pivot + c)));
+          store(layered + c, load(layered + c) + upstream * layer(v));
+        });
+    });
+  });
+
+  // by_view[n] holds the sum of g * view(x) for each view.
+  const Scratch<double> by_view(N, 3 * C), space(usable_threads(threads, N), 2 * C);
+  parallel_for(threads, N, [&, C, wide](Index n, int thread) {
+    double *plain = sums + n * 2 * C, *centred = plain + C, *out = by_view[n];
+    std::fill_n(plain, 2 * C, 0.0);
+    std::fill_n(out, 3 * C, 0.0);
+    for (Index task = n * views.chunks; task < (n + 1) * views.chunks; ++task) {
+      const float* part = partial[task];
+      for (Index c = 0; c < C; ++c) plain[c] += part[c], centred[c] += part[wide + c];
+      if (!views.layer_is_pooled())
+        for (Index c = 0; c < C; ++c) out[kLayer * C + c] += part[2 * wide + c];
+    }
+    for (int v : {kBatch, kLayer, kInstance}) {
+      const PooledView view = views.pooled(v, n, space[thread]);
+      for (Index c = 0; c < C; ++c) out[v * C + c] += view.rstd[c] * (centred[c] + view.offset[c] * plain[c]);
+    }
+  });
+
+  std::vector<double> total(4 * C);
+  for (Index n = 0; n < N; ++n) {
+    for (Index i = 0; i < 3 * C; ++i) total[i] += by_view[n][i];
+    for (Index c = 0; c < C; ++c) total[3 * C + c] += sums[n * 2 * C + c];
+  }
+  for (Index c = 0; c < C; ++c) {
+    double by_weight = 0;
+    for (int v : {kBatch, kLayer, kInstance}) {
+      gradients[v * C + c] = total[v * C + c] * views.parameters[kWeight * C + c];
+      by_weight += total[v * C + c] * views.parameters[v * C + c];
+    }
+    gradients[kWeight * C + c] = by_weight;
+    gradients[kBias * C + c] = batch_sums[c] = total[3 * C + c];
+    batch_sums[C + c] = total[kBatch * C + c];
+  }
+}
+
+// Writes the gradient of x. Without `batch_sums` the batch statistics are constants.
+void input_gradient(int threads, const Tensor& grad, const Tensor& input, const Tensor& parameters,
+                    const Tensor& instance, const Tensor& batch, std::array<double, 3> eps, Index groups,
+                    const Tensor& rows_in, const Tensor& sums_in, const MaybeTensor& batch_sums_in,
+                    const Tensor& grad_input) {
+  const Views views(input, parameters, instance, batch, eps, groups);
+  const Index N = views.N, C = views.C;
+  const RowView* rows = row_views(rows_in, views);
+  const double* sums = data<double>(sums_in, "sums", {N, 2, C});
+  const double* batch_sums = data<double>(batch_sums_in, "batch_sums", {2, C});
+  const std::vector<float> row_gains = views.row_gains();
+  const Scratch<float> folded(N, 4 * C);
+  const Scratch<double> space(usable_threads(threads, N), 4 * C);
+
+  // A pooled view adds rstd * (gain * g - level - tilt * view(x)), where level and tilt are the means of
+  // gain * g and gain * g * view(x) over its pool. Together: by_grad * g + by_input * (x - pivot) + constant.
+  parallel_for(threads, N, [&, C](Index n, int thread) {
+    float *pivot = folded[n], *by_grad = pivot + C, *by_input = by_grad + C, *constant = by_input + C;
+    const double *plain = sums + n * 2 * C, *centred = plain + C;
+    double *level = space[thread] + 2 * C, *tilt = level + C;
+    for (Index c = 0; c < C; ++c) pivot[c] = views.pivot(n, c);
+    std::fill_n(by_grad, 3 * C, 0.0f);
+    for (int v : {kBatch, kLayer, kInstance}) {
+      if (v == kLayer && !views.layer_is_pooled()) continue;
+      const PooledView view = views.pooled(v, n, space[thread]);
+      if (v != kBatch) {
+        const Index size = v == kLayer ? C / groups : 1;
+        const double share = 1.0 / (views.P * size);
+        for (Index c = 0; c < C; ++c) {
+          level[c] = views.gain(v, c) * share * plain[c];
+          tilt[c] = views.gain(v, c) * share * view.rstd[c] * (centred[c] + view.offset[c] * plain[c]);
+        }
+        for (Index first = 0; size > 1 && first < 2 * C; first += size)
+          std::fill_n(level + first, size, std::accumulate(level + first, level + first + size, 0.0));
+      } else if (batch_sums) {
+        const double share = 1 / views.batch[2 * C];
+        for (Index c = 0; c < C; ++c) {
+          level[c] = views.gain(v, c) * share * batch_sums[c];
+          tilt[c] = views.gain(v, c) * share * batch_sums[C + c];
+        }
+      } else {
+        std::fill_n(level, 2 * C, 0.0);
+      }
+      for (Index c = 0; c < C; ++c) {
+        const double rstd = view.rstd[c];
+        by_grad[c] += rstd * views.gain(v, c);
+        by_input[c] -= rstd * rstd * tilt[c];
+        constant[c] -= rstd * (level[c] + rstd * tilt[c] * view.offset[c]);
+      }
+    }
+  });
+
+  with_dtype(input, "x", [&]<class T>(T) {
+    const T *x = data<T>(input, "x", views.shape), *g = data<T>(grad, "grad", views.shape);
+    T* dx = data<T>(grad_input, "grad_x", views.shape);
+    parallel_for(threads, views.tasks(), [&, C, x, g, dx](Index task, int) {
+      const float *pivot = folded[task / views.chunks], *by_grad = pivot + C, *by_input = by_grad + C;
+      const float *constant = by_input + C, *gain = row_gains.data(), share = 1.0f / C;
+      const Index first = views.first_row(task), count = views.rows(task);
+      float levels[Grid::kChunkRows], tilts[Grid::kChunkRows];
+      for (Index r = first; r < first + count; ++r) {
+        Vec level{}, tilt{};
+        for_vectors(C, [&, layer = rows[r]](Index c, auto lanes) {
+          const Vec gained = load(gain + c, lanes) * load(g + r * C + c, lanes);
+          level += gained;
+          tilt += gained * layer(load(x + r * C + c, lanes));
+        });
+        levels[r - first] = groups >= 0 ? sum_lanes(level) * share : 0;
+        tilts[r - first] = sum_lanes(tilt) * share;
+      }
+      for (Index r = first; r < first + count; ++r)
+        for_vectors(C, [=, layer = rows[r], level = levels[r - first], tilt = tilts[r - first]](Index c, auto lanes) {
+          const Vec v = load(x + r * C + c, lanes), upstream = load(g + r * C + c, lanes);
+          const Vec pooled = load(by_grad + c, lanes) * upstream +
+                             (load(by_input + c, lanes) * (v - load(pivot + c, lanes)) + load(constant + c, lanes));
+          const Vec by_row = load(gain + c, lanes) * upstream - level - tilt * layer(v);
+          store(dx + r * C + c, pooled + layer.rstd * by_row, lanes);
+        });
+    });
+  });
+}
+
+}  // namespace
+
+void bind_mvn(nb::module_& m) {
+  m.def("mvn_moments", moments, WithoutGil());
+  m.def("mvn_apply", apply, WithoutGil());
+  m.def("mvn_gradient_sums", gradient_sums, WithoutGil());
+  m.def("mvn_input_gradient", input_gradient, WithoutGil());
+}
+
+}  // namespace normvit

@@ -1,0 +1,117 @@
+// Inference convolution over (N, H, W, C) with packed weights; a linear layer is the 1 x 1 case.
+// y = activation(x * weight + bias) + keep * y, so a residual add costs no pass of its own.
+//
+// `weight` is (panels, rows, cols, C, 16), a panel holding 16 output channels. The layout is the same for every
+// instruction set, so a packed model can move between machines. The caller pads x.
+#include "activation.h"
+#include "parallel.h"
+#include "tensor.h"
+
+namespace normvit {
+namespace {
+
+constexpr Index kPanel = 16;
+// The tile of outputs held in registers: pixels by vectors of channels.
+constexpr int kPixels = 6, kVectors = kLanes == 16 ? 4 : 2;
+constexpr Index kColumns = kVectors * kLanes;
+// About how many input values stay in cache while every column passes over them.
+constexpr Index kBlockValues = 96 * 1024;
+
+struct Product {
+  const float *x, *weight, *bias, *keep;
+  float* y;
+  Index H, W, C, out_h, out_w, outputs, rows, run, stride;
+  Activation activation;
+
+  Index depth() const { return rows * run; }
+  const float* column(Index c) const { return weight + c / kPanel * depth() * kPanel + c % kPanel; }
+  const float* patch(Index pixel) const {
+    if (out_w == W && out_h == H) return x + pixel * C;
+    const Index line = pixel / out_w;
+    return x + ((line / out_h * H + line % out_h * stride) * W + pixel % out_w * stride) * C;
+  }
+
+  // `ahead` is read into cache a line a step, so that the next columns' weights arrive while these are in use.
+  template <int P, int V>
+  __attribute__((noinline)) void tile(Index pixel, Index first, const float* ahead) const {
+    const float *inputs[P], *weights[V];
+    NORMVIT_UNROLL
+    for (int p = 0; p < P; ++p) inputs[p] = patch(pixel + p);
+    NORMVIT_UNROLL
+    for (int v = 0; v < V; ++v) weights[v] = column(first + v * kLanes);
+    Vec sums[P][V] = {};
+    for (Index row = 0, step = 0; row < rows; ++row)
+      for (Index at = row * W * C, end = at + run; at < end; ++at, step += kPanel) {
+        __builtin_prefetch(ahead + step, 0, 2);
+        Vec w[V];
+        NORMVIT_UNROLL
+        for (int v = 0; v < V; ++v) w[v] = load(weights[v] + step);
+        NORMVIT_UNROLL
+        for (int p = 0; p < P; ++p) {
+          const Vec input = splat(inputs[p][at]);
+          NORMVIT_UNROLL
+          for (int v = 0; v < V; ++v) sums[p][v] += input * w[v];
+        }
+      }
+    Vec done[kPixels][kVectors];
+    NORMVIT_UNROLL
+    for (int p = 0; p < P; ++p) {
+      NORMVIT_UNROLL
+      for (int v = 0; v < V; ++v) done[p][v] = sums[p][v];
+    }
+    finish(done, P, pixel, first);
+  }
+
+  void finish(const Vec (&sums)[kPixels][kVectors], int pixels, Index pixel, Index first) const {
+    const Product self = *this;
+    for_vectors(std::min(kColumns, outputs - first), [&](Index c, auto lanes) {
+      const Vec shift = load(self.bias + first + c, lanes);
+      for (int p = 0; p < pixels; ++p) {
+        float* to = self.y + (pixel + p) * self.outputs + first + c;
+        Vec value = activate(sums[p][c / kLanes] + shift, self.activation);
+        if (self.keep) value += load(self.keep + first + c, lanes) * load(to, lanes);
+        store(to, value, lanes);
+      }
+    });
+  }
+};
+
+void convolve(int threads, const Tensor& input, const Tensor& weight, const Tensor& bias, Index stride,
+              const std::string& activation, const MaybeTensor& keep, const Tensor& output) {
+  const Shape in = shape_of(input, "x", 4), packed = shape_of(weight, "weight", 5);
+  const Index outputs = shape_of(bias, "bias", 1)[0], rows = packed[1], cols = packed[2], C = in[3];
+  require(stride > 0 && rows <= in[1] && cols <= in[2], "x", "is smaller than the filter");
+  const Index out_h = (in[1] - rows) / stride + 1, out_w = (in[2] - cols) / stride + 1;
+  const Index panels = ceil_div(outputs, kPanel);
+  const Product product{data<float>(input, "x", in),
+                        data<float>(weight, "weight", {panels, rows, cols, C, kPanel}),
+                        data<float>(bias, "bias", {outputs}),
+                        data<float>(keep, "keep", {outputs}),
+                        data<float>(output, "y", {in[0], out_h, out_w, outputs}),
+                        in[1], in[2], C, out_h, out_w, outputs, rows, cols * C, stride,
+                        activation_named(activation)};
+
+  const Index pixels = in[0] * out_h * out_w, tiles = ceil_div(pixels, kPixels), columns = ceil_div(outputs, kColumns);
+  const Index block_limit = std::clamp<Index>(kBlockValues / product.depth() / kPixels, 12, 40);
+  const Index block = ceil_div(tiles, ceil_div(tiles, block_limit));
+  // Tasks run down a block of tiles, then across its columns, then on to the next block.
+  parallel_for(threads, tiles * columns, [&](Index task, int) {
+    const Index top = task / (block * columns) * block, height = std::min(block, tiles - top);
+    const Index within = task - top * columns, turn = within % height;
+    const Index pixel = (top + turn) * kPixels, first = within / height * kColumns;
+    const Index next = first + kColumns + turn * kPanel;
+    const bool fetch = turn * kPanel < kColumns && next < outputs;
+    const float* ahead = product.column(fetch ? next : first);
+    with_constant<kPixels>(std::min<Index>(kPixels, pixels - pixel), [&](auto P) {
+      with_constant<kVectors>(std::min<Index>(kVectors, ceil_div(outputs - first, kLanes)), [&](auto V) {
+        product.tile<decltype(P)::value, decltype(V)::value>(pixel, first, ahead);
+      });
+    });
+  });
+}
+
+}  // namespace
+
+void bind_packed_conv(nb::module_& m) { m.def("packed_conv", convolve, WithoutGil()); }
+
+}  // namespace normvit

@@ -1,0 +1,119 @@
+// Float vectors as wide as the instruction set this module is compiled for.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#if defined(__AVX2__)
+#include <immintrin.h>
+#endif
+
+#define NORMVIT_INLINE inline __attribute__((always_inline))
+#define NORMVIT_INLINE_LAMBDA __attribute__((always_inline))
+#define NORMVIT_UNROLL _Pragma("GCC unroll 32")
+
+namespace normvit {
+
+using Index = std::int64_t;
+
+#if defined(__AVX512F__)
+constexpr Index kLanes = 16;
+#elif defined(__AVX2__)
+constexpr Index kLanes = 8;
+#else
+constexpr Index kLanes = 4;
+#endif
+
+using Vec = float __attribute__((vector_size(4 * kLanes)));
+using Bits = std::uint32_t __attribute__((vector_size(4 * kLanes)));
+using Halves = std::uint16_t __attribute__((vector_size(2 * kLanes)));
+
+struct BFloat16 {
+  std::uint16_t bits;
+};
+
+// How many lanes of a vector hold data. Loads fill the others with zero.
+struct Full {};
+struct Tail {
+  Index count;
+};
+
+constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
+
+NORMVIT_INLINE Vec splat(float value) { return value - Vec{}; }
+
+NORMVIT_INLINE Vec load(const float* from, Full = {}) {
+  Vec v;
+  std::memcpy(&v, from, sizeof v);
+  return v;
+}
+
+NORMVIT_INLINE Vec load(const BFloat16* from, Full = {}) {
+#if defined(__AVX512F__)
+  return (Vec)((Bits)_mm512_maskz_cvtepu16_epi32(0xffff, _mm256_loadu_si256((const __m256i*)from)) << 16);
+#elif defined(__AVX2__)
+  return (Vec)((Bits)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i*)from)) << 16);
+#else
+  Halves halves;
+  std::memcpy(&halves, from, sizeof halves);
+  return (Vec)(__builtin_convertvector(halves, Bits) << 16);
+#endif
+}
+
+NORMVIT_INLINE void store(float* to, Vec v, Full = {}) { std::memcpy(to, &v, sizeof v); }
+
+// Rounds to nearest even and keeps NaN, as PyTorch does.
+NORMVIT_INLINE void store(BFloat16* to, Vec v, Full = {}) {
+  const Bits bits = (Bits)v;
+  const Bits rounded = (bits + 0x7fffu + ((bits >> 16) & 1u)) >> 16;
+  const Halves halves = __builtin_convertvector(v == v ? rounded : Bits{} + 0x7fc0u, Halves);
+  std::memcpy(to, &halves, sizeof halves);
+}
+
+template <class T>
+inline Vec load(const T* from, Tail tail) {
+  T padded[kLanes] = {};
+  std::memcpy(padded, from, tail.count * sizeof(T));
+  return load(padded);
+}
+
+template <class T>
+inline void store(T* to, Vec v, Tail tail) {
+  T padded[kLanes];
+  store(padded, v);
+  std::memcpy(to, padded, tail.count * sizeof(T));
+}
+
+NORMVIT_INLINE Vec zero_unused(Vec v, Full) { return v; }
+
+inline Vec zero_unused(Vec v, Tail tail) {
+  for (Index lane = tail.count; lane < kLanes; ++lane) v[lane] = 0;
+  return v;
+}
+
+NORMVIT_INLINE float sum_lanes(Vec v) {
+  using Four = float __attribute__((vector_size(16)));
+  Four parts[kLanes / 4];
+  std::memcpy(parts, &v, sizeof v);
+  NORMVIT_UNROLL
+  for (Index i = 1; i < kLanes / 4; ++i) parts[0] += parts[i];
+  return (parts[0][0] + parts[0][2]) + (parts[0][1] + parts[0][3]);
+}
+
+// Calls body(offset, lanes) over `count` values, a vector at a time.
+template <class Body>
+NORMVIT_INLINE void for_vectors(Index count, Body body) {
+  Index at = 0;
+  for (; at + kLanes <= count; at += kLanes) body(at, Full{});
+  if (at < count) body(at, Tail{count - at});
+}
+
+// Calls body with `size`, between 1 and Max, as a compile-time constant.
+template <int Max, class Body>
+NORMVIT_INLINE void with_constant(Index size, Body body) {
+  if (size == Max) return body(std::integral_constant<int, Max>{});
+  if constexpr (Max > 1) with_constant<Max - 1>(size, body);
+}
+
+}  // namespace normvit

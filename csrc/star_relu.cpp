@@ -1,0 +1,67 @@
+// StarReLU: y = scale * relu(x)^2 + bias, with `affine` holding (scale, bias).
+#include "activation.h"
+#include "parallel.h"
+#include "tensor.h"
+
+namespace normvit {
+namespace {
+
+constexpr Index kChunk = 4096;
+
+void forward(int threads, const Tensor& input, const Tensor& affine, const Tensor& output) {
+  with_dtype(input, "x", [&]<class T>(T) {
+    const Shape shape = shape_of(input);
+    const T* x = data<T>(input, "x", shape);
+    T* y = data<T>(output, "y", shape);
+    const float* pair = data<float>(affine, "affine", {2});
+    const Index size = input.size();
+    parallel_for(threads, ceil_div(size, kChunk), [=](Index chunk, int) {
+      const Index start = chunk * kChunk;
+      const float scale = pair[0], bias = pair[1];
+      for_vectors(std::min(kChunk, size - start), [=](Index i, auto lanes) {
+        const Vec r = relu(load(x + start + i, lanes));
+        store(y + start + i, scale * (r * r) + bias, lanes);
+      });
+    });
+  });
+}
+
+void backward(int threads, const Tensor& grad, const Tensor& input, const Tensor& affine, const Tensor& grad_input,
+              const Tensor& grad_affine) {
+  with_dtype(input, "x", [&]<class T>(T) {
+    const Shape shape = shape_of(input);
+    const T* x = data<T>(input, "x", shape);
+    const T* g = data<T>(grad, "grad", shape);
+    T* dx = data<T>(grad_input, "grad_x", shape);
+    const float slope = 2 * data<float>(affine, "affine", {2})[0];
+    float* totals = data<float>(grad_affine, "grad_affine", {2});
+    const Index size = input.size(), chunks = ceil_div(size, kChunk);
+    const Scratch<float> partial(2, chunks);
+    parallel_for(threads, chunks, [&](Index chunk, int) {
+      const Index start = chunk * kChunk;
+      Vec by_scale{}, by_bias{};
+      for_vectors(std::min(kChunk, size - start), [&, x, g, dx, slope](Index i, auto lanes) {
+        const Vec r = relu(load(x + start + i, lanes)), upstream = load(g + start + i, lanes);
+        store(dx + start + i, slope * (upstream * r), lanes);
+        by_scale += upstream * r * r;
+        by_bias += upstream;
+      });
+      partial[0][chunk] = sum_lanes(by_scale);
+      partial[1][chunk] = sum_lanes(by_bias);
+    });
+    for (int row = 0; row < 2; ++row) {
+      double total = 0;
+      for (Index chunk = 0; chunk < chunks; ++chunk) total += partial[row][chunk];
+      totals[row] = total;
+    }
+  });
+}
+
+}  // namespace
+
+void bind_star_relu(nb::module_& m) {
+  m.def("star_relu_forward", forward, WithoutGil());
+  m.def("star_relu_backward", backward, WithoutGil());
+}
+
+}  // namespace normvit

@@ -1,0 +1,63 @@
+"""MVFormer and ViBid for PyTorch. Importing this package registers the models with timm."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from normvit._registration import register_with_timm
+from normvit.errors import NormvitError
+
+if TYPE_CHECKING:
+    from normvit.data.images import read_image
+    from normvit.inference import optimize
+    from normvit.layers import BiNormAttention, MultiViewNorm, MultiViewNorm2d, MultiViewTokenMixer, StarReLU
+    from normvit.ops import backend, binorm_attention
+    from normvit.workflows.evaluate import evaluate
+    from normvit.workflows.predict import load
+    from normvit.workflows.train import train
+
+__version__ = "0.1.0"
+__all__ = [
+    "BiNormAttention",
+    "MultiViewNorm",
+    "MultiViewNorm2d",
+    "MultiViewTokenMixer",
+    "NormvitError",
+    "StarReLU",
+    "backend",
+    "binorm_attention",
+    "evaluate",
+    "load",
+    "optimize",
+    "read_image",
+    "train",
+]
+
+# Names load on first use, so that the command line can print its help without importing torch.
+_HOMES = {
+    "BiNormAttention": "layers",
+    "MultiViewNorm": "layers",
+    "MultiViewNorm2d": "layers",
+    "MultiViewTokenMixer": "layers",
+    "StarReLU": "layers",
+    "backend": "ops",
+    "binorm_attention": "ops",
+    "evaluate": "workflows.evaluate",
+    "load": "workflows.predict",
+    "optimize": "inference",
+    "read_image": "data.images",
+    "train": "workflows.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'normvit' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"normvit.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+register_with_timm()

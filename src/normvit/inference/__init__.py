@@ -1,0 +1,5 @@
+"""Inference-only copies of models."""
+
+from normvit.inference.convert import optimize
+
+__all__ = ["optimize"]

@@ -1,0 +1,112 @@
+"""Multi-view normalization (MVN): a learned mix of batch, layer and instance normalization."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from normvit.ops.mvn import mvn
+from normvit.ops.ranks import name_of
+
+VIEWS = ("bn", "ln", "in")
+
+
+class MultiViewNorm(nn.Module):
+    """(alpha_bn * BN(x) + alpha_ln * LN(x) + alpha_in * IN(x)) * weight + bias, over (N, ..., C).
+
+    `views` keeps a subset of the three; the alpha of a view that is left out is None.
+    """
+
+    if TYPE_CHECKING:  # TorchScript would take these at their word.
+        alpha_bn: Tensor
+        alpha_ln: Tensor
+        alpha_in: Tensor
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        *,
+        views: Sequence[str] = VIEWS,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__()
+        if not views or not set(views) <= set(VIEWS):
+            raise ValueError(f"views must be a list of one or more of {VIEWS}, not {views!r}")
+        self.num_features = num_features
+        self.eps = eps
+        # The layer view is LayerNorm at 0, RMSNorm at -1, and above 0 GroupNorm with that many groups.
+        self.layer_groups = 0
+        self.layer_eps = eps
+        ones = torch.ones(num_features, device=device, dtype=dtype)
+        for view in VIEWS:
+            self.register_parameter(f"alpha_{view}", nn.Parameter(ones.clone()) if view in views else None)
+        self.weight = nn.Parameter(ones)
+        self.bias = nn.Parameter(torch.zeros_like(ones))
+        # A child that holds the statistics and is never called. SyncBatchNorm conversion and freezing replace it.
+        self.bn: Any = nn.BatchNorm2d(num_features, eps, momentum, affine=False, device=device, dtype=dtype)
+
+    def reset_parameters(self) -> None:
+        for name, parameter in self.named_parameters(recurse=False):
+            nn.init.constant_(parameter, 0.0 if name == "bias" else 1.0)
+
+    def stacked_parameters(self) -> Tensor:
+        """The rows alpha_bn, alpha_ln, alpha_in, weight and bias."""
+        alpha_bn = torch.zeros_like(self.weight) if self.alpha_bn is None else self.alpha_bn
+        alpha_ln = torch.zeros_like(self.weight) if self.alpha_ln is None else self.alpha_ln
+        alpha_in = torch.zeros_like(self.weight) if self.alpha_in is None else self.alpha_in
+        bias: Tensor = self.bias
+        if self.bn.weight is not None:
+            # timm gives the child an affine when it freezes or unfreezes it.
+            bias = bias + self.weight * alpha_bn * self.bn.bias
+            alpha_bn = alpha_bn * self.bn.weight
+        return torch.stack([alpha_bn, alpha_ln, alpha_in, self.weight, bias])
+
+    def normalize(self, x: Tensor) -> Tensor:
+        parameters, eps = self.stacked_parameters(), [self.bn.eps, self.layer_eps, self.eps]
+        mean, variance = self.bn.running_mean, self.bn.running_var
+        if not hasattr(self.bn, "momentum"):
+            return mvn(x, parameters, eps, self.layer_groups, mean, variance, None, None, False, "")
+        else:
+            ranks = ""
+            if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a branch on this test alone
+                if self.bn.training and hasattr(self.bn, "process_group"):
+                    ranks = name_of(self.bn.process_group)
+            tracked = self.bn.num_batches_tracked if self.bn.track_running_stats else None
+            return mvn(
+                x,
+                parameters,
+                eps,
+                self.layer_groups,
+                mean,
+                variance,
+                tracked,
+                self.bn.momentum,
+                self.bn.training,
+                ranks,
+            )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.normalize(x)
+
+    def extra_repr(self) -> str:
+        views = [view for view in VIEWS if getattr(self, f"alpha_{view}") is not None]
+        return f"{self.num_features}, eps={self.eps}, views={views}"
+
+
+class MultiViewNorm2d(MultiViewNorm):
+    """MVN over (N, C, H, W). The output has the input's memory format."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _in_format_of(x, self.normalize(x.movedim(1, -1)).movedim(-1, 1))
+
+
+def _in_format_of(x: Tensor, y: Tensor) -> Tensor:
+    return y.contiguous() if x.is_contiguous() else y
+
+
+torch.fx.wrap("mvn")
+torch.fx.wrap("_in_format_of")

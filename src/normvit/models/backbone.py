@@ -1,0 +1,123 @@
+"""What timm expects of a model, for any that is a stem, a row of stages over (N, C, H, W), and a head."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from timm.layers import trunc_normal_
+from timm.models import build_model_with_cfg, resolve_pretrained_cfg
+from timm.models._features import feature_take_indices
+from torch import Tensor, nn
+
+from normvit.errors import NoPretrainedWeights
+
+
+class Backbone(nn.Module):
+    """A subclass sets `stem`, `stages`, `head` and `feature_info`. The head has `norm`, `fc` and `reset`."""
+
+    def __init__(self, in_chans: int, num_classes: int, global_pool: str, num_features: int) -> None:
+        super().__init__()
+        self.in_chans, self.num_classes, self.global_pool = in_chans, num_classes, global_pool
+        self.num_features = self.head_hidden_size = num_features
+        self.stem: Any
+        self.stages: nn.Sequential
+        self.feature_info: list[dict[str, Any]]
+        self.head: Any
+
+    @torch.jit.ignore
+    def set_grad_checkpointing(self, enable: bool = True) -> None:
+        for stage in self.stages:
+            stage.grad_checkpointing = enable  # type: ignore[assignment]
+
+    @torch.jit.ignore
+    def get_classifier(self) -> nn.Module:
+        return self.head.fc
+
+    def reset_classifier(self, num_classes: int, global_pool: str | None = None) -> None:
+        like = next(self.parameters())
+        pool = self.global_pool if global_pool is None else global_pool
+        self.head.reset(self.num_features, num_classes, pool, device=like.device, dtype=like.dtype)
+        self.head.train(self.head.training)
+        self.num_classes, self.global_pool = num_classes, pool
+
+    def forward_intermediates(
+        self,
+        x: Tensor,
+        indices: int | list[int] | None = None,
+        norm: bool = False,
+        stop_early: bool = False,
+        output_fmt: str = "NCHW",
+        intermediates_only: bool = False,
+    ) -> list[Tensor] | tuple[Tensor, list[Tensor]]:
+        """The chosen stages' outputs. `norm` changes nothing, since the only final norm follows the pooling."""
+        if output_fmt not in ("NCHW", "NHWC", "NLC"):
+            raise ValueError(f"output_fmt must be NCHW, NHWC or NLC, not {output_fmt}")
+        taken, last = feature_take_indices(len(self.stages), indices)
+        intermediates = []
+        x = self.stem(x)
+        for index, stage in enumerate(self.stages):
+            if index <= last or not (stop_early or intermediates_only):
+                x = stage(x)
+            if index in taken:
+                intermediates.append(x)
+        if output_fmt != "NCHW":
+            intermediates = [y.permute(0, 2, 3, 1) for y in intermediates]
+        if output_fmt == "NLC":
+            intermediates = [y.flatten(1, 2) for y in intermediates]
+        if intermediates_only:
+            return intermediates
+        return x, intermediates
+
+    def prune_intermediate_layers(
+        self, indices: int | list[int] = 1, prune_norm: bool = False, prune_head: bool = True
+    ) -> list[int]:
+        """Drop the stages after the last of `indices`, and with them the head."""
+        taken, last = feature_take_indices(len(self.stages), indices)
+        if prune_head or last < len(self.stages) - 1:
+            self.stages = self.stages[: last + 1].train(self.stages.training)
+            self.num_features = self.head_hidden_size = self.feature_info[last]["num_chs"]
+            self.head.norm = nn.Identity()
+            self.reset_classifier(0, "")
+        return taken
+
+    def forward_features(self, x: Tensor) -> Tensor:
+        return self.stages(self.stem(x))
+
+    def forward_head(self, x: Tensor, pre_logits: bool = False) -> Tensor:
+        return self.head(x, pre_logits)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.forward_head(self.forward_features(x))
+
+
+def initialize(module: nn.Module) -> None:
+    if isinstance(module, nn.Conv2d | nn.Linear):
+        trunc_normal_(module.weight, std=0.02)
+        if module.bias is not None:
+            nn.init.zeros_(module.bias)
+
+
+def default_cfg(**overrides: Any) -> dict[str, Any]:
+    return {
+        "num_classes": 1000,
+        "input_size": (3, 224, 224),
+        "interpolation": "bicubic",
+        "mean": IMAGENET_DEFAULT_MEAN,
+        "std": IMAGENET_DEFAULT_STD,
+        "license": "apache-2.0",
+        **overrides,
+    }
+
+
+def build(
+    family: Callable[..., Backbone], name: str, pretrained: bool, out_indices: tuple[int, ...], **arguments: Any
+) -> Any:
+    cfg = resolve_pretrained_cfg(name, arguments.get("pretrained_cfg"), arguments.get("pretrained_cfg_overlay"))
+    if pretrained and not (cfg.has_weights or cfg.state_dict):
+        raise NoPretrainedWeights(
+            f"No pretrained weights exist for {name} yet: its paper released none. Use pretrained=False, "
+            'or open a run that you trained with timm.create_model("local-dir:RUN/best", pretrained=True).'
+        )
+    features = {"flatten_sequential": True, "out_indices": arguments.pop("out_indices", out_indices)}
+    return build_model_with_cfg(family, name, pretrained, feature_cfg=features, **arguments)

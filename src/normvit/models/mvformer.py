@@ -1,0 +1,131 @@
+"""MVFormer (Bae, Kim, Cho and Kim, arXiv 2411.18995): ConvFormer with MVN for its norms and MVTM for its mixer."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from timm.models import generate_default_cfgs, register_model
+from torch import Tensor, nn
+
+from normvit.layers import MultiViewNorm, MultiViewTokenMixer
+from normvit.layers.mvn import VIEWS
+from normvit.layers.mvtm import GLOBAL_KERNELS, GLOBAL_STRIPS, SPLITS
+from normvit.models.backbone import Backbone, build, default_cfg, initialize
+from normvit.models.mvformer_blocks import Block, Downsample, Head, Stage, Stem, plain_norm
+
+
+class MVFormer(Backbone):
+    """`splits`, `global_kernels` and `global_strips` take one value for all four stages or one for each."""
+
+    def __init__(
+        self,
+        in_chans: int = 3,
+        num_classes: int = 1000,
+        global_pool: str = "avg",
+        *,
+        dims: Sequence[int] = (64, 128, 320, 512),
+        depths: Sequence[int] = (3, 3, 9, 3),
+        stem_stride: int = 4,
+        norm_views: Sequence[str] = VIEWS,
+        norm_eps: float = 1e-5,
+        splits: Sequence[Sequence[float]] | Sequence[float] = SPLITS,
+        local_kernel: int = 3,
+        intermediate_kernel: int = 7,
+        global_kernels: Sequence[int] | int = GLOBAL_KERNELS,
+        global_strips: Sequence[bool] | bool = GLOBAL_STRIPS,
+        drop_rate: float = 0.0,
+        drop_path_rate: float = 0.0,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(in_chans, num_classes, global_pool, dims[-1])
+        if stem_stride not in (1, 2, 4):
+            raise ValueError(f"stem_stride must be 1, 2 or 4, not {stem_stride!r}")
+        dd = {"device": device, "dtype": dtype}
+        norm: Any = plain_norm if list(norm_views) == ["ln"] else partial(MultiViewNorm, eps=norm_eps, views=norm_views)
+        settings = zip(
+            _by_stage("dims", dims),
+            _by_stage("depths", depths),
+            _by_stage("splits", splits if isinstance(splits[0], Sequence) else [splits] * 4),
+            _by_stage("global_kernels", global_kernels),
+            _by_stage("global_strips", global_strips),
+            strict=True,
+        )
+        rates = iter(torch.linspace(0, drop_path_rate, sum(depths), device="cpu").tolist())
+        self.stem = Stem(in_chans, dims[0], stem_stride, **dd)
+        self.stages = nn.Sequential()
+        self.feature_info = []
+        for index, (dim, depth, split, kernel, strips) in enumerate(settings):
+            mixer = partial(
+                MultiViewTokenMixer,
+                split=split,
+                local_kernel=local_kernel,
+                intermediate_kernel=intermediate_kernel,
+                global_kernel=kernel,
+                global_strips=strips,
+            )
+            blocks = [Block(dim, mixer(dim, **dd), norm, index >= 2, next(rates), **dd) for _ in range(depth)]
+            self.stages.append(Stage(Downsample(dims[index - 1], dim, **dd) if index else nn.Identity(), blocks))
+            self.feature_info.append({"num_chs": dim, "reduction": stem_stride << index, "module": f"stages.{index}"})
+        self.apply(initialize)
+        self.head = Head(dims[-1], num_classes, global_pool, drop_rate, **dd)
+
+    @torch.jit.ignore
+    def group_matcher(self, coarse: bool = False) -> dict[str, Any]:
+        by_block = [(r"^stages\.(\d+)\.downsample", (0,)), (r"^stages\.(\d+)\.blocks\.(\d+)", None)]
+        return {"stem": r"^stem", "blocks": r"^stages\.(\d+)" if coarse else by_block}
+
+    @torch.jit.ignore
+    def no_weight_decay(self) -> set[str]:
+        return {name for name, _ in self.named_parameters() if ".alpha_" in name}
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *arguments: Any) -> None:
+        """Also accept ConvFormer's spelling: 1 x 1 convolutions for linear layers, and `dwconv`."""
+        for key in [key for key in state if key.startswith(f"{prefix}stages.")]:
+            if key.endswith(".dwconv.weight"):
+                state[key.replace(".dwconv.", ".filters.intermediate.0.")] = state.pop(key)
+            elif (".pwconv" in key or ".mlp.fc" in key) and getattr(state[key], "ndim", 0) == 4:
+                state[key] = state[key].flatten(1)
+        super()._load_from_state_dict(state, prefix, *arguments)
+
+
+def _by_stage(name: str, value: Any) -> list[Any]:
+    values = list(value) if isinstance(value, Sequence) else [value] * 4
+    if len(values) != 4:
+        raise ValueError(f"{name} needs a value for each of the four stages, not {value!r}")
+    return values
+
+
+_CFG = default_cfg(pool_size=(7, 7), crop_pct=1.0, first_conv="stem.conv", classifier="head.fc.fc2")
+default_cfgs = generate_default_cfgs({f"mvformer_{size}.untrained": _CFG for size in ("nano", "xt", "t", "s", "b")})
+
+
+def _create(name: str, pretrained: bool, dims: Sequence[int], depths: Sequence[int], arguments: dict[str, Any]) -> Any:
+    arguments = {"dims": dims, "depths": depths, "out_indices": (0, 1, 2, 3), **arguments}
+    return build(MVFormer, name, pretrained, **arguments)
+
+
+@register_model
+def mvformer_nano(pretrained: bool = False, **arguments: Any) -> MVFormer:
+    return _create("mvformer_nano", pretrained, (32, 64, 128, 160), (2, 2, 4, 2), arguments)
+
+
+@register_model
+def mvformer_xt(pretrained: bool = False, **arguments: Any) -> MVFormer:
+    return _create("mvformer_xt", pretrained, (64, 128, 320, 512), (2, 2, 4, 2), arguments)
+
+
+@register_model
+def mvformer_t(pretrained: bool = False, **arguments: Any) -> MVFormer:
+    return _create("mvformer_t", pretrained, (64, 128, 320, 512), (3, 3, 9, 3), arguments)
+
+
+@register_model
+def mvformer_s(pretrained: bool = False, **arguments: Any) -> MVFormer:
+    return _create("mvformer_s", pretrained, (64, 128, 320, 512), (3, 12, 18, 3), arguments)
+
+
+@register_model
+def mvformer_b(pretrained: bool = False, **arguments: Any) -> MVFormer:
+    return _create("mvformer_b", pretrained, (96, 192, 384, 576), (3, 12, 18, 3), arguments)

@@ -1,0 +1,125 @@
+"""MVFormer's parts. They keep ConvFormer's names, so that its weights load."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from timm.layers import DropPath, LayerNorm2d, SelectAdaptivePool2d
+from timm.models.metaformer import MlpHead
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from normvit.layers import StarReLU
+from normvit.models.backbone import initialize
+from normvit.ops.recompute import project
+
+
+def plain_norm(dim: int, **dd: Any) -> nn.LayerNorm:
+    """ConvFormer's LayerNorm."""
+    return nn.LayerNorm(dim, eps=1e-6, bias=False, **dd)
+
+
+class Stem(nn.Module):
+    def __init__(self, in_chans: int, dim: int, stride: int, **dd: Any) -> None:
+        super().__init__()
+        kernel, padding = (7, 2) if stride == 4 else (3, 1)
+        self.conv = nn.Conv2d(in_chans, dim, kernel, stride, padding, **dd)
+        self.norm = plain_norm(dim, **dd)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.norm(self.conv(x).permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
+class Downsample(nn.Module):
+    def __init__(self, in_dim: int, dim: int, **dd: Any) -> None:
+        super().__init__()
+        self.norm = plain_norm(in_dim, **dd)
+        self.conv = nn.Conv2d(in_dim, dim, 3, stride=2, padding=1, **dd)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.conv(self.norm(x).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+
+
+class Mlp(nn.Module):
+    def __init__(self, dim: int, **dd: Any) -> None:
+        super().__init__()
+        self.fc1 = nn.Linear(dim, 4 * dim, bias=False, **dd)
+        self.act = StarReLU(**dd)
+        self.fc2 = nn.Linear(4 * dim, dim, bias=False, **dd)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if torch.jit.is_scripting():
+            return self.fc2(self.act(self.fc1(x)))
+        else:
+            return project(self.fc2, self.act(project(self.fc1, x)))
+
+
+class Residual(nn.Module):
+    """x + branch, with x scaled channel by channel under ResScale."""
+
+    def __init__(self, dim: int, scaled: bool, **dd: Any) -> None:
+        super().__init__()
+        self.scale = nn.Parameter(torch.ones(dim, **dd)) if scaled else None
+
+    def forward(self, x: Tensor, branch: Tensor) -> Tensor:
+        return x + branch if self.scale is None else torch.addcmul(branch, x, self.scale)
+
+
+class Block(nn.Module):
+    """The paper's equations 12 and 13, over (N, H, W, C)."""
+
+    def __init__(
+        self, dim: int, mixer: nn.Module, norm: Callable[..., nn.Module], res_scale: bool, drop_path: float, **dd: Any
+    ) -> None:
+        super().__init__()
+        self.norm1 = norm(dim, **dd)
+        self.token_mixer = mixer
+        self.res_scale1 = Residual(dim, res_scale, **dd)
+        self.norm2 = norm(dim, **dd)
+        self.mlp = Mlp(dim, **dd)
+        self.res_scale2 = Residual(dim, res_scale, **dd)
+        self.drop_path = DropPath(drop_path)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.res_scale1(x, self.drop_path(self.token_mixer(self.norm1(x))))
+        return self.res_scale2(x, self.drop_path(self.mlp(self.norm2(x))))
+
+
+class Stage(nn.Module):
+    """Takes and returns (N, C, H, W) in channels-last memory, so its two permutes move no data."""
+
+    def __init__(self, downsample: nn.Module, blocks: list[Block]) -> None:
+        super().__init__()
+        self.downsample = downsample
+        self.blocks = nn.Sequential(*blocks)
+        self.grad_checkpointing = False
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.downsample(x.permute(0, 2, 3, 1))
+        for block in self.blocks:
+            if self.grad_checkpointing and not torch.jit.is_scripting():
+                x = checkpoint(block, x, use_reentrant=False)
+            else:
+                x = block(x)
+        return x.permute(0, 3, 1, 2)
+
+
+class Head(nn.Module):
+    def __init__(self, dim: int, num_classes: int, global_pool: str, drop_rate: float, **dd: Any) -> None:
+        super().__init__()
+        self.norm = LayerNorm2d(dim, **dd)
+        self.drop = nn.Dropout(drop_rate)
+        self.reset(dim, num_classes, global_pool, **dd)
+
+    def reset(self, dim: int, num_classes: int, global_pool: str, **dd: Any) -> None:
+        if global_pool not in ("avg", "max", "avgmax", ""):
+            raise ValueError(f"global_pool must be 'avg', 'max', 'avgmax' or '', not {global_pool!r}")
+        self.pooled = global_pool != ""
+        self.global_pool = SelectAdaptivePool2d(pool_type=global_pool)
+        self.fc = MlpHead(dim, num_classes, **dd).apply(initialize) if num_classes else nn.Identity()
+
+    def forward(self, x: Tensor, pre_logits: bool = False) -> Tensor:
+        x = self.drop(self.norm(self.global_pool(x)))
+        if self.pooled:
+            return x.flatten(1) if pre_logits else self.fc(x.flatten(1))
+        return x if pre_logits else self.fc(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)

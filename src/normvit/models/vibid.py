@@ -1,0 +1,104 @@
+"""ViBid (Song and Lee, UAI 2023): a vision transformer whose BiNorm attention is linear in the tokens."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from timm.layers import to_2tuple
+from timm.models import generate_default_cfgs, register_model
+from torch import nn
+
+from normvit.models.backbone import Backbone, build, default_cfg, initialize
+from normvit.models.vibid_blocks import Block, Head, Stem
+
+
+class ViBid(Backbone):
+    """Each block is one of `stages`. Class attention is the head's pooling, so features are always a map.
+
+    `img_size` sets the grid of learned positions; other sizes work too, through resampling.
+    """
+
+    def __init__(
+        self,
+        in_chans: int = 3,
+        num_classes: int = 1000,
+        global_pool: str = "token",
+        *,
+        depth: int = 12,
+        dim: int = 384,
+        attn_dim: int = 128,
+        num_heads: int = 8,
+        img_size: int | Sequence[int] = 224,
+        stem_stride: int = 16,
+        attention: str = "binorm",
+        local_convs: bool = True,
+        affine_init: float = 1.0,
+        drop_rate: float = 0.0,
+        drop_path_rate: float = 0.0,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(in_chans, num_classes, global_pool, dim)
+        if stem_stride not in (1, 2, 4, 8, 16):
+            raise ValueError(f"stem_stride must be 1, 2, 4, 8 or 16, not {stem_stride!r}")
+        dd = {"device": device, "dtype": dtype}
+        heads = {"num_heads": num_heads, "attn_dim": attn_dim, "kind": attention}
+        self.stem = Stem(in_chans, dim, stem_stride, to_2tuple(img_size), **dd)
+        # Every block has the same drop path rate, as in CaiT and XCiT.
+        blocks = (Block(dim, heads, local_convs, affine_init, drop_path_rate, **dd) for _ in range(depth))
+        self.stages = nn.Sequential(*blocks)
+        self.feature_info = [{"num_chs": dim, "reduction": stem_stride, "module": f"stages.{i}"} for i in range(depth)]
+        for module in self.stages.modules():
+            if isinstance(module, nn.Linear):
+                initialize(module)
+        self.head = Head(dim, heads, affine_init, drop_rate, **dd)
+        self.reset_classifier(num_classes)
+
+    @torch.jit.ignore
+    def group_matcher(self, coarse: bool = False) -> dict[str, Any]:
+        return {"stem": r"^stem", "blocks": r"^stages\.(\d+)"}
+
+    @torch.jit.ignore
+    def no_weight_decay(self) -> set[str]:
+        return {name for name, _ in self.named_parameters() if name.endswith(("pos_embed", "cls_token"))}
+
+
+_CFG = default_cfg(pool_size=(14, 14), crop_pct=0.875, first_conv="stem.convs.0", classifier="head.fc")
+default_cfgs = generate_default_cfgs({f"vibid_{size}.untrained": _CFG for size in ("nano", "u", "t", "s", "m", "b")})
+
+
+def _create(name: str, pretrained: bool, size: tuple[int, int, int, int], arguments: dict[str, Any]) -> Any:
+    arguments = {**dict(zip(("depth", "dim", "attn_dim", "num_heads"), size, strict=True)), **arguments}
+    depth = arguments["depth"]
+    arguments.setdefault("out_indices", tuple(sorted({(depth * quarter - 1) // 4 for quarter in (1, 2, 3, 4)})))
+    return build(ViBid, name, pretrained, **arguments)
+
+
+@register_model
+def vibid_nano(pretrained: bool = False, **arguments: Any) -> ViBid:
+    return _create("vibid_nano", pretrained, (6, 128, 64, 4), arguments)
+
+
+@register_model
+def vibid_u(pretrained: bool = False, **arguments: Any) -> ViBid:
+    return _create("vibid_u", pretrained, (12, 192, 96, 4), arguments)
+
+
+@register_model
+def vibid_t(pretrained: bool = False, **arguments: Any) -> ViBid:
+    return _create("vibid_t", pretrained, (24, 192, 96, 4), arguments)
+
+
+@register_model
+def vibid_s(pretrained: bool = False, **arguments: Any) -> ViBid:
+    return _create("vibid_s", pretrained, (12, 384, 128, 8), arguments)
+
+
+@register_model
+def vibid_m(pretrained: bool = False, **arguments: Any) -> ViBid:
+    return _create("vibid_m", pretrained, (24, 384, 128, 8), arguments)
+
+
+@register_model
+def vibid_b(pretrained: bool = False, **arguments: Any) -> ViBid:
+    return _create("vibid_b", pretrained, (24, 512, 128, 8), arguments)

@@ -1,0 +1,94 @@
+"""Chooses between the fused kernels and the reference."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
+
+from normvit.errors import BackendError
+from normvit.ops import cpu
+
+BACKENDS = ("auto", "reference", "cpu", "triton")
+KERNEL_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+
+
+class _Choice:
+    # One for the process, not one a thread: autograd's threads must recompute on the backend that ran forward.
+    name = os.environ.get("NORMVIT_BACKEND") or "auto"
+
+
+@contextmanager
+def backend(name: str) -> Iterator[None]:
+    """Run on `auto`, `reference`, `cpu` or `triton`. A backend that is named raises where `auto` would fall back."""
+    _check(name)
+    previous, _Choice.name = _Choice.name, name
+    try:
+        yield
+    finally:
+        _Choice.name = previous
+
+
+def requested() -> str:
+    _check(_Choice.name)
+    return _Choice.name
+
+
+def _check(name: str) -> None:
+    if name not in BACKENDS:
+        raise BackendError(f"Unknown backend {name!r}. Give normvit.backend or NORMVIT_BACKEND one of {BACKENDS}.")
+    if name == "cpu" and cpu.kernels is None:
+        raise BackendError(f"The cpu backend is unavailable: {cpu.why_missing}.")
+    if name == "triton":
+        raise BackendError("This version has no Triton kernels. On a GPU use the auto or reference backend.")
+
+
+def select(x: torch.Tensor) -> str:
+    """The backend that serves this input: `reference` or `cpu`."""
+    name = requested()
+    if name == "reference" or _must_see_plain_operators(x) or x.numel() == 0 or x.is_meta:
+        return "reference"
+    if cpu.kernels is not None and x.is_cpu and x.dtype in KERNEL_DTYPES:
+        return "cpu"
+    if name != "auto":
+        raise BackendError(f"The {name} backend cannot run {x.dtype} tensors on {x.device}. Use auto or reference.")
+    return "reference"
+
+
+def _must_see_plain_operators(x: object) -> bool:
+    """True under export, tracing, FX, function transforms and FLOP counting."""
+    if torch.compiler.is_compiling():
+        return torch.compiler.is_exporting() or torch._C._are_functorch_transforms_active()
+    return (
+        type(x) not in (torch.Tensor, torch.nn.Parameter)
+        or torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or any("FlopCounter" in type(mode).__name__ for mode in _get_current_dispatch_mode_stack())
+    )
+
+
+def kernels(name: str) -> Any:
+    """The functions of a backend that `select` returned."""
+    return cpu.kernels
+
+
+def storable(x: torch.Tensor) -> torch.Tensor:
+    """x in a dtype that its kernels read: the CPU's have no float16."""
+    return x.float() if x.dtype == torch.float16 and x.is_cpu else x
+
+
+def is_plain(module: torch.nn.Module, kind: type) -> bool:
+    """Whether a fused kernel may stand in for a call of this module: nobody has replaced or hooked it."""
+    return type(module) is kind and not (
+        module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
+    )
+
+
+def describe_backend(device: torch.device) -> str:
+    """What runs float32 tensors on this device, in words."""
+    if select(torch.ones(1, device=device)) == "cpu" and cpu.kernels is not None:
+        return f"native kernels ({cpu.kernels.instruction_set})"
+    return "PyTorch reference"

@@ -1,0 +1,59 @@
+"""Linear layers that rebuild their input in backward instead of keeping it.
+
+A fused op keeps its own input anyway and is cheap to run again, so the matrix product after it need keep nothing new.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.weak import WeakTensorKeyDictionary
+
+from normvit.ops.dispatch import is_plain
+
+Rebuild = Callable[[Sequence[Tensor], Sequence[Any]], Tensor]
+
+
+class _Offer(NamedTuple):
+    version: int
+    rebuild: Rebuild
+    sources: Sequence[Tensor]
+    constants: Sequence[Any]
+
+
+_offers = WeakTensorKeyDictionary()
+
+
+def offer(output: Tensor, rebuild: Rebuild, sources: Sequence[Tensor], constants: Sequence[Any]) -> None:
+    """Note, for as long as `output` lives, that rebuild(sources, constants) gives it again."""
+    _offers[output] = _Offer(output._version, rebuild, sources, constants)
+
+
+def project(layer: nn.Module, x: Tensor) -> Tensor:
+    """layer(x), without keeping x where it can be rebuilt."""
+    if torch.compiler.is_compiling() or type(x) is not Tensor or not x.requires_grad:
+        return layer(x)
+    offered = _offers.pop(x, None)
+    if offered is None or offered.version != x._version or not is_plain(layer, nn.Linear):
+        return layer(x)
+    return _Linear.apply(x, layer.weight, layer.bias, offered)
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, offered: _Offer) -> Tensor:
+        ctx.rebuild, ctx.constants = offered.rebuild, offered.constants
+        ctx.save_for_backward(weight, *offered.sources)
+        # Not a view of the flat product, which autograd would refuse to let anyone change in place.
+        return F.linear(x, weight, bias).detach()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        weight, *sources = ctx.saved_tensors
+        rows = grad.flatten(0, -2)
+        grad_weight = None
+        if ctx.needs_input_grad[1]:
+            grad_weight = rows.t() @ ctx.rebuild(sources, ctx.constants).flatten(0, -2).to(grad.dtype)
+        return grad @ weight.to(grad.dtype), grad_weight, rows.sum(0) if ctx.needs_input_grad[2] else None, None
