@@ -1,0 +1,40 @@
+"""File writes that either happen whole or leave what was there."""
+
+import contextlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from normvit.errors import NormvitError
+
+PARTIAL = ".partial"
+
+
+def write_bytes(path: Path, content: bytes | memoryview) -> None:
+    partial = path.with_name(f".{path.name}{PARTIAL}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        raise NormvitError(
+            f"Cannot write {path}: {error.strerror or error}. Earlier files are intact. "
+            "Make room or fix the path, then run the same command again."
+        ) from error
+    # The rename itself must reach the disk before an older checkpoint is deleted. Not every system allows this.
+    with contextlib.suppress(OSError):
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_bytes(path, f"{json.dumps(value, indent=2)}\n".encode())

@@ -1,0 +1,54 @@
+"""The command line. Each command's module adds its arguments, calls a workflow and prints. None imports torch early."""
+
+import argparse
+import io
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+
+from normvit import __version__
+from normvit.cli import demo, doctor, evaluate, models, predict, train
+from normvit.console import printable, say
+from normvit.errors import Interrupted, NormvitError
+
+COMMANDS = (demo, train, evaluate, predict, models, doctor)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("normvit", description="Train and run MVFormer, ViBid and any timm model.")
+    parser.add_argument("--version", action="version", version=f"normvit {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in COMMANDS:
+        name = module.__name__.rpartition(".")[2]
+        # Without abbreviations, a new flag can never change what an old command line means.
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        module.add_arguments(command)
+        command.set_defaults(command=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # Pillow warns of odd metadata without naming the file, and the reader names every file that matters.
+    warnings.filterwarnings("ignore", module=r"PIL\.")
+    try:
+        status = arguments.command(arguments) or 0
+        sys.stdout.flush()
+        return status
+    except NormvitError as error:
+        print(printable(f"error: {error}"), file=sys.stderr)
+        return 2
+    except Interrupted as stop:
+        say(str(stop))
+        return 128 + stop.signal_number
+    except KeyboardInterrupt:
+        say("Stopped.")
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141

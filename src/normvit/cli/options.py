@@ -1,0 +1,63 @@
+"""Arguments that several commands share."""
+
+import argparse
+import json
+import typing
+from typing import Any
+
+from normvit.recipes.settings import CHOSEN, Settings, group_of
+
+_TITLES = {
+    "model": "model",
+    "data": "data and augmentation",
+    "schedule": "schedule",
+    "machine": "machine (these may change when a run resumes)",
+}
+
+
+def add_json(parser: argparse.ArgumentParser, what: str = "one JSON object") -> None:
+    parser.add_argument("--json", action="store_true", help=f"print {what}")
+
+
+def add_model_use(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="a run folder, or its best/ folder")
+    parser.add_argument("--last", action="store_true", help="use the last checkpoint instead of the best model")
+    parser.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
+    parser.add_argument("--batch-size", type=int, metavar="N", help="images at once")
+    parser.add_argument("--strict", action="store_true", help="stop at an unreadable image instead of skipping it")
+
+
+def add_settings(parser: argparse.ArgumentParser, without: tuple[str, ...] = ()) -> None:
+    """A flag for each setting. Values stay text here, so that the settings' own checks word the errors."""
+    parser.add_argument("--recipe", metavar="NAME", help="a paper's recipe; `normvit models` lists them")
+    parser.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags override it")
+    groups = {key: parser.add_argument_group(title) for key, title in _TITLES.items()}
+    for name, field in Settings.model_fields.items():
+        if name in without:
+            continue
+        default = "chosen for you" if name in CHOSEN else field.default
+        note = "" if default in (None, {}) or default is False else f" (default: {default})"
+        options: dict[str, Any] = {"default": argparse.SUPPRESS, "help": f"{field.description}{note}"}
+        kinds = typing.get_args(field.annotation) or (field.annotation,)
+        literal = next((k for k in (field.annotation, *kinds) if typing.get_origin(k) is typing.Literal), None)
+        if field.annotation is bool:
+            options["action"] = argparse.BooleanOptionalAction
+        elif typing.get_origin(field.annotation) in (dict, list):
+            options |= {"type": _json, "metavar": "JSON"}
+        elif literal:
+            options["metavar"] = "|".join(typing.get_args(literal))
+        else:
+            options["metavar"] = {int: "N", float: "X"}.get(kinds[0], "TEXT")
+        groups[group_of(name)].add_argument(f"--{name.replace('_', '-')}", **options)
+
+
+def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    given = {name: value for name, value in vars(arguments).items() if name in Settings.model_fields}
+    return given | {"recipe": arguments.recipe, "config": arguments.config}
+
+
+def _json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"not JSON ({error}); quote it like '{{\"stem_stride\": 2}}'") from None

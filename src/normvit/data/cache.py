@@ -1,0 +1,49 @@
+"""Keeps a small data set decoded in memory. It changes the speed and never a pixel."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+from PIL import Image
+
+from normvit.data.dataset import Split
+from normvit.errors import UnreadableImage
+
+_SAMPLES = 16
+# Pillow holds RGB in four bytes, beside about this much for the object itself.
+_OVERHEAD = 1000
+
+
+class Reader:
+    """Reads a split at a size that is `enough`. Filled before workers fork, so that they share one copy."""
+
+    def __init__(self, split: Split, enough: int | None) -> None:
+        self.split, self.enough = split, enough
+        self._kept: list[tuple[Image.Image, Any] | None] = []
+
+    def __call__(self, index: int) -> tuple[Image.Image, Any]:
+        kept = self._kept[index] if index < len(self._kept) else None
+        return kept or self.split.read(index, self.enough)
+
+    def fill(self, budget: int) -> int:
+        """Decode everything if it seems to fit in `budget` bytes. Returns the bytes used."""
+        count, used = len(self.split), 0
+        sampled = [_bytes(self._try(index)) for index in range(0, count, -(-count // _SAMPLES)) if budget]
+        if not budget or sum(sampled) / len(sampled) * count > budget:
+            return 0
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            while len(self._kept) < count and used < budget:
+                part = list(pool.map(self._try, range(len(self._kept), min(count, len(self._kept) + 256))))
+                self._kept += part
+                used += sum(map(_bytes, part))
+        return used
+
+    def _try(self, index: int) -> tuple[Image.Image, Any] | None:
+        try:
+            return self.split.read(index, self.enough)
+        except UnreadableImage:  # Reported when a batch asks for it.
+            return None
+
+
+def _bytes(sample: tuple[Image.Image, Any] | None) -> int:
+    return 0 if sample is None else 4 * sample[0].width * sample[0].height + _OVERHEAD

@@ -1,0 +1,107 @@
+"""A data set, whatever its layout on disk."""
+
+import dataclasses
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from normvit.console import some_of
+from normvit.data.files import Names
+from normvit.data.images import read_image
+from normvit.errors import NormvitError
+
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev", "eval"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+@dataclass(frozen=True)
+class Split:
+    """Images with one class each. Other tasks subclass it. `targets` is an array with an entry an image."""
+
+    root: Path
+    files: Names
+    targets: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def path(self, index: int) -> str:
+        return os.path.join(self.root, self.files[index])
+
+    def read(self, index: int, enough: int | None) -> tuple[Image.Image, Any]:
+        return read_image(self.path(index), enough), int(self.targets[index])
+
+    def sources(self, index: int) -> list[str]:
+        """The files that `read` opens."""
+        return [self.path(index)]
+
+    def label_text(self, index: int, classes: Sequence[str]) -> str:
+        """Text that changes when the image's labels do."""
+        return classes[self.targets[index]]
+
+    def strata(self) -> np.ndarray:
+        return self.targets
+
+    def counts(self, classes: int) -> np.ndarray:
+        return np.bincount(self.targets, minlength=classes)
+
+    def relabelled(self, new_index: np.ndarray) -> "Split":
+        return dataclasses.replace(self, targets=new_index[self.targets])
+
+    def subset(self, indices: np.ndarray) -> "Split":
+        return dataclasses.replace(self, files=Names(self.files[i] for i in indices), targets=self.targets[indices])
+
+
+@dataclass(frozen=True)
+class DataSet:
+    """`splits` has the keys train, val and test, or just `all` where the data names no split."""
+
+    task: str
+    layout: str
+    root: Path
+    classes: list[str]
+    splits: dict[str, Split]
+    notes: list[str] = field(default_factory=list)
+
+    def with_classes(self, known: Sequence[str], split: str) -> Split:
+        """A split labelled with the indices of `known`. Classes match by name, never by position."""
+        position = {name: index for index, name in enumerate(known)}
+        present = self.splits[split].counts(len(self.classes)) > 0
+        unknown = [name for name, used in zip(self.classes, present, strict=True) if used and name not in position]
+        if unknown:
+            raise NormvitError(
+                f"{self.root} has images of {some_of(unknown)}, which the model is not trained on; its classes are "
+                f"{some_of(known, 10)}. Classes match by name: rename or remove these, or add them to the training data."
+            )
+        return self.splits[split].relabelled(np.array([position.get(name, -1) for name in self.classes], np.int32))
+
+
+def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split]:
+    """A training and a validation part. Every class keeps a training image, and gives one up if it has two."""
+    strata = split.strata()
+    # A hash, so that the split never changes with a library's random numbers.
+    keys = [hashlib.blake2b(os.fsencode(f"{seed}/{name}"), digest_size=8).digest() for name in split.files]
+    order = np.lexsort((np.frombuffer(b"".join(keys), "<u8"), strata))
+    held = np.zeros(len(split), bool)
+    for members in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
+        held[members[: min(max(round(fraction * len(members)), 1), len(members) - 1)]] = True
+    if not held.any():
+        raise NormvitError(f"{split.root} has too few images to hold any out. Give a class at least two.")
+    return split.subset(np.flatnonzero(~held)), split.subset(np.flatnonzero(held))
+
+
+def fingerprint(split: Split) -> str:
+    """Of the file names alone."""
+    digest = hashlib.sha256()
+    for name in split.files:
+        digest.update(os.fsencode(name) + b"\0")
+    return digest.hexdigest()

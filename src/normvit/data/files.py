@@ -1,0 +1,98 @@
+"""Finds image files, and holds millions of names without a Python object for each."""
+
+import os
+import unicodedata
+from array import array
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from normvit.data.images import SUFFIXES, UNSUPPORTED_SUFFIXES
+from normvit.errors import NormvitError
+
+_LITTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found", "#recycle"}
+_LITTER |= {"thumbs.db", "desktop.ini", "icon\r"}
+_IMAGE_SUFFIXES = SUFFIXES + UNSUPPORTED_SUFFIXES
+
+
+class Names:
+    """Strings in one buffer. A forked worker that reads a list would copy it, one reference count at a time."""
+
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        self._bytes, self._ends = bytearray(), array("q", [0])
+        for name in names:
+            self.append(name)
+
+    def append(self, name: str) -> None:
+        self._bytes += os.fsencode(name)
+        self._ends.append(len(self._bytes))
+
+    def __len__(self) -> int:
+        return len(self._ends) - 1
+
+    def __getitem__(self, index: int) -> str:
+        return os.fsdecode(bytes(self._bytes[self._ends[index] : self._ends[index + 1]]))
+
+    def __iter__(self) -> Iterator[str]:
+        return (self[index] for index in range(len(self)))
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(_IMAGE_SUFFIXES)
+
+
+def is_litter(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.lower() in _LITTER
+
+
+def canonical(name: str) -> str:
+    """macOS and Windows store the same accented name as different code points."""
+    return unicodedata.normalize("NFC", name).strip()
+
+
+def listing(folder: str | Path) -> tuple[list[str], list[str]]:
+    """The sorted names of a folder's folders and of its files, without litter."""
+    folders: list[str] = []
+    files: list[str] = []
+    try:
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if not is_litter(entry.name):
+                    (folders if _is_folder(entry) else files).append(entry.name)
+    except OSError as error:
+        raise NormvitError(f"Cannot list {folder}: {error.strerror}.") from error
+    return sorted(folders), sorted(files)
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # A link that points at itself.
+        return False
+
+
+def walk(folder: str | Path, others: list[str] | None = None) -> Iterator[str]:
+    """The images at any depth, in order, relative to `folder`. Other files are added to `others`.
+
+    Links are followed, but never into a folder already seen or one that holds `folder`.
+    """
+    start = Path(folder)
+    seen = {os.path.realpath(above) for above in (*start.resolve().parents, *start.absolute().parents)}
+    seen.discard(os.path.realpath(start))
+    pending = [""]
+    while pending:
+        prefix = pending.pop()
+        here = os.path.join(folder, prefix)
+        if (real := os.path.realpath(here)) in seen:
+            continue
+        seen.add(real)
+        folders, files = listing(here)
+        pending += [f"{prefix}{name}/" for name in reversed(folders)]
+        for name in files:
+            if is_image(name):
+                yield prefix + name
+            elif others is not None:
+                others.append(os.path.join(here, name))
+
+
+def has_images(folder: str | Path) -> bool:
+    return next(walk(folder), None) is not None

@@ -1,0 +1,112 @@
+"""The one image reader. Training, evaluation and prediction all see what it returns."""
+
+import os
+import stat
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from PIL import Image, ImageFile, UnidentifiedImageError
+
+from normvit.data.pixels import to_rgb
+from normvit.errors import UnreadableImage
+
+MAX_PIXELS = 256_000_000
+MAX_FILE_BYTES = 2 << 30
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM")
+SUFFIXES = tuple(
+    f".{suffix}"
+    for suffix in "jpg jpeg jpe jfif mpo png apng webp tif tiff bmp dib gif avif ppm pgm pbm pnm".split()  # noqa: SIM905
+)
+# Listed with the images, so that they are named as unreadable instead of being passed over in silence.
+UNSUPPORTED_SUFFIXES = (".heic", ".heif", ".jxl", ".jp2", ".dng", ".cr2", ".nef", ".arw", ".dcm", ".psd")
+
+_ORIENTATION = 0x0112
+_Turn = Image.Transpose
+TURNS = {
+    2: _Turn.FLIP_LEFT_RIGHT,
+    3: _Turn.ROTATE_180,
+    4: _Turn.FLIP_TOP_BOTTOM,
+    5: _Turn.TRANSPOSE,
+    6: _Turn.ROTATE_270,
+    7: _Turn.TRANSVERSE,
+    8: _Turn.ROTATE_90,
+}
+
+# Pillow's own limit is global, and below the size of some phones' photos.
+if Image.MAX_IMAGE_PIXELS is not None:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+_lenience = threading.Lock()
+
+
+def read_image(path: str | os.PathLike[str], enough: int | None = None) -> Image.Image:
+    """The first frame as upright 8-bit RGB, with any transparency laid on white.
+
+    With `enough`, a larger image may come back reduced, its short side still at least that.
+    """
+    with opened(path) as image:
+        if enough:
+            image.draft(None, (enough, enough))
+        rgb = upright_rgb(image)
+    factor = min(rgb.size) // enough if enough else 1
+    return rgb.reduce(factor) if factor > 1 else rgb
+
+
+def upright_rgb(image: Image.Image) -> Image.Image:
+    rgb = to_rgb(image)
+    turn = TURNS.get(orientation(image))
+    rgb.info = {}
+    return rgb if turn is None else rgb.transpose(turn)
+
+
+def orientation(image: Image.Image) -> int:
+    """The EXIF orientation that is still to be applied. Pillow turns a TIFF itself as it loads."""
+    try:
+        value = 1 if image.format == "TIFF" else image.getexif().get(_ORIENTATION)
+    except Exception:  # Damaged metadata does not spoil the pixels.
+        return 1
+    return value if isinstance(value, int) and value in TURNS else 1
+
+
+def upright_size(path: str | os.PathLike[str]) -> tuple[int, int]:
+    """The width and height of `read_image(path)`, from the header where the format allows."""
+    with opened(path) as image:
+        return (image.height, image.width) if orientation(image) > 4 else image.size
+
+
+@contextmanager
+def opened(path: str | os.PathLike[str]) -> Iterator[Any]:
+    """The file as Pillow opens it, within our limits. Whatever goes wrong inside becomes UnreadableImage."""
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode) or status.st_size == 0:
+            raise ValueError("the file is empty" if stat.S_ISREG(status.st_mode) else "it is not a file")
+        if status.st_size > MAX_FILE_BYTES:
+            raise ValueError(f"the file is over the limit of {MAX_FILE_BYTES >> 30} GiB")
+        Image.init()
+        with _refusing_truncation(), Image.open(path, formats=[f for f in FORMATS if f in Image.OPEN]) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            yield image
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise UnreadableImage(f"{path}: over the limit of {MAX_PIXELS // 10**6} megapixels; shrink it") from None
+    except UnidentifiedImageError:
+        raise UnreadableImage(f"{path}: damaged, or not one of {', '.join(FORMATS)}; convert or remove it") from None
+    except Exception as error:  # Pillow's decoders raise many kinds.
+        reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        raise UnreadableImage(f"{path}: {reason}") from error
+
+
+@contextmanager
+def _refusing_truncation() -> Iterator[None]:
+    """Some libraries tell Pillow, for the whole process, to fill half a file with grey."""
+    if not (ImageFile.LOAD_TRUNCATED_IMAGES or _lenience.locked()):
+        yield
+        return
+    with _lenience:
+        before, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, False
+        try:
+            yield
+        finally:
+            ImageFile.LOAD_TRUNCATED_IMAGES = before

@@ -1,0 +1,69 @@
+"""What `predict` accepts: files, folders, globs, PIL images, arrays and tensors."""
+
+import glob
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from normvit.data.files import is_image, is_litter, walk
+from normvit.data.images import read_image, upright_rgb
+from normvit.errors import NormvitError, UnreadableImage
+
+_SINGLE = (str, os.PathLike, Image.Image, np.ndarray, torch.Tensor)
+
+
+def expand(inputs: Any) -> list[Any]:
+    """One entry an image: its path as a string, or the image itself."""
+    if isinstance(inputs, _SINGLE) and getattr(inputs, "ndim", 0) != 4:
+        inputs = [inputs]
+    if not isinstance(inputs, Iterable) or isinstance(inputs, bytes):
+        raise NormvitError(f"Cannot predict on a {type(inputs).__name__}. Give paths, PIL images or arrays.")
+    found = []
+    for item in inputs:
+        if not isinstance(item, _SINGLE):
+            raise NormvitError(f"Cannot predict on a {type(item).__name__}. Give paths, PIL images or arrays.")
+        found += _files(os.path.expanduser(item)) if isinstance(item, str | os.PathLike) else [item]
+    return found
+
+
+def _files(name: str) -> list[str]:
+    if os.path.lexists(name) and not os.path.isdir(name):
+        return [name]
+    matches = [name] if os.path.isdir(name) else sorted(glob.glob(name, recursive=True))
+    files = []
+    for match in matches:
+        if os.path.isdir(match):
+            files += [os.path.join(match, file) for file in walk(match)]
+        elif is_image(match) and not is_litter(os.path.basename(match)):
+            files.append(match)
+    if not files:
+        raise NormvitError(f"{name} holds no images." if matches else f"{name} does not exist and matches no file.")
+    return list(dict.fromkeys(files))
+
+
+def read_input(item: Any, enough: int | None) -> Image.Image:
+    if isinstance(item, str):
+        return read_image(item, enough)
+    if not isinstance(item, Image.Image):
+        item = _from_array(item.detach().cpu().movedim(0, -1).numpy() if torch.is_tensor(item) else item)
+    try:
+        return upright_rgb(item)
+    except (OSError, ValueError) as error:
+        raise UnreadableImage(f"{getattr(item, 'filename', '') or 'an image in memory'}: {error}") from error
+
+
+def _from_array(array: np.ndarray) -> Image.Image:
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[..., 0]
+    if array.dtype.kind == "f" and array.size and array.min() >= 0 and array.max() <= 1:
+        array = (array * 255).round().astype(np.uint8)
+    if array.dtype != np.uint8 or not array.size or not (array.ndim == 2 or array.shape[2:] in ((3,), (4,))):
+        raise NormvitError(
+            f"Cannot predict on {array.dtype} values of shape {array.shape}. Give uint8, or floats from 0 to 1, not "
+            "normalized: arrays as (H, W) or (H, W, 3), tensors as (3, H, W)."
+        )
+    return Image.fromarray(array)

@@ -1,0 +1,137 @@
+"""Makes batches, in this process or in workers, with the same result either way."""
+
+import random
+import signal
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils.data import DataLoader, Dataset
+
+from normvit.data.cache import Reader
+from normvit.data.plan import Order, derive_seed
+from normvit.errors import UnreadableImage
+
+_MOST_STAND_INS = 100
+
+
+class Augmentation(Protocol):
+    """May use the global random generators, which are seeded for each image and each batch."""
+
+    enough: int | None
+
+    def __call__(self, image: Image.Image, target: Any) -> Any: ...
+
+    def collate(self, samples: list[Any]) -> Any: ...
+
+
+class TrainingBatch(NamedTuple):
+    content: Any
+    share: float
+    unreadable: list[str]
+
+
+class Prepared(NamedTuple):
+    """An image ready for a model, or the reason why there is none."""
+
+    key: Any
+    inputs: Any
+    target: Any
+    error: str | None
+
+
+def seed_generators(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+
+
+@contextmanager
+def generators_restored() -> Iterator[None]:
+    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        torch.set_rng_state(states[2])
+
+
+class TrainingBatches(Dataset[TrainingBatch]):
+    """An unreadable image gives its place to another, so that every rank keeps its share of the step."""
+
+    def __init__(self, read: Reader, augmentation: Augmentation) -> None:
+        self.read, self.augmentation = read, augmentation
+
+    def __getitem__(self, order: Order) -> TrainingBatch:
+        samples, unreadable = [], []
+        for index, seed in zip(order.indices, order.seeds, strict=True):
+            for attempt in range(_MOST_STAND_INS):
+                try:
+                    image, target = self.read(index)
+                except UnreadableImage as error:
+                    unreadable.append(str(error))
+                    index = derive_seed(seed, attempt) % len(self.read.split)
+                    continue
+                seed_generators(seed)
+                samples.append(self.augmentation(image, target))
+                break
+            else:
+                return TrainingBatch(None, order.share, unreadable)
+        seed_generators(derive_seed(order.seeds[0], "batch"))
+        return TrainingBatch(self.augmentation.collate(samples), order.share, unreadable)
+
+
+class PreparedImages(Dataset[list[Prepared]]):
+    def __init__(self, read: Callable[[Any], tuple[Image.Image, Any]], prepare: Callable[[Image.Image], Any]) -> None:
+        self.read, self.prepare = read, prepare
+
+    def __getitem__(self, keys: list[Any]) -> list[Prepared]:
+        return [self.one(key) for key in keys]
+
+    def one(self, key: Any) -> Prepared:
+        try:
+            image, target = self.read(key)
+        except UnreadableImage as error:
+            return Prepared(key, None, None, str(error))
+        return Prepared(key, self.prepare(image), target, None)
+
+
+@contextmanager
+def loading(batches: Dataset[Any], requests: Iterable[Any], workers: int, pin: bool = False) -> Iterator[Iterator[Any]]:
+    """batches[request] for each request, in order."""
+    if not workers:
+        yield (batches[request] for request in requests)
+        return
+    loader = DataLoader(
+        batches,
+        batch_size=None,
+        sampler=requests,
+        num_workers=workers,
+        collate_fn=_unchanged,
+        pin_memory=pin,
+        worker_init_fn=_leave_signals_to_the_trainer,
+        multiprocessing_context="fork" if sys.platform == "linux" else None,
+    )
+    iterator: Any = iter(loader)
+    try:
+        yield iterator
+    finally:
+        # The workers ignore SIGTERM, so they cannot be left for the interpreter's exit to stop.
+        iterator._shutdown_workers()
+        for worker in iterator._workers:
+            worker.kill()
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+def _leave_signals_to_the_trainer(_: int) -> None:
+    """Ctrl-C and schedulers signal the whole process group, and the trainer needs its workers to finish the step."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)

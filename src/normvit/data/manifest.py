@@ -1,0 +1,63 @@
+"""A record of a run's data, by which a resumed run sees that it has changed, and how."""
+
+import gzip
+import io
+import json
+import os
+import zlib
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
+
+from normvit.console import some_of
+from normvit.data.dataset import Split
+
+# Up to this many images, the start and end of each file count too. Beyond it only sizes do, to keep the start quick.
+MOST_IMAGES_SAMPLED = 100_000
+_SAMPLE_BYTES = 16384
+
+
+def manifest(splits: Mapping[str, Split], classes: Sequence[str]) -> bytes:
+    """Gzipped JSON Lines of [split, file, label, content]."""
+    sample = sum(map(len, splits.values())) <= MOST_IMAGES_SAMPLED
+    buffer = io.BytesIO()
+    with gzip.GzipFile(fileobj=buffer, mode="wb", compresslevel=1, mtime=0) as file, io.TextIOWrapper(file) as text:
+        for name, split in splits.items():
+            for index in range(len(split)):
+                content = " ".join(_content(path, sample) for path in split.sources(index))
+                text.write(json.dumps([name, split.files[index], split.label_text(index, classes), content]) + "\n")
+    return buffer.getvalue()
+
+
+def _content(path: str, sample: bool) -> str:
+    try:
+        size = os.stat(path).st_size
+        if not (sample and size):
+            return str(size)
+        with open(path, "rb") as file:
+            start = file.read(_SAMPLE_BYTES)
+            file.seek(max(len(start), size - _SAMPLE_BYTES))
+            return f"{size}:{zlib.crc32(start + file.read()):x}"
+    except OSError:
+        return "missing"
+
+
+def differences(before: bytes, now: bytes) -> list[str]:
+    with gzip.open(io.BytesIO(before)) as old_lines, gzip.open(io.BytesIO(now)) as new_lines:
+        if all(a == b for a, b in zip_longest(old_lines, new_lines)):
+            return []
+    old, new = _entries(before), _entries(now)
+    kept = [file for file in new if file in old]
+    changes = {
+        "added": [file for file in new if file not in old],
+        "removed": [file for file in old if file not in new],
+        "moved to another split": [file for file in kept if old[file][0] != new[file][0]],
+        "relabelled": [file for file in kept if old[file][1] != new[file][1]],
+        "changed": [file for file in kept if old[file][2] != new[file][2]],
+    }
+    found = [f"{len(files):,} {change}: {some_of(files)}" for change, files in changes.items() if files]
+    return found or ["the same images are listed in another order"]
+
+
+def _entries(content: bytes) -> dict[str, tuple[str, str, str]]:
+    with gzip.open(io.BytesIO(content)) as lines:
+        return {file: (split, label, summary) for split, file, label, summary in map(json.loads, lines)}

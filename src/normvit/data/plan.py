@@ -1,0 +1,60 @@
+"""Which images each rank takes at each step. A function of (seed, step) alone, so the step is all there is to save."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+
+def derive_seed(*parts: object) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=4).digest(), "little")
+
+
+class Order(NamedTuple):
+    """One micro-batch. `share` is its part of the step's images, and each image has its own seed."""
+
+    indices: list[int]
+    seeds: list[int]
+    share: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    """An epoch's last batch is filled from the start of its shuffle, so every step has the same size."""
+
+    images: int
+    batch_size: int
+    micro_batch_size: int
+    seed: int
+    rank: int = 0
+    ranks: int = 1
+
+    @property
+    def step_size(self) -> int:
+        return max(min(self.batch_size, self.images), self.ranks)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return -(-self.images // self.step_size)
+
+    @property
+    def accumulation(self) -> int:
+        # Every rank needs an image in every turn, even where that takes it one over its limit.
+        return min(-(-self.step_size // (self.ranks * self.micro_batch_size)), self.step_size // self.ranks)
+
+    def orders(self, first_step: int, last_step: int) -> Iterator[Order]:
+        """This rank's micro-batches, `accumulation` to a step."""
+        shuffled_for, shuffle = -1, np.empty(0, int)
+        parts = np.array_split(np.arange(self.step_size), self.accumulation * self.ranks)[self.rank :: self.ranks]
+        for step in range(first_step, last_step):
+            epoch, within = divmod(step, self.steps_per_epoch)
+            if epoch != shuffled_for:
+                # RandomState's stream is frozen across NumPy's versions; Generator's is not.
+                generator = np.random.RandomState(derive_seed(self.seed, "order", epoch))
+                shuffled_for, shuffle = epoch, generator.permutation(self.images)
+            for slots in parts:
+                indices = shuffle[(within * self.step_size + slots) % self.images].tolist()
+                seeds = [derive_seed(self.seed, "image", step, slot) for slot in slots.tolist()]
+                yield Order(indices, seeds, len(slots) / self.step_size)

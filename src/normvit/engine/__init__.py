@@ -1,0 +1,1 @@
+"""The trainer: one loop for every task, on one device or many."""

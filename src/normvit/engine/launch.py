@@ -1,0 +1,91 @@
+"""Runs a workflow as several ranks on this machine, and ends them all when one fails."""
+
+import importlib
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from normvit.engine.signals import StopRequest
+from normvit.errors import Interrupted, LostRank, NormvitError
+
+_GRACE_SECONDS = 10
+
+
+def launch(ranks: int, workflow: Callable[..., Any], **arguments: Any) -> Any:
+    """The first rank's result of workflow(**arguments)."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks}
+    shared["OMP_NUM_THREADS"] = max(1, torch.get_num_threads() // ranks)
+    if sys.platform == "linux":
+        shared["GLOO_SOCKET_IFNAME"] = "lo"
+    with tempfile.TemporaryDirectory() as folder, StopRequest() as stop:
+        Path(folder, "job").write_bytes(pickle.dumps((workflow.__module__, workflow.__name__, arguments)))
+        processes = []
+        for rank in range(ranks):
+            env = os.environ | {key: str(value) for key, value in (shared | {"RANK": rank, "LOCAL_RANK": rank}).items()}
+            processes.append(subprocess.Popen([sys.executable, "-m", __name__, folder, str(os.getpid())], env=env))
+        try:
+            _wait(processes, stop)
+        finally:
+            for process in processes:
+                process.kill()
+                process.wait()
+        files = [Path(folder, str(rank)) for rank in range(ranks)]
+        outcomes = [pickle.loads(file.read_bytes()) for file in files if file.exists()]
+    errors = sorted((o for o in outcomes if isinstance(o, Exception)), key=lambda error: isinstance(error, LostRank))
+    if errors:
+        raise errors[0]
+    if len(outcomes) < ranks:
+        if stop.signal_number:
+            raise Interrupted("Stopped.", stop.signal_number)
+        raise LostRank("A rank died, so this job ends. Run the same command again to resume.")
+    return outcomes[0]
+
+
+def _wait(processes: list[subprocess.Popen[bytes]], stop: StopRequest) -> None:
+    deadline, forwarded = float("inf"), False
+    while any(process.poll() is None for process in processes) and time.monotonic() < deadline:
+        if stop.signal_number and not forwarded:
+            forwarded = True
+            for process in processes:
+                process.send_signal(stop.signal_number)
+        if any(process.poll() for process in processes):
+            deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
+        time.sleep(0.05)
+
+
+def _die_with(parent: int) -> None:
+    """An orphan would train on, and keep the run folder from the job that resumes it."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
+
+
+def _run_rank(folder: str, parent: str) -> int:
+    threading.Thread(target=_die_with, args=(int(parent),), daemon=True).start()
+    module, name, arguments = pickle.loads(Path(folder, "job").read_bytes())
+    try:
+        outcome = getattr(importlib.import_module(module), name)(**arguments)
+    except (NormvitError, Interrupted) as error:
+        outcome = error
+    except KeyboardInterrupt:
+        outcome = Interrupted("Stopped.", signal.SIGINT)
+    Path(folder, os.environ["RANK"]).write_bytes(pickle.dumps(outcome))
+    return int(isinstance(outcome, Exception))
+
+
+if __name__ == "__main__":
+    sys.exit(_run_rank(*sys.argv[1:]))

@@ -1,0 +1,138 @@
+"""One optimisation step: accumulation, mixed precision, clipping, the moving average, and skipping a bad batch."""
+
+import math
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import torch
+from timm.utils import ModelEmaV3
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils._pytree import tree_map_only
+
+from normvit.data.loader import TrainingBatch, seed_generators
+from normvit.data.plan import derive_seed
+from normvit.engine import batch_stats
+from normvit.engine.machine import DTYPES
+from normvit.engine.optimizer import create_optimizer
+from normvit.engine.world import World
+from normvit.errors import NormvitError
+from normvit.recipes.settings import Settings
+from normvit.tasks import Objective
+
+
+class Outcome(NamedTuple):
+    loss: float
+    applied: bool
+    # Loss scaling finds its level by overflowing, which is no sign of trouble.
+    overflowed: bool
+
+
+class Learner:
+    def __init__(self, objective: Objective, settings: Settings, world: World) -> None:
+        self.objective, self.settings, self.world = objective, settings, world
+        objective.to(world.device).train()
+        for parameter in objective.parameters():
+            if parameter.dim() == 4:
+                parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
+        if settings.batch_stats == "frozen":
+            batch_stats.freeze(objective)
+        elif settings.batch_stats == "sync" and world.size > 1:
+            batch_stats.synchronise(objective)
+        if settings.grad_checkpointing:
+            try:
+                objective.model.set_grad_checkpointing(True)
+            except (AttributeError, AssertionError):
+                raise NormvitError(f"{settings.model} has no gradient checkpointing. Leave the flag out.") from None
+        self.optimizer = create_optimizer(objective, settings)
+        self.scaler = torch.amp.GradScaler(world.device.type, enabled=settings.precision == "fp16")
+        self.ema = None if settings.ema_decay is None else ModelEmaV3(objective, settings.ema_decay)
+        self._parameters = [p for p in objective.parameters() if p.requires_grad]
+        self._run: Any = objective
+        if world.size > 1:
+            # Looking for unused parameters also stops DDP from re-bucketing after its first step, which would change
+            # the order of its sums in a resumed run.
+            self._run = DistributedDataParallel(objective, broadcast_buffers=False, find_unused_parameters=True)
+        if settings.compile:
+            objective.model.compile()
+
+    def step(self, step: int, rate: float, batches: Iterator[TrainingBatch], count: int) -> Outcome:
+        """Every rank comes to the same outcome. A step that is not applied leaves no trace in the model."""
+        before = self._copy_buffers()
+        loss = torch.zeros((), device=self.world.device)
+        for turn, batch in zip(range(count), batches, strict=False):
+            seed = derive_seed(self.settings.seed, "model", step, turn, self.world.rank)
+            with self._run.no_sync() if self.world.size > 1 and turn < count - 1 else nullcontext():
+                loss += self._backward(batch, seed)
+        self.scaler.unscale_(self.optimizer)
+        norm = torch.nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None], foreach=True)
+        # A statistic can overflow while the loss does not. Times zero, infinity turns the loss to NaN.
+        statistics = [buffer for name, buffer in self.objective.named_buffers() if name.endswith("running_var")]
+        if statistics:
+            loss += 0 * torch.cat(statistics).max()
+        total, size = self.world.sum(torch.stack([loss, norm.to(loss)])).tolist()
+        applied = math.isfinite(total) and math.isfinite(size)
+        if applied:
+            self._apply(rate, norm)
+        else:
+            self._restore_buffers(before)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        return Outcome(total, applied, not applied and math.isfinite(total) and self.scaler.is_enabled())
+
+    def _backward(self, batch: TrainingBatch, seed: int) -> Tensor:
+        device, dtype = self.world.device, DTYPES[self.settings.precision]
+        content = tree_map_only(Tensor, lambda x: x.to(device, non_blocking=device.type == "cuda"), batch.content)
+        seed_generators(seed)
+        if device.type != "cpu":
+            getattr(torch, device.type).manual_seed(seed)
+        with torch.autocast(device.type, dtype) if dtype != torch.float32 else nullcontext():
+            loss = self._run(content) * batch.share
+        # Checkpointing runs BatchNorm forward a second time.
+        counted_once = self._copy_buffers() if self.settings.grad_checkpointing else []
+        # DDP averages over ranks, and the shares already add up to one.
+        self.scaler.scale(loss * self.world.size).backward()
+        self._restore_buffers(counted_once)
+        return loss.detach()
+
+    def _apply(self, rate: float, norm: Tensor) -> None:
+        if self.settings.clip_grad is not None:
+            torch.nn.utils.clip_grads_with_norm_(self._parameters, self.settings.clip_grad, norm, foreach=True)
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate * group["lr_scale"]
+        self.scaler.step(self.optimizer)
+        if self.ema is not None:
+            self.ema.update(self.objective)
+
+    def _copy_buffers(self) -> list[tuple[Tensor, Tensor]]:
+        return [(buffer, buffer.clone()) for buffer in self.objective.buffers()]
+
+    def _restore_buffers(self, copies: list[tuple[Tensor, Tensor]]) -> None:
+        for buffer, copy in copies:
+            buffer.copy_(copy)
+
+    def candidates(self) -> dict[str, dict[str, Tensor]]:
+        """The weights worth scoring, the same on every rank: the live ones, and their moving average if kept."""
+        objectives: dict[str, Any] = {"live": self.objective} | ({"ema": self.ema.module} if self.ema else {})
+        for objective in objectives.values():
+            self.world.broadcast(objective.buffers())
+        return {name: objective.weights() for name, objective in objectives.items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            # torch.save stores shared tensors once, so `weights` costs nothing beside `objective`.
+            "weights": self.objective.weights(),
+            "objective": self.objective.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "scaler": self.scaler.state_dict(),
+            "ema": None if self.ema is None else self.ema.module.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.objective.load_state_dict(state["objective"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        if state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])
+        if self.ema is not None:
+            self.ema.module.load_state_dict(state["ema"])

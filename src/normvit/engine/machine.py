@@ -1,0 +1,87 @@
+"""What this machine offers: memory, cores and number formats."""
+
+import contextlib
+import ctypes
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+import torch
+from torch import Tensor, nn
+
+from normvit.engine.world import local_ranks
+from normvit.errors import NormvitError
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def cores() -> int:
+    """Each rank's share."""
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, usable // local_ranks())
+
+
+def host_memory() -> int:
+    """Each rank's share, in bytes, within any container's limit."""
+    total = psutil.virtual_memory().total
+    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            total = min(total, int(Path(limit).read_text()))
+    return total // local_ranks()
+
+
+def device_memory(device: torch.device) -> int:
+    return torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else host_memory()
+
+
+def native_precision(device: torch.device) -> str:
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
+
+
+def default_workers(device: torch.device) -> int:
+    """On a few cores, workers only take time from the model's own threads."""
+    if sys.platform != "linux":
+        return 0  # Spawned workers would run a user's script again from the top.
+    return min(cores() // 4, 4) if device.type == "cpu" else min(cores() - 1, 12)
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing large blocks back to the system after every step, only to fault them in again."""
+    trim_threshold, mmap_threshold = -1, -3
+    with contextlib.suppress(OSError, AttributeError):
+        library = ctypes.CDLL("libc.so.6")
+        library.mallopt(mmap_threshold, 32 << 20)
+        library.mallopt(trim_threshold, 1 << 30)
+
+
+def kept_for_backward(model: nn.Module, *inputs: object) -> int:
+    """The bytes of activations that a forward pass saves, each storage counted once and weights left out."""
+    weights = {tensor.untyped_storage().data_ptr() for tensor in model.state_dict().values()}
+    kept: dict[int, Tensor] = {}
+
+    def note(tensor: Tensor) -> None:
+        kept[tensor.untyped_storage().data_ptr()] = tensor.detach()
+
+    with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda _: None):  # type: ignore[arg-type,return-value]
+        model(*inputs)
+    return sum(tensor.untyped_storage().nbytes() for at, tensor in kept.items() if at not in weights)
+
+
+@contextlib.contextmanager
+def explaining_memory(remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        signs = ("out of memory", "can't allocate memory", "bad_alloc", "could not create a primitive")
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or any(sign in str(error) for sign in signs):
+            raise NormvitError(f"Out of memory. {remedy}") from error
+        if "DataLoader worker" in str(error) or "shared memory" in str(error):
+            raise NormvitError(
+                "A loader process died, most often for lack of memory or of room in /dev/shm. "
+                "Lower --workers and run the same command again to resume."
+            ) from error
+        raise

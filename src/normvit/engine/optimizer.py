@@ -1,0 +1,42 @@
+"""The optimizer, and its learning rate as a function of the step."""
+
+import math
+from typing import Any
+
+import torch
+from timm.models import group_parameters
+
+from normvit.recipes.settings import Settings
+from normvit.tasks import Objective
+
+
+def create_optimizer(objective: Objective, settings: Settings) -> torch.optim.Optimizer:
+    """Vectors and scalars get no weight decay, nor does what the model lists in `no_weight_decay`."""
+    exempt, scales = objective.no_weight_decay(), _layer_scales(objective, settings.layer_decay)
+    groups: dict[tuple[float, float], list[torch.nn.Parameter]] = {}
+    for name, parameter in objective.named_parameters():
+        if parameter.requires_grad:
+            decay = 0.0 if parameter.dim() <= 1 or name in exempt else settings.weight_decay
+            groups.setdefault((decay, scales.get(name, 1.0)), []).append(parameter)
+    options: Any = [{"params": p, "weight_decay": decay, "lr_scale": scale} for (decay, scale), p in groups.items()]
+    if settings.optimizer == "sgd":
+        return torch.optim.SGD(options, settings.lr, momentum=0.9)
+    return torch.optim.AdamW(options, settings.lr, fused=True)
+
+
+def _layer_scales(objective: Objective, decay: float | None) -> dict[str, float]:
+    model = objective.model
+    if decay is None or not hasattr(model, "group_matcher"):
+        return {}
+    layers = group_parameters(model, model.group_matcher(coarse=False), reverse=True)
+    return {f"model.{name}": decay ** (max(layers.values()) - layer) for name, layer in layers.items()}
+
+
+def learning_rate(settings: Settings, step: int, steps_per_epoch: int) -> float:
+    """A linear warm-up, then a cosine."""
+    total = settings.epochs * steps_per_epoch
+    warmup = min(round(settings.warmup_epochs * steps_per_epoch), total - 1)
+    start, end = min(settings.warmup_lr, settings.lr), min(settings.min_lr, settings.lr)
+    if step < warmup:
+        return start + (settings.lr - start) * step / warmup
+    return end + (settings.lr - end) * (1 + math.cos(math.pi * (step - warmup) / (total - warmup))) / 2

@@ -1,0 +1,79 @@
+"""The files of a run."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from normvit import atomic
+from normvit.console import warn
+from normvit.data.files import is_litter
+from normvit.engine import saved_model
+from normvit.engine.checkpoints import Checkpoints
+from normvit.engine.saved_model import SavedModel, parse_card
+from normvit.errors import NormvitError
+from normvit.textfile import read_json
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.config = self.path / "config.json"
+        self.manifest = self.path / "data.jsonl.gz"
+        self.metrics = self.path / "metrics.jsonl"
+        self.best = self.path / "best"
+        self.checkpoints = Checkpoints(self.path / "checkpoints")
+
+    def read_config(self) -> dict[str, Any]:
+        config = read_json(self.config)
+        parse_card(config, self.config)
+        if not all(isinstance(config.get(key), dict) for key in ("settings", "requested")):
+            raise NormvitError(f"{self.config} is damaged: it has no settings. Restore it from a copy.")
+        return config
+
+    def existing_config(self) -> dict[str, Any] | None:
+        """The config of the run that is here, or None if the folder is free. Anything else is refused."""
+        if not os.path.lexists(self.path):
+            return None
+        if not self.path.is_dir():
+            raise NormvitError(f"{self.path} is a file. Give --out a new or empty folder.")
+        if self.config.exists():
+            try:
+                return self.read_config()
+            except NormvitError as error:
+                raise NormvitError(
+                    f"{self.path} holds no run that can resume, so choose another --out. {error}"
+                ) from None
+        if any(not is_litter(path.name) and path != self.manifest for path in self.path.iterdir()):
+            raise NormvitError(f"{self.path} is not empty and is not a run. Give --out a new or empty folder.")
+        return None
+
+    def write_metrics(self, history: list[dict[str, Any]]) -> None:
+        """Written whole from the checkpoint's own history, so that a resumed run never repeats a line."""
+        atomic.write_bytes(self.metrics, "".join(f"{json.dumps(row)}\n" for row in history).encode())
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        try:
+            return [json.loads(line) for line in self.metrics.read_text().splitlines()] if self.metrics.exists() else []
+        except ValueError as error:
+            raise NormvitError(f"{self.metrics} is damaged. Run its train command again to restore it.") from error
+
+    def open_model(self, last: bool = False) -> SavedModel:
+        """The best model, or the last checkpoint's. A model folder such as `best/` may stand for the run."""
+        if not self.path.is_dir():
+            fault = "is not a folder" if self.path.exists() else "does not exist"
+            raise NormvitError(f"{self.path} {fault}. Give the folder that `normvit train` wrote, its --out.")
+        if (self.path / saved_model.WEIGHTS).exists():
+            if last:
+                raise NormvitError(f"{self.path} is one model, with no last checkpoint. Give the whole run folder.")
+            return saved_model.load(self.path)
+        if not last and (self.best / saved_model.WEIGHTS).exists():
+            return saved_model.load(self.best)
+        if not self.config.exists():
+            raise NormvitError(f"{self.path} is not a run: it has no config.json. Give a folder that `train` wrote.")
+        card, state = parse_card(read_json(self.config), self.config), self.checkpoints.load()
+        if state is None:
+            raise NormvitError(f"{self.path} holds no weights. Run its train command again.")
+        if not last:
+            warn(f"{self.path} has no best model; using its checkpoint from step {state['step']}")
+        return SavedModel(card, state["weights"], self.checkpoints.folder)

@@ -1,0 +1,85 @@
+"""A model folder, such as a run's `best/`. It stands alone, in the form that timm's `local-dir:` opens."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import safetensors.torch
+from pydantic import ValidationError
+from torch import Tensor, nn
+
+from normvit import atomic
+from normvit.engine.formats import FORMAT_VERSION, check_version
+from normvit.errors import NormvitError
+from normvit.tasks import Card, task_for
+from normvit.tasks.timm_models import default_cfg
+from normvit.textfile import read_json
+
+WEIGHTS = "model.safetensors"
+
+
+class SavedModel(NamedTuple):
+    card: Card
+    weights: dict[str, Tensor]
+    source: Path
+
+    def build(self) -> nn.Module:
+        model = task_for(self.card).build_model()
+        try:
+            model.load_state_dict(self.weights)
+        except RuntimeError as error:
+            reason = str(error).splitlines()[-1].strip()[:200]
+            raise NormvitError(f"The weights in {self.source} do not fit its config.json: {reason}") from error
+        return model.eval()
+
+
+def save(folder: Path, card: Card, weights: dict[str, Tensor], scores: dict[str, Any]) -> None:
+    """The scores go inside the weights' file, so that one rename replaces both."""
+    atomic.write_json(folder / "config.json", _config(card))
+    dense = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in weights.items()}
+    # One key only: safetensors writes several in no fixed order.
+    atomic.write_bytes(folder / WEIGHTS, safetensors.torch.save(dense, {"scores": json.dumps(scores)}))
+
+
+def _config(card: Card) -> dict[str, Any]:
+    stock, ours = default_cfg(card.architecture), card.preprocessing
+    return {
+        "architecture": card.architecture.partition(".")[0],
+        "num_classes": len(card.classes),
+        "label_names": card.classes,
+        "model_args": card.arguments,
+        "pretrained_cfg": {
+            "num_classes": len(card.classes),
+            "input_size": [3, ours.size, ours.size],
+            "fixed_input_size": stock.fixed_input_size,
+            "crop_pct": ours.crop_pct,
+            "crop_mode": "center",
+            "interpolation": ours.interpolation,
+            "mean": ours.mean,
+            "std": ours.std,
+            "first_conv": stock.first_conv,
+            "classifier": stock.classifier,
+        },
+        "normvit": {"format_version": FORMAT_VERSION, "card": card.model_dump(mode="json")},
+    }
+
+
+def parse_card(document: Any, path: Path) -> Card:
+    check_version(document, path)
+    try:
+        return Card.model_validate(document.get("card"))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, ("card", *problem["loc"])))
+        raise NormvitError(f"{path} is damaged at {where}: {problem['msg']}. Restore it from a copy.") from None
+
+
+def load(folder: Path) -> SavedModel:
+    config = read_json(folder / "config.json")
+    card = parse_card(config.get("normvit") if isinstance(config, dict) else None, folder / "config.json")
+    try:
+        return SavedModel(card, safetensors.torch.load_file(folder / WEIGHTS), folder)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise NormvitError(
+            f"{folder / WEIGHTS} is damaged ({error}). Restore it, or use the run's last checkpoint with --last."
+        ) from error

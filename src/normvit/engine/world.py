@@ -1,0 +1,117 @@
+"""The processes of a job and their devices."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from normvit.errors import LostRank, NormvitError
+
+T = TypeVar("T")
+
+# Long enough for the first rank to index a large data set or write a checkpoint while the others wait.
+_DEFAULT_TIMEOUT_SECONDS = 1800
+
+
+@dataclass(frozen=True)
+class World:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    def sum(self, x: Tensor) -> Tensor:
+        if self.size > 1:
+            dist.all_reduce(x)
+        return x
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, on every rank."""
+        values: list[Any] = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    def broadcast(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors if self.size > 1 else ():
+            dense = tensor.contiguous()
+            dist.broadcast(dense, 0)
+            tensor.copy_(dense)
+
+    def on_main(self, work: Callable[[], T]) -> T:
+        """Run on the first rank alone. Every rank gets its result, or its error."""
+        if self.size == 1:
+            return work()
+        outcome: list[Any] = [None]
+        if self.is_main:
+            try:
+                outcome[0] = work()
+            except NormvitError as error:
+                outcome[0] = error
+        dist.broadcast_object_list(outcome, 0)
+        if isinstance(outcome[0], NormvitError):
+            raise outcome[0]
+        return outcome[0]
+
+
+def was_launched() -> bool:
+    """Whether torchrun, or our own launcher, started this process."""
+    return "RANK" in os.environ and int(os.environ.get("WORLD_SIZE", "1")) > 1
+
+
+def local_ranks() -> int:
+    return int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+
+
+def pick_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise NormvitError(f"There is no device {name!r}. Use auto, cpu, cuda, cuda:N or mps.") from None
+    if device.type == "cuda":
+        index = int(os.environ.get("LOCAL_RANK", "0")) if device.index is None else device.index
+        if index >= torch.cuda.device_count():
+            raise NormvitError(
+                f"GPU {index} is needed, but torch sees {torch.cuda.device_count()}. Use --device cpu or fewer devices."
+            )
+        return torch.device("cuda", index)
+    if device.type != "cpu" and not (device.type == "mps" and torch.backends.mps.is_available()):
+        raise NormvitError(f"The device {name!r} is not available here. Use --device cpu.")
+    return device
+
+
+@contextmanager
+def joined(device_name: str) -> Iterator[World]:
+    device = pick_device(device_name)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    ours = was_launched() and not dist.is_initialized()
+    if not (ours or (dist.is_available() and dist.is_initialized())):
+        yield World(device)
+        return
+    try:
+        if ours:
+            timeout = timedelta(seconds=float(os.environ.get("NORMVIT_TIMEOUT", _DEFAULT_TIMEOUT_SECONDS)))
+            dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timeout)
+        yield World(device, dist.get_rank(), dist.get_world_size())
+    except RuntimeError as error:
+        if not (isinstance(error, dist.DistError) or "gloo" in str(error)):
+            raise
+        raise LostRank(
+            "Another rank died or stopped answering, so this job ends. Run the same command again to resume. "
+            f"({str(error).splitlines()[0][:200]})"
+        ) from error
+    finally:
+        if ours and dist.is_initialized():
+            dist.destroy_process_group()

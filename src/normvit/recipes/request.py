@@ -1,0 +1,53 @@
+"""What the user asked for: a recipe, then a TOML file over it, then flags over both."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from normvit.errors import NormvitError
+from normvit.recipes import papers
+from normvit.recipes.settings import Settings, validated
+from normvit.textfile import read_text
+
+
+@dataclass(frozen=True)
+class Request:
+    recipe: str | None
+    values: dict[str, Any]
+
+
+def gather(recipe: str | None, config: str | os.PathLike[str] | None, flags: Mapping[str, Any]) -> Request:
+    from_file = _read_toml(Path(config)) if config is not None else {}
+    in_file = from_file.pop("recipe", None)
+    recipe = recipe or (None if in_file is None else str(in_file))
+    given = {name: _plain(name, value) for name, value in (from_file | dict(flags)).items()}
+    if isinstance(from_file.get("model_args"), dict) and isinstance(flags.get("model_args"), dict):
+        given["model_args"] = from_file["model_args"] | flags["model_args"]
+    values = papers.named(recipe) | given
+    if "epochs" in given and "warmup_epochs" in values.keys() - given.keys():
+        # A shortened recipe keeps its shape, instead of ending inside its warm-up.
+        share = min(1.0, validated(values).epochs / papers.named(recipe)["epochs"])
+        values["warmup_epochs"] *= share
+    return Request(recipe, validated(values).model_dump(include=set(values)))
+
+
+def _plain(name: str, value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, dict):
+        return {key: _plain("", item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain("", item) for item in value]
+    # Neither a flag nor TOML can spell None.
+    return None if value == "none" and name in Settings.model_fields else value
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(read_text(path, 1 << 20).replace("\r\n", "\n").replace("\r", "\n"))
+    except (ValueError, RecursionError) as error:
+        raise NormvitError(f"{path} is not valid TOML: {error}.") from None
+    return {name.replace("-", "_"): value for name, value in values.items()}

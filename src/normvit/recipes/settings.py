@@ -1,0 +1,87 @@
+"""Every training setting. Each is a flag of `normvit train`, a key of a TOML file and an argument of `train`."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
+
+from normvit.errors import NormvitError, suggestion
+
+
+def _setting(group: str, default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, json_schema_extra={"group": group}, **limits)
+
+
+class Settings(BaseModel):
+    """The defaults are the small-data recipe. Those in CHOSEN are picked from the data and the machine."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=())
+
+    model: str = _setting("model", "mvformer_nano", "any timm model name")
+    model_args: dict[str, JsonValue] = _setting("model", {}, "arguments of the model, as a JSON object")
+    pretrained: bool = _setting("model", False, "start from the model's published weights")
+    init: str | None = _setting("model", None, "start from an earlier run, at a new size or with new classes")
+    drop_path: float = _setting("model", 0.0, "stochastic depth", ge=0, lt=1)
+    batch_stats: Literal["local", "sync", "frozen"] = _setting(
+        "model", "local", "batch statistics: of each device, of all devices, or the stored ones"
+    )
+
+    img_size: int = _setting("data", 224, "side of the training images, in pixels", ge=4, le=4096)
+    val_fraction: float = _setting("data", 0.2, "share held out when the data has no validation split", gt=0, lt=1)
+    seed: int = _setting("data", 0, "seed of the split, the weights, the order and the augmentation", ge=0, lt=2**63)
+    crop_scale: float = _setting("data", 0.35, "smallest share of an image's area in a training crop", gt=0, le=1)
+    crop_pct: float = _setting("data", 0.95, "share of the short side kept by the validation crop", gt=0, le=1)
+    hflip: float = _setting("data", 0.5, "chance of a mirror image; use 0 for text and digits", ge=0, le=1)
+    rand_augment: str | None = _setting("data", None, "timm's RandAugment string, such as rand-m9-mstd0.5-inc1")
+    random_erasing: float = _setting("data", 0.0, "chance of erasing a patch", ge=0, le=1)
+    mixup: float = _setting("data", 0.0, "Mixup's alpha", ge=0)
+    cutmix: float = _setting("data", 0.0, "CutMix's alpha", ge=0)
+    label_smoothing: float = _setting("data", 0.1, "label smoothing", ge=0, lt=1)
+
+    epochs: int = _setting("schedule", 30, "passes over the training images", ge=1)
+    batch_size: int = _setting("schedule", 64, "images in one step, over all devices", ge=1)
+    optimizer: Literal["adamw", "sgd"] = _setting("schedule", "adamw", "AdamW, or SGD with momentum 0.9")
+    lr: float = _setting("schedule", 2e-3, "peak learning rate", ge=0)
+    min_lr: float = _setting("schedule", 1e-6, "learning rate at the end of the cosine", ge=0)
+    warmup_lr: float = _setting("schedule", 1e-6, "learning rate at the first step", ge=0)
+    warmup_epochs: float = _setting("schedule", 3, "length of the linear warm-up", ge=0)
+    weight_decay: float = _setting("schedule", 0.05, "weight decay", ge=0)
+    clip_grad: float | None = _setting("schedule", 1.0, "largest gradient norm", gt=0)
+    layer_decay: float | None = _setting("schedule", None, "rate of each layer over that of the next", gt=0, le=1)
+    ema_decay: float | None = _setting("schedule", None, "also keep and score a moving average", ge=0, lt=1)
+
+    device: str = _setting("machine", "auto", "auto, cpu, cuda, cuda:N or mps")
+    devices: int = _setting("machine", 1, "processes to start on this machine, one a device", ge=1)
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = _setting("machine", "auto", "auto is bf16 where it is native")
+    micro_batch_size: int | None = _setting("machine", None, "most images on a device at once", ge=1)
+    workers: int | None = _setting("machine", None, "loader processes for each device", ge=0)
+    cache_mb: int | None = _setting("machine", None, "memory for decoded images; 0 turns the cache off", ge=0)
+    compile: bool = _setting("machine", False, "use torch.compile")
+    grad_checkpointing: bool = _setting("machine", False, "recompute blocks in backward to save memory")
+    checkpoint_minutes: float = _setting("machine", 10, "also save this often within an epoch", ge=0)
+    tensorboard: bool = _setting("machine", True, "log to TensorBoard when it is installed")
+    strict: bool = _setting("machine", False, "stop at an unreadable image instead of skipping it")
+
+
+def group_of(name: str) -> str:
+    extra: Any = Settings.model_fields[name].json_schema_extra
+    return extra["group"]
+
+
+# These say how to run, not what to train, so they may change when a run resumes.
+MACHINE = frozenset(name for name in Settings.model_fields if group_of(name) == "machine")
+CHOSEN = ("model", "img_size", "epochs", "batch_size", "lr", "warmup_epochs", "micro_batch_size", "workers", "cache_mb")
+
+
+def validated(values: Mapping[str, Any]) -> Settings:
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        problems = []
+        for problem in error.errors():
+            name = str(problem["loc"][0])
+            if problem["type"] == "extra_forbidden":
+                problems.append(f"There is no setting {name!r}.{suggestion(name, Settings.model_fields)}")
+            else:
+                problems.append(f"{name} (--{name.replace('_', '-')}) is {problem['input']!r}. {problem['msg']}.")
+        raise NormvitError(" ".join(problems)) from None
