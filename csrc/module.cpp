@@ -11,6 +11,7 @@ void bind_depthwise(nb::module_&);
 void bind_mvn(nb::module_&);
 void bind_packed_conv(nb::module_&);
 void bind_star_relu(nb::module_&);
+void bind_weight_gradient(nb::module_&);
 
 static std::vector<std::string> instruction_sets() {
   std::vector<std::string> best_first;
@@ -38,10 +39,16 @@ NORMVIT_DEFINE_MODULE(NORMVIT_MODULE) {
 #else
   m.attr("threaded") = false;
 #endif
+#if defined(__x86_64__)
+  m.attr("on_amd") = (bool)__builtin_cpu_is("amd");
+#else
+  m.attr("on_amd") = false;
+#endif
   m.def("instruction_sets", instruction_sets);
   bind_binorm(m);
   bind_depthwise(m);
   bind_mvn(m);
   bind_packed_conv(m);
   bind_star_relu(m);
+  bind_weight_gradient(m);
 }

@@ -7,6 +7,18 @@
 namespace normvit {
 namespace {
 
+// Calls body(first row, R) on runs of R rows. A run shares each load of a per-channel value, stays in the first-level
+// cache between its passes, and overlaps its rows' slow horizontal sums.
+template <class Body>
+NORMVIT_INLINE void for_runs(const Grid& grid, Index task, Body body) {
+  Index row = grid.first_row(task);
+  const Index end = row + grid.rows(task);
+  for (; row + 4 <= end; row += 4) body(row, std::integral_constant<int, 4>{});
+  for (; row < end; ++row) body(row, std::integral_constant<int, 1>{});
+}
+
+#define NORMVIT_EACH_ROW NORMVIT_UNROLL for (int r = 0; r < R; ++r)
+
 // Writes each sample's (mean, variance) and, if asked, the batch's (mean, variance, count).
 void moments(int threads, const Tensor& input, const Tensor& instance_out, const MaybeTensor& batch_out) {
   const Grid grid(input);
@@ -24,14 +36,17 @@ void moments(int threads, const Tensor& input, const Tensor& instance_out, const
       const T* row = x + grid.first_row(task) * C;
       for_vectors(C, [=](Index c, auto lanes) { store(origin + c, load(row + c, lanes)); });
       std::fill_n(sum, 2 * wide, 0.0f);
-      for (Index left = grid.rows(task) - 1; left > 0; --left) {
-        row += C;
-        for_vectors(C, [=](Index c, auto lanes) {
-          const Vec d = load(row + c, lanes) - load(origin + c);
-          store(sum + c, load(sum + c) + d);
-          store(squares + c, load(squares + c) + d * d);
+      for_runs(grid, task, [=]<int R>(Index first, std::integral_constant<int, R>) {
+        for_vectors(C, [=](Index c, auto lanes) NORMVIT_INLINE_LAMBDA {
+          const Vec from = load(origin + c);
+          Vec plain = load(sum + c), squared = load(squares + c);
+          NORMVIT_EACH_ROW {
+            const Vec d = load(x + (first + r) * C + c, lanes) - from;
+            plain += d, squared += d * d;
+          }
+          store(sum + c, plain), store(squares + c, squared);
         });
-      }
+      });
     });
   });
 
@@ -69,29 +84,24 @@ void moments(int threads, const Tensor& input, const Tensor& instance_out, const
     }
 }
 
-// Each step runs over all the rows before the next, so that the rows' slow horizontal sums overlap.
-template <class T>
-void measure_rows(const T* x, Index rows, Index C, float eps, bool centred, RowView* out) {
-  const float share = 1.0f / C;
-  for (Index r = 0; r < rows; ++r) {
-    Vec sum{};
-    if (centred) for_vectors(C, [&](Index c, auto lanes) { sum += load(x + r * C + c, lanes); });
-    out[r].pivot = sum_lanes(sum) * share;
-  }
-  float drift[Grid::kChunkRows], spread[Grid::kChunkRows];
-  for (Index r = 0; r < rows; ++r) {
-    Vec sum{}, squares{};
-    for_vectors(C, [&, pivot = out[r].pivot](Index c, auto lanes) {
-      const Vec d = zero_unused(load(x + r * C + c, lanes) - pivot, lanes);
-      sum += d;
-      squares += d * d;
-    });
-    drift[r] = centred ? sum_lanes(sum) * share : 0;
-    spread[r] = sum_lanes(squares) * share;
-  }
-  for (Index r = 0; r < rows; ++r) {
-    out[r].rstd = 1 / std::sqrt(std::max(spread[r] - drift[r] * drift[r], 0.0f) + eps);
-    out[r].shift = -drift[r] * out[r].rstd;
+template <int R, class T>
+NORMVIT_INLINE void measure_rows(const T* x, Index C, float eps, bool centred, RowView (&out)[R]) {
+  const float share = 1.0f / C, mean_share = centred ? share : 0;
+  Vec sum[R] = {}, squares[R] = {};
+  for_vectors(C, [&](Index c, auto lanes) NORMVIT_INLINE_LAMBDA {
+    NORMVIT_EACH_ROW sum[r] += load(x + r * C + c, lanes);
+  });
+  NORMVIT_EACH_ROW out[r].pivot = sum_lanes(sum[r]) * mean_share, sum[r] = Vec{};
+  for_vectors(C, [&](Index c, auto lanes) NORMVIT_INLINE_LAMBDA {
+    NORMVIT_EACH_ROW {
+      const Vec d = zero_unused(load(x + r * C + c, lanes) - out[r].pivot, lanes);
+      sum[r] += d, squares[r] += d * d;
+    }
+  });
+  NORMVIT_EACH_ROW {
+    const float drift = sum_lanes(sum[r]) * mean_share;
+    out[r].rstd = 1 / std::sqrt(std::max(sum_lanes(squares[r]) * share - drift * drift, 0.0f) + eps);
+    out[r].shift = -drift * out[r].rstd;
   }
 }
 
@@ -127,16 +137,21 @@ void apply(int threads, const Tensor& input, const Tensor& parameters, const Ten
     const T* x = data<T>(input, "x", views.shape);
     T* y = data<T>(output, "y", views.shape);
     parallel_for(threads, views.tasks(), [&, C, x, y](Index task, int) {
-      const Index first = views.first_row(task), count = views.rows(task);
-      const float *pivot = folded[task / views.chunks], *scale = pivot + C, *shift = scale + C;
-      const float* gain = row_gains.data();
-      measure_rows(x + first * C, count, C, eps[kLayer], groups >= 0, rows + first);
-      for (Index r = first; r < first + count; ++r)
-        for_vectors(C, [=, layer = rows[r]](Index c, auto lanes) {
-          const Vec v = load(x + r * C + c, lanes);
-          const Vec pooled = (v - load(pivot + c, lanes)) * load(scale + c, lanes) + load(shift + c, lanes);
-          store(y + r * C + c, pooled + load(gain + c, lanes) * layer(v), lanes);
+      const float *pivots = folded[task / views.chunks], *scales = pivots + C, *shifts = scales + C;
+      const float *gains = row_gains.data(), layer_eps = eps[kLayer];
+      for_runs(views, task, [=]<int R>(Index first, std::integral_constant<int, R>) {
+        RowView layer[R];
+        measure_rows(x + first * C, C, layer_eps, groups >= 0, layer);
+        NORMVIT_EACH_ROW rows[first + r] = layer[r];
+        for_vectors(C, [&](Index c, auto lanes) NORMVIT_INLINE_LAMBDA {
+          const Vec pivot = load(pivots + c, lanes), scale = load(scales + c, lanes);
+          const Vec shift = load(shifts + c, lanes), gain = load(gains + c, lanes);
+          NORMVIT_EACH_ROW {
+            const Vec v = load(x + (first + r) * C + c, lanes);
+            store(y + (first + r) * C + c, ((v - pivot) * scale + shift) + gain * layer[r](v), lanes);
+          }
         });
+      });
     });
   });
 }
@@ -160,13 +175,19 @@ void gradient_sums(int threads, const Tensor& grad, const Tensor& input, const T
       float *plain = partial[task], *centred = plain + wide, *layered = centred + wide, *pivot = layered + wide;
       std::fill_n(plain, 4 * wide, 0.0f);
       for (Index n = task / views.chunks, c = 0; c < C; ++c) pivot[c] = views.pivot(n, c);
-      for (Index r = views.first_row(task), end = r + views.rows(task); r < end; ++r)
-        for_vectors(C, [=, layer = rows[r]](Index c, auto lanes) {
-          const Vec v = load(x + r * C + c, lanes), upstream = load(g + r * C + c, lanes);
-          store(plain + c, load(plain + c) + upstream);
-          store(centred + c, load(centred + c) + upstream * (v - load(pivot + c)));
-          store(layered + c, load(layered + c) + upstream * layer(v));
+      for_runs(views, task, [=]<int R>(Index first, std::integral_constant<int, R>) {
+        RowView layer[R];
+        NORMVIT_EACH_ROW layer[r] = rows[first + r];
+        for_vectors(C, [&](Index c, auto lanes) NORMVIT_INLINE_LAMBDA {
+          const Vec from = load(pivot + c);
+          Vec by_one = load(plain + c), by_input = load(centred + c), by_layer = load(layered + c);
+          NORMVIT_EACH_ROW {
+            const Vec v = load(x + (first + r) * C + c, lanes), upstream = load(g + (first + r) * C + c, lanes);
+            by_one += upstream, by_input += upstream * (v - from), by_layer += upstream * layer[r](v);
+          }
+          store(plain + c, by_one), store(centred + c, by_input), store(layered + c, by_layer);
         });
+      });
     });
   });
 
@@ -261,36 +282,53 @@ void input_gradient(int threads, const Tensor& grad, const Tensor& input, const 
     const T *x = data<T>(input, "x", views.shape), *g = data<T>(grad, "grad", views.shape);
     T* dx = data<T>(grad_input, "grad_x", views.shape);
     parallel_for(threads, views.tasks(), [&, C, x, g, dx](Index task, int) {
-      const float *pivot = folded[task / views.chunks], *by_grad = pivot + C, *by_input = by_grad + C;
-      const float *constant = by_input + C, *gain = row_gains.data(), share = 1.0f / C;
-      const Index first = views.first_row(task), count = views.rows(task);
-      float levels[Grid::kChunkRows], tilts[Grid::kChunkRows];
-      for (Index r = first; r < first + count; ++r) {
-        Vec level{}, tilt{};
-        for_vectors(C, [&, layer = rows[r]](Index c, auto lanes) {
-          const Vec gained = load(gain + c, lanes) * load(g + r * C + c, lanes);
-          level += gained;
-          tilt += gained * layer(load(x + r * C + c, lanes));
+      const float *pivots = folded[task / views.chunks], *gains = row_gains.data();
+      const float share = 1.0f / C, mean_share = groups >= 0 ? share : 0;
+      for_runs(views, task, [=]<int R>(Index first, std::integral_constant<int, R>) {
+        RowView layer[R];
+        Vec level[R] = {}, tilt[R] = {};
+        NORMVIT_EACH_ROW layer[r] = rows[first + r];
+        for_vectors(C, [&](Index c, auto lanes) NORMVIT_INLINE_LAMBDA {
+          const Vec gain = load(gains + c, lanes);
+          NORMVIT_EACH_ROW {
+            const Vec gained = gain * load(g + (first + r) * C + c, lanes);
+            level[r] += gained, tilt[r] += gained * layer[r](load(x + (first + r) * C + c, lanes));
+          }
         });
-        levels[r - first] = groups >= 0 ? sum_lanes(level) * share : 0;
-        tilts[r - first] = sum_lanes(tilt) * share;
-      }
-      for (Index r = first; r < first + count; ++r)
-        for_vectors(C, [=, layer = rows[r], level = levels[r - first], tilt = tilts[r - first]](Index c, auto lanes) {
-          const Vec v = load(x + r * C + c, lanes), upstream = load(g + r * C + c, lanes);
-          const Vec pooled = load(by_grad + c, lanes) * upstream +
-                             (load(by_input + c, lanes) * (v - load(pivot + c, lanes)) + load(constant + c, lanes));
-          const Vec by_row = load(gain + c, lanes) * upstream - level - tilt * layer(v);
-          store(dx + r * C + c, pooled + layer.rstd * by_row, lanes);
+        NORMVIT_EACH_ROW level[r] = splat(sum_lanes(level[r]) * mean_share), tilt[r] = splat(sum_lanes(tilt[r]) * share);
+        for_vectors(C, [&](Index c, auto lanes) NORMVIT_INLINE_LAMBDA {
+          const Vec pivot = load(pivots + c, lanes), by_grad = load(pivots + C + c, lanes);
+          const Vec by_input = load(pivots + 2 * C + c, lanes), constant = load(pivots + 3 * C + c, lanes);
+          const Vec gain = load(gains + c, lanes);
+          NORMVIT_EACH_ROW {
+            const Index at = (first + r) * C + c;
+            const Vec v = load(x + at, lanes), upstream = load(g + at, lanes);
+            const Vec pooled = by_grad * upstream + (by_input * (v - pivot) + constant);
+            store(dx + at, pooled + layer[r].rstd * (gain * upstream - level[r] - tilt[r] * layer[r](v)), lanes);
+          }
         });
+      });
     });
   });
+}
+
+// Moves BatchNorm's running mean and unbiased variance toward the batch's.
+void track(int, const Tensor& batch_in, double momentum, const Tensor& running_mean, const Tensor& running_var) {
+  const Index C = shape_of(running_mean, "running_mean", 1)[0];
+  const double* batch = data<double>(batch_in, "batch", {3, C});
+  float *mean = data<float>(running_mean, "running_mean", {C}), *variance = data<float>(running_var, "running_var", {C});
+  const double unbias = batch[2 * C] / (batch[2 * C] - 1);
+  for (Index c = 0; c < C; ++c) {
+    mean[c] += momentum * (batch[c] - mean[c]);
+    variance[c] += momentum * (batch[C + c] * unbias - variance[c]);
+  }
 }
 
 }  // namespace
 
 void bind_mvn(nb::module_& m) {
   m.def("mvn_moments", moments, WithoutGil());
+  m.def("mvn_track", track);
   m.def("mvn_apply", apply, WithoutGil());
   m.def("mvn_gradient_sums", gradient_sums, WithoutGil());
   m.def("mvn_input_gradient", input_gradient, WithoutGil());

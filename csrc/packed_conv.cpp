@@ -1,4 +1,4 @@
-// Inference convolution over (N, H, W, C) with packed weights; a linear layer is the 1 x 1 case.
+// Convolution over (N, H, W, C) with packed weights; a linear layer is the 1 x 1 case.
 // y = activation(x * weight + bias) + keep * y, so a residual add costs no pass of its own.
 //
 // `weight` is (panels, rows, cols, C, 16), a panel holding 16 output channels. The layout is the same for every
@@ -6,14 +6,12 @@
 #include "activation.h"
 #include "parallel.h"
 #include "tensor.h"
+#include "tile.h"
 
 namespace normvit {
 namespace {
 
 constexpr Index kPanel = 16;
-// The tile of outputs held in registers: pixels by vectors of channels.
-constexpr int kPixels = 6, kVectors = kLanes == 16 ? 4 : 2;
-constexpr Index kColumns = kVectors * kLanes;
 // About how many input values stay in cache while every column passes over them.
 constexpr Index kBlockValues = 96 * 1024;
 
@@ -43,17 +41,9 @@ struct Product {
     for (Index row = 0, step = 0; row < rows; ++row)
       for (Index at = row * W * C, end = at + run; at < end; ++at, step += kPanel) {
         __builtin_prefetch(ahead + step, 0, 2);
-        Vec w[V];
-        NORMVIT_UNROLL
-        for (int v = 0; v < V; ++v) w[v] = load(weights[v] + step);
-        NORMVIT_UNROLL
-        for (int p = 0; p < P; ++p) {
-          const Vec input = splat(inputs[p][at]);
-          NORMVIT_UNROLL
-          for (int v = 0; v < V; ++v) sums[p][v] += input * w[v];
-        }
+        multiply_add(sums, [&](int p) { return inputs[p][at]; }, [&](int v) { return load(weights[v] + step); });
       }
-    Vec done[kPixels][kVectors];
+    Vec done[kTileRows][kVectors];
     NORMVIT_UNROLL
     for (int p = 0; p < P; ++p) {
       NORMVIT_UNROLL
@@ -62,7 +52,7 @@ struct Product {
     finish(done, P, pixel, first);
   }
 
-  void finish(const Vec (&sums)[kPixels][kVectors], int pixels, Index pixel, Index first) const {
+  void finish(const Vec (&sums)[kTileRows][kVectors], int pixels, Index pixel, Index first) const {
     const Product self = *this;
     for_vectors(std::min(kColumns, outputs - first), [&](Index c, auto lanes) {
       const Vec shift = load(self.bias + first + c, lanes);
@@ -91,18 +81,18 @@ void convolve(int threads, const Tensor& input, const Tensor& weight, const Tens
                         in[1], in[2], C, out_h, out_w, outputs, rows, cols * C, stride,
                         activation_named(activation)};
 
-  const Index pixels = in[0] * out_h * out_w, tiles = ceil_div(pixels, kPixels), columns = ceil_div(outputs, kColumns);
-  const Index block_limit = std::clamp<Index>(kBlockValues / product.depth() / kPixels, 12, 40);
+  const Index pixels = in[0] * out_h * out_w, tiles = ceil_div(pixels, kTileRows), columns = ceil_div(outputs, kColumns);
+  const Index block_limit = std::clamp<Index>(kBlockValues / product.depth() / kTileRows, 12, 40);
   const Index block = ceil_div(tiles, ceil_div(tiles, block_limit));
   // Tasks run down a block of tiles, then across its columns, then on to the next block.
   parallel_for(threads, tiles * columns, [&](Index task, int) {
     const Index top = task / (block * columns) * block, height = std::min(block, tiles - top);
     const Index within = task - top * columns, turn = within % height;
-    const Index pixel = (top + turn) * kPixels, first = within / height * kColumns;
+    const Index pixel = (top + turn) * kTileRows, first = within / height * kColumns;
     const Index next = first + kColumns + turn * kPanel;
     const bool fetch = turn * kPanel < kColumns && next < outputs;
     const float* ahead = product.column(fetch ? next : first);
-    with_constant<kPixels>(std::min<Index>(kPixels, pixels - pixel), [&](auto P) {
+    with_constant<kTileRows>(std::min<Index>(kTileRows, pixels - pixel), [&](auto P) {
       with_constant<kVectors>(std::min<Index>(kVectors, ceil_div(outputs - first, kLanes)), [&](auto V) {
         product.tile<decltype(P)::value, decltype(V)::value>(pixel, first, ahead);
       });
@@ -110,8 +100,32 @@ void convolve(int threads, const Tensor& input, const Tensor& weight, const Tens
   });
 }
 
+// Packs a linear layer's (outputs, inputs) weight, which may be a transposed view.
+void pack_linear(int threads, const Tensor& weight, const Tensor& packed) {
+  const Shape shape = shape_of(weight, "weight", 2);
+  const Index outputs = shape[0], inputs = shape[1], by_output = weight.stride(0), by_input = weight.stride(1);
+  const float* from = data<float>(weight, "weight", shape, 2);
+  float* to = data<float>(packed, "packed", {ceil_div(outputs, kPanel), 1, 1, inputs, kPanel});
+  parallel_for(threads, ceil_div(outputs, kPanel), [=](Index panel, int) {
+    const Index count = std::min(kPanel, outputs - panel * kPanel);
+    for (Index i = 0; i < inputs; ++i) {
+      const float* source = from + panel * kPanel * by_output + i * by_input;
+      float* line = to + (panel * inputs + i) * kPanel;
+      if (count == kPanel && by_output == 1) {
+        std::memcpy(line, source, kPanel * sizeof(float));
+      } else {
+        for (Index o = 0; o < count; ++o) line[o] = source[o * by_output];
+        std::fill(line + count, line + kPanel, 0.0f);
+      }
+    }
+  });
+}
+
 }  // namespace
 
-void bind_packed_conv(nb::module_& m) { m.def("packed_conv", convolve, WithoutGil()); }
+void bind_packed_conv(nb::module_& m) {
+  m.def("packed_conv", convolve, WithoutGil());
+  m.def("pack_linear", pack_linear, WithoutGil());
+}
 
 }  // namespace normvit

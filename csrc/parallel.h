@@ -24,7 +24,7 @@ template <class Body>
 void parallel_for(int threads, Index tasks, Body body) {
 #ifdef _OPENMP
   if (const int team = usable_threads(threads, tasks); team > 1) {
-#pragma omp parallel for schedule(static) num_threads(team)
+#pragma omp parallel for schedule(static) num_threads(team) firstprivate(body)
     for (Index task = 0; task < tasks; ++task) body(task, omp_get_thread_num());
     return;
   }

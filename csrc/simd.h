@@ -71,34 +71,53 @@ NORMVIT_INLINE void store(BFloat16* to, Vec v, Full = {}) {
   std::memcpy(to, &halves, sizeof halves);
 }
 
+NORMVIT_INLINE Bits used_lanes(Tail tail) {
+  Bits lane{};
+  NORMVIT_UNROLL
+  for (int i = 0; i < kLanes; ++i) lane[i] = i;
+  return (Bits)(lane < (std::uint32_t)tail.count);
+}
+
+NORMVIT_INLINE Vec zero_unused(Vec v, Full) { return v; }
+NORMVIT_INLINE Vec zero_unused(Vec v, Tail tail) { return (Vec)((Bits)v & used_lanes(tail)); }
+
+// Tails make no function call, which would push every vector of the loop around them out of its register.
 template <class T>
-inline Vec load(const T* from, Tail tail) {
+NORMVIT_INLINE Vec load(const T* from, Tail tail) {
+#if defined(__AVX512F__)
+  if constexpr (std::is_same_v<T, float>) return _mm512_maskz_loadu_ps((1u << tail.count) - 1, from);
+#elif defined(__AVX2__)
+  if constexpr (std::is_same_v<T, float>) return _mm256_maskload_ps(from, (__m256i)used_lanes(tail));
+#endif
   T padded[kLanes] = {};
-  std::memcpy(padded, from, tail.count * sizeof(T));
+  NORMVIT_UNROLL
+  for (int i = 0; i < kLanes; ++i)
+    if (i < tail.count) padded[i] = from[i];
   return load(padded);
 }
 
 template <class T>
-inline void store(T* to, Vec v, Tail tail) {
+NORMVIT_INLINE void store(T* to, Vec v, Tail tail) {
   T padded[kLanes];
   store(padded, v);
-  std::memcpy(to, padded, tail.count * sizeof(T));
-}
-
-NORMVIT_INLINE Vec zero_unused(Vec v, Full) { return v; }
-
-inline Vec zero_unused(Vec v, Tail tail) {
-  for (Index lane = tail.count; lane < kLanes; ++lane) v[lane] = 0;
-  return v;
+  NORMVIT_UNROLL
+  for (int i = 0; i < kLanes; ++i)
+    if (i < tail.count) to[i] = padded[i];
 }
 
 NORMVIT_INLINE float sum_lanes(Vec v) {
-  using Four = float __attribute__((vector_size(16)));
-  Four parts[kLanes / 4];
-  std::memcpy(parts, &v, sizeof v);
-  NORMVIT_UNROLL
-  for (Index i = 1; i < kLanes / 4; ++i) parts[0] += parts[i];
-  return (parts[0][0] + parts[0][2]) + (parts[0][1] + parts[0][3]);
+#if defined(__AVX2__)
+#if defined(__AVX512F__)
+  const __m256 eight = _mm512_maskz_extractf32x8_ps(0xff, v, 0) + _mm512_maskz_extractf32x8_ps(0xff, v, 1);
+#else
+  const __m256 eight = v;
+#endif
+  const __m128 four = _mm256_castps256_ps128(eight) + _mm256_extractf128_ps(eight, 1);
+  const __m128 two = four + _mm_movehl_ps(four, four);
+  return two[0] + two[1];
+#else
+  return (v[0] + v[2]) + (v[1] + v[3]);
+#endif
 }
 
 // Calls body(offset, lanes) over `count` values, a vector at a time.

@@ -7,6 +7,7 @@ from equations import assert_matches, assert_near, randomized
 
 import normvit
 from normvit.models.vibid_blocks import LocalConvs
+from normvit.ops import products
 
 SHAPES = [(1, 1, 1, 5), (3, 1, 1, 8), (2, 7, 5, 3), (3, 13, 11, 37), (2, 9, 15, 64), (5, 130, 19), (6, 17)]
 
@@ -89,3 +90,12 @@ def test_binorm_layer_reads_slices_of_one_projection(kernels):
 )
 def test_bfloat16(kernels, make):
     assert_matches(make(40).bfloat16(), torch.randn(2, 9, 10, 40).bfloat16() + 0.3, tolerance=4e-2)
+
+
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1, 1, 1), (130, 7, 19), (777, 330, 200), (300, 650, 401)])
+def test_matrix_products(kernels, monkeypatch, rows, inputs, outputs):
+    monkeypatch.setattr(products, "_ours_is_faster", lambda *_: True)
+    x, weight, grad = torch.randn(rows, inputs), torch.randn(outputs, inputs), torch.randn(rows, outputs)
+    assert_near(products.linear(x, weight, grad[0]), x.double() @ weight.double().t() + grad[0])
+    assert_near(products.linear(grad, weight.t(), None), grad.double() @ weight.double())
+    assert_near(products.weight_gradient(grad, x), grad.double().t() @ x.double())

@@ -21,6 +21,8 @@ def valid_calls():
         "mvn_apply": [x, *views, out()],
         "mvn_gradient_sums": [x, x, *views, doubles(2, 2, 6), doubles(2, 6), torch.ones(5, 6)],
         "mvn_input_gradient": [x, x, *views, doubles(2, 2, 6), doubles(2, 6), out()],
+        "mvn_track": [doubles(3, 6), 0.1, torch.ones(6), torch.ones(6)],
+        "weight_gradient": [torch.ones(9, 4), torch.ones(9, 6), torch.ones(4, 6)],
         "depthwise_forward": [x, *filters, False, out()],
         "depthwise_backward": [x, x, *filters, out(), torch.ones(54), torch.ones(3, 6)],
         "binorm_forward": [x, x, x, out()],

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from normvit.errors import BackendError
 from normvit.ops import cpu
+from normvit.ops.products import PANEL
 
-PANEL = 16
 
 
 def kernels() -> cpu.Kernels:

@@ -16,6 +16,7 @@ class Kernels:
     def __init__(self, module: ModuleType) -> None:
         self.instruction_set = module.__name__.rpartition("._")[2]
         self.threaded: bool = module.threaded
+        self.on_amd: bool = module.on_amd
         self._module = module
 
     def __getattr__(self, name: str) -> Callable[..., None]:

@@ -66,8 +66,13 @@ def _must_see_plain_operators(x: object) -> bool:
         or torch.jit.is_tracing()
         or torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
-        or any("FlopCounter" in type(mode).__name__ for mode in _get_current_dispatch_mode_stack())
+        or (is_observed() and any("FlopCounter" in type(mode).__name__ for mode in _get_current_dispatch_mode_stack()))
     )
+
+
+def is_observed() -> bool:
+    """Whether a compiler or a dispatch mode follows the operators, so that kernels must run as registered ops."""
+    return torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0
 
 
 def kernels(name: str) -> Any:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from normvit.ops import recompute
+from normvit.ops.dispatch import is_observed
 
 Kernel = Callable[..., list[Tensor]]
 
@@ -74,7 +75,7 @@ def fused_op(
     eager: Any = type(f"normvit::{name}", (torch.autograd.Function,), methods)
 
     def call(*inputs: Any) -> list[Tensor]:
-        if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        if is_observed():
             return forward_op(*inputs)
         output = list(eager.apply(*inputs))
         if replay is not None and output[0].requires_grad:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from normvit.ops import reference
-from normvit.ops.dispatch import kernels, select, storable
+from normvit.ops.dispatch import is_observed, kernels, select, storable
 from normvit.ops.fused import fused_op
 from normvit.ops.ranks import pool_moments, sum_over
 
@@ -29,22 +29,26 @@ def mvn(
         fixed = torch.stack([running_mean, running_var])
     y, batch = _normalize(x, parameters, fixed, eps, groups, ranks if training else "")
     if training and running_mean is not None and running_var is not None and batches_tracked is not None:
-        count = x.numel() // x.shape[-1]
         # One value has no variance to learn from.
-        if (count > 1 or ranks != "") and not _is_recomputing():
-            batch = batch.detach().to(running_mean.dtype) if ranks == "" else batch.detach()
-            variance = batch[1] * (count / (count - 1)) if ranks == "" else batch[1] * batch[2] / (batch[2] - 1)
+        if (x.numel() > x.shape[-1] or ranks != "") and not _is_recomputing():
             batches_tracked.add_(1)
-            _blend(running_mean, batch[0], momentum, batches_tracked)
-            _blend(running_var, variance, momentum, batches_tracked)
+            _track(batch, running_mean, running_var, momentum, batches_tracked)
     return y
 
 
-def _blend(running: Tensor, value: Tensor, momentum: float | None, batches: Tensor) -> None:
-    if momentum is None:
-        running.add_((value - running) / batches)
-    else:
-        running.lerp_(value.to(running.dtype), momentum)
+def _track(batch: Tensor, mean: Tensor, variance: Tensor, momentum: float | None, batches: Tensor) -> None:
+    if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a branch on this test alone
+        if momentum is not None and _tracks_natively(batch, mean):
+            kernels("cpu").mvn_track(batch, momentum, mean, variance)
+            return
+    batch = batch.detach()
+    for running, value in [(mean, batch[0]), (variance, batch[1] * batch[2] / (batch[2] - 1))]:
+        running.add_((value - running) / batches if momentum is None else (value - running) * momentum)
+
+
+def _tracks_natively(batch: Tensor, mean: Tensor) -> bool:
+    """On a small map, the eight tensor operations that this saves cost as much as a pass over the data."""
+    return not is_observed() and batch.dtype == torch.float64 and mean.dtype == torch.float32 and select(mean) == "cpu"
 
 
 def _is_recomputing() -> bool:

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.weak import WeakTensorKeyDictionary
 
+from normvit.ops import products
 from normvit.ops.dispatch import is_plain
 
 Rebuild = Callable[[Sequence[Tensor], Sequence[Any]], Tensor]
@@ -47,13 +47,14 @@ class _Linear(torch.autograd.Function):
         ctx.rebuild, ctx.constants = offered.rebuild, offered.constants
         ctx.save_for_backward(weight, *offered.sources)
         # Not a view of the flat product, which autograd would refuse to let anyone change in place.
-        return F.linear(x, weight, bias).detach()
+        return products.linear(x, weight, bias).detach()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         weight, *sources = ctx.saved_tensors
-        rows = grad.flatten(0, -2)
+        rows = grad.reshape(-1, grad.shape[-1])
         grad_weight = None
         if ctx.needs_input_grad[1]:
-            grad_weight = rows.t() @ ctx.rebuild(sources, ctx.constants).flatten(0, -2).to(grad.dtype)
-        return grad @ weight.to(grad.dtype), grad_weight, rows.sum(0) if ctx.needs_input_grad[2] else None, None
+            grad_weight = products.weight_gradient(rows, ctx.rebuild(sources, ctx.constants).reshape(len(rows), -1).to(grad.dtype))
+        grad_x = products.linear(grad, weight.to(grad.dtype).t(), None)
+        return grad_x, grad_weight, rows.sum(0) if ctx.needs_input_grad[2] else None, None

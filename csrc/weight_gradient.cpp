@@ -1,0 +1,76 @@
+// A linear layer's weight gradient: grad^T @ x, for a tall grad (rows, outputs) and x (rows, inputs).
+#include "parallel.h"
+#include "tensor.h"
+#include "tile.h"
+
+namespace normvit {
+namespace {
+
+// A block of the result, and the rows that pass through it at a time, sized so that all three parts stay in cache.
+constexpr Index kBlockTiles = 32, kBlockInputs = 320, kDepth = 128, kEnoughTasks = 16;
+
+// Copies `count` rows of `width` values into strips of Strip values a row, padded with zeros.
+template <Index Strip>
+void copy_strips(const float* from, Index pitch, Index count, Index width, float* to) {
+  for (Index r = 0; r < count; ++r, from += pitch, to += Strip) {
+    Index c = 0;
+    for (; c + Strip <= width; c += Strip) std::memcpy(to + c * kDepth, from + c, Strip * sizeof(float));
+    for (Index i = 0; c < width && i < Strip; ++i) to[c * kDepth + i] = c + i < width ? from[c + i] : 0;
+  }
+}
+
+__attribute__((noinline)) void add_tile(const float* left, const float* right, Index depth, float* tile) {
+  Vec sums[kTileRows][kVectors] = {};
+  for (Index k = 0; k < depth; ++k, left += kTileRows, right += kColumns)
+    multiply_add(sums, [&](int p) { return left[p]; }, [&](int v) { return load(right + v * kLanes); });
+  NORMVIT_UNROLL
+  for (int i = 0; i < kTileRows * kVectors; ++i)
+    store(tile + i * kLanes, load(tile + i * kLanes) + sums[i / kVectors][i % kVectors]);
+}
+
+void weight_gradient(int threads, const Tensor& grad, const Tensor& input, const Tensor& output) {
+  const Shape shape = shape_of(grad, "grad", 2);
+  const Index rows = shape[0], outputs = shape[1], inputs = shape_of(input, "x", 2)[1];
+  const float *g = data<float>(grad, "grad", shape), *x = data<float>(input, "x", {rows, inputs});
+  float* result = data<float>(output, "grad_weight", {outputs, inputs});
+
+  const Index tiles = ceil_div(outputs, kTileRows), down = ceil_div(tiles, kBlockTiles);
+  const Index columns = ceil_div(inputs, kColumns), across = ceil_div(columns, kBlockInputs / kColumns);
+  const Index height = ceil_div(tiles, down) * kTileRows, width = ceil_div(columns, across) * kColumns;
+  // A small result is shared out by rows as well; the shares are added in a fixed order.
+  const Index blocks = down * across, shares = std::min(ceil_div(kEnoughTasks, blocks), ceil_div(rows, kDepth));
+  const Scratch<float> partial(blocks * shares, height * width);
+  const Scratch<float> strips(usable_threads(threads, blocks * shares), (height + width) * kDepth);
+
+  parallel_queue(threads, blocks * shares, [&](Index task, int thread) {
+    const Index block = task % blocks, top = block / across * height, left = block % across * width;
+    const Index tall = std::min(height, outputs - top), wide = std::min(width, inputs - left);
+    const Index share = task / blocks, end = (share + 1) * rows / shares;
+    float *sums = partial[task], *rights = strips[thread], *lefts = rights + width * kDepth;
+    std::fill_n(sums, height * width, 0.0f);
+    for (Index row = share * rows / shares; row < end && tall > 0 && wide > 0; row += kDepth) {
+      const Index depth = std::min(kDepth, end - row);
+      copy_strips<kTileRows>(g + row * outputs + top, outputs, depth, tall, lefts);
+      copy_strips<kColumns>(x + row * inputs + left, inputs, depth, wide, rights);
+      for (Index c = 0; c < wide; c += kColumns)
+        for (Index o = 0; o < tall; o += kTileRows)
+          add_tile(lefts + o * kDepth, rights + c * kDepth, depth, sums + c * height + o * kColumns);
+    }
+  });
+
+  parallel_for(threads, outputs, [&](Index o, int) {
+    for_vectors(inputs, [&](Index i, auto lanes) {
+      const Index block = o / height * across + i / width, c = i % width;
+      const Index at = c / kColumns * kColumns * height + o % height * kColumns + c % kColumns;
+      Vec total{};
+      for (Index share = 0; share < shares; ++share) total += load(partial[share * blocks + block] + at);
+      store(result + o * inputs + i, total, lanes);
+    });
+  });
+}
+
+}  // namespace
+
+void bind_weight_gradient(nb::module_& m) { m.def("weight_gradient", weight_gradient, WithoutGil()); }
+
+}  // namespace normvit

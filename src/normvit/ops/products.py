@@ -1,0 +1,49 @@
+"""The matrix products of a linear layer in training.
+
+PyTorch's float32 product is MKL's, which reaches only about two thirds of an AMD core's speed. There we use our own.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from normvit.ops import cpu
+from normvit.ops.dispatch import is_observed, kernels, select
+
+PANEL = 16
+# With fewer rows than this, packing the weight costs more than it gains.
+_ENOUGH_ROWS = 128
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Not differentiable unless gradients are enabled."""
+    if not _ours_is_faster(x, weight):
+        return F.linear(x, weight, bias)
+    outputs, inputs = weight.shape
+    packed, y = x.new_empty(-(-outputs // PANEL), 1, 1, inputs, PANEL), x.new_empty(*x.shape[:-1], outputs)
+    kernels("cpu").pack_linear(weight, packed)
+    rows, bias = x.contiguous().view(1, 1, -1, inputs), x.new_zeros(outputs) if bias is None else bias.contiguous()
+    kernels("cpu").packed_conv(rows, packed, bias, 1, "none", None, y.view(1, 1, -1, outputs))
+    return y
+
+
+def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
+    """grad^T @ x, for matrices."""
+    if not _ours_is_faster(grad, x):
+        return grad.t() @ x
+    result = x.new_empty(grad.shape[1], x.shape[1])
+    kernels("cpu").weight_gradient(grad.contiguous(), x.contiguous(), result)
+    return result
+
+
+def _ours_is_faster(tall: Tensor, other: Tensor) -> bool:
+    # A fixed rule, not a timing, so that every run on a machine gives the same bits.
+    return (
+        cpu.kernels is not None
+        and cpu.kernels.on_amd
+        and cpu.kernels.instruction_set != "portable"
+        and tall.dtype == other.dtype == torch.float32
+        and tall.numel() >= _ENOUGH_ROWS * tall.shape[-1]
+        and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or is_observed())
+        and select(tall) == "cpu"
+    )
