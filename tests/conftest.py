@@ -2,14 +2,21 @@ import os
 from pathlib import Path
 
 import pytest
+import samples
 import torch
 from hypothesis import settings
 
 import normvit
+from normvit.cli import main
 from normvit.ops import cpu
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # Workers that each took every core would spend their time waiting for one another.
+    torch.set_num_threads(1)
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(autouse=True)
@@ -49,3 +56,41 @@ def real_data():
         return folder
 
     return find
+
+
+@pytest.fixture(scope="session")
+def colours(tmp_path_factory):
+    """24 training and 9 validation images of three colours. Shared, so leave it as it is."""
+    return samples.split_folders(tmp_path_factory.mktemp("colours"))
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, colours):
+    """A finished run that tells the colours apart. Shared, so leave it as it is."""
+    run = tmp_path_factory.mktemp("trained")
+    normvit.train(colours, run, **samples.TINY | {"epochs": 8, "lr": 0.01})
+    return run
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, and gives its status, stdout and stderr."""
+
+    def run(*words):
+        capsys.readouterr()
+        return main([str(word) for word in words]), *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def refused(cli):
+    """Runs a command that must fail as a user's mistake, and gives its message."""
+
+    def run(*words):
+        status, out, err = cli(*words)
+        assert (status, out) == (2, "")
+        assert err.count("error: ") == 1
+        return err.partition("error: ")[2]
+
+    return run

@@ -20,6 +20,10 @@ class NoPretrainedWeights(NormvitError, RuntimeError):
     """Weights were asked for that do not exist or cannot be fetched."""
 
 
+class Diverged(NormvitError):
+    """The loss stayed NaN or infinite."""
+
+
 class LostRank(NormvitError):
     """Another process of the job died or stopped answering."""
 

@@ -80,7 +80,7 @@ class DataSet:
         if unknown:
             raise NormvitError(
                 f"{self.root} has images of {some_of(unknown)}, which the model is not trained on; its classes are "
-                f"{some_of(known, 10)}. Classes match by name: rename or remove these, or add them to the training data."
+                f"{some_of(known, 10)}. Classes match by name: rename or remove these, or train on them."
             )
         return self.splits[split].relabelled(np.array([position.get(name, -1) for name in self.classes], np.int32))
 

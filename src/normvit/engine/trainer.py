@@ -21,7 +21,7 @@ from normvit.engine.progress import Meter
 from normvit.engine.run_folder import RunFolder
 from normvit.engine.scoring import Unreadable, score
 from normvit.engine.signals import StopRequest
-from normvit.errors import Interrupted, NormvitError
+from normvit.errors import Diverged, Interrupted, NormvitError
 from normvit.inference import optimize
 from normvit.tasks import Task
 
@@ -63,6 +63,10 @@ class Trainer:
     def fit(self) -> Record:
         with self.stop:
             self._resume_or_begin()
+            if len(self.record.history) == self.settings.epochs:
+                return self.record
+            budget = (self.settings.cache_mb or 0) << 20
+            self.validation.fill(max(budget - self.batches.read.fill(budget), 0))
             orders = self.plan.orders(self.record.step, self.total_steps)
             pin = self.world.device.type == "cuda"
             with (
@@ -130,7 +134,7 @@ class Trainer:
         if record.bad_streak == 1:
             warn(f"step {record.step:,} was skipped: its loss or gradients are not finite")
         if record.bad_streak >= min(_MOST_BAD_STEPS, max(2, self.total_steps // 4)):
-            raise NormvitError(
+            raise Diverged(
                 f"The loss or its gradients were NaN or infinite for {record.bad_streak} steps in a row, so training "
                 f"stopped at step {record.step:,}. The last good checkpoint is kept in {self.run.path}. "
                 "Start a new run with a lower --lr, a longer --warmup-epochs, or --precision fp32."

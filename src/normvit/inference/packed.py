@@ -12,7 +12,6 @@ from normvit.ops import cpu
 from normvit.ops.products import PANEL
 
 
-
 def kernels() -> cpu.Kernels:
     if cpu.kernels is None:
         raise BackendError(f"This model was optimized for the CPU kernels, but {cpu.why_missing}.")

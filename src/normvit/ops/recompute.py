@@ -55,6 +55,8 @@ class _Linear(torch.autograd.Function):
         rows = grad.reshape(-1, grad.shape[-1])
         grad_weight = None
         if ctx.needs_input_grad[1]:
-            grad_weight = products.weight_gradient(rows, ctx.rebuild(sources, ctx.constants).reshape(len(rows), -1).to(grad.dtype))
+            grad_weight = products.weight_gradient(
+                rows, ctx.rebuild(sources, ctx.constants).reshape(len(rows), -1).to(grad.dtype)
+            )
         grad_x = products.linear(grad, weight.to(grad.dtype).t(), None)
         return grad_x, grad_weight, rows.sum(0) if ctx.needs_input_grad[2] else None, None

@@ -44,9 +44,7 @@ def evaluate(
             warn(note)
         images, name = splits.for_evaluation(dataset, predictor.task.card, split)
         if name == "all" and split is None and predictor.task.card.holdout:
-            warn(
-                f"scoring all {len(images):,} images: this is not the data that the run held its validation images out of"
-            )
+            warn(f"scoring all {len(images):,} images: the run held its validation images out of other data")
         scored = score_split(predictor, images, world, batch_size, workers, strict)
     return {"split": name, **scored.summary, "unreadable": scored.unreadable}
 

@@ -64,7 +64,7 @@ class Job:
         say(
             f"data     {self.dataset.layout}: {len(data.classes):,} classes, {len(data.train):,} training images, "
             f"{len(data.val):,} for validation ({data.description})\n"
-            f"model    {s.model} {origin}, {self.parameters / 1e6:.1f} M parameters, size {s.img_size} px{arguments}\n"
+            f"model    {s.model} {origin}, {self.parameters / 1e6:.1f} M parameters, {s.img_size} px{arguments}\n"
             f"recipe   {self.request.recipe or 'small data'}: {s.epochs} epochs, batch {plan.step_size}, {s.optimizer}, "
             f"lr {s.lr:g}, weight decay {s.weight_decay:g}\n"
             f"device   {world.size} x {world.device.type}, {s.precision}, {describe_backend(world.device)}, "

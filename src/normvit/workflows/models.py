@@ -10,8 +10,17 @@ import normvit.models  # noqa: F401
 
 # Each paper's own ImageNet-1K top-1 at 224 px.
 PAPER_TOP1 = {
-    "mvformer_nano": None, "mvformer_xt": 81.3, "mvformer_t": 83.4, "mvformer_s": 84.3, "mvformer_b": 84.6,
-    "vibid_nano": None, "vibid_u": 76.3, "vibid_t": 78.8, "vibid_s": 82.0, "vibid_m": 82.8, "vibid_b": 83.3,
+    "mvformer_nano": None,
+    "mvformer_xt": 81.3,
+    "mvformer_t": 83.4,
+    "mvformer_s": 84.3,
+    "mvformer_b": 84.6,
+    "vibid_nano": None,
+    "vibid_u": 76.3,
+    "vibid_t": 78.8,
+    "vibid_s": 82.0,
+    "vibid_m": 82.8,
+    "vibid_b": 83.3,
 }
 
 

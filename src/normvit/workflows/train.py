@@ -20,7 +20,7 @@ from normvit.engine.lock import locked
 from normvit.engine.run_folder import RunFolder
 from normvit.engine.trainer import Trainer
 from normvit.engine.world import joined, was_launched
-from normvit.errors import NormvitError
+from normvit.errors import Diverged, NormvitError
 from normvit.recipes.request import gather
 from normvit.recipes.settings import validated
 from normvit.workflows.job import Job, prepare
@@ -42,7 +42,7 @@ def train(
     """Train on the images in `data` and write the run to `out`. The same call again resumes it.
 
     `settings` are the fields of `Settings`. They override `config`, a TOML file, which overrides `recipe`.
-    Returns `run` and the best model's validation figures; with `dry_run`, the resolved settings, and nothing is written.
+    Returns `run` and the best model's validation figures. `dry_run` writes nothing and returns the resolved settings.
     """
     request = gather(recipe, config, settings)
     asked = validated(request.values)
@@ -60,11 +60,10 @@ def train(
         with machine.explaining_memory(_memory_remedy(job)):
             trainer = _assemble(job, run)
             world.on_main(lambda: _claim(job, run, stack))
-            _fill_caches(trainer)
             stack.enter_context(torch.backends.cudnn.flags(enabled=True, deterministic=True))
             record = trainer.fit()
     if record.best is None:
-        raise NormvitError("No epoch ended with a finite loss, so there is no model. Start again with a lower --lr.")
+        raise Diverged("No epoch ended with a finite loss, so there is no model. Start again with a lower --lr.")
     if record.unreadable:
         warn(f"{len(record.unreadable):,} unreadable image(s) were skipped; `normvit check` lists them")
     metric = job.task.metric
@@ -95,12 +94,6 @@ def _claim(job: Job, run: RunFolder, stack: ExitStack) -> None:
     if existing["settings"]["micro_batch_size"] != job.settings.micro_batch_size:
         existing["settings"]["micro_batch_size"] = job.settings.micro_batch_size
         atomic.write_json(run.config, existing)
-
-
-def _fill_caches(trainer: Trainer) -> None:
-    budget = (trainer.settings.cache_mb or 0) << 20
-    budget -= trainer.batches.read.fill(budget)
-    trainer.validation.fill(max(budget, 0))
 
 
 def _memory_remedy(job: Job) -> str:

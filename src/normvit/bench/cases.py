@@ -1,0 +1,142 @@
+"""What the benchmark measures. Each case gives rows, and names the row that the others are held against."""
+
+import importlib.util
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from normvit.bench import contestants as run
+from normvit.bench.race import Work, race
+from normvit.console import warn
+from normvit.engine.machine import kept_for_backward
+from normvit.inference import optimize
+from normvit.layers import MultiViewNorm
+from normvit.ops import backend
+
+PEERS = {"mvformer": "convformer_s18", "vibid": "deit_small_patch16_224"}
+NEAREST_PEERS = {"mvformer_s": "convformer_s36", "mvformer_b": "convformer_m36", "vibid_b": "deit_base_patch16_224"}
+NEAREST_PEERS |= dict.fromkeys(("vibid_nano", "vibid_u", "vibid_t"), "deit_tiny_patch16_224")
+
+
+class Result(NamedTuple):
+    case: str
+    unit: str
+    baseline: str
+    values: dict[str, float]
+    # Set in the resolution sweep.
+    side: int | None = None
+
+
+def peer_of(name: str) -> str:
+    return NEAREST_PEERS.get(name) or PEERS[name.partition("_")[0]]
+
+
+@dataclass(frozen=True)
+class Bench:
+    device: torch.device
+    models: tuple[str, ...]
+    side: int
+    sides: tuple[int, ...]
+    seconds: float
+    # Whether peers also run under torch.compile and in ONNX Runtime, which takes minutes to set up.
+    compilers: bool
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.device.type == "cpu"
+
+    def _pair(self, name: str, side: int) -> tuple[Any, str, Any]:
+        return run.model_at(name, side, self.device), peer_of(name), run.model_at(peer_of(name), side, self.device)
+
+    def _race(self, case: str, baseline: str, entries: dict[str, Work], side: int | None = None) -> Result:
+        for name in [name for name in entries if name.endswith("compiled")]:
+            try:
+                entries[name]()
+            except Exception as error:  # Most often there is no C++ compiler.
+                warn(f"{name} is left out: {str(error).strip().splitlines()[0]}")
+                del entries[name]
+        return Result(case, "ms", baseline, race(entries, self.seconds, self.device), side)
+
+    def mvn(self) -> Iterator[Result]:
+        batch, dtype = (8, torch.float32) if self.on_cpu else (128, torch.bfloat16)
+        for shape in ((batch, 56, 56, 64), (batch, 14, 14, 320)):
+            x, mvn = torch.randn(shape, device=self.device, dtype=dtype), MultiViewNorm(shape[-1], device=self.device)
+            plain = run.layer_step(nn.LayerNorm(shape[-1], device=self.device, dtype=dtype), x)
+            case = f"MVN forward and backward at {shape}"
+            fused = self._race(case, "nn.LayerNorm", {"MVN": run.layer_step(mvn, x), "nn.LayerNorm": plain})
+            # Apart, because the reference would empty the caches between the other two.
+            literal = race({"MVN reference": run.layer_step(mvn, x, "reference")}, self.seconds / 5, self.device)
+            yield fused._replace(values=fused.values | literal)
+
+    def latency(self) -> Iterator[Result]:
+        batch = 1 if self.on_cpu else 128
+        for name in self.models:
+            (ours, peer, theirs), x = self._pair(name, self.side), run.images(batch, self.side, self.device)
+            entries = {
+                f"{name} optimized": run.inference(optimize(ours), x),
+                f"{name} eager": run.inference(ours.eval(), x),
+                f"{name} reference": run.inference(ours, x, "reference"),
+                f"{peer} eager": run.inference(theirs.eval(), x),
+            }
+            if self.compilers:
+                entries[f"{peer} compiled"] = run.inference(run.compiled(theirs), x)
+            if self.compilers and self.on_cpu:
+                if all(importlib.util.find_spec(package) for package in ("onnxruntime", "onnxscript")):
+                    entries[f"{peer} in ONNX Runtime"] = run.in_onnx_runtime(theirs, x)
+                else:
+                    warn("ONNX Runtime is left out: install normvit's onnx extra")
+            if self.on_cpu:
+                entries |= {f"products alone, {by}": work for by, work in run.product_floors(ours, x).items()}
+            yield self._race(f"{name} inference, batch {batch}, {self.side} px", f"{peer} eager", entries)
+
+    def training(self) -> Iterator[Result]:
+        batch = 8 if self.on_cpu else 128
+        for name in self.models:
+            (ours, peer, theirs), x = self._pair(name, self.side), run.images(batch, self.side, self.device)
+            entries = {
+                f"{name} eager": run.training_step(ours, x),
+                f"{name} reference": run.training_step(ours, x, "reference"),
+                f"{peer} eager": run.training_step(theirs, x),
+            }
+            yield self._race(f"{name} forward and backward, batch {batch}, {self.side} px", f"{peer} eager", entries)
+
+    def memory(self) -> Iterator[Result]:
+        for name in self.models:
+            (ours, peer, theirs), x = self._pair(name, self.side), run.images(2, self.side, self.device)
+            values = {}
+            for label, model, on in (
+                (name, ours, "auto"),
+                (f"{name} reference", ours, "reference"),
+                (peer, theirs, "auto"),
+            ):
+                with backend(on), run.autocast(x):
+                    values[label] = kept_for_backward(model, x) / len(x) / 1e6
+            yield Result(f"{name} activations kept for backward, an image, {self.side} px", "MB", peer, values)
+
+    def sweep(self) -> Iterator[Result]:
+        """All of a model's sizes take turns in one race, so that they compare with each other too."""
+        batch = 1 if self.on_cpu else 16
+        for name in self.models:
+            entries, kept, peer = {}, {}, peer_of(name)
+            for side in self.sides:
+                (ours, _, theirs), x = self._pair(name, side), run.images(batch, side, self.device)
+                entries[f"{side}/{name} optimized"] = run.inference(optimize(ours), x)
+                entries[f"{side}/{peer} eager"] = run.inference(theirs.eval(), x)
+                with run.autocast(x):
+                    kept[side] = {
+                        label: kept_for_backward(m.train(), x[:1].clone()) / 1e6
+                        for label, m in ((name, ours), (peer, theirs))
+                    }
+                theirs.eval()
+            times = race(entries, self.seconds * len(self.sides), self.device)
+            for side in self.sides:
+                values = {key.partition("/")[2]: ms for key, ms in times.items() if key.startswith(f"{side}/")}
+                yield Result(f"{name} by resolution, batch {batch}", "ms", f"{peer} eager", values, side)
+            for side in self.sides:
+                yield Result(f"{name} activations by resolution", "MB", peer, kept[side], side)
+
+
+CASES = ("mvn", "latency", "training", "memory", "sweep")

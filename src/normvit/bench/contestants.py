@@ -1,0 +1,110 @@
+"""The ways to run a model that the benchmark compares. Peers get channels-last memory and inference mode, as we do."""
+
+import contextlib
+import copy
+import io
+import logging
+import warnings
+from typing import Any
+
+import timm
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from normvit.bench.race import Work
+from normvit.inference.packed import PackedConv
+from normvit.ops import backend, cpu
+from normvit.tasks.timm_models import size_arguments
+
+
+def model_at(name: str, side: int, device: torch.device) -> nn.Module:
+    model: Any = timm.create_model(name, **size_arguments(name, side, keep_stem=True))
+    return model.to(device, memory_format=torch.channels_last)
+
+
+def images(count: int, side: int, device: torch.device) -> Tensor:
+    return torch.randn(count, 3, side, side, device=device).contiguous(memory_format=torch.channels_last)
+
+
+def autocast(x: Tensor) -> torch.autocast:
+    """GPUs are measured in bfloat16, CPUs in float32."""
+    return torch.autocast(x.device.type, torch.bfloat16, enabled=x.is_cuda)
+
+
+def inference(model: Any, x: Tensor, on: str = "auto") -> Work:
+    def run() -> Tensor:
+        with backend(on), torch.inference_mode(), autocast(x):
+            return model(x)
+
+    return run
+
+
+def training_step(model: Any, x: Tensor, on: str = "auto") -> Work:
+    """Forward and backward, with no optimizer."""
+    labels = torch.zeros(len(x), dtype=torch.long, device=x.device)
+
+    def run() -> None:
+        model.zero_grad()
+        with backend(on):
+            with autocast(x):
+                loss = F.cross_entropy(model(x), labels)
+            loss.backward()
+
+    return run
+
+
+def layer_step(layer: nn.Module, x: Tensor, on: str = "auto") -> Work:
+    grad, inputs = torch.randn_like(x), [x.requires_grad_(), *layer.parameters()]
+
+    def run() -> object:
+        with backend(on):
+            return torch.autograd.grad(layer(x), inputs, grad)
+
+    return run
+
+
+def compiled(model: nn.Module) -> Any:
+    """With weights frozen into the graph, which lets inference fold and prepack them."""
+    options: Any = None if model.training else {"freezing": True}
+    return torch.compile(copy.deepcopy(model), options=options, dynamic=False)
+
+
+def in_onnx_runtime(model: nn.Module, x: Tensor) -> Work:
+    import onnxruntime
+
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
+        warnings.simplefilter("ignore")
+        program: Any = torch.onnx.export(model, (x.contiguous(),), input_names=["images"], dynamo=True, verbose=False)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString(), options, ["CPUExecutionProvider"])
+    feed = {"images": x.contiguous().numpy()}
+    return lambda: session.run(None, feed)
+
+
+def product_floors(model: nn.Module, x: Tensor) -> dict[str, Work]:
+    """The model's matrix products and dense convolutions alone, at their real shapes, by each product at hand."""
+    shapes: list[tuple[int, int, int]] = []
+
+    def note(module: Any, _: object, output: Tensor) -> None:
+        shapes.append((output.numel() // len(module.weight), module.weight[0].numel(), len(module.weight)))
+
+    probe = copy.deepcopy(model)
+    for module in probe.modules():
+        if isinstance(module, nn.Linear) or (isinstance(module, nn.Conv2d) and module.groups == 1):
+            module.register_forward_hook(note)
+    inference(probe, x, "reference")()
+    # Activations are shared between equal shapes, since in a model they are still in cache. Weights are not.
+    rows = {(m, k, n): (torch.randn(1, 1, m, k), torch.empty(1, 1, m, n)) for m, k, n in shapes}
+    products = [(*rows[m, k, n], torch.randn(n, k)) for m, k, n in shapes]
+    floors: dict[str, Work] = {"MKL": lambda: [torch.mm(a[0, 0], w.t(), out=y[0, 0]) for a, y, w in products]}
+    if torch.backends.mkldnn.is_available():
+        ops = torch.ops.mkldnn
+        reordered = [(a[0, 0], ops._reorder_linear_weight(w, a.shape[2])) for a, _, w in products]
+        floors["oneDNN"] = lambda: all(ops._linear_pointwise(a, w, None, "none", [], "").dim() for a, w in reordered)
+    if cpu.kernels is not None:
+        packed = [(a, y, PackedConv(w, None)) for a, y, w in products]
+        floors["ours"] = lambda: [layer.into(y, a) for a, y, layer in packed]
+    return floors

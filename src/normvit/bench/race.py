@@ -1,0 +1,36 @@
+"""Times contestants in turns, so that a machine's slow moments fall on all of them alike."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+import torch
+
+Work = Callable[[], object]
+
+_LEAST_ROUNDS, _MOST_ROUNDS = 5, 500
+# ONNX Runtime's and OpenMP's threads spin for a while after their work, which would slow whoever goes next.
+_SETTLE_SECONDS = 0.03
+
+
+def race(contestants: Mapping[str, Work], seconds: float, device: torch.device) -> dict[str, float]:
+    """Each contestant's median milliseconds, over as many rounds as fit in about `seconds`."""
+
+    def timed(work: Work) -> float:
+        started = time.perf_counter()
+        work()
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+        return time.perf_counter() - started
+
+    warm = {
+        name: min(timed(work) for _ in range(2 if device.type == "cpu" else 5)) for name, work in contestants.items()
+    }
+    rounds = min(max(round(seconds / sum(warm.values())), _LEAST_ROUNDS), _MOST_ROUNDS)
+    times: dict[str, list[float]] = {name: [] for name in contestants}
+    for _ in range(rounds):
+        for name, work in contestants.items():
+            times[name].append(timed(work))
+            if "ONNX" in name:
+                time.sleep(_SETTLE_SECONDS)
+    return {name: 1000 * statistics.median(taken) for name, taken in times.items()}

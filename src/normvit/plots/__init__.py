@@ -1,0 +1,1 @@
+"""Pictures. They draw on bare matplotlib figures, so no display or global state is involved."""

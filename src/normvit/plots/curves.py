@@ -1,0 +1,31 @@
+"""Learning curves."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from normvit.plots.style import literal
+
+History = list[dict[str, Any]]
+
+
+def compare(groups: dict[str, list[History]], metric: str, title: str) -> Figure:
+    """Training loss and validation score: a line for each group's mean, and a band from its lowest to its highest."""
+    figure = Figure((11, 4), layout="constrained")
+    figure.suptitle(literal(title))
+    for axes, key, label in zip(
+        figure.subplots(1, 2), ("loss", metric), ("training loss", f"validation {metric}"), strict=True
+    ):
+        for index, (name, histories) in enumerate(groups.items()):
+            if histories:
+                values = np.array([[row[key] for row in history] for history in histories], float)
+                epochs = np.arange(1, values.shape[1] + 1)
+                axes.plot(epochs, values.mean(0), ".-", color=f"C{index}", label=literal(name))
+                axes.fill_between(epochs, values.min(0), values.max(0), color=f"C{index}", alpha=0.15, linewidth=0)
+        axes.set(xlabel="epoch", ylabel=label)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if len(groups) > 1 and any(groups.values()):
+        figure.axes[0].legend(fontsize=9)
+    return figure
