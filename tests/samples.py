@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
+from timm.models.metaformer import LayerNorm2dNoBias, MetaFormer, SepConv
 
 from normvit.engine.run_folder import RunFolder
 
@@ -35,6 +36,11 @@ def split_folders(root, train=8, val=3):
     class_folders(Path(root, "train"), train)
     class_folders(Path(root, "val"), val, seed=1000)
     return Path(root)
+
+
+def small_convformer(dims=(8, 8, 16, 16), depths=(1, 1, 1, 1)):
+    """timm's named ConvFormers take no other sizes."""
+    return MetaFormer(dims=dims, depths=depths, token_mixers=SepConv, norm_layers=LayerNorm2dNoBias)
 
 
 def flags(**settings):

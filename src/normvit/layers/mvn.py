@@ -41,6 +41,8 @@ class MultiViewNorm(nn.Module):
         # The layer view is LayerNorm at 0, RMSNorm at -1, and above 0 GroupNorm with that many groups.
         self.layer_groups = 0
         self.layer_eps = eps
+        # Set where the batch view was added to a trained model, and so has seen no data yet.
+        self.has_new_statistics = False
         ones = torch.ones(num_features, device=device, dtype=dtype)
         for view in VIEWS:
             self.register_parameter(f"alpha_{view}", nn.Parameter(ones.clone()) if view in views else None)

@@ -117,6 +117,7 @@ def build(
     if pretrained and not (cfg.has_weights or cfg.state_dict):
         raise NoPretrainedWeights(
             f"No pretrained weights exist for {name} yet: its paper released none. Use pretrained=False, "
+            "start an MVFormer from timm's ConvFormer with normvit.from_convformer, "
             'or open a run that you trained with timm.create_model("local-dir:RUN/best", pretrained=True).'
         )
     features = {"flatten_sequential": True, "out_indices": arguments.pop("out_indices", out_indices)}

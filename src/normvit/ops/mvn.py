@@ -28,11 +28,11 @@ def mvn(
     if not training and running_mean is not None and running_var is not None:
         fixed = torch.stack([running_mean, running_var])
     y, batch = _normalize(x, parameters, fixed, eps, groups, ranks if training else "")
-    if training and running_mean is not None and running_var is not None and batches_tracked is not None:
-        # One value has no variance to learn from.
-        if (x.numel() > x.shape[-1] or ranks != "") and not _is_recomputing():
-            batches_tracked.add_(1)
-            _track(batch, running_mean, running_var, momentum, batches_tracked)
+    # One value has no variance to learn from.
+    learns = training and (x.numel() > x.shape[-1] or ranks != "") and not _is_recomputing()
+    if learns and running_mean is not None and running_var is not None and batches_tracked is not None:
+        batches_tracked.add_(1)
+        _track(batch, running_mean, running_var, momentum, batches_tracked)
     return y
 
 

@@ -1,0 +1,150 @@
+"""Replaces a model's norms with MVN, or its attention with BiNorm."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
+
+from normvit.adapt import norms
+from normvit.adapt.attention import AdoptedAttention, is_softmax_attention
+from normvit.adapt.survey import Plan, example_for, survey
+from normvit.console import some_of
+from normvit.errors import NormvitError
+from normvit.layers import MultiViewNorm
+
+Model = TypeVar("Model", bound=nn.Module)
+
+
+class RetrofitError(NormvitError, ValueError):
+    """The model is left as it was."""
+
+
+@dataclass
+class Report:
+    """What `retrofit` did, by module name."""
+
+    replaced: dict[str, str] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+    plan: Plan = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        lines = [f"replaced {name}: {what}" for name, what in self.replaced.items()]
+        return "\n".join(lines + [f"skipped {name}: {why}" for name, why in self.skipped.items()])
+
+
+def retrofit(
+    model: Model,
+    norm: str | None = None,
+    attention: str | None = None,
+    *,
+    init: str = "identity",
+    example: Tensor | None = None,
+    calibration: Iterable[Any] | None = None,
+) -> Model:
+    """Change the model in place and return it; `model.retrofit_report` then says what was replaced and skipped.
+
+    norm="mvn", the default, keeps the outputs, unless init="paper" starts all three alphas at 1.
+    attention="binorm" keeps the projections and changes the outputs.
+    `example` is an input to run the model on, and `calibration` a few batches for `calibrate`.
+    """
+    if norm not in (None, "mvn") or attention not in (None, "binorm") or init not in ("identity", "paper"):
+        raise RetrofitError('retrofit takes norm="mvn", attention="binorm", and init="identity" or "paper".')
+    report = Report()
+    attentions = [name for name, module in model.named_modules() if name and is_softmax_attention(module)]
+    if attention and not attentions:
+        raise RetrofitError(f"Nothing to replace: {type(model).__name__} has no attention of timm's ViT and DeiT kind.")
+    if norm or not attention:
+        _replace_norms(model, example, report)
+        if init == "paper":
+            start_as_the_paper(model, report.plan)
+    if attention:
+        swap_attention(model)
+        report.replaced |= dict.fromkeys(attentions, "softmax attention with BiNorm")
+    if calibration is not None:
+        norms.calibrate(model, calibration)
+    vars(model)["retrofit_report"] = report
+    return model
+
+
+def start_as_the_paper(model: nn.Module, names: Iterable[str]) -> None:
+    for name in names:
+        mvn: Any = model.get_submodule(name)
+        for alpha in (mvn.alpha_bn, mvn.alpha_ln, mvn.alpha_in):
+            nn.init.ones_(alpha)
+
+
+def swap_attention(model: nn.Module) -> None:
+    _substitute(model, {module: AdoptedAttention(module) for module in model.modules() if is_softmax_attention(module)})
+
+
+def swap_norms(model: nn.Module, plan: Plan) -> dict[nn.Module, nn.Module]:
+    """Carry out a survey's plan, which a saved model keeps. Returns each old norm's replacement."""
+    like = next(model.parameters(), torch.zeros(()))
+    swaps: dict[nn.Module, nn.Module] = {}
+    for name, (layout, channels) in plan.items():
+        original = model.get_submodule(name)
+        if not isinstance(original, MultiViewNorm):
+            swaps[original] = norms.to_mvn(original, channels, layout, like)
+    _substitute(model, swaps)
+    for module in model.modules():
+        if isinstance(module, nn.TransformerEncoderLayer) and isinstance(module.norm1, MultiViewNorm):
+            # Its fused inference path would read the norms' weights and never call them.
+            module.activation_relu_or_gelu = 0
+    return swaps
+
+
+def _substitute(model: nn.Module, swaps: dict[nn.Module, nn.Module]) -> None:
+    for parent in list(model.modules()):
+        for name, child in list(parent._modules.items()):
+            if child in swaps:
+                setattr(parent, name, swaps[child])
+
+
+def _replace_norms(model: nn.Module, example: Tensor | None, report: Report) -> None:
+    example = (example_for(model) if example is None else example).to(next(model.parameters(), torch.zeros(())))
+    modes = {module: module.training for module in model.modules()}
+    try:
+        report.plan, report.skipped = survey(model.eval(), example)
+        if not report.plan:
+            reasons = some_of([f"{name}: {why}" for name, why in report.skipped.items()], 3)
+            raise RetrofitError(
+                f"Nothing to replace in {type(model).__name__}: {reasons or 'it has no plain norm layer'}."
+            )
+        for name, (layout, _) in report.plan.items():
+            report.replaced[name] = f"{type(model.get_submodule(name)).__name__} with MVN, {layout}"
+        before = _outputs(model, example)
+        swaps = swap_norms(model, report.plan)
+        if fault := _difference(model, example, before):
+            _substitute(model, {new: old for old, new in swaps.items()})
+            raise RetrofitError(
+                f"{type(model).__name__} does not keep its outputs with MVN, so it is unchanged: {fault}."
+            )
+        modes |= {part: modes[old] for old, new in swaps.items() for part in new.modules() if part not in modes}
+    finally:
+        for module, training in modes.items():
+            module.training = training
+
+
+def _outputs(model: nn.Module, example: Tensor) -> list[Tensor]:
+    with torch.no_grad():
+        return [
+            leaf for leaf in tree_leaves(model(example)) if torch.is_tensor(leaf) and leaf.dim() > 1 and leaf.numel()
+        ]
+
+
+def _difference(model: nn.Module, example: Tensor, before: list[Tensor]) -> str | None:
+    """A parent that reads a norm's attributes instead of calling it shows up here."""
+    try:
+        after = _outputs(model, example)
+    except (AttributeError, RuntimeError, TypeError, ValueError) as error:
+        return str(error)
+    tolerance = 1e-2 if example.dtype in (torch.float32, torch.float64) else 0.2
+    if hasattr(model, "anchor_generator") or hasattr(model, "rpn"):
+        return None  # A detector's boxes come in an order that rounding can change.
+    for old, new in zip(before, after, strict=True):
+        if old.shape != new.shape or (old - new).abs().max() > tolerance * old.abs().max():
+            return "an output changed"
+    return None

@@ -1,0 +1,52 @@
+"""Feature maps at strides 4, 8, 16 and 32, from any timm model."""
+
+from typing import Any
+
+from timm.layers import LayerNorm2d
+from torch import Tensor, nn
+
+from normvit.errors import NormvitError
+
+
+class Levels(nn.Module):
+    """The last `count` of four scales, each normalized. `body` keeps the classifier's own names, less its head.
+
+    A model with one scale gets ViTDet's simple pyramid: its last map, enlarged or pooled.
+    """
+
+    def __init__(self, body: Any, count: int) -> None:
+        super().__init__()
+        if not hasattr(body, "forward_intermediates"):
+            raise NormvitError(f"timm gives no feature maps of {type(body).__name__}. Choose another --model.")
+        info = list(body.feature_info)
+        by_stride = {entry["reduction"]: index for index, entry in enumerate(info)}
+        strides, self.resizers = (4, 8, 16, 32)[-count:], nn.ModuleList()
+        if all(stride in by_stride for stride in strides):
+            indices = [by_stride[stride] for stride in strides]
+            self.channels = [info[index]["num_chs"] for index in indices]
+        else:
+            indices, self.channels = [len(info) - 1], []
+            for stride in strides:
+                resizer, channels = _resizer(info[-1]["num_chs"], info[-1]["reduction"], stride)
+                self.resizers.append(resizer)
+                self.channels.append(channels)
+        self.indices = list(body.prune_intermediate_layers(indices, prune_norm=True))
+        self.body = body
+        self.norms = nn.ModuleList(LayerNorm2d(channels) for channels in self.channels)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = self.body.forward_intermediates(images, self.indices, stop_early=True, intermediates_only=True)
+        if self.resizers:
+            maps = [resizer(maps[0]) for resizer in self.resizers]
+        return [norm(x) for norm, x in zip(self.norms, maps, strict=True)]
+
+
+def _resizer(channels: int, have: int, want: int) -> tuple[nn.Module, int]:
+    layers: list[nn.Module] = []
+    while have >= 1.5 * want:
+        layers += [LayerNorm2d(channels), nn.GELU()] if layers else []
+        layers.append(nn.ConvTranspose2d(channels, channels // 2, 2, stride=2))
+        channels, have = channels // 2, have // 2
+    if want >= 1.5 * have:
+        layers.append(nn.MaxPool2d(round(want / have), ceil_mode=True))
+    return nn.Sequential(*layers), channels
