@@ -1,8 +1,10 @@
+import functools
 import os
 from pathlib import Path
 
 import pytest
 import samples
+import scenes
 import torch
 from hypothesis import settings
 
@@ -94,3 +96,31 @@ def refused(cli):
         return err.partition("error: ")[2]
 
     return run
+
+
+@pytest.fixture(scope="session")
+def dense_data(tmp_path_factory):
+    """A data set for each head. Shared, so leave them as they are."""
+    objects, boxes = (scenes.coco_folder(tmp_path_factory.mktemp("coco"), masks) for masks in (True, False))
+    masks = scenes.mask_folders(tmp_path_factory.mktemp("masks"))
+    return {"mask-rcnn": objects, "faster-rcnn": boxes, "retinanet": boxes, "semantic-fpn": masks}
+
+
+@pytest.fixture(scope="session")
+def dense_run(tmp_path_factory, dense_data):
+    """A finished run of a head that has learned the rectangles. Shared, so leave it as it is."""
+
+    @functools.cache
+    def run(head):
+        folder = tmp_path_factory.mktemp(head)
+        settings = scenes.DENSE | {"head": head, "epochs": 30, "lr": 0.003}
+        normvit.train(dense_data[head], folder, **settings)
+        return folder
+
+    return run
+
+
+@pytest.fixture(autouse=True)
+def away_from_the_checkout(monkeypatch, tmp_path_factory):
+    """Some commands write under runs/ by default."""
+    monkeypatch.chdir(tmp_path_factory.getbasetemp())

@@ -7,10 +7,12 @@ from normvit._registration import register_with_timm
 from normvit.errors import NormvitError
 
 if TYPE_CHECKING:
+    from normvit.adapt import calibrate, fade_remainder, from_convformer, retrofit
     from normvit.data.images import read_image
     from normvit.inference import optimize
     from normvit.layers import BiNormAttention, MultiViewNorm, MultiViewNorm2d, MultiViewTokenMixer, StarReLU
     from normvit.ops import backend, binorm_attention
+    from normvit.workflows.check import check
     from normvit.workflows.evaluate import evaluate
     from normvit.workflows.predict import load
     from normvit.workflows.train import train
@@ -25,10 +27,15 @@ __all__ = [
     "StarReLU",
     "backend",
     "binorm_attention",
+    "calibrate",
+    "check",
     "evaluate",
+    "fade_remainder",
+    "from_convformer",
     "load",
     "optimize",
     "read_image",
+    "retrofit",
     "train",
 ]
 
@@ -41,10 +48,15 @@ _HOMES = {
     "StarReLU": "layers",
     "backend": "ops",
     "binorm_attention": "ops",
+    "calibrate": "adapt",
+    "check": "workflows.check",
     "evaluate": "workflows.evaluate",
+    "fade_remainder": "adapt",
+    "from_convformer": "adapt",
     "load": "workflows.predict",
     "optimize": "inference",
     "read_image": "data.images",
+    "retrofit": "adapt",
     "train": "workflows.train",
 }
 

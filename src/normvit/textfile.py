@@ -8,6 +8,8 @@ from typing import Any
 from normvit.errors import NormvitError
 
 MAX_BYTES = 1 << 30
+MAX_JSON_CONTAINERS = 20_000_000
+MAX_JSON_VALUES = 150_000_000
 
 # UTF-32's little-endian mark begins with UTF-16's, so it goes first.
 _MARKS = (
@@ -58,8 +60,19 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
 
 
 def read_json(path: Path, limit: int = MAX_BYTES) -> Any:
+    text = read_text(path, limit)
+    # Parsed, a file of empty brackets takes twenty times its size, so bytes alone do not bound the memory.
+    if text.count("[") + text.count("{") > MAX_JSON_CONTAINERS or text.count(",") > MAX_JSON_VALUES:
+        raise NormvitError(
+            f"{path} is over the limit of {MAX_JSON_CONTAINERS // 10**6} million lists and objects, or of "
+            f"{MAX_JSON_VALUES // 10**6} million values. Split it."
+        )
     try:
-        return json.loads(read_text(path, limit))
+        return json.loads(text)
+    except MemoryError:
+        raise NormvitError(
+            f"{path} does not fit in memory, where JSON takes up to ten times its size. Split it."
+        ) from None
     except RecursionError:
         raise NormvitError(f"{path} is nested too deeply; the limit is a few hundred levels.") from None
     except ValueError as error:

@@ -79,7 +79,9 @@ def test_a_full_disk(colours, unbroken, tmp_path):
     prelude = f"""
 import pathlib
 real = pathlib.Path.open
-pathlib.Path.open = lambda path, *a, **k: open("/dev/full", "wb") if str(path) == {str(partial)!r} else real(path, *a, **k)
+def full(path, *arguments, **options):
+    return open("/dev/full", "wb") if str(path) == {str(partial)!r} else real(path, *arguments, **options)
+pathlib.Path.open = full
 """
     full = training(colours, tmp_path, prelude)
     assert full.wait() == 2 and "No space left" in full.err and "Traceback" not in full.err

@@ -2,9 +2,11 @@ import json
 
 import pytest
 from samples import TINY_MVFORMER, TINY_VIBID, last_state
+from scenes import DENSE
 from timm.data import rand_augment_transform
 
 import normvit
+from normvit.engine.optimizer import learning_rate
 from normvit.recipes.papers import RECIPES
 from normvit.recipes.request import gather
 from normvit.recipes.settings import validated
@@ -68,3 +70,22 @@ def test_flags_beat_the_file_and_the_file_beats_the_recipe(cli, colours, tmp_pat
 def test_a_bad_file_is_named(refused, colours, tmp_path, text, message):
     (tmp_path / "bad.toml").write_text(text)
     assert message in refused("train", colours, "--dry-run", "--config", tmp_path / "bad.toml")
+
+
+@pytest.mark.parametrize(("size", "drop_path"), [("t", 0.3), ("s", 0.4)])
+def test_mvformer_dense_recipes(size, drop_path):
+    for head, lr in (("mask_rcnn", 2e-4), ("retinanet", 1e-4)):
+        for schedule, epochs, drops in (("1x", 12, (8, 11)), ("3x", 36, (27, 33))):
+            name = f"mvformer_{size}_{head}_{schedule}"
+            holds(name, epochs=epochs, lr=lr, drop_path=drop_path, img_size=1333, short_side=800, scale_jitter=1)
+            settings = validated(RECIPES[name])
+            rates = [learning_rate(settings, 1000 * epoch + step, 1000) for epoch in drops for step in (-1, 0)]
+            assert rates == pytest.approx([lr, lr / 10, lr / 10, lr / 100])
+    holds(f"mvformer_{size}_semantic_fpn_40k", steps=40_000, batch_size=32, lr=3e-4, crop_size=512, optimizer="adamw")
+
+
+def test_a_run_by_steps_ends_inside_an_epoch(dense_data, tmp_path):
+    small = {"model": "mvformer_nano", "model_args": DENSE["model_args"], "short_side": 48, "crop_size": 32}
+    data, recipe = dense_data["semantic-fpn"], "mvformer_t_semantic_fpn_40k"
+    normvit.train(data, tmp_path, recipe=recipe, steps=3, batch_size=4, **small)
+    assert [row["step"] for row in last_state(tmp_path)["record"]["history"]] == [2, 3]

@@ -36,7 +36,7 @@ def add_settings(parser: argparse.ArgumentParser, without: tuple[str, ...] = ())
         if name in without:
             continue
         default = "chosen for you" if name in CHOSEN else field.default
-        note = "" if default in (None, {}) or default is False else f" (default: {default})"
+        note = "" if default in (None, {}, []) or default is False else f" (default: {default})"
         options: dict[str, Any] = {"default": argparse.SUPPRESS, "help": f"{field.description}{note}"}
         kinds = typing.get_args(field.annotation) or (field.annotation,)
         literal = next((k for k in (field.annotation, *kinds) if typing.get_origin(k) is typing.Literal), None)

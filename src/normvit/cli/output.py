@@ -2,9 +2,10 @@
 
 import json
 import os
+from collections import Counter
 from typing import Any
 
-from normvit.console import printable, table
+from normvit.console import printable, some_of, table
 
 
 def show(text: str) -> None:
@@ -27,7 +28,13 @@ def show_scores(scores: dict[str, Any]) -> None:
 
 
 def show_prediction(result: dict[str, Any]) -> None:
-    found = "unreadable" if "error" in result else f"{result['label']}  {result['score']:.3f}"
+    if "objects" in result:
+        counts = Counter(entry["label"] for entry in result["objects"])
+        found = ", ".join(f"{count} {label}" for label, count in counts.most_common()) or "no objects"
+    elif "mask" in result:
+        found = some_of([f"{label} {share:.0%}" for label, share in result["classes"].items()], 4)
+    else:
+        found = "unreadable" if "error" in result else f"{result['label']}  {result['score']:.3f}"
     show(printable(f"{result['path']}  {found}").replace("\n", "\\n"))
 
 

@@ -1,28 +1,65 @@
 """Run a trained model on files, folders and globs."""
 
 import argparse
+import os
+from pathlib import Path
+from typing import Any
 
+from normvit import atomic
 from normvit.cli import options
 from normvit.cli.output import show_json, show_prediction
-from normvit.console import warn
+from normvit.console import say, warn
 from normvit.errors import NormvitError
+
+_STDOUT = "-"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model_use(parser)
     parser.add_argument("inputs", metavar="INPUT", nargs="+", help="an image, a folder, or a quoted glob")
     options.add_json(parser, "JSON Lines, one line an image")
+    parser.add_argument("--csv", nargs="?", const=_STDOUT, metavar="FILE", help="write a table, or print it")
+    parser.add_argument("--out", metavar="DIR", help="for overlays and masks (a segmenter's default: runs/predict)")
+    parser.add_argument("--min-score", type=float, default=0.25, metavar="X", help="of an object (%(default)s)")
+    parser.add_argument("--coco", metavar="FILE", help="write a COCO result file, with objects of every score")
+    parser.add_argument("--image-ids", metavar="FILE", help="the COCO JSON that gives those results' image ids")
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from normvit.workflows import outputs
     from normvit.workflows.predict import load
 
     predictor = load(arguments.run, device=arguments.device, last=arguments.last)
-    total = unreadable = 0
-    for result in predictor.stream(arguments.inputs, batch_size=arguments.batch_size, strict=arguments.strict):
-        (show_json if arguments.json else show_prediction)(result)
+    task = predictor.task.card.task
+    given: Any = {name: getattr(arguments, name) for name in ("batch_size", "strict", "min_score", "coco", "image_ids")}
+    out = arguments.out or (outputs.fresh_folder("runs/predict") if task == "segmentation" else None)
+    table, total, unreadable = [outputs.table_header(task)], 0, 0
+    _check_table(arguments, table[0])
+    for result in predictor.stream(arguments.inputs, out=out, **given):
+        if arguments.csv:
+            table.append(outputs.table_rows(result, task))
+        if "mask" in result:
+            result["mask"] = result.pop("mask_path")
+        if arguments.csv != _STDOUT:
+            (show_json if arguments.json else show_prediction)(result)
         total, unreadable = total + 1, unreadable + ("error" in result)
     if unreadable == total:
         raise NormvitError("No image could be read.")
+    if arguments.csv == _STDOUT:
+        print("".join(table), end="")
+    elif arguments.csv:
+        # Without the byte-order mark, Excel reads UTF-8 as a Windows encoding.
+        atomic.write_bytes(Path(arguments.csv).expanduser(), "".join(table).encode("utf-8-sig", "backslashreplace"))
+    if out:
+        say(f"wrote the pictures in {out}")
     if unreadable:
         warn(f"{unreadable:,} of {total:,} images could not be read")
+
+
+def _check_table(arguments: argparse.Namespace, header: str) -> None:
+    if arguments.csv == _STDOUT and arguments.json:
+        raise NormvitError("--json and --csv both print. Give --csv a file, or leave one out.")
+    if arguments.csv not in (None, _STDOUT) and os.path.isfile(path := os.path.expanduser(arguments.csv)):
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            if file.readline(len(header)) not in ("", header):
+                raise NormvitError(f"{path} is not a table of predictions, and is left alone. Give --csv a new name.")

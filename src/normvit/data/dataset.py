@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -71,6 +72,12 @@ class DataSet:
     classes: list[str]
     splits: dict[str, Split]
     notes: list[str] = field(default_factory=list)
+    # Wrong labels. `check` lists them all, and everything else refuses the data.
+    faults: list[str] = field(default_factory=list)
+    # The user's own number for each class: a COCO category id, or a mask value.
+    ids: list[int] = field(default_factory=list)
+    ignore_index: int | None = None
+    has_masks: bool = False
 
     def with_classes(self, known: Sequence[str], split: str) -> Split:
         """A split labelled with the indices of `known`. Classes match by name, never by position."""
@@ -83,6 +90,17 @@ class DataSet:
                 f"{some_of(known, 10)}. Classes match by name: rename or remove these, or train on them."
             )
         return self.splits[split].relabelled(np.array([position.get(name, -1) for name in self.classes], np.int32))
+
+
+def split_in(name: str) -> str | None:
+    """The split that a name such as instances_val2017 mentions, if it mentions just one."""
+    found = {SPLIT_NAMES[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLIT_NAMES}
+    # COCO's test-dev is a test set.
+    return "test" if found == {"test", "val"} else found.pop() if len(found) == 1 else None
+
+
+def objects_array(items: Sequence[Any]) -> np.ndarray:
+    return np.fromiter(items, dtype=object, count=len(items))
 
 
 def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split]:

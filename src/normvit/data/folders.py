@@ -2,6 +2,7 @@
 
 import os
 from array import array
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -49,6 +50,9 @@ class Collector:
 
     def dataset(self, layout: str) -> DataSet:
         classes = sorted(self._classes)
+        spellings = Counter(name.casefold() for name in classes)
+        if alike := [name for name in classes if spellings[name.casefold()] > 1]:
+            self.notes.append(f"these classes differ only in letter case, and are kept apart: {some_of(alike)}")
         position = np.argsort([self._classes[name] for name in classes]).astype(np.int32)
         splits = {name: Split(self.root, files, position[labels]) for name, (files, labels) in self.splits.items()}
         return DataSet("classification", layout, self.root, classes, splits, self.notes)

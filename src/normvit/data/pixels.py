@@ -67,9 +67,7 @@ def _white_level(values: np.ndarray, high: float, tags: Any) -> float | None:
     for declared in (np.max(tags.get(_MAX_SAMPLE, 0)), 2 ** int(np.max(tags.get(_BITS_PER_SAMPLE, 16))) - 1):
         if 0 < declared < 65535 and high <= declared:
             return float(declared)
-    if values.itemsize > 2 and high <= 255:
-        return 255
-    # Scientific cameras put 12 bits in 16-bit files, which would otherwise keep 16 grey levels.
+    # Scientific cameras put 8 or 12 bits in wider files, which at full scale would be black or nearly so.
     if high < 4096 and (values % 257).any():
-        return 4095
+        return 255 if high < 256 else 4095
     return 65535 if high <= 65535 else None

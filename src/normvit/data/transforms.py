@@ -21,7 +21,8 @@ _SMALLEST_REDUCTION = 256
 
 class Preprocessing(BaseModel):
     size: int = Field(ge=1, le=4096)
-    crop_pct: float = Field(1.0, gt=0, le=1)
+    short_side: int | None = Field(default=None, ge=1, le=4096)
+    crop_pct: float = Field(default=1.0, gt=0, le=1)
     interpolation: str = "bicubic"
     mean: tuple[float, float, float] = IMAGENET_DEFAULT_MEAN
     std: tuple[float, float, float] = IMAGENET_DEFAULT_STD
@@ -29,6 +30,11 @@ class Preprocessing(BaseModel):
     @property
     def enough(self) -> int:
         return max(_SMALLEST_REDUCTION, int(2 * self.size / self.crop_pct))
+
+    def fitted(self, image_size: tuple[int, int]) -> tuple[int, int]:
+        """For boxes and masks: the largest size of the image's shape that is within `size` and `short_side`."""
+        scale = min(self.size / max(image_size), (self.short_side or self.size) / min(image_size))
+        return max(1, round(image_size[0] * scale)), max(1, round(image_size[1] * scale))
 
     def centre_crop(self, image: Image.Image) -> Image.Image:
         """timm's resize and centre crop in one step, so that a very long image is never enlarged whole."""

@@ -14,12 +14,13 @@ from torch.utils._pytree import tree_map_only
 from normvit.data.loader import TrainingBatch, seed_generators
 from normvit.data.plan import derive_seed
 from normvit.engine import batch_stats
+from normvit.engine.freezing import freeze_stages
 from normvit.engine.machine import DTYPES
 from normvit.engine.optimizer import create_optimizer
 from normvit.engine.world import World
 from normvit.errors import NormvitError
 from normvit.recipes.settings import Settings
-from normvit.tasks import Objective
+from normvit.tasks import Objective, bodies
 
 
 class Outcome(NamedTuple):
@@ -40,9 +41,11 @@ class Learner:
             batch_stats.freeze(objective)
         elif settings.batch_stats == "sync" and world.size > 1:
             batch_stats.synchronise(objective)
+        if settings.freeze_stages:
+            freeze_stages(bodies.find(objective.model)[1], settings.freeze_stages)
         if settings.grad_checkpointing:
             try:
-                objective.model.set_grad_checkpointing(True)
+                bodies.find(objective.model)[1].set_grad_checkpointing(True)
             except (AttributeError, AssertionError):
                 raise NormvitError(f"{settings.model} has no gradient checkpointing. Leave the flag out.") from None
         self.optimizer = create_optimizer(objective, settings)
@@ -55,7 +58,7 @@ class Learner:
             # the order of its sums in a resumed run.
             self._run = DistributedDataParallel(objective, broadcast_buffers=False, find_unused_parameters=True)
         if settings.compile:
-            objective.model.compile()
+            objective.compile_model()
 
     def step(self, step: int, rate: float, batches: Iterator[TrainingBatch], count: int) -> Outcome:
         """Every rank comes to the same outcome. A step that is not applied leaves no trace in the model."""

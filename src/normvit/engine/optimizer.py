@@ -7,7 +7,7 @@ import torch
 from timm.models import group_parameters
 
 from normvit.recipes.settings import Settings
-from normvit.tasks import Objective
+from normvit.tasks import Objective, bodies
 
 
 def create_optimizer(objective: Objective, settings: Settings) -> torch.optim.Optimizer:
@@ -25,18 +25,21 @@ def create_optimizer(objective: Objective, settings: Settings) -> torch.optim.Op
 
 
 def _layer_scales(objective: Objective, decay: float | None) -> dict[str, float]:
-    model = objective.model
-    if decay is None or not hasattr(model, "group_matcher"):
+    prefix, body = bodies.find(objective.model)
+    if decay is None or not hasattr(body, "group_matcher"):
         return {}
-    layers = group_parameters(model, model.group_matcher(coarse=False), reverse=True)
-    return {f"model.{name}": decay ** (max(layers.values()) - layer) for name, layer in layers.items()}
+    layers = group_parameters(body, body.group_matcher(coarse=False), reverse=True)
+    return {f"model.{prefix}{name}": decay ** (max(layers.values()) - layer) for name, layer in layers.items()}
 
 
 def learning_rate(settings: Settings, step: int, steps_per_epoch: int) -> float:
-    """A linear warm-up, then a cosine."""
-    total = settings.epochs * steps_per_epoch
-    warmup = min(round(settings.warmup_epochs * steps_per_epoch), total - 1)
+    """A linear warm-up, then a cosine or drops by ten."""
+    total = settings.steps or settings.epochs * steps_per_epoch
+    warmup = round(settings.warmup_epochs * steps_per_epoch) if settings.warmup_steps is None else settings.warmup_steps
+    warmup = min(warmup, total - 1)
     start, end = min(settings.warmup_lr, settings.lr), min(settings.min_lr, settings.lr)
     if step < warmup:
         return start + (settings.lr - start) * step / warmup
+    if settings.lr_drops:
+        return settings.lr / 10 ** sum(step >= round(share * total) for share in settings.lr_drops)
     return end + (settings.lr - end) * (1 + math.cos(math.pi * (step - warmup) / (total - warmup))) / 2

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from normvit import atomic
 from normvit.engine.formats import FORMAT_VERSION, check_version
 from normvit.errors import NormvitError
-from normvit.tasks import Card, task_for
+from normvit.tasks import Card, build_model
 from normvit.tasks.timm_models import default_cfg
 from normvit.textfile import read_json
 
@@ -24,7 +24,7 @@ class SavedModel(NamedTuple):
     source: Path
 
     def build(self) -> nn.Module:
-        model = task_for(self.card).build_model()
+        model = build_model(self.card)
         try:
             model.load_state_dict(self.weights)
         except RuntimeError as error:
@@ -43,7 +43,11 @@ def save(folder: Path, card: Card, weights: dict[str, Tensor], scores: dict[str,
 
 def _config(card: Card) -> dict[str, Any]:
     stock, ours = default_cfg(card.architecture), card.preprocessing
-    return {
+    own = {"normvit": {"format_version": FORMAT_VERSION, "card": card.model_dump(mode="json")}}
+    if card.task != "classification" or card.mvn or card.binorm:
+        # timm would build the stock model, and for BiNorm load the weights into it without a word.
+        return {"architecture": "open_with_normvit.load"} | own
+    return own | {
         "architecture": card.architecture.partition(".")[0],
         "num_classes": len(card.classes),
         "label_names": card.classes,
@@ -60,7 +64,6 @@ def _config(card: Card) -> dict[str, Any]:
             "first_conv": stock.first_conv,
             "classifier": stock.classifier,
         },
-        "normvit": {"format_version": FORMAT_VERSION, "card": card.model_dump(mode="json")},
     }
 
 

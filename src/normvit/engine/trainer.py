@@ -57,13 +57,14 @@ class Trainer:
         self.settings, self.world = self.learner.settings, self.learner.world
         self.record, self.stop = Record(), StopRequest()
         self.unreadable = Unreadable(self.settings.strict)
-        self.total_steps = self.settings.epochs * self.plan.steps_per_epoch
+        self.total_steps = self.settings.steps or self.settings.epochs * self.plan.steps_per_epoch
+        self.epochs = -(-self.total_steps // self.plan.steps_per_epoch)
         self._saved_at = time.monotonic()
 
     def fit(self) -> Record:
         with self.stop:
             self._resume_or_begin()
-            if len(self.record.history) == self.settings.epochs:
+            if len(self.record.history) == self.epochs:
                 return self.record
             budget = (self.settings.cache_mb or 0) << 20
             self.validation.fill(max(budget - self.batches.read.fill(budget), 0))
@@ -73,8 +74,8 @@ class Trainer:
                 loading(self.batches, orders, self.settings.workers or 0, pin) as batches,
                 Meter(self.record.step, self.total_steps, self.plan.step_size, self.world.is_main) as meter,
             ):
-                while (epoch := len(self.record.history) + 1) <= self.settings.epochs:
-                    while self.record.step < epoch * self.plan.steps_per_epoch:
+                while (epoch := len(self.record.history) + 1) <= self.epochs:
+                    while self.record.step < min(epoch * self.plan.steps_per_epoch, self.total_steps):
                         self._step(self._checked(batches), epoch, meter)
                     self._end_epoch(epoch, meter)
         return self.record
@@ -88,7 +89,7 @@ class Trainer:
         self.record = Record(**state["record"])
         self.unreadable.seen = set(self.record.unreadable)
         self.world.on_main(lambda: self.run.write_metrics(self.record.history))
-        finished = len(self.record.history) == self.settings.epochs
+        finished = len(self.record.history) == self.epochs
         say(
             "this run is already finished"
             if finished
@@ -108,7 +109,7 @@ class Trainer:
         self.learner.objective.advance(step / self.total_steps)
         outcome = self.learner.step(step, self._rate(step), batches, self.plan.accumulation)
         self._count(outcome)
-        meter.advance(f"epoch {epoch}/{self.settings.epochs}", outcome.loss, time.monotonic() - started)
+        meter.advance(f"epoch {epoch}/{self.epochs}", outcome.loss, time.monotonic() - started)
         due = time.monotonic() - self._saved_at >= 60 * self.settings.checkpoint_minutes
         wishes = torch.tensor([self.stop.signal_number, due], device=self.world.device)
         stopping, saving = self.world.sum(wishes).tolist()
@@ -161,11 +162,9 @@ class Trainer:
         record.history.append(row)
         record.loss_sum, record.loss_count = 0.0, 0
         self.world.on_main(lambda: self._log(row))
-        self._save(even_after_bad_steps=epoch == self.settings.epochs and record.best is not None)
+        self._save(even_after_bad_steps=epoch == self.epochs and record.best is not None)
         scores = "  ".join(f"{key} {row[key]:.4f}" for key in (metric, f"ema_{metric}") if key in row)
-        meter.end_epoch(
-            f"epoch {epoch}/{self.settings.epochs}  loss {loss or 0:.3f}  {scores}{' *' if improved else '  '}"
-        )
+        meter.end_epoch(f"epoch {epoch}/{self.epochs}  loss {loss or 0:.3f}  {scores}{' *' if improved else '  '}")
 
     def _score(self, weights: dict[str, Tensor]) -> dict[str, Any]:
         self.plain.load_state_dict(weights)

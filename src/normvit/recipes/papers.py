@@ -61,11 +61,29 @@ def _vibid(size: str, base_lr: float, drop_path: float, magnitude: int) -> dict[
     }
 
 
+def _dense(size: str, drop_path: float) -> dict[str, Recipe]:
+    shared: Recipe = {"model": f"mvformer_{size}", "optimizer": "adamw", "weight_decay": 0.05, "drop_path": drop_path}
+    shared |= {"hflip": 0.5, "clip_grad": None, "layer_decay": None, "warmup_lr": 1e-7}
+    coco = shared | {"img_size": 1333, "short_side": 800, "scale_jitter": 1.0, "batch_size": 16, "warmup_steps": 500}
+    schedules = {"1x": (12, [8 / 12, 11 / 12]), "3x": (36, [27 / 36, 33 / 36])}
+    recipes = {
+        f"mvformer_{size}_{head.replace('-', '_')}_{name}": coco
+        | {"head": head, "lr": lr, "epochs": epochs, "lr_drops": drops}
+        for head, lr in (("mask-rcnn", 2e-4), ("retinanet", 1e-4))
+        for name, (epochs, drops) in schedules.items()
+    }
+    ade = {"img_size": 2048, "short_side": 512, "crop_size": 512, "scale_jitter": 2.0, "batch_size": 32, "lr": 3e-4}
+    schedule = {"head": "semantic-fpn", "steps": 40_000, "warmup_epochs": 0}
+    return recipes | {f"mvformer_{size}_semantic_fpn_40k": shared | ade | schedule}
+
+
 RECIPES: dict[str, Recipe] = {
     **_mvformer("xt", 0.2),
     **_mvformer("t", 0.2),
     **_mvformer("s", 0.3),
     **_mvformer("b", 0.4),
+    **_dense("t", 0.3),
+    **_dense("s", 0.4),
     **_vibid("u", 5e-5, 0.0, 7),
     **_vibid("t", 5e-5, 0.05, 7),
     **_vibid("s", 5e-5, 0.1, 7),
@@ -84,4 +102,4 @@ def named(name: str | None) -> Recipe:
 
 
 def is_finetuning(name: str | None) -> bool:
-    return name is not None and name.endswith(("384", "512", "768"))
+    return name is not None and name.lower().endswith(("384", "512", "768", "1x", "3x", "40k"))

@@ -27,7 +27,12 @@ def gather(recipe: str | None, config: str | os.PathLike[str] | None, flags: Map
     if isinstance(from_file.get("model_args"), dict) and isinstance(flags.get("model_args"), dict):
         given["model_args"] = from_file["model_args"] | flags["model_args"]
     values = papers.named(recipe) | given
-    if "epochs" in given and "warmup_epochs" in values.keys() - given.keys():
+    for ours, other in (("epochs", "steps"), ("warmup_epochs", "warmup_steps")):
+        if ours in given and given.get(other) is not None:
+            raise NormvitError(f"--{ours} and --{other} say the same thing. Give one.".replace("_", "-"))
+        if ours in given and other in values:
+            del values[other]
+    if "epochs" in given and values.get("warmup_epochs") and "warmup_epochs" not in given:
         # A shortened recipe keeps its shape, instead of ending inside its warm-up.
         share = min(1.0, validated(values).epochs / papers.named(recipe)["epochs"])
         values["warmup_epochs"] *= share

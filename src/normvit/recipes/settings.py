@@ -1,11 +1,14 @@
 """Every training setting. Each is a flag of `normvit train`, a key of a TOML file and an argument of `train`."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
 from normvit.errors import NormvitError, suggestion
+
+Head = Literal["mask-rcnn", "faster-rcnn", "retinanet", "semantic-fpn"]
+Share = Annotated[float, Field(gt=0, le=1)]
 
 
 def _setting(group: str, default: Any, description: str, **limits: Any) -> Any:
@@ -19,14 +22,27 @@ class Settings(BaseModel):
 
     model: str = _setting("model", "mvformer_nano", "any timm model name")
     model_args: dict[str, JsonValue] = _setting("model", {}, "arguments of the model, as a JSON object")
-    pretrained: bool = _setting("model", False, "start from the model's published weights")
+    head: Head | None = _setting("model", None, "for detection or segmentation; chosen from the data")
+    pretrained: bool = _setting("model", False, "start from published weights; an MVFormer takes ConvFormer's")
+    weights: str | None = _setting("model", None, "take those weights from a local file instead of the hub")
     init: str | None = _setting("model", None, "start from an earlier run, at a new size or with new classes")
+    norm: Literal["mvn"] | None = _setting("model", None, "replace the model's norms with MVN")
+    norm_init: Literal["identity", "paper"] = _setting("model", "identity", "keep the outputs, or start at 1, 1, 1")
+    attention: Literal["binorm"] | None = _setting("model", None, "replace a ViT's attention with BiNorm")
+    teacher: str | None = _setting("model", None, "distil from a run, or from a pretrained timm model")
+    teacher_size: int | None = _setting("model", None, "the teacher's image size, if not its own", ge=4, le=4096)
+    teacher_weight: float = _setting("model", 1.0, "weight of the teacher's loss beside the labels'", ge=0)
+    freeze_stages: int = _setting("model", 0, "keep the stem and this many stages as they start", ge=0)
     drop_path: float = _setting("model", 0.0, "stochastic depth", ge=0, lt=1)
     batch_stats: Literal["local", "sync", "frozen"] = _setting(
         "model", "local", "batch statistics: of each device, of all devices, or the stored ones"
     )
 
-    img_size: int = _setting("data", 224, "side of the training images, in pixels", ge=4, le=4096)
+    img_size: int = _setting("data", 224, "image side in pixels; for boxes and masks, the long side", ge=4, le=4096)
+    short_side: int | None = _setting("data", None, "boxes and masks: also limit the short side", ge=4, le=4096)
+    crop_size: int | None = _setting("data", None, "boxes and masks: train on square crops", ge=32, le=4096)
+    scale_jitter: float = _setting("data", 1.25, "boxes and masks: zoom in or out by up to this", ge=1, le=8)
+    ignore_index: int | None = _setting("data", None, "the mask value to leave out", ge=0, lt=2**16)
     val_fraction: float = _setting("data", 0.2, "share held out when the data has no validation split", gt=0, lt=1)
     seed: int = _setting("data", 0, "seed of the split, the weights, the order and the augmentation", ge=0, lt=2**63)
     crop_scale: float = _setting("data", 0.35, "smallest share of an image's area in a training crop", gt=0, le=1)
@@ -39,12 +55,15 @@ class Settings(BaseModel):
     label_smoothing: float = _setting("data", 0.1, "label smoothing", ge=0, lt=1)
 
     epochs: int = _setting("schedule", 30, "passes over the training images", ge=1)
+    steps: int | None = _setting("schedule", None, "train for this many steps instead", ge=1)
     batch_size: int = _setting("schedule", 64, "images in one step, over all devices", ge=1)
     optimizer: Literal["adamw", "sgd"] = _setting("schedule", "adamw", "AdamW, or SGD with momentum 0.9")
     lr: float = _setting("schedule", 2e-3, "peak learning rate", ge=0)
     min_lr: float = _setting("schedule", 1e-6, "learning rate at the end of the cosine", ge=0)
     warmup_lr: float = _setting("schedule", 1e-6, "learning rate at the first step", ge=0)
     warmup_epochs: float = _setting("schedule", 3, "length of the linear warm-up", ge=0)
+    warmup_steps: int | None = _setting("schedule", None, "its length in steps instead", ge=0)
+    lr_drops: list[Share] = _setting("schedule", [], "no cosine: divide the rate by 10 at these shares of the run")
     weight_decay: float = _setting("schedule", 0.05, "weight decay", ge=0)
     clip_grad: float | None = _setting("schedule", 1.0, "largest gradient norm", gt=0)
     layer_decay: float | None = _setting("schedule", None, "rate of each layer over that of the next", gt=0, le=1)
@@ -62,6 +81,14 @@ class Settings(BaseModel):
     tensorboard: bool = _setting("machine", True, "log to TensorBoard when it is installed")
     strict: bool = _setting("machine", False, "stop at an unreadable image instead of skipping it")
 
+    @property
+    def loads_weights(self) -> bool:
+        return self.pretrained or self.weights is not None
+
+    @property
+    def is_warm(self) -> bool:
+        return self.loads_weights or self.init is not None
+
 
 def group_of(name: str) -> str:
     extra: Any = Settings.model_fields[name].json_schema_extra
@@ -71,6 +98,7 @@ def group_of(name: str) -> str:
 # These say how to run, not what to train, so they may change when a run resumes.
 MACHINE = frozenset(name for name in Settings.model_fields if group_of(name) == "machine")
 CHOSEN = ("model", "img_size", "epochs", "batch_size", "lr", "warmup_epochs", "micro_batch_size", "workers", "cache_mb")
+CHOSEN += ("batch_stats", "layer_decay")
 
 
 def validated(values: Mapping[str, Any]) -> Settings:

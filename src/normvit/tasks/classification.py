@@ -13,7 +13,6 @@ from normvit.data.loader import Augmentation
 from normvit.data.transforms import ClassificationAugmentation
 from normvit.metrics.classification import Guess, summarize
 from normvit.recipes.settings import Settings
-from normvit.tasks import timm_models
 from normvit.tasks.card import Card
 from normvit.tasks.protocol import Objective
 
@@ -31,15 +30,15 @@ def logits_of(output: Any) -> Tensor:
 
 class Classification:
     metric = "top1"
+    class_layers: tuple[str, ...] = ()
 
     def __init__(self, card: Card) -> None:
         self.card = card
         self.enough: int | None = card.preprocessing.enough
         self.inference_batch = max(1, min(256, 32 * 224**2 // card.preprocessing.size**2))
 
-    def build_model(self, pretrained: bool = False, drop_path: float = 0.0) -> nn.Module:
-        arguments = self.card.arguments | {"num_classes": len(self.card.classes)}
-        return timm_models.create(self.card.architecture, pretrained, drop_path, **arguments)
+    def assemble(self, body: nn.Module) -> nn.Module:
+        return body
 
     def augmentation(self, settings: Settings) -> Augmentation:
         return ClassificationAugmentation(self.card.preprocessing, len(self.card.classes), settings)

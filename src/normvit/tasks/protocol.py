@@ -7,9 +7,14 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from normvit.adapt.convformer import set_remainder, without_remainder
 from normvit.data.loader import Augmentation
 from normvit.recipes.settings import Settings
+from normvit.tasks import bodies
 from normvit.tasks.card import Card
+
+# The share of a run by which a warm start's remainder is gone.
+_FADE_ENDS = 0.5
 
 
 class Objective(nn.Module):
@@ -21,13 +26,20 @@ class Objective(nn.Module):
 
     def advance(self, progress: float) -> None:
         """Hear, before each step, what share of the training is done."""
+        set_remainder(self.model, max(0.0, 1 - progress / _FADE_ENDS))
 
     def weights(self) -> dict[str, Tensor]:
         """The state of the model that the task's card describes."""
-        return self.model.state_dict()
+        return without_remainder(self.model.state_dict())
 
     def no_weight_decay(self) -> set[str]:
-        return {f"model.{name}" for name in getattr(self.model, "no_weight_decay", set)()}
+        prefix, body = bodies.find(self.model)
+        return {f"model.{prefix}{name}" for name in getattr(body, "no_weight_decay", set)()}
+
+    def compile_model(self) -> None:
+        """Dense heads loop over images and objects, so there only the backbone is compiled."""
+        prefix, _ = bodies.find(self.model)
+        (self.model.get_submodule(prefix.removesuffix(".body.")) if prefix else self).compile()
 
 
 class Task(Protocol):
@@ -38,10 +50,13 @@ class Task(Protocol):
     enough: int | None
     # How many images to predict at once unless told otherwise.
     inference_batch: int
+    # Prefixes of the weights outside the body whose rows stand for classes.
+    class_layers: tuple[str, ...]
 
     def __init__(self, card: Card) -> None: ...
 
-    def build_model(self, pretrained: bool = False, drop_path: float = 0.0) -> nn.Module: ...
+    def assemble(self, body: nn.Module) -> nn.Module:
+        """The whole model around a timm model."""
 
     def augmentation(self, settings: Settings) -> Augmentation: ...
 

@@ -1,8 +1,10 @@
 """Builds any timm model by name, with errors that a user can act on."""
 
+import contextlib
 from typing import Any
 
 import timm
+import torch
 from timm.models import get_pretrained_cfg, split_model_name_tag
 from torch import nn
 
@@ -43,6 +45,17 @@ def size_arguments(name: str, size: int, keep_stem: bool) -> dict[str, Any]:
     return arguments
 
 
+def any_size_arguments(name: str) -> dict[str, Any]:
+    """The arguments that free a model from its fixed input size, which boxes and masks need."""
+    if not default_cfg(name).fixed_input_size:
+        return {}
+    for arguments in ({"dynamic_img_size": True}, {"strict_img_size": False}):
+        with contextlib.suppress(TypeError, RuntimeError, AssertionError, ValueError), torch.device("meta"):
+            timm.create_model(name, **arguments)(torch.empty(2, 3, 96, 160))
+            return arguments
+    raise NormvitError(f"{name} takes one image size only, so it cannot carry a dense head. Choose another --model.")
+
+
 def create(name: str, pretrained: bool, drop_path: float, **arguments: Any) -> nn.Module:
     default_cfg(name)
     if drop_path:
@@ -60,6 +73,6 @@ def create(name: str, pretrained: bool, drop_path: float, **arguments: Any) -> n
     except Exception as error:  # The hub's client raises many kinds.
         reason = (str(error) or type(error).__name__).splitlines()[0]
         raise NoPretrainedWeights(
-            f"Cannot load pretrained weights for {name}: {reason} Check the connection, start from an earlier run "
-            "with --init, or leave out --pretrained."
+            f"Cannot load pretrained weights for {name}: {reason} Check the connection, give a local file with "
+            "--weights FILE, start from an earlier run with --init RUN, or leave out --pretrained."
         ) from error

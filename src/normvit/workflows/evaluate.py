@@ -39,9 +39,7 @@ def evaluate(
         return launch(devices, evaluate, run=run, data=data, strict=strict, **options)
     with joined(device) as world:
         predictor = load(run, device=str(world.device), last=last)
-        dataset = open_dataset(data)
-        for note in dataset.notes:
-            warn(note)
+        dataset = open_dataset(data, predictor.task.card.ignore_index)
         images, name = splits.for_evaluation(dataset, predictor.task.card, split)
         if name == "all" and split is None and predictor.task.card.holdout:
             warn(f"scoring all {len(images):,} images: the run held its validation images out of other data")

@@ -19,9 +19,9 @@ from normvit.ops.dispatch import backend, describe_backend
 from normvit.recipes import papers
 from normvit.recipes.request import Request
 from normvit.recipes.settings import Settings, validated
-from normvit.tasks import Task, task_for
+from normvit.tasks import Task, build_model, task_for
 from normvit.workflows import choices, resume, splits
-from normvit.workflows.start import make_card
+from normvit.workflows.cards import make_card
 
 
 @dataclass
@@ -59,13 +59,19 @@ class Job:
 
     def announce(self) -> None:
         s, data, plan, world = self.settings, self.data, self.plan, self.world
-        arguments = "".join(f", {name}={value}" for name, value in self.task.card.arguments.items())
-        origin = f"from {s.init}" if s.init else "pretrained" if s.pretrained else "from scratch"
+        card = self.task.card
+        arguments = "".join(f", {name}={value}" for name, value in card.arguments.items())
+        origin = (
+            f"from {s.init or s.weights}" if s.init or s.weights else "pretrained" if s.pretrained else "from scratch"
+        )
+        parts = [s.model, *["MVN"] * bool(card.mvn), *["BiNorm"] * card.binorm, *filter(None, [card.head])]
+        length = f"{s.steps:,} steps" if s.steps else f"{s.epochs} epochs"
         say(
             f"data     {self.dataset.layout}: {len(data.classes):,} classes, {len(data.train):,} training images, "
             f"{len(data.val):,} for validation ({data.description})\n"
-            f"model    {s.model} {origin}, {self.parameters / 1e6:.1f} M parameters, {s.img_size} px{arguments}\n"
-            f"recipe   {self.request.recipe or 'small data'}: {s.epochs} epochs, batch {plan.step_size}, {s.optimizer}, "
+            f"model    {' + '.join(parts)} {origin}, {self.parameters / 1e6:.1f} M parameters, "
+            f"{s.img_size} px{arguments}\n"
+            f"recipe   {self.request.recipe or 'small data'}: {length}, batch {plan.step_size}, {s.optimizer}, "
             f"lr {s.lr:g}, weight decay {s.weight_decay:g}\n"
             f"device   {world.size} x {world.device.type}, {s.precision}, {describe_backend(world.device)}, "
             f"{s.workers} workers, {plan.accumulation} micro-batch{'es' * (plan.accumulation > 1)} a step"
@@ -73,13 +79,15 @@ class Job:
 
 
 def prepare(dataset: DataSet, run: RunFolder | None, request: Request, world: World) -> Job:
-    for note in dataset.notes:
-        warn(note)
     given, config = request.values, world.on_main(run.existing_config) if run else None
     asked = validated(given)
-    if asked.init and asked.pretrained:
-        raise NormvitError("--init and --pretrained both name the starting weights. Give one.")
-    if papers.is_finetuning(request.recipe) and not (asked.init or asked.pretrained):
+    if asked.init and asked.loads_weights:
+        raise NormvitError("--init, and --pretrained or --weights, both name the starting weights. Give one.")
+    if asked.ignore_index is not None and dataset.task != "segmentation":
+        raise NormvitError(f"--ignore-index is for masks, and {dataset.root} holds data for {dataset.task}.")
+    if asked.teacher and dataset.task != "classification":
+        raise NormvitError("--teacher is for classification. Start a dense model with --init or --pretrained.")
+    if papers.is_finetuning(request.recipe) and not asked.is_warm:
         warn(
             f"the recipe {request.recipe} fine-tunes a trained model; without --init RUN it starts from random weights"
         )
@@ -88,13 +96,13 @@ def prepare(dataset: DataSet, run: RunFolder | None, request: Request, world: Wo
     start_card = start.card if start else None
 
     def afresh() -> Settings:
-        return world.on_main(lambda: choices.choose(given, data.train, world.device, start_card))
+        return world.on_main(lambda: choices.choose(given, dataset, data.train, world.device, start_card))
 
     if run and config:
         settings, card = resume.resumed_settings(run, config, given, afresh), parse_card(config, run.config)
     else:
         settings = afresh()
-        card = make_card(dataset.task, settings, data, start_card)
+        card = world.on_main(lambda: make_card(dataset, settings, data, start_card))
     settings = choices.for_this_machine(settings, world.device)
     job = Job(request, settings, dataset, data, task_for(card), start, _has_checkpoint(run, world), world)
     job.parameters, micro = world.on_main(lambda: _rehearse(job))
@@ -109,7 +117,7 @@ def _has_checkpoint(run: RunFolder | None, world: World) -> bool:
 def _rehearse(job: Job) -> tuple[int, int]:
     """Run two images through a throwaway model. Gives its parameter count and the micro-batch that will fit."""
     settings = job.settings
-    objective = job.task.objective(job.task.build_model(drop_path=settings.drop_path)).train()
+    objective = job.task.objective(build_model(job.task.card, settings.drop_path)).train()
     batch = job.batches()[Order([0, len(job.data.train) - 1], [0, 1], 1.0)]
     if batch.content is None:
         raise NormvitError(f"Hardly any training image can be read. The first: {batch.unreadable[0]}.")

@@ -19,6 +19,10 @@ def resumed_settings(
     wanted = dict(given)
     if dropped := config["requested"].keys() - given.keys() - MACHINE:
         wanted |= afresh().model_dump(include=dropped)
+    if wanted.get("head") == "mask-rcnn" and stored["head"] == "faster-rcnn":
+        del wanted["head"]  # The data has no masks.
+    if "model" in wanted:
+        wanted["model"] = wanted["model"].removeprefix("timm/")
     changes = [
         f"  {name}: {stored[name]!r} in the run, {value!r} now"
         for name, value in wanted.items()
@@ -30,7 +34,7 @@ def resumed_settings(
             + "\nGive the same settings to resume it, or choose another --out."
         )
     kept = {name: value for name, value in stored.items() if name not in MACHINE or name == "micro_batch_size"}
-    return validated(kept | given)
+    return validated(kept | {name: value for name, value in given.items() if name in MACHINE})
 
 
 def check_same_data(run: RunFolder, manifest: bytes) -> None:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from normvit.console import some_of
+from normvit.console import some_of, warn
 from normvit.data.dataset import DataSet, Split, fingerprint, hold_out
 from normvit.errors import NormvitError
 from normvit.tasks.card import Card, Holdout
@@ -19,17 +19,23 @@ class TrainingData(NamedTuple):
 
 
 def for_training(dataset: DataSet, fraction: float, seed: int) -> TrainingData:
-    source = _first_of(dataset, "train", "all")
-    if source is None:
-        raise NormvitError(f"{dataset.root} has no training images, only {some_of(list(dataset.splits))}. Add train/.")
+    source = _first_of(dataset, "train", "all") or next(iter(dataset.splits))
+    if source not in ("train", "all"):
+        if len(dataset.splits) > 1:
+            raise NormvitError(f"{dataset.root} has no training images, only {some_of([*dataset.splits])}. Add train/.")
+        warn(f"{dataset.root} has only a {source} split, so the training images come from it")
     classes = dataset.classes
     if dataset.task == "classification":
         classes = [classes[i] for i in np.flatnonzero(dataset.splits[source].counts(len(classes)))]
         if len(classes) < 2:
             raise NormvitError(f"{dataset.root} has one class, {classes[0]}. A classifier needs at least two.")
     train = dataset.with_classes(classes, source)
-    if scored := _first_of(dataset, "val", "test"):
-        return TrainingData(classes, train, dataset.with_classes(classes, scored), None, f"the {scored} split")
+    if (scored := _first_of(dataset, "val", "test")) and scored != source:
+        val = dataset.with_classes(classes, scored)
+        trained, unseen = train.counts(len(classes)) > 0, val.counts(len(classes)) == 0
+        if absent := [classes[i] for i in np.flatnonzero(trained & unseen)]:
+            warn(f"the {scored} split has nothing of {some_of(absent)}, so no score covers them")
+        return TrainingData(classes, train, val, None, f"the {scored} split")
     holdout = Holdout(fraction=fraction, seed=seed, fingerprint=fingerprint(train))
     return TrainingData(classes, *hold_out(train, fraction, seed), holdout, f"{fraction:.0%} held out, seed {seed}")
 
@@ -43,6 +49,8 @@ def for_evaluation(dataset: DataSet, card: Card, name: str | None) -> tuple[Spli
     if card.holdout and source and card.holdout.fingerprint == fingerprint(dataset.splits[source]):
         whole = dataset.with_classes(card.classes, source)
         parts = dict(zip(("train", "val"), hold_out(whole, card.holdout.fraction, card.holdout.seed), strict=True))
+    elif card.holdout and not source and card.holdout.fingerprint in map(fingerprint, dataset.splits.values()):
+        warn("the model was trained on most of these images, so this score flatters it")
     available = {**dataset.splits, **parts}
     name = name or next(split for split in ("val", "test", "all", "train") if split in available)
     if name not in available:

@@ -1,72 +1,162 @@
 """The model that training starts from."""
 
+import os
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from timm.layers import resample_abs_pos_embed
+from timm.models import load_state_dict
 from torch import Tensor, nn
 
-from normvit.console import say
-from normvit.data.loader import seed_generators
-from normvit.data.plan import derive_seed
+from normvit.adapt import calibrate, convformer
+from normvit.adapt.surgery import start_as_the_paper
+from normvit.console import say, some_of, warn
+from normvit.data.cache import Reader
+from normvit.data.dataset import Split
+from normvit.data.loader import PreparedImages, seed_generators
+from normvit.data.plan import Plan, derive_seed
+from normvit.engine.run_folder import RunFolder
 from normvit.engine.saved_model import SavedModel
-from normvit.errors import NormvitError
+from normvit.errors import NoPretrainedWeights, NormvitError
 from normvit.recipes.settings import Settings
-from normvit.tasks import Card, Objective, Task, timm_models
-from normvit.workflows import choices
-from normvit.workflows.splits import TrainingData
+from normvit.tasks import Card, Objective, Task, bodies, timm_models
+from normvit.tasks.distillation import Distillation
+from normvit.workflows.teachers import open_teacher
+
+_CALIBRATION_BATCHES, _CALIBRATION_BATCH = 4, 16
 
 
-def make_card(task: str, settings: Settings, data: TrainingData, start: Card | None) -> Card:
-    if start is not None and start.architecture != settings.model:
-        raise NormvitError(f"--init is a {start.architecture} run, but the model is {settings.model}. Make them agree.")
-    if reserved := settings.model_args.keys() & {"num_classes", "in_chans", "pretrained", "checkpoint_path"}:
-        raise NormvitError(f"train sets {', '.join(sorted(reserved))} itself. Take it out of --model-args.")
-    fitted = timm_models.size_arguments(settings.model, settings.img_size, settings.pretrained or start is not None)
-    fields: Any = {
-        "task": task,
-        "architecture": settings.model,
-        "arguments": (start.arguments if start else {}) | fitted | settings.model_args,
-        "classes": data.classes,
-        "preprocessing": choices.preprocessing(settings, start),
-        "holdout": data.holdout,
-    }
-    return Card(**fields)
+def is_warm_start(settings: Settings) -> bool:
+    return settings.loads_weights and timm_models.family(settings.model) == "mvformer"
 
 
-def make_objective(task: Task, settings: Settings, start: SavedModel | None, resuming: bool) -> Objective:
+def make_objective(
+    task: Task, settings: Settings, start: SavedModel | None, resuming: bool, images: Split
+) -> Objective:
     """A resumed run's weights come from its checkpoint, so it needs neither the network nor the run it started from."""
+    card = task.card
     seed_generators(derive_seed(settings.seed, "weights"))
-    model = task.build_model(settings.pretrained and not resuming, settings.drop_path)
-    if start is not None and not resuming:
-        _transfer(start, model, task.card)
+    if resuming:
+        body: Any = bodies.retrofitted(bodies.stock(card, settings.drop_path), card)
+        if is_warm_start(settings):
+            convformer.add_remainders(body)
+    else:
+        body = _first_body(card, settings, start, images)
+    model = task.assemble(body)
+    if start is not None and start.card.head:
+        _take_head(model, task, start)
+    if settings.teacher:
+        teacher = open_teacher(settings.teacher, settings.teacher_size, card)
+        return Distillation(model, card.preprocessing, teacher, settings.teacher_weight)
     return task.objective(model)
 
 
-def _transfer(start: SavedModel, model: nn.Module, card: Card) -> None:
-    weights, fresh = dict(start.weights), model.state_dict()
-    heads = timm_models.default_cfg(card.architecture).classifier or ()
-    prefixes = tuple(f"{name}." for name in ([heads] if isinstance(heads, str) else heads))
-    known = {name: index for index, name in enumerate(start.card.classes)}
-    shared = [(index, known[name]) for index, name in enumerate(card.classes) if name in known]
-    for key in [key for key in weights if key.startswith(prefixes) and key in fresh]:
-        if weights[key].dim() and len(weights[key]) == len(known):
-            rows = fresh[key].clone()
-            for new, old in shared:
-                rows[new] = weights[key][old]
-            weights[key] = rows
+def _first_body(card: Card, settings: Settings, start: SavedModel | None, images: Split) -> nn.Module:
+    warm = is_warm_start(settings)
+    body: Any = bodies.stock(card, settings.drop_path, settings.pretrained and not (warm or settings.weights))
+    if warm:
+        convformer.warm_start(body, _convformer_weights(settings, card))
+    elif settings.weights:
+        _take_body(body, read_weights(settings.weights), [], card, settings.weights)
+    elif start is not None:
+        weights = bodies.split_weights(start.weights)[0]
+        classes = [] if start.card.head else start.card.classes
+        _take_body(bodies.retrofitted(body, start.card), weights, classes, card, str(start.source))
+    bodies.retrofitted(body, card)
+    is_new = bool(card.mvn) and not (start and start.card.mvn)
+    if is_new and settings.norm_init == "paper":
+        start_as_the_paper(body, card.mvn)
+    if warm or is_new:
+        calibrate(body, _sample(card, images, settings.seed))
+    return body
+
+
+def _sample(card: Card, images: Split, seed: int) -> Iterator[Tensor]:
+    crops = card.preprocessing.model_copy(update={"size": 224} if card.head else {})
+    prepared = PreparedImages(Reader(images, None if card.head else crops.enough), crops.centre_crop)
+    for order in Plan(len(images), _CALIBRATION_BATCH, _CALIBRATION_BATCH, seed).orders(0, _CALIBRATION_BATCHES):
+        if readable := [image.inputs for image in prepared[order.indices] if not image.error]:
+            yield crops.stack(readable)
+
+
+def read_weights(name: str) -> dict[str, Tensor]:
+    """From a safetensors or PyTorch file, a folder that holds one as the hub does, or a run."""
+    path = Path(name).expanduser()
+    if (path / "best").is_dir():
+        return RunFolder(path).open_model().weights
+    if path.is_dir():
+        path /= "pytorch_model.bin" if (path / "pytorch_model.bin").exists() else "model.safetensors"
+    if not os.path.isfile(path):
+        raise NormvitError(f"{path} does not exist. Give --weights a .safetensors, .pth or .bin file.")
     try:
-        model.load_state_dict(_resized_positions(weights, fresh, model))
-    except RuntimeError as error:
-        reason = str(error).splitlines()[-1].strip()[:200]
-        raise NormvitError(f"The weights of {start.source} do not fit this model: {reason}") from error
-    say(f"weights from {start.source}; {len(shared)} of {len(card.classes)} classes keep their row of the classifier")
+        return {key: value.detach() for key, value in load_state_dict(str(path), weights_only=True).items()}
+    except Exception as error:  # The unpickler and safetensors raise many kinds.
+        raise NormvitError(f"{path} is not a file of weights alone, or is damaged. Save a state dict.") from error
 
 
-def _resized_positions(weights: dict[str, Tensor], fresh: dict[str, Tensor], model: Any) -> dict[str, Tensor]:
-    """For timm's vision transformers. ViBid resamples its own as it loads."""
-    old, new = weights.get("pos_embed"), fresh.get("pos_embed")
-    if old is None or new is None or old.shape == new.shape or not hasattr(model, "patch_embed"):
+def _convformer_weights(settings: Settings, card: Card) -> dict[str, Tensor]:
+    source = settings.weights or convformer.CONVFORMERS.get(settings.model)
+    if source is None:
+        raise NoPretrainedWeights(
+            f"No pretrained weights exist for {settings.model}, and timm has no ConvFormer of its size. Use "
+            f"{' or '.join(convformer.CONVFORMERS)}, give a ConvFormer of this size with --weights FILE, or learn from "
+            "a pretrained model with --teacher resnet50."
+        )
+    say(f"start    from the ConvFormer {source}; what its filters have beyond MVTM's fades out by half-time")
+    weights = read_weights(source) if settings.weights else timm_models.create(source, True, 0.0).state_dict()
+    # Its classifier's rows are kept only where they are known to stand for these very classes.
+    run = Path(source).expanduser()
+    is_run = bool(settings.weights) and ((run / "best").is_dir() or (run / "config.json").is_file())
+    if is_run and not card.head and _classes_of(run) == card.classes:
         return weights
-    grid = list(model.patch_embed.grid_size)
-    prefix = new.shape[1] - grid[0] * grid[1]
-    return weights | {"pos_embed": resample_abs_pos_embed(old, grid, num_prefix_tokens=prefix)}
+    dropped = ("head.fc.",) if card.head else ("head.fc.fc2.",)
+    return {key: value for key, value in weights.items() if not key.startswith(dropped)}
+
+
+def _classes_of(run: Path) -> list[str]:
+    try:
+        return RunFolder(run).open_model().card.classes
+    except NormvitError:
+        return []
+
+
+def _take_body(body: Any, weights: dict[str, Tensor], classes: list[str], card: Card, source: str) -> None:
+    """A classifier's row is kept where its class, among `classes`, has the same name."""
+    own, stock = body.state_dict(), timm_models.default_cfg(card.architecture).classifier or ()
+    heads = tuple(f"{name}." for name in ([stock] if isinstance(stock, str) else stock))
+    taken = {}
+    for name in own.keys() & weights.keys():
+        value = weights[name]
+        if name.startswith(heads):
+            value = own[name].clone()
+            for row, label in enumerate(card.classes):
+                if label in classes:
+                    value[row] = weights[name][classes.index(label)]
+        elif name == "pos_embed" and value.dim() == 3 and value.shape != own[name].shape:
+            prefix = 0 if getattr(body, "no_embed_class", False) else getattr(body, "num_prefix_tokens", 1)
+            value = resample_abs_pos_embed(value, list(body.patch_embed.grid_size), num_prefix_tokens=prefix)
+        taken[name] = value
+    fault = f"The weights in {source} do not fit {card.architecture}"
+    try:
+        missing = [
+            name for name in body.load_state_dict(taken, strict=False).missing_keys if not name.startswith(heads)
+        ]
+    except RuntimeError as error:
+        raise NormvitError(f"{fault}: {str(error).splitlines()[1].strip()[:200]} Check --model-args.") from error
+    if 2 * len(missing) > len(own):
+        raise NormvitError(f"{fault}, which needs {some_of(missing, 3)}. Check --model.")
+    if missing:
+        warn(f"{source} has no weights for these, which start afresh: {some_of(missing, 3)}")
+
+
+def _take_head(model: nn.Module, task: Task, start: SavedModel) -> None:
+    own, skipped = model.state_dict(), () if start.card.classes == task.card.classes else task.class_layers
+    fitting = {
+        name: value
+        for name, value in bodies.split_weights(start.weights)[1].items()
+        if name in own and own[name].shape == value.shape and not name.startswith(skipped)
+    }
+    # RetinaNet's pyramid starts one scale later, so its layers mean other things under the same names.
+    if (start.card.head == "retinanet") == (task.card.head == "retinanet"):
+        model.load_state_dict(fitting, strict=False)

@@ -23,6 +23,7 @@ from normvit.engine.world import joined, was_launched
 from normvit.errors import Diverged, NormvitError
 from normvit.recipes.request import gather
 from normvit.recipes.settings import validated
+from normvit.tasks import build_model
 from normvit.workflows.job import Job, prepare
 from normvit.workflows.resume import check_same_data, resumed_settings
 from normvit.workflows.start import make_objective
@@ -53,7 +54,7 @@ def train(
     run = None if out is None else RunFolder(out)
     with joined(asked.device) as world, generators_restored(), ExitStack() as stack:
         with machine.explaining_memory("Lower --img-size, or choose a smaller --model."):
-            job = prepare(open_dataset(data), run, request, world)
+            job = prepare(open_dataset(data, asked.ignore_index), run, request, world)
         job.announce()
         if run is None or dry_run:
             return job.settings.model_dump(mode="json")
@@ -74,9 +75,10 @@ def train(
 def _assemble(job: Job, run: RunFolder) -> Trainer:
     if len(set(job.world.gather((fingerprint(job.data.train), fingerprint(job.data.val))))) > 1:
         raise NormvitError(f"The ranks see different images in {job.dataset.root}. Give every machine the same data.")
-    learner = Learner(make_objective(job.task, job.settings, job.start, job.resuming), job.settings, job.world)
+    objective = make_objective(job.task, job.settings, job.start, job.resuming, job.data.train)
+    learner = Learner(objective, job.settings, job.world)
     validation = Reader(job.data.val, job.task.enough)
-    return Trainer(job.task, learner, job.task.build_model(), job.plan, job.batches(), validation, run)
+    return Trainer(job.task, learner, build_model(job.task.card), job.plan, job.batches(), validation, run)
 
 
 def _claim(job: Job, run: RunFolder, stack: ExitStack) -> None:

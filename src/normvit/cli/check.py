@@ -1,0 +1,55 @@
+"""Say what a data set holds and what is wrong with it."""
+
+import argparse
+from typing import Any
+
+from normvit.cli import options
+from normvit.cli.output import show, show_json
+from normvit.console import printable, some_of, table
+from normvit.errors import NormvitError
+
+_MOST_SHOWN = 50
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help="the folder of labelled images")
+    parser.add_argument("--out", metavar="DIR", default="runs/check", help="for the sheet of samples (%(default)s)")
+    parser.add_argument("--ignore-index", type=int, metavar="N", help="the mask value to leave out")
+    parser.add_argument("--strict", action="store_true", help="fail on a wrong label, a bad file or a duplicate")
+    options.add_json(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from normvit.workflows.check import check
+
+    found = check(arguments.data, out=arguments.out, ignore_index=arguments.ignore_index)
+    (show_json if arguments.json else _show)(found)
+    if arguments.strict and (problems := sum(len(found[key]) for key in ("faults", "unreadable", "duplicates"))):
+        raise NormvitError(f"{arguments.data} has {problems:,} problem(s). Mend them, or leave out --strict.")
+
+
+def _show(found: dict[str, Any]) -> None:
+    splits = found["splits"]
+    show(printable(f"{found['layout']}, for {found['task']}: {len(found['classes']):,} classes"))
+    show(", ".join(f"{name} {split['images']:,} images" for name, split in splits.items()))
+    for side, spread in found["sizes"].items():
+        show(f"{side} {spread['min']:,} to {spread['max']:,} px, median {spread['median']:,}")
+    rows = [(name, *(f"{split['counts'][name]:,}" for split in splits.values())) for name in found["classes"]]
+    show("\n" + table([(f"{found['unit']} of", *splits), *rows]))
+    sections = {
+        "Wrong labels, which stop training": found["faults"],
+        "Unreadable, and so skipped": found["unreadable"],
+        "The same image in several splits or classes": [" = ".join(m["path"] for m in g) for g in found["duplicates"]],
+        "Classes missing from a split": [
+            f"{name}: {some_of(absent)}" for name, absent in found["missing_classes"].items()
+        ],
+        "Notes": found["notes"],
+    }
+    for title, lines in sections.items():
+        if lines:
+            rest = [f"and {len(lines) - _MOST_SHOWN:,} more; --json lists them"] * (len(lines) > _MOST_SHOWN)
+            show(printable("\n  ".join([f"\n{title} ({len(lines):,})", *lines[:_MOST_SHOWN], *rest])))
+    if not any(sections.values()):
+        show("\nNothing is wrong.")
+    if found["sheet"]:
+        show(f"\nLabelled samples: {found['sheet']}")

@@ -1,0 +1,138 @@
+"""The files that predictions are written to: masks and overlays, COCO results, and a table."""
+
+import csv
+import io
+import itertools
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from normvit import atomic
+from normvit.console import warn
+from normvit.data import coco_json
+from normvit.data.files import canonical
+from normvit.data.inputs import read_input
+from normvit.errors import NormvitError
+from normvit.tasks import Card
+from normvit.workflows import pictures
+
+_MARKER = ".normvit-predictions"
+_LONGEST_JPEG_SIDE = 65_000
+
+
+def fresh_folder(stem: str) -> Path:
+    """The first of stem, stem-2, stem-3 and so on that does not exist."""
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return Path(next(name for name in names if not os.path.lexists(name)))
+
+
+def distinct_stems(items: Sequence[Any]) -> list[str]:
+    """A relative name for each input, without suffix: its path below the folder that holds them all."""
+    paths = [os.path.abspath(item) for item in items if isinstance(item, str)]
+    root, stems, taken = os.path.commonpath([os.path.dirname(path) for path in paths] or ["."]), [], set()
+    for index, item in enumerate(items):
+        name = os.path.relpath(item, root) if isinstance(item, str) else f"image-{index}"
+        choices = itertools.chain([os.path.splitext(name)[0], name], (f"{name}-{n}" for n in itertools.count(2)))
+        stems.append(next(choice for choice in choices if choice.casefold() not in taken))
+        taken.add(stems[-1].casefold())
+    return stems
+
+
+class PictureFolder:
+    def __init__(self, folder: Path, items: Sequence[Any], card: Card) -> None:
+        self.folder, self.items, self.stems, self.card = folder, items, distinct_stems(items), card
+        for name in ("masks", "overlays"):
+            if os.path.lexists(folder / name) and not (folder / _MARKER).exists():
+                raise NormvitError(
+                    f"{folder / name} was not written by predict, and is left alone. Give another --out."
+                )
+        atomic.write_bytes(folder / _MARKER, b"")
+
+    def write(self, index: int, result: dict[str, Any]) -> dict[str, str]:
+        """The paths written, to add to the result."""
+        stem, drawn = (
+            self.stems[index],
+            pictures.with_prediction(read_input(self.items[index], None), result, self.card),
+        )
+        suffix = "jpg" if max(drawn.size) <= _LONGEST_JPEG_SIDE else "png"
+        written = {"overlay": pictures.save(drawn, self.folder / "overlays" / f"{stem}.{suffix}")}
+        if "mask" in result:
+            written["mask_path"] = pictures.save(Image.fromarray(result["mask"]), self.folder / "masks" / f"{stem}.png")
+        return written
+
+
+class CocoResults:
+    """Image ids come from an annotation file. Without one, a file's stem is its id, as in COCO itself."""
+
+    def __init__(self, path: Path, annotations: Path | None, items: Sequence[Any]) -> None:
+        if path.is_file() and path.read_bytes()[:64].lstrip()[:1] not in (b"", b"["):
+            raise NormvitError(f"{path} is not a COCO result file, and is left alone. Give --coco a new name.")
+        self.path, self.rows = path, list[dict[str, Any]]()
+        if annotations is None:
+            stems = [os.path.basename(stem) for stem in distinct_stems(items)]
+            self.ids: list[Any] = [int(stem) if stem.isascii() and stem.isdigit() else stem for stem in stems]
+            warn("the COCO results take each file's stem for its image id; --image-ids FILE takes a data set's own")
+        else:
+            self.ids = _listed_ids(annotations, items)
+
+    def add(self, index: int, objects: list[dict[str, Any]]) -> None:
+        keys = ("category_id", "bbox", "score", "segmentation")
+        self.rows += [{"image_id": self.ids[index]} | {k: entry[k] for k in keys if k in entry} for entry in objects]
+
+    def close(self) -> None:
+        atomic.write_bytes(self.path, json.dumps(self.rows).encode())
+
+
+def _listed_ids(annotations: Path, items: Sequence[Any]) -> list[Any]:
+    listed, by_name = coco_json.parse(annotations), dict[str, list[tuple[str, Any]]]()
+    for file, entry in zip(listed.files, listed.entries, strict=True):
+        by_name.setdefault(canonical(os.path.basename(file)), []).append((file, entry.image_id))
+    ids = []
+    for item in items:
+        found = by_name.get(canonical(os.path.basename(item)), []) if isinstance(item, str) else []
+        if len(found) > 1:
+            found = [(file, key) for file, key in found if Path(item).absolute().as_posix().endswith(f"/{file}")]
+        if len(found) != 1:
+            raise NormvitError(f"{annotations} does not list {item} just once, so it has no image id. Leave it out.")
+        ids.append(found[0][1])
+    return ids
+
+
+_COLUMNS = {
+    "classification": ("path", "label", "score", "error"),
+    "detection": ("path", "label", "category_id", "score", "x1", "y1", "x2", "y2", "error"),
+    "segmentation": ("path", "label", "share", "mask", "error"),
+}
+
+
+def table_header(task: str) -> str:
+    return _line(_COLUMNS[task])
+
+
+def table_rows(result: dict[str, Any], task: str) -> str:
+    """CSV lines: one for an image, or for each of its objects or of the classes in its mask."""
+    parts = [
+        entry | dict(zip(("x1", "y1", "x2", "y2"), entry["box"], strict=True)) for entry in result.get("objects", ())
+    ]
+    parts += [{"label": label, "share": share} for label, share in result.get("classes", {}).items()]
+    shared = result | {"mask": result.get("mask_path")}
+    return "".join(_line([(shared | part).get(column) for column in _COLUMNS[task]]) for part in parts or [{}])
+
+
+def _line(cells: Sequence[Any]) -> str:
+    text = io.StringIO()
+    # Quoted, so that a spreadsheet that splits at semicolons or tabs finds no new cell inside one.
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerow(map(_inert, cells))
+    return text.getvalue()
+
+
+def _inert(cell: Any) -> Any:
+    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    starts_formula = isinstance(cell, str) and (
+        cell.lstrip()[:1] in (*"=+-@\uff1d\uff0b\uff0d\uff20",) or cell[:1] in (*"\t\r\n",)
+    )
+    return f"'{cell}" if starts_formula else cell
