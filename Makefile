@@ -16,6 +16,7 @@ demo: install
 
 test: lint
 	$(BIN)/pytest -n 2 --dist worksteal
+	TRITON_INTERPRET=1 $(BIN)/pytest -n 2 -m "not gpu" tests/ops/test_triton.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -26,12 +26,9 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=["avx512", "avx2", "portable"])
-def kernels(request, monkeypatch):
-    """Each build of the C++ kernels in turn, with fresh outputs full of NaN so that a missed element shows."""
-    if request.param not in cpu.instruction_sets():
-        pytest.skip(f"this CPU has no {request.param}")
-    monkeypatch.setattr(cpu, "kernels", cpu.load(request.param))
+@pytest.fixture
+def poisoned_outputs(monkeypatch):
+    """Fresh outputs are full of NaN, so that a missed element shows."""
     new_empty = torch.Tensor.new_empty
 
     def poisoned(*arguments, **options):
@@ -39,6 +36,14 @@ def kernels(request, monkeypatch):
         return fresh.fill_(torch.nan) if fresh.is_floating_point() else fresh
 
     monkeypatch.setattr(torch.Tensor, "new_empty", poisoned)
+
+
+@pytest.fixture(params=["avx512", "avx2", "portable"])
+def kernels(request, monkeypatch, poisoned_outputs):
+    """Each build of the C++ kernels in turn."""
+    if request.param not in cpu.instruction_sets():
+        pytest.skip(f"this CPU has no {request.param}")
+    monkeypatch.setattr(cpu, "kernels", cpu.load(request.param))
     with normvit.backend("cpu"):
         yield cpu.kernels
 
@@ -124,3 +129,8 @@ def dense_run(tmp_path_factory, dense_data):
 def away_from_the_checkout(monkeypatch, tmp_path_factory):
     """Some commands write under runs/ by default."""
     monkeypatch.chdir(tmp_path_factory.getbasetemp())
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("there is no CUDA card")

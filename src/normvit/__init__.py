@@ -12,9 +12,13 @@ if TYPE_CHECKING:
     from normvit.inference import optimize
     from normvit.layers import BiNormAttention, MultiViewNorm, MultiViewNorm2d, MultiViewTokenMixer, StarReLU
     from normvit.ops import backend, binorm_attention
+    from normvit.workflows.ablate import ablate
     from normvit.workflows.check import check
     from normvit.workflows.evaluate import evaluate
+    from normvit.workflows.explain import explain
+    from normvit.workflows.export import export
     from normvit.workflows.predict import load
+    from normvit.workflows.report import report
     from normvit.workflows.train import train
 
 __version__ = "0.1.0"
@@ -25,16 +29,20 @@ __all__ = [
     "MultiViewTokenMixer",
     "NormvitError",
     "StarReLU",
+    "ablate",
     "backend",
     "binorm_attention",
     "calibrate",
     "check",
     "evaluate",
+    "explain",
+    "export",
     "fade_remainder",
     "from_convformer",
     "load",
     "optimize",
     "read_image",
+    "report",
     "retrofit",
     "train",
 ]
@@ -57,6 +65,10 @@ _HOMES = {
     "optimize": "inference",
     "read_image": "data.images",
     "retrofit": "adapt",
+    "ablate": "workflows.ablate",
+    "explain": "workflows.explain",
+    "export": "workflows.export",
+    "report": "workflows.report",
     "train": "workflows.train",
 }
 

@@ -85,6 +85,7 @@ class Bench:
                 entries[f"{peer} compiled"] = run.inference(run.compiled(theirs), x)
             if self.compilers and self.on_cpu:
                 if all(importlib.util.find_spec(package) for package in ("onnxruntime", "onnxscript")):
+                    entries[f"{name} in ONNX Runtime"] = run.in_onnx_runtime(ours, x)
                     entries[f"{peer} in ONNX Runtime"] = run.in_onnx_runtime(theirs, x)
                 else:
                     warn("ONNX Runtime is left out: install normvit's onnx extra")

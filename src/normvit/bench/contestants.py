@@ -1,10 +1,6 @@
 """The ways to run a model that the benchmark compares. Peers get channels-last memory and inference mode, as we do."""
 
-import contextlib
 import copy
-import io
-import logging
-import warnings
 from typing import Any
 
 import timm
@@ -71,17 +67,15 @@ def compiled(model: nn.Module) -> Any:
 
 
 def in_onnx_runtime(model: nn.Module, x: Tensor) -> Work:
-    import onnxruntime
+    """As `normvit export` writes it, with free batch, height and width, unless the model has one size."""
+    from normvit.exporting.folding import folded
+    from normvit.exporting.runtime import OnnxModel
+    from normvit.exporting.tracing import logits_graph
 
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
-        warnings.simplefilter("ignore")
-        program: Any = torch.onnx.export(model, (x.contiguous(),), input_names=["images"], dynamo=True, verbose=False)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString(), options, ["CPUExecutionProvider"])
-    feed = {"images": x.contiguous().numpy()}
-    return lambda: session.run(None, feed)
+    fixed = getattr(model, "pretrained_cfg", {}).get("fixed_input_size")
+    graph = logits_graph(folded(model), x.contiguous(), (0,) if fixed else (0, 2, 3), by_trace=True)
+    exported, dense = OnnxModel(graph.SerializeToString()), x.contiguous()
+    return lambda: exported.outputs(dense)
 
 
 def product_floors(model: nn.Module, x: Tensor) -> dict[str, Work]:

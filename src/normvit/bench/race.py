@@ -26,7 +26,8 @@ def race(contestants: Mapping[str, Work], seconds: float, device: torch.device) 
     warm = {
         name: min(timed(work) for _ in range(2 if device.type == "cpu" else 5)) for name, work in contestants.items()
     }
-    rounds = min(max(round(seconds / sum(warm.values())), _LEAST_ROUNDS), _MOST_ROUNDS)
+    one_round = sum(warm.values()) + _SETTLE_SECONDS * sum("ONNX" in name for name in contestants)
+    rounds = min(max(round(seconds / one_round), _LEAST_ROUNDS), _MOST_ROUNDS)
     times: dict[str, list[float]] = {name: [] for name in contestants}
     for _ in range(rounds):
         for name, work in contestants.items():

@@ -1,6 +1,7 @@
 """Train, evaluate and predict on built-in digits, offline."""
 
 import argparse
+import os
 import tempfile
 
 from normvit.cli.output import show, show_prediction, show_scores
@@ -24,4 +25,5 @@ def run(arguments: argparse.Namespace) -> None:
     for prediction in predictions:
         show_prediction(prediction)
     show(f"\nHeld-out accuracy {scores['top1']:.1%}. The images and the run are in {folder}")
+    show(f"Its report: {os.path.join(folder, 'run', 'report.html')}")
     show("Next, on your own images: normvit train DATA --out RUN")

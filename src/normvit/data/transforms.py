@@ -36,16 +36,20 @@ class Preprocessing(BaseModel):
         scale = min(self.size / max(image_size), (self.short_side or self.size) / min(image_size))
         return max(1, round(image_size[0] * scale)), max(1, round(image_size[1] * scale))
 
-    def centre_crop(self, image: Image.Image) -> Image.Image:
-        """timm's resize and centre crop in one step, so that a very long image is never enlarged whole."""
+    def crop_box(self, image_size: tuple[int, int]) -> tuple[float, float, float, float]:
+        """The part of an image that a classifier sees."""
         short = int(self.size / self.crop_pct)
         box = []
-        for side in image.size:
-            resized = int(short * side / min(image.size))
+        for side in image_size:
+            resized = int(short * side / min(image_size))
             start = round((resized - self.size) / 2)
             box.append((start * side / resized, (start + self.size) * side / resized))
         (left, right), (top, bottom) = box
-        return image.resize((self.size, self.size), str_to_pil_interp(self.interpolation), (left, top, right, bottom))
+        return left, top, right, bottom
+
+    def centre_crop(self, image: Image.Image) -> Image.Image:
+        """timm's resize and centre crop in one step, so that a very long image is never enlarged whole."""
+        return image.resize((self.size, self.size), str_to_pil_interp(self.interpolation), self.crop_box(image.size))
 
     def normalize(self, pixels: Tensor) -> Tensor:
         """Bytes in (..., H, W, 3) as floats in (..., 3, H, W), still channels-last in memory."""

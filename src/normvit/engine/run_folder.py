@@ -31,6 +31,22 @@ class RunFolder:
             raise NormvitError(f"{self.config} is damaged: it has no settings. Restore it from a copy.")
         return config
 
+    def whole(self) -> "RunFolder | None":
+        """The run that this is, or is the `best/` of. None for a model folder that stands alone."""
+        if not (self.path / saved_model.WEIGHTS).exists():
+            return self
+        parent = RunFolder(self.path.resolve().parent)
+        return parent if parent.best == self.path.resolve() and parent.manifest.exists() else None
+
+    def data(self) -> str:
+        """Where the data was when the run began."""
+        run = self.whole()
+        if run is None:
+            raise NormvitError(f"{self.path} is one model, and does not say where its data is. Give --data.")
+        if not os.path.exists(place := str(run.read_config().get("data"))):
+            raise NormvitError(f"The run's data is no longer at {place}. Give --data.")
+        return place
+
     def existing_config(self) -> dict[str, Any] | None:
         """The config of the run that is here, or None if the folder is free. Anything else is refused."""
         if not os.path.lexists(self.path):

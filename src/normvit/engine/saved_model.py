@@ -86,3 +86,9 @@ def load(folder: Path) -> SavedModel:
         raise NormvitError(
             f"{folder / WEIGHTS} is damaged ({error}). Restore it, or use the run's last checkpoint with --last."
         ) from error
+
+
+def read_scores(folder: Path) -> dict[str, Any]:
+    """What the weights scored when they were saved, or nothing."""
+    with safetensors.safe_open(folder / WEIGHTS, "pt") as file:
+        return json.loads((file.metadata() or {}).get("scores", "{}"))

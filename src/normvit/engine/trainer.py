@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor, nn
 
+from normvit import atomic
 from normvit.console import say, warn
 from normvit.data.cache import Reader
 from normvit.data.loader import TrainingBatch, TrainingBatches, loading
@@ -16,6 +17,7 @@ from normvit.data.plan import Plan
 from normvit.engine import saved_model, tensorboard
 from normvit.engine.formats import FORMAT_VERSION
 from normvit.engine.learner import Learner, Outcome
+from normvit.engine.model_card import model_card
 from normvit.engine.optimizer import learning_rate
 from normvit.engine.progress import Meter
 from normvit.engine.run_folder import RunFolder
@@ -155,7 +157,7 @@ class Trainer:
         improved = not record.bad_streak and (record.best is None or summaries[winner][metric] >= record.best[metric])
         if improved:
             record.best = best = {"epoch": epoch, "weights": winner} | summaries[winner]
-            self.world.on_main(lambda: saved_model.save(self.run.best, self.task.card, candidates[winner], best))
+            self.world.on_main(lambda: self._save_best(candidates[winner], best))
         self._merge_unreadable()
         row |= {"skipped_steps": record.skipped_steps, "skipped_images": len(record.unreadable)}
         row |= {"images_per_second": round(meter.images_per_second, 1), "time": round(time.time(), 1)}
@@ -183,6 +185,11 @@ class Trainer:
         if scored is None:
             self._save_and_stop()
         return scored.summary
+
+    def _save_best(self, weights: dict[str, Tensor], scores: dict[str, Any]) -> None:
+        saved_model.save(self.run.best, self.task.card, weights, scores)
+        text = model_card(self.run.read_config(), scores, len(self.batches.read.split))
+        atomic.write_bytes(self.run.best / "README.md", text.encode())
 
     def _log(self, row: dict[str, Any]) -> None:
         self.run.write_metrics(self.record.history)

@@ -62,11 +62,16 @@ class MultiViewTokenMixer(nn.Module):
         self.pwconv2 = nn.Linear(2 * dim, dim, bias=False, **dd)
 
     def forward(self, x: Tensor) -> Tensor:
-        if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a branch on this test alone
+        if not torch.jit.is_scripting():
             if self._fuses(x):
                 hidden = project(self.pwconv1, x)
                 return project(self.pwconv2, depthwise(hidden, self.groups(), self.affine(), "squared_relu"))
-        groups = self.act1(self.pwconv1(x)).permute(0, 3, 1, 2).split(self.widths, dim=1)
+            return self._mix(project(self.pwconv1, x))
+        else:
+            return self._mix(self.pwconv1(x))
+
+    def _mix(self, hidden: Tensor) -> Tensor:
+        groups = self.act1(hidden).permute(0, 3, 1, 2).split(self.widths, dim=1)
         mixed = []
         for index, filters in enumerate(self.filters.values()):
             mixed.append(filters(groups[index]))

@@ -19,7 +19,9 @@ def binorm_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         backend = select(q)
         # The kernels do not broadcast.
         alike = q.dim() == k.dim() == v.dim() == 4 and q.shape[:2] == k.shape[:2] == v.shape[:2]
-        if backend != "reference" and alike and q.dtype == k.dtype == v.dtype and v.numel() > 0:
+        # Triton holds a head's whole k^T v in registers.
+        fits = backend == "cpu" or (backend == "triton" and max(q.shape[-1], v.shape[-1]) <= 128)
+        if fits and alike and q.dtype == k.dtype == v.dtype and v.numel() > 0:
             return _fused(_by_token(q), _by_token(k), _by_token(v), backend)[0].transpose(1, 2).to(q.dtype)
     return reference.binorm(q, k, v)
 
@@ -28,6 +30,10 @@ def _by_token(x: Tensor) -> Tensor:
     """(N, tokens, heads, d) with d dense, so slices of one qkv projection need no copy."""
     x = storable(x).transpose(1, 2)
     return x if x.stride(3) == 1 else x.contiguous()
+
+
+def by_token_reference(*qkv: Tensor) -> Tensor:
+    return reference.binorm(*(x.transpose(1, 2) for x in qkv)).transpose(1, 2)
 
 
 def _output(q: Tensor, k: Tensor, v: Tensor, *_: object) -> list[Tensor]:
@@ -57,5 +63,5 @@ _fused = fused_op(
     backward=_backward,
     fake_forward=_output,
     fake_backward=_gradients,
-    reference=lambda *qkv: reference.binorm(*(x.transpose(1, 2) for x in qkv)).transpose(1, 2),
+    reference=by_token_reference,
 )

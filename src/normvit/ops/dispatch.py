@@ -1,5 +1,7 @@
 """Chooses between the fused kernels and the reference."""
 
+import importlib
+import importlib.util
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +15,10 @@ from normvit.ops import cpu
 
 BACKENDS = ("auto", "reference", "cpu", "triton")
 KERNEL_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+
+_HAS_TRITON = importlib.util.find_spec("triton") is not None
+_INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+_verdicts: dict[tuple[torch.device, torch.dtype], bool] = {}
 
 
 class _Choice:
@@ -41,20 +47,37 @@ def _check(name: str) -> None:
         raise BackendError(f"Unknown backend {name!r}. Give normvit.backend or NORMVIT_BACKEND one of {BACKENDS}.")
     if name == "cpu" and cpu.kernels is None:
         raise BackendError(f"The cpu backend is unavailable: {cpu.why_missing}.")
-    if name == "triton":
-        raise BackendError("This version has no Triton kernels. On a GPU use the auto or reference backend.")
+    if name == "triton" and not _HAS_TRITON:
+        raise BackendError("The triton backend is unavailable: Triton is not installed. It comes with CUDA's torch.")
 
 
 def select(x: torch.Tensor) -> str:
-    """The backend that serves this input: `reference` or `cpu`."""
+    """The backend that serves this input: `reference`, `cpu` or `triton`."""
     name = requested()
     if name == "reference" or _must_see_plain_operators(x) or x.numel() == 0 or x.is_meta:
         return "reference"
-    if cpu.kernels is not None and x.is_cpu and x.dtype in KERNEL_DTYPES:
-        return "cpu"
+    if x.dtype in KERNEL_DTYPES:
+        if name == "triton" and (x.is_cuda or (x.is_cpu and _INTERPRETED)):
+            return "triton"
+        if name != "triton" and x.is_cpu and cpu.kernels is not None:
+            return "cpu"
+        if name == "auto" and x.is_cuda and trusts_triton(x.device, x.dtype):
+            return "triton"
     if name != "auto":
         raise BackendError(f"The {name} backend cannot run {x.dtype} tensors on {x.device}. Use auto or reference.")
     return "reference"
+
+
+def trusts_triton(device: torch.device, dtype: torch.dtype) -> bool:
+    if (device, dtype) not in _verdicts:
+        if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+            return False  # The trial must read its results, which a CUDA graph cannot.
+        _verdicts[device, dtype] = importlib.import_module("normvit.ops.trial").passes(device, dtype)
+    return _verdicts[device, dtype]
+
+
+# What torch.compiler.assume_constant_result sets, without its import of the whole compiler.
+trusts_triton._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _must_see_plain_operators(x: object) -> bool:
@@ -77,12 +100,12 @@ def is_observed() -> bool:
 
 def kernels(name: str) -> Any:
     """The functions of a backend that `select` returned."""
-    return cpu.kernels
+    return cpu.kernels if name == "cpu" else importlib.import_module("normvit.ops.gpu")
 
 
 def storable(x: torch.Tensor) -> torch.Tensor:
     """x in a dtype that its kernels read: the CPU's have no float16."""
-    return x.float() if x.dtype == torch.float16 and x.is_cpu else x
+    return x.float() if x.dtype == torch.float16 and x.is_cpu and _Choice.name != "triton" else x
 
 
 def is_plain(module: torch.nn.Module, kind: type) -> bool:
@@ -94,6 +117,7 @@ def is_plain(module: torch.nn.Module, kind: type) -> bool:
 
 def describe_backend(device: torch.device) -> str:
     """What runs float32 tensors on this device, in words."""
-    if select(torch.ones(1, device=device)) == "cpu" and cpu.kernels is not None:
+    chosen = select(torch.ones(1, device=device))
+    if chosen == "cpu" and cpu.kernels is not None:
         return f"native kernels ({cpu.kernels.instruction_set})"
-    return "PyTorch reference"
+    return "Triton kernels" if chosen == "triton" else "PyTorch reference"

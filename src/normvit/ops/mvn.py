@@ -24,6 +24,8 @@ def mvn(
     """`reference.mvn` on the best backend, using or updating running statistics as BatchNorm does."""
     if x.dim() < 2 or x.shape[-1] != parameters.shape[1]:
         raise ValueError(f"This norm has {parameters.shape[1]} channels, but its input, channels last, is {x.shape}")
+    if x.device != parameters.device:
+        raise RuntimeError(f"This norm is on {parameters.device}, but its input is on {x.device}")
     fixed: Tensor | None = None
     if not training and running_mean is not None and running_var is not None:
         fixed = torch.stack([running_mean, running_var])
@@ -39,7 +41,7 @@ def mvn(
 def _track(batch: Tensor, mean: Tensor, variance: Tensor, momentum: float | None, batches: Tensor) -> None:
     if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a branch on this test alone
         if momentum is not None and _tracks_natively(batch, mean):
-            kernels("cpu").mvn_track(batch, momentum, mean, variance)
+            kernels(select(mean)).mvn_track(batch, momentum, mean, variance)
             return
     batch = batch.detach()
     for running, value in [(mean, batch[0]), (variance, batch[1] * batch[2] / (batch[2] - 1))]:
@@ -48,7 +50,8 @@ def _track(batch: Tensor, mean: Tensor, variance: Tensor, momentum: float | None
 
 def _tracks_natively(batch: Tensor, mean: Tensor) -> bool:
     """On a small map, the eight tensor operations that this saves cost as much as a pass over the data."""
-    return not is_observed() and batch.dtype == torch.float64 and mean.dtype == torch.float32 and select(mean) == "cpu"
+    fits = batch.dtype == torch.float64 and mean.dtype == torch.float32 and mean.device == batch.device
+    return not is_observed() and fits and select(mean) != "reference"
 
 
 def _is_recomputing() -> bool:
@@ -64,6 +67,12 @@ def _normalize(
 ) -> tuple[Tensor, Tensor]:
     if not torch.jit.is_scripting():
         backend = select(x)
+        if backend == "triton" and groups > 0:
+            # Triton's layer view is taken position by position, so GroupNorm's is added apart.
+            others = torch.cat([parameters[:1], 0 * parameters[1:2], parameters[2:]])
+            y, batch = _normalize(x, others, fixed, eps, 0, ranks)
+            layer = reference.layer_view(x.float().unsqueeze(1).flatten(1, -2), eps[1], groups).reshape(x.shape)
+            return (y + parameters[1] * parameters[3] * layer).to(x.dtype), batch
         if backend != "reference":
             y, _, batch, _ = _fused(storable(x).contiguous(), parameters.float(), fixed, eps, groups, ranks, backend)
             return y.to(x.dtype), batch

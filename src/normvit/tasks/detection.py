@@ -17,7 +17,7 @@ from normvit.tasks.dense import Dense, Resized
 from normvit.tasks.protocol import Objective
 
 
-def _first_label(model: nn.Module) -> int:
+def first_label(model: nn.Module) -> int:
     """The R-CNNs keep 0 for the background."""
     return int(hasattr(model, "roi_heads"))
 
@@ -25,7 +25,7 @@ def _first_label(model: nn.Module) -> int:
 class DetectorLosses(Objective):
     def forward(self, batch: tuple[list[Tensor], list[dict[str, Tensor]]]) -> Tensor:
         images, targets = batch
-        shifted = [target | {"labels": target["labels"] + _first_label(self.model)} for target in targets]
+        shifted = [target | {"labels": target["labels"] + first_label(self.model)} for target in targets]
         return torch.stack([loss.float() for loss in self.model(images, shifted).values()]).sum()
 
 
@@ -67,7 +67,7 @@ class Detection(Dense):
         ):
             if not (box[2:] > box[:2]).all():
                 continue
-            found.append({"category_id": label - _first_label(model), "bbox": _xywh(box.tolist()), "score": score})
+            found.append({"category_id": label - first_label(model), "bbox": _xywh(box.tolist()), "score": score})
             if self.with_masks:
                 pasted = paste_masks_in_image(output["masks"][index, None], box[None], (height, width))
                 found[-1]["segmentation"] = encode((pasted[0, 0] > 0.5).numpy())

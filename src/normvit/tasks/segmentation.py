@@ -21,7 +21,7 @@ from normvit.tasks.protocol import Objective
 _MOST_VALUES = 1 << 26
 
 
-def _logits(model: nn.Module, images: Tensor) -> Tensor:
+def pixel_logits(model: nn.Module, images: Tensor) -> Tensor:
     """Backbones need sides that are multiples of 32, and each scale then lines up with the next."""
     height, width = images.shape[2:]
     whole = padded(images, (height + -height % 32, width + -width % 32), 0)
@@ -32,7 +32,7 @@ def _logits(model: nn.Module, images: Tensor) -> Tensor:
 class PixelCrossEntropy(Objective):
     def forward(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         images, masks = batch
-        losses = F.cross_entropy(_logits(self.model, images), masks, ignore_index=IGNORED, reduction="none")
+        losses = F.cross_entropy(pixel_logits(self.model, images), masks, ignore_index=IGNORED, reduction="none")
         # Each image weighs the same, so the loss does not depend on how a batch is shared out. No labels give 0.
         return (losses.sum((1, 2)) / (masks != IGNORED).sum((1, 2)).clamp_min(1)).mean()
 
@@ -52,7 +52,7 @@ class Segmentation(Dense):
 
     def predict(self, model: nn.Module, inputs: Sequence[Resized], device: torch.device) -> list[Any]:
         """Class indices at each image's original size."""
-        return [_winners(_logits(model, self.tensor(image, device)[None]), image.original) for image in inputs]
+        return [_winners(pixel_logits(model, self.tensor(image, device)[None]), image.original) for image in inputs]
 
     def describe(self, prediction: np.ndarray) -> dict[str, Any]:
         """`mask` has the values that the user's own masks have."""

@@ -11,6 +11,7 @@ from normvit.data.files import is_litter
 from normvit.errors import NormvitError
 from normvit.workflows.evaluate import evaluate
 from normvit.workflows.predict import load
+from normvit.workflows.report import report
 from normvit.workflows.train import train
 
 SETTINGS: dict[str, Any] = {
@@ -18,6 +19,7 @@ SETTINGS: dict[str, Any] = {
     "model_args": {"stem_stride": 2},
     "img_size": 16,
     "epochs": 10,
+    "lr": 1.4e-3,
     "hflip": 0.0,
 }
 
@@ -35,7 +37,7 @@ def write_digits(folder: Path) -> None:
 
 
 def demo(out: str | os.PathLike[str]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    """The held-out figures, and a prediction for one held-out image of each digit."""
+    """The held-out figures, and a prediction for one held-out image of each digit. The run gets a report."""
     folder = Path(out).expanduser()
     data, run, marker = folder / "digits", folder / "run", folder / ".normvit-demo"
     try:
@@ -47,4 +49,5 @@ def demo(out: str | os.PathLike[str]) -> tuple[dict[str, Any], list[dict[str, An
     except OSError as error:
         raise NormvitError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from error
     train(data, run, **SETTINGS)
+    report(run)
     return evaluate(run, data), load(run).predict([data / "val" / str(label) / "000.png" for label in range(10)])

@@ -13,7 +13,7 @@ from normvit.errors import BackendError
 from normvit.layers import BiNormAttention, MultiViewNorm, MultiViewTokenMixer, StarReLU
 from normvit.ops import cpu, dispatch
 
-_PACKAGES = ("torch", "torchvision", "timm", "pillow", "onnxruntime", "tensorboard")
+_PACKAGES = ("torch", "torchvision", "timm", "pillow", "triton", "onnxruntime", "tensorboard")
 
 
 def diagnose() -> dict[str, Any]:

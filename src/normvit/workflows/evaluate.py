@@ -13,7 +13,7 @@ from normvit.engine.scoring import Scored, Unreadable, score
 from normvit.engine.world import World, joined, was_launched
 from normvit.errors import NormvitError
 from normvit.workflows import splits
-from normvit.workflows.predict import Predictor, load
+from normvit.workflows.predict import Predictor, is_exported, load
 
 
 def evaluate(
@@ -37,7 +37,7 @@ def evaluate(
     if devices > 1 and not was_launched():
         options = {"split": split, "last": last, "device": device, "batch_size": batch_size, "workers": workers}
         return launch(devices, evaluate, run=run, data=data, strict=strict, **options)
-    with joined(device) as world:
+    with joined("cpu" if device == "auto" and is_exported(run) else device) as world:
         predictor = load(run, device=str(world.device), last=last)
         dataset = open_dataset(data, predictor.task.card.ignore_index)
         images, name = splits.for_evaluation(dataset, predictor.task.card, split)

@@ -42,15 +42,18 @@ def distinct_stems(items: Sequence[Any]) -> list[str]:
     return stems
 
 
+def claim_folder(folder: Path, names: Sequence[str]) -> None:
+    """Pictures replace earlier ones of ours, and nothing else."""
+    for name in () if (folder / _MARKER).exists() else names:
+        if os.path.lexists(folder / name):
+            raise NormvitError(f"{folder / name} was not written by normvit, and is left alone. Give another --out.")
+    atomic.write_bytes(folder / _MARKER, b"")
+
+
 class PictureFolder:
     def __init__(self, folder: Path, items: Sequence[Any], card: Card) -> None:
         self.folder, self.items, self.stems, self.card = folder, items, distinct_stems(items), card
-        for name in ("masks", "overlays"):
-            if os.path.lexists(folder / name) and not (folder / _MARKER).exists():
-                raise NormvitError(
-                    f"{folder / name} was not written by predict, and is left alone. Give another --out."
-                )
-        atomic.write_bytes(folder / _MARKER, b"")
+        claim_folder(folder, ("masks", "overlays"))
 
     def write(self, index: int, result: dict[str, Any]) -> dict[str, str]:
         """The paths written, to add to the result."""

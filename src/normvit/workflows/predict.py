@@ -10,6 +10,7 @@ from typing import Any, TypedDict, Unpack
 import torch
 from torch import nn
 
+from normvit import exporting
 from normvit.data.inputs import expand, read_input
 from normvit.data.loader import PreparedImages, generators_restored
 from normvit.engine import machine
@@ -101,8 +102,20 @@ def _path(name: Any) -> Path | None:
     return None if name is None else Path(name).expanduser()
 
 
+def is_exported(run: str | os.PathLike[str]) -> bool:
+    return os.fspath(run).lower().endswith(".onnx") and not os.path.isdir(os.path.expanduser(run))
+
+
 def load(run: str | os.PathLike[str], *, device: str = "auto", last: bool = False) -> Predictor:
-    """Open a run's best model, or with `last` its last checkpoint. A copied `best/` folder works alone."""
+    """Open a run's best model, or with `last` its last checkpoint. A `best/` folder or an ONNX file works alone."""
+    if is_exported(run):
+        exporting.require("onnxruntime")
+        from normvit.exporting.runtime import open_exported
+
+        if last or device not in ("auto", "cpu"):
+            raise NormvitError("An ONNX file is one model, and runs here on the CPU. Leave out --last and --device.")
+        card, model = open_exported(Path(run).expanduser())
+        return Predictor(task_for(card), model, torch.device("cpu"))
     saved, chosen = RunFolder(run).open_model(last), pick_device(device)
     with generators_restored():
         return Predictor(task_for(saved.card), saved.build().to(chosen), chosen)

@@ -1,0 +1,37 @@
+"""Write a trained model as one checked ONNX file."""
+
+import argparse
+
+from normvit.cli import options
+from normvit.cli.output import show, show_json
+from normvit.console import printable, table, warn
+
+_NOTABLE_LOSS = 0.01
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="a run folder, or its best/ folder")
+    parser.add_argument("--out", metavar="FILE.onnx", required=True, help="the file to write")
+    parser.add_argument("--last", action="store_true", help="use the last checkpoint instead of the best model")
+    parser.add_argument("--int8", action="store_true", help="quantize, and report score, size and speed both ways")
+    parser.add_argument("--data", metavar="DATA", help="the images for --int8 (default: the run's own)")
+    options.add_json(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from normvit.workflows.export import export
+
+    result = export(arguments.run, arguments.out, last=arguments.last, int8=arguments.int8, data=arguments.data)
+    metric = result.get("metric")
+    if metric and (loss := result["float32"][metric] - result["int8"][metric]) > _NOTABLE_LOSS:
+        warn(f"int8 loses {100 * loss:.1f} points of {metric}; export without --int8 to keep them")
+    if arguments.json:
+        show_json(result)
+        return
+    if metric:
+        rows = [
+            (name, f"{result[name][metric]:.4f}", f"{result[name]['bytes'] / 1e6:.1f}", f"{result[name]['ms']:.1f}")
+            for name in ("float32", "int8")
+        ]
+        show(table([("", f"{metric} of {result['count']:,} images", "MB", "ms an image"), *rows]))
+    show(printable(f"wrote {result['path']}, {result['bytes'] / 1e6:.1f} MB"))

@@ -1,0 +1,65 @@
+"""Holds an exported graph against its PyTorch model."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from normvit.errors import NormvitError
+from normvit.exporting.runtime import OnnxModel
+
+# Of the largest logit; for a detector, of a score, of a mask's value, and of the image's side.
+TOLERANCE = 1e-3
+# Boxes whose scores tie to the last bits may swap places at a cut or in NMS.
+_LEAST_MATCHED = 0.9
+
+
+def trial_images(count: int, height: int, width: int) -> Tensor:
+    """Blotches under noise, so that both coarse and fine filters have something to see."""
+    generator = torch.Generator().manual_seed(height)
+    blotches = F.interpolate(torch.randn(count, 3, 5, 5, generator=generator), (height, width), mode="nearest")
+    return blotches + 0.3 * torch.randn(blotches.shape, generator=generator)
+
+
+def run(graph: bytes, images: Tensor) -> dict[str, Tensor]:
+    try:
+        return OnnxModel(graph).outputs(images)
+    except MemoryError:
+        raise
+    except Exception as error:  # ONNX Runtime has a class for each status code.
+        reason = str(error).splitlines()[0][-300:]
+        raise NormvitError(
+            f"The graph does not run in ONNX Runtime on {tuple(images.shape)}, so nothing was written: {reason}"
+        ) from error
+
+
+def logits_error(found: Tensor, wanted: Tensor) -> float:
+    if found.shape != wanted.shape:
+        return torch.inf
+    return float((found - wanted).abs().max() / wanted.abs().max().clamp_min(1))
+
+
+def objects_error(found: dict[str, Tensor], wanted: list[tuple[Tensor, ...]], side: int) -> float:
+    """How far each object is from its nearest counterpart, leaving out the few that a tie may have swapped."""
+    errors = []
+    for index, (boxes, *others) in enumerate(wanted):
+        ours, theirs = (
+            torch.cat([x.reshape(len(x), -1).float() for x in parts], 1)
+            for parts in (
+                [x[index] / side if name == "boxes" else x[index] for name, x in found.items()],
+                [boxes / side, *others],
+            )
+        )
+        distances = torch.cdist(ours, theirs, p=torch.inf).nan_to_num(torch.inf)
+        for nearest, rows in ((distances.amin(1), ours), (distances.amin(0), theirs)):
+            objects = nearest[rows[:, 4] != 0]
+            errors.append(float(objects.quantile(_LEAST_MATCHED, interpolation="lower")) if len(objects) else 0.0)
+    return max(errors)
+
+
+def insist(error: float, images: Tensor) -> float:
+    if not error <= TOLERANCE:
+        raise NormvitError(
+            f"The graph and PyTorch disagree by {error:.2g} on {tuple(images.shape)}, so nothing was written. "
+            "The run's best/ folder still runs through normvit.load."
+        )
+    return error

@@ -1,0 +1,62 @@
+"""Static 8-bit quantization of a graph's matrix products and dense convolutions, by ONNX Runtime's quantizer."""
+
+import logging
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnxruntime.quantization import CalibrationDataReader, QuantFormat, QuantType, quantize_static
+from torch import Tensor
+
+from normvit.exporting.graph import Graph
+
+
+class _Feeds(CalibrationDataReader):
+    def __init__(self, feeds: Iterable[dict[str, Any]]) -> None:
+        self.feeds = iter(feeds)
+
+    def get_next(self) -> Any:
+        return next(self.feeds, None)
+
+
+def quantize(graph: Graph, images: Iterable[Tensor], squares_in_float: bool = True) -> Graph:
+    """`images` are batches of one, from which each layer's range is taken."""
+    before = logging.root.manager.disable
+    with tempfile.TemporaryDirectory() as folder:
+        source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
+        onnx.save(graph.core, source)
+        logging.disable(logging.WARNING)
+        try:
+            quantize_static(
+                source,
+                target,
+                _Feeds(map(graph.feed, images)),
+                QuantFormat.QDQ,
+                op_types_to_quantize=["MatMul", "Conv"],
+                nodes_to_quantize=_layers(graph.core.graph, squares_in_float),
+                per_channel=True,
+                # Weights get 7 bits, or x86 CPUs without VNNI would overflow their 16-bit sums.
+                reduce_range=True,
+                activation_type=QuantType.QUInt8,
+                weight_type=QuantType.QInt8,
+                extra_options={"OpTypesToExcludeOutputQuantization": ["MatMul"], "CalibMovingAverage": False},
+            )
+        finally:
+            logging.disable(before)
+        return Graph(graph.card, onnx.load(target))
+
+
+def _layers(graph: onnx.GraphProto, squares_in_float: bool) -> list[str]:
+    weights = {tensor.name: tensor for tensor in graph.initializer}
+    squares = {node.output[0] for node in graph.node if node.op_type == "Mul" and node.input[0] == node.input[1]}
+    names = []
+    for node in graph.node:
+        if node.op_type not in ("MatMul", "Conv") or node.input[1] not in weights or "roi_heads" in node.name:
+            continue
+        # Depthwise filters, and a first layer on RGB, hold few weights and lose the most.
+        narrow = node.op_type == "Conv" and weights[node.input[1]].dims[1] <= 3
+        if not narrow and not (squares_in_float and node.input[0] in squares):
+            names.append(node.name)
+    return names

@@ -1,0 +1,65 @@
+"""What MVN's forward and backward share, over N samples, P positions and C channels.
+
+The batch and instance views normalize x to (x - pivot + offset) * rstd. The pivot is the instance mean rounded to
+float32: subtracting it first is exact where the mean dwarfs the spread.
+"""
+
+from typing import Any
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from normvit.ops.gpu.grid import ceil_div, spans
+
+# Tiles of the passes over x, and of the small steps between them.
+TILE = {"BP": 32, "BC": 64}
+SMALL = {"BN": 32, "BC": 16}
+_MOST_SPANS = 64
+
+
+def sizes(x: Tensor) -> tuple[int, int, int]:
+    return len(x), x.numel() // (len(x) * x.shape[-1]), x.shape[-1]
+
+
+def position_spans(N: int, P: int, C: int) -> tuple[int, int, int]:
+    """For a sum over positions: the programs, the spans of each sample, and a span's length."""
+    columns = N * ceil_div(C, TILE["BC"])
+    S, span = spans(P, TILE["BP"], columns, _MOST_SPANS)
+    return columns * S, S, span
+
+
+@triton.jit
+def pooled(
+    instance: tl.tensor,
+    batch: tl.tensor,
+    n: tl.tensor,
+    c: tl.tensor,
+    inside: tl.tensor,
+    P: int,
+    C: int,
+    eps_bn: float,
+    eps_in: float,
+) -> Any:
+    """The pivot, then the offset and rstd of the batch view and of the instance view, in float64."""
+    mean = tl.load(instance + n * 2 * C + c, inside, 0.0)
+    variance = tl.load(instance + (n * 2 + 1) * C + c, inside, 1.0)
+    pivot = mean.to(tl.float32).to(tl.float64)
+    offset_bn = pivot - tl.load(batch + c, c < C, 0.0)
+    rstd_bn = 1.0 / tl.sqrt(tl.load(batch + C + c, c < C, 1.0) + eps_bn)
+    # Over one position the instance view is 0.
+    return pivot, offset_bn, rstd_bn, pivot - mean, tl.where(P > 1, 1.0 / tl.sqrt(variance + eps_in), 0.0)
+
+
+@triton.jit
+def gain(parameters: tl.tensor, view: tl.constexpr, c: tl.tensor, C: int) -> tl.tensor:
+    """alpha * weight of view 0 (batch), 1 (layer) or 2 (instance)."""
+    return tl.load(parameters + view * C + c, c < C, 0.0) * tl.load(parameters + 3 * C + c, c < C, 0.0)
+
+
+@triton.jit
+def layer_statistics(rows: tl.tensor, row: tl.tensor, inside: tl.tensor) -> Any:
+    """Columns by which a position's layer view is (x - pivot) * rstd + shift."""
+    pivot = tl.load(rows + 3 * row, inside, 0.0)
+    rstd = tl.load(rows + 3 * row + 1, inside, 0.0)
+    return pivot[:, None], rstd[:, None], tl.load(rows + 3 * row + 2, inside, 0.0)[:, None]

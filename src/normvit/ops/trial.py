@@ -1,0 +1,67 @@
+"""Holds the Triton kernels against the reference before `auto` uses them, so that no card trains on wrong numbers."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from normvit.ops import binorm, mvn, reference, star_relu
+from normvit.ops.dispatch import kernels
+
+_TOLERANCES = {torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+_EPS = [1e-5] * 3
+
+
+def passes(device: torch.device, dtype: torch.dtype) -> bool:
+    # A new thread is free of the caller's autocast, grad mode, hooks and tracing.
+    with ThreadPoolExecutor(1) as pool:
+        fault = pool.submit(_first_fault, device, dtype).result()
+    if fault:
+        warnings.warn(f"normvit uses its slower PyTorch reference for {dtype} on {device}: {fault}", stacklevel=1)
+    return not fault
+
+
+def _first_fault(device: torch.device, dtype: torch.dtype) -> str | None:
+    try:
+        for name, found, wanted in _results(device, dtype):
+            for ours, exact in zip(found, wanted, strict=True):
+                error = float((ours.cpu() - exact.detach()).abs().max() / exact.detach().abs().max())
+                if not error <= _TOLERANCES[dtype]:
+                    return f"the Triton kernel of {name} is off by {error:.2g}"
+    except Exception as error:  # Triton may be missing, lack a C compiler, or not know this card.
+        return f"the Triton kernels do not run ({type(error).__name__}: {str(error).strip()[-200:]})"
+    return None
+
+
+def _results(device: torch.device, dtype: torch.dtype) -> Iterator[tuple[str, Sequence[Tensor], Sequence[Tensor]]]:
+    generator = torch.Generator().manual_seed(0)
+
+    def noise(*shape: int, dtype: torch.dtype = dtype) -> Tensor:
+        return (torch.randn(shape, generator=generator, device="cpu") + 0.5).to(device, dtype)
+
+    def both(
+        op: Any, equation: Callable[..., Tensor], tensors: list[Tensor], *constants: Any, fixed: tuple[Any, ...] = ()
+    ) -> Any:
+        y, *statistics = op._forward(*tensors, *fixed, *constants, "triton")
+        grad, exact = noise(*y.shape), [x.cpu().double().requires_grad_() for x in tensors]
+        wanted = equation(*exact)
+        found = [y, *op._backward(grad, *tensors, *fixed, *statistics, *constants, "triton")]
+        return found, [wanted, *torch.autograd.grad(wanted, exact, grad.cpu().double())]
+
+    def normalized(stored: Tensor | None) -> Callable[..., Tensor]:
+        return lambda *inputs: reference.mvn(
+            inputs[0], inputs[1], None if stored is None else stored.cpu(), _EPS, 0, ""
+        )[0]
+
+    x, parameters, affine = noise(3, 75, 80), noise(5, 80, dtype=torch.float32), noise(2, dtype=torch.float32)
+    for stored in (None, parameters[:2].abs() + 1):
+        yield "MVN", *both(mvn, normalized(stored), [x, parameters], _EPS, 0, "", fixed=(stored,))
+    yield "StarReLU", *both(star_relu, reference.star_relu, [x, affine])
+    yield "BiNorm", *both(binorm, binorm.by_token_reference, list(noise(2, 300, 3, 2, 16).unbind(2)))
+    running, batch = torch.zeros(2, 80, device=device), noise(3, 80, dtype=torch.float64).abs() + 2
+    kernels("triton").mvn_track(batch, 0.5, *running)
+    mean, variance, count = batch.cpu()
+    yield "MVN's running statistics", list(running), [mean / 2, variance * count / (count - 1) / 2]

@@ -1,0 +1,56 @@
+"""A confusion matrix for a page: as a table while that is readable, beyond it as a picture and the worst pairs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.colors import PowerNorm
+from matplotlib.figure import Figure
+from scipy.sparse import coo_array
+
+from normvit.plots import page
+from normvit.plots.style import png
+
+_MOST_IN_A_TABLE, _MOST_CELLS_A_SIDE, _PAIRS = 25, 250, 30
+
+
+def confusion(matrix: coo_array, classes: Sequence[str], unit: str) -> list[page.Html]:
+    """`matrix` counts true classes in rows and predicted ones in columns."""
+    matrix.sum_duplicates()
+    totals = np.maximum(matrix.sum(1), 1)
+    if len(classes) <= _MOST_IN_A_TABLE:
+        rows = [
+            [name, *(_cell(count, count / total, unit) for count in counts)]
+            for name, counts, total in zip(classes, matrix.toarray().tolist(), totals, strict=True)
+        ]
+        return [page.table(["true \\ predicted", *(page.tag("span", name) for name in classes)], rows, "matrix")]
+    wrong = np.flatnonzero(matrix.row != matrix.col)
+    worst = wrong[np.argsort(-matrix.data[wrong], kind="stable")[:_PAIRS]]
+    pairs = [
+        (classes[true], classes[predicted], f"{count:,}", f"{count / totals[true]:.0%}")
+        for true, predicted, count in zip(matrix.row[worst], matrix.col[worst], matrix.data[worst], strict=True)
+    ]
+    return [
+        page.image(png(_picture(matrix), 100), "png", "confusion matrix"),
+        page.tag("h3", "The most frequent confusions"),
+        page.table(["true", "predicted", unit, "of the class"], pairs),
+    ]
+
+
+def _cell(count: int, share: float, unit: str) -> page.Html:
+    style = f"background:rgba(31,111,178,{share:.2f});color:{'#fff' if share > 0.6 else 'inherit'}"
+    return page.tag("td", "" if not count else f"{share:.0%}" if unit == "pixels" else f"{count:,}", style=style)
+
+
+def _picture(matrix: coo_array) -> Figure:
+    """Neighbouring classes share a cell where each alone would be less than a pixel or two."""
+    classes = matrix.shape[0]
+    block = -(-classes // _MOST_CELLS_A_SIDE)
+    side = -(-classes // block)
+    counts = coo_array((matrix.data, (matrix.row // block, matrix.col // block)), (side, side)).toarray()
+    figure = Figure((8, 7), layout="constrained")
+    axes = figure.subplots()
+    shares, end = counts / np.maximum(counts.sum(1, keepdims=True), 1), side * block
+    drawn = axes.imshow(shares, "Blues", PowerNorm(0.5, 0, 1), interpolation="nearest", extent=(0, end, end, 0))
+    axes.set(xlabel="predicted class, by index", ylabel="true class, by index")
+    figure.colorbar(drawn, label="share of the row" + f", {block} classes a cell" * (block > 1), shrink=0.8)
+    return figure

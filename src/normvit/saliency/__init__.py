@@ -1,0 +1,1 @@
+"""What a model looks at, and what its norms do, as arrays."""

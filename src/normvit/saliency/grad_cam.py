@@ -1,0 +1,70 @@
+"""Grad-CAM (Selvaraju et al.) for any timm classifier."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from normvit.errors import NormvitError
+from normvit.tasks.classification import logits_of
+
+# A map with fewer cells a side than this says little about where.
+_LEAST_SIDE = 4
+
+
+def grad_cam(model: Any, images: Tensor, index: int, stage: int | None = None) -> np.ndarray:
+    """The map of one image for one class, from 0 to 1. `stage` counts timm's feature maps from 1.
+
+    By default it is the last map that the class's logit depends on and that is at least 4 x 4.
+    """
+    entries = _feature_entries(model)
+    if stage is not None and not 1 <= stage <= len(entries):
+        raise NormvitError(f"--stage must be from 1 to {len(entries)} for this model.")
+    outputs: dict[int, Tensor] = {}
+
+    def keeper(at: int) -> Any:
+        def keep(_: object, __: object, output: Any) -> Any:
+            if isinstance(output, Tensor):
+                outputs[at] = output
+                return output.clone()  # The next layer may work in place.
+
+        return keep
+
+    hooks = [module.register_forward_hook(keeper(at)) for at, (module, _) in enumerate(entries)]
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            logits = logits_of(model(images.clone().requires_grad_()))[0]
+            # Against the mean logit, since what raises every class alike changes no prediction.
+            grads = torch.autograd.grad(logits[index] - logits.mean(), list(outputs.values()), allow_unused=True)
+    finally:
+        for hook in hooks:
+            hook.remove()
+    maps = {}
+    for (at, output), grad in zip(outputs.items(), grads, strict=True):
+        if grad is not None:
+            values, slopes = (_as_map(x[0].detach().float(), entries[at][1]) for x in (output, grad))
+            if slopes.any() or stage == at + 1:
+                maps[at + 1] = (slopes.mean((1, 2), keepdim=True) * values).sum(0).relu()
+    usable = [maps[stage]] if stage in maps else [x for x in maps.values() if min(x.shape) >= _LEAST_SIDE]
+    if not maps:
+        raise NormvitError("No feature map of this model bears on its answer, so Grad-CAM has nothing to show.")
+    heat = usable[-1] if usable else next(iter(maps.values()))
+    return (heat / heat.max().clamp_min(1e-30)).nan_to_num().cpu().numpy()
+
+
+def _feature_entries(model: Any) -> list[tuple[torch.nn.Module, int]]:
+    """Each feature map's module and channels."""
+    try:
+        return [(model.get_submodule(entry["module"]), entry["num_chs"]) for entry in list(model.feature_info)]
+    except (AttributeError, KeyError, TypeError):
+        raise NormvitError(f"timm names no feature maps of {type(model).__name__}, which Grad-CAM needs.") from None
+
+
+def _as_map(x: Tensor, channels: int) -> Tensor:
+    """(C, H, W), from that, (H, W, C) or (tokens, C). Images are square, and class tokens come first."""
+    if x.dim() == 2:
+        side = int(len(x) ** 0.5)
+        return x[len(x) - side * side :].T.reshape(-1, side, side)
+    is_last = x.shape[2] == channels and x.shape[0] == x.shape[1] and (x.shape[0] != channels)
+    return x.permute(2, 0, 1) if is_last else x

@@ -1,0 +1,127 @@
+"""Draws what a classifier looks at in an image."""
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+
+from normvit.data.inputs import expand, read_input
+from normvit.engine.scoring import Unreadable
+from normvit.errors import NormvitError, UnreadableImage, suggestion
+from normvit.plots import heat, overlays
+from normvit.saliency import norm_views
+from normvit.saliency.class_attention import class_attention, has_class_attention
+from normvit.saliency.grad_cam import grad_cam
+from normvit.workflows import pictures
+from normvit.workflows.outputs import claim_folder, distinct_stems
+from normvit.workflows.predict import Predictor, is_exported, load
+
+Location = str | os.PathLike[str]
+
+_PANEL = 288
+
+
+class _Look(NamedTuple):
+    label: str
+    score: float
+    heat: np.ndarray
+    inputs: torch.Tensor
+
+
+def explain(
+    run: Location,
+    images: Any,
+    out: Location,
+    *,
+    compare: Location | None = None,
+    label: str | None = None,
+    stage: int | None = None,
+    last: bool = False,
+    device: str = "auto",
+    strict: bool = False,
+) -> list[dict[str, Any]]:
+    """One dict an image: `path`, the `label` explained and its `score`, and the files written under `out`.
+
+    `grad_cam` has a panel for `run` and for `compare`; `norms` shows the image under each view of MVN; a ViBid also
+    gives `attention`. `heat` is the Grad-CAM map, from 0 to 1, over the part of the image that the model sees.
+    """
+    runs = [run] if compare is None else [run, compare]
+    models, items = [_open(each, label, last, device) for each in runs], expand(images)
+    names = [Path(each).expanduser().resolve() for each in runs]
+    titles = [(name.parent if name.name == "best" else name).name for name in names]
+    folder, stems, unreadable = Path(out).expanduser(), distinct_stems(items), Unreadable(strict)
+    claim_folder(folder, [f"{stem}-{kind}.png" for stem in stems for kind in ("grad-cam", "norms", "attention")])
+    results = []
+    for item, stem in zip(items, stems, strict=True):
+        result: dict[str, Any] = {"path": item if isinstance(item, str) else None}
+        try:
+            image = read_input(item, models[0].task.enough)
+        except UnreadableImage as error:
+            unreadable.note([str(error)])
+            results.append(result | {"error": str(error)})
+            continue
+        looks, shown = [_look(model, image, label, stage) for model in models], _at_panel_size(image)
+        panels = [
+            (_over(shown, look.heat, model), f"{look.score:.2f} {look.label}" + f" ({title})" * (len(runs) > 1))
+            for model, look, title in zip(models, looks, titles, strict=True)
+        ]
+        sheets = {"grad_cam": overlays.sheet([(shown, "image"), *panels], _PANEL, 3), "norms": _norms(shown, models[0])}
+        if has_class_attention(models[0].model):
+            sheets["attention"] = _attention(shown, models[0], looks[0].inputs)
+        for kind, sheet in sheets.items():
+            result[kind] = pictures.save(sheet, folder / f"{stem}-{kind.replace('_', '-')}.png")
+        results.append(result | {"label": looks[0].label, "score": looks[0].score, "heat": looks[0].heat})
+    return results
+
+
+def _open(run: Location, label: str | None, last: bool, device: str) -> Predictor:
+    if is_exported(run):
+        raise NormvitError(f"{run} has no gradients to explain. Give the run folder that it came from.")
+    model = load(run, last=last, device=device)
+    if model.task.card.task != "classification":
+        raise NormvitError(f"explain is for classifiers. `normvit predict --out DIR` draws what {run} finds.")
+    if label is not None and label not in model.classes:
+        raise NormvitError(f"{run} has no class {label!r}.{suggestion(label, model.classes)}")
+    model.model.requires_grad_(False)
+    return model
+
+
+def _look(model: Predictor, image: Image.Image, label: str | None, stage: int | None) -> _Look:
+    inputs = model.task.card.preprocessing.stack([model.task.prepare(image)]).to(model.device)
+    with torch.no_grad():
+        scores = model.model(inputs)[0].float().softmax(0)
+    index = int(scores.argmax()) if label is None else model.classes.index(label)
+    return _Look(model.classes[index], float(scores[index]), grad_cam(model.model, inputs, index, stage), inputs)
+
+
+def _at_panel_size(image: Image.Image) -> Image.Image:
+    width, height = (max(1, round(side * _PANEL / max(image.size))) for side in image.size)
+    return image.resize((width, height))
+
+
+def _over(shown: Image.Image, values: np.ndarray, model: Predictor) -> Image.Image:
+    return heat.with_heat(shown, values, model.task.card.preprocessing.crop_box(shown.size))
+
+
+def _attention(shown: Image.Image, model: Predictor, inputs: torch.Tensor) -> Image.Image:
+    maps = class_attention(model.model, inputs)
+    panels = [
+        (_over(shown, maps[block, head], model), f"class block {block + 1}, head {head + 1}")
+        for block, head in np.ndindex(maps.shape[:2])
+    ]
+    return overlays.sheet(panels, _PANEL, 4)
+
+
+def _norms(shown: Image.Image, model: Predictor) -> Image.Image:
+    """The learned mix is the first block's, as in the paper's Figure 6."""
+    steps = model.task.card.preprocessing
+    views = norm_views.normalized_views(np.asarray(shown), steps.mean, steps.std)
+    panels = {name.upper(): values for name, values in views.items()}
+    panels["average of the three"] = norm_views.mixed(views, [1, 1, 1])[0]
+    if alphas := norm_views.mean_alphas(model.model):
+        values, (bn, ln, instance) = norm_views.mixed(views, next(iter(alphas.values())))
+        panels[f"learned: {bn:.2f} BN, {ln:.2f} LN, {instance:.2f} IN"] = values
+    return overlays.sheet([(shown, "image"), *((heat.stretched(x), name) for name, x in panels.items())], _PANEL, 3)

@@ -1,0 +1,120 @@
+"""Writes a trained model as one ONNX file, once ONNX Runtime agrees with PyTorch."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from normvit import atomic, exporting
+from normvit.bench.race import race
+from normvit.console import say, warn
+from normvit.data.cache import Reader
+from normvit.data.dataset import DataSet, Split
+from normvit.data.layouts import open_dataset
+from normvit.data.loader import PreparedImages
+from normvit.engine import machine
+from normvit.engine.run_folder import RunFolder
+from normvit.engine.world import World
+from normvit.errors import NormvitError
+from normvit.tasks import Task
+from normvit.workflows import splits
+from normvit.workflows.evaluate import score_split
+from normvit.workflows.predict import Predictor, is_exported, load
+
+Location = str | os.PathLike[str]
+
+_CALIBRATION_IMAGES = 128
+_CPU = torch.device("cpu")
+
+
+def export(
+    run: Location, out: Location, *, last: bool = False, int8: bool = False, data: Location | None = None
+) -> dict[str, Any]:
+    """`path`, `bytes`, and `error`, the float graph's largest difference from PyTorch.
+
+    `int8` calibrates on the training images of `data`, by default the run's own, and adds `float32` and `int8`: each
+    one's score on the validation images, its bytes, and its milliseconds an image.
+    """
+    exporting.require("onnx", "onnxruntime", "onnxscript")
+    from normvit.exporting import graph
+
+    path = Path(out).expanduser()
+    if is_exported(run):
+        raise NormvitError(f"{run} is an ONNX file already. Give the run folder that it came from.")
+    if data is not None and not int8:
+        raise NormvitError("--data names the images that --int8 calibrates on. Add --int8, or leave it out.")
+    _check_target(path)
+    predictor = load(run, device="cpu", last=last)
+    card = predictor.task.card
+    dataset = open_dataset(data or RunFolder(run).data(), card.ignore_index) if int8 else None
+    validation = splits.for_evaluation(dataset, card, None)[0] if dataset else None
+    with machine.explaining_memory("Export on a machine with more memory."):
+        say(f"tracing {card.architecture}")
+        traced, error = graph.checked_graph(predictor.model, card)
+        result: dict[str, Any] = {"path": str(path), "error": error}
+        say(f"ONNX Runtime agrees with PyTorch to {error:.0e}")
+        content = traced.serialized()
+        if dataset and validation:
+            from normvit.exporting.quantize import quantize
+
+            say("calibrating")
+            small = quantize(traced, _tensors(predictor.task, _calibration_split(dataset, predictor))).serialized()
+            result |= _compare(predictor.task, {"float32": content, "int8": small}, validation)
+            content = small
+    if not graph.takes_any_size(card):
+        warn(f"{card.architecture} runs at one size, so only the batch of this graph is dynamic")
+    atomic.write_bytes(path, content)
+    return result | {"bytes": len(content)}
+
+
+def _check_target(path: Path) -> None:
+    if path.suffix.lower() != ".onnx" or path.is_dir():
+        raise NormvitError(f"--out must name a file that ends in .onnx, and {path} does not.")
+    if path.exists() and path.stat().st_size:
+        try:
+            load(path)
+        except NormvitError:
+            raise NormvitError(f"{path} is not an export of ours, and is left alone. Give --out a new name.") from None
+
+
+def _calibration_split(dataset: DataSet, predictor: Predictor) -> Split:
+    card = predictor.task.card
+    if "train" in dataset.splits or (card.holdout and splits.for_evaluation(dataset, card, None)[1] == "val"):
+        return splits.for_evaluation(dataset, card, "train")[0]
+    warn(f"{dataset.root} has no training split, so the images that calibrate are also the ones scored")
+    return splits.for_evaluation(dataset, card, None)[0]
+
+
+def _tensors(task: Task, images: Split) -> Iterator[Tensor]:
+    prepared, errors = PreparedImages(Reader(images, task.enough), task.prepare), []
+    chosen = np.random.RandomState(0).permutation(len(images))[:_CALIBRATION_IMAGES].tolist()
+    for image in map(prepared.one, chosen):
+        if image.error:
+            errors.append(image.error)
+            warn(f"skipped {image.error}")
+        else:
+            yield task.card.preprocessing.stack([getattr(image.inputs, "pixels", image.inputs)])
+    if len(errors) == len(chosen):
+        raise NormvitError(f"None of {len(errors):,} sampled images can be read. The first: {errors[0]}.")
+
+
+def _compare(task: Task, files: dict[str, bytes], images: Split) -> dict[str, Any]:
+    from normvit.exporting.runtime import OnnxModel
+
+    say(f"scoring both on {len(images):,} images")
+    models, example = {name: OnnxModel(content) for name, content in files.items()}, next(_tensors(task, images))
+    scores = {
+        name: score_split(Predictor(task, model, _CPU), images, World(_CPU), None, 0, False).summary
+        for name, model in models.items()
+    }
+    work: Any = {f"ONNX {name}": lambda model=model: model.outputs(example) for name, model in models.items()}
+    times = race(work, 2, _CPU)
+    rows = {
+        name: {task.metric: scores[name][task.metric], "bytes": len(files[name]), "ms": times[f"ONNX {name}"]}
+        for name in files
+    }
+    return {"metric": task.metric, "count": scores["int8"]["count"], **rows}
