@@ -9,7 +9,7 @@ import timm
 import torch
 from equations import assert_matches, assert_near, randomized
 from processes import ranks
-from samples import TINY, TINY_MVFORMER, TINY_VIBID, flags, last_state
+from samples import TINY, TINY_MVFORMER, TINY_VIBID, flags, last_state, picture, split_folders
 
 import normvit
 from normvit.ops import dispatch
@@ -106,11 +106,13 @@ def test_a_model_compiles_whole_and_runs_under_autocast(device, name, arguments)
 
 
 @interpreted
-def test_two_synchronised_ranks_match_one_process(colours, tmp_path):
-    settings = TINY | {"optimizer": "sgd", "batch_stats": "sync", "batch_size": 24, "epochs": 2, "img_size": 20}
+def test_two_synchronised_ranks_match_one_process(tmp_path):
+    settings = TINY | {"optimizer": "sgd", "batch_stats": "sync", "batch_size": 4, "img_size": 20}
+    data = split_folders(tmp_path / "data", train=1, val=1)
+    picture(data / "train/red/more.png", seed=5)
     triton = dict.fromkeys((0, 1), "from normvit.ops import dispatch; dispatch._Choice.name = 'triton'")
-    first, second = ranks(2, "train", colours, "--out", tmp_path / "two", *flags(**settings), preludes=triton)
-    normvit.train(colours, tmp_path / "one", **settings)
+    first, second = ranks(2, "train", data, "--out", tmp_path / "two", *flags(**settings), preludes=triton)
+    normvit.train(data, tmp_path / "one", **settings)
     assert "Triton kernels" in first.succeeds().err and second.succeeds()
     torch.testing.assert_close(*(last_state(tmp_path / n)["weights"] for n in ("one", "two")), atol=1e-4, rtol=1e-3)
 

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from normvit.bench import contestants as run
-from normvit.bench.race import Work, race
+from normvit.bench.race import Work, peak_memory, race
 from normvit.console import warn
 from normvit.engine.machine import kept_for_backward
 from normvit.inference import optimize
@@ -81,9 +81,8 @@ class Bench:
                 f"{name} reference": run.inference(ours, x, "reference"),
                 f"{peer} eager": run.inference(theirs.eval(), x),
             }
-            if self.compilers:
-                entries[f"{peer} compiled"] = run.inference(run.compiled(theirs), x)
             if self.compilers and self.on_cpu:
+                entries[f"{peer} compiled"] = run.inference(run.compiled(theirs), x)
                 if all(importlib.util.find_spec(package) for package in ("onnxruntime", "onnxscript")):
                     entries[f"{name} in ONNX Runtime"] = run.in_onnx_runtime(ours, x)
                     entries[f"{peer} in ONNX Runtime"] = run.in_onnx_runtime(theirs, x)
@@ -102,7 +101,15 @@ class Bench:
                 f"{name} reference": run.training_step(ours, x, "reference"),
                 f"{peer} eager": run.training_step(theirs, x),
             }
-            yield self._race(f"{name} forward and backward, batch {batch}, {self.side} px", f"{peer} eager", entries)
+            case = f"{name} forward and backward, batch {batch}, {self.side} px"
+            if not self.on_cpu:
+                peaks = {label: peak_memory(work, self.device) / 1e6 for label, work in entries.items()}
+                yield Result(f"{case}: peak memory", "MB", f"{peer} eager", peaks)
+            # Compiling takes minutes a model, so on a GPU it is spent on this pair alone.
+            if self.compilers and not self.on_cpu and name.startswith("mvformer"):
+                for label, model in ((name, ours), (peer, theirs)):
+                    entries[f"{label} compiled"] = run.training_step(run.compiled(model), x)
+            yield self._race(case, f"{peer} eager", entries)
 
     def memory(self) -> Iterator[Result]:
         for name in self.models:
@@ -119,7 +126,7 @@ class Bench:
 
     def sweep(self) -> Iterator[Result]:
         """All of a model's sizes take turns in one race, so that they compare with each other too."""
-        batch = 1 if self.on_cpu else 16
+        batch = 1 if self.on_cpu else 128
         for name in self.models:
             entries, kept, peer = {}, {}, peer_of(name)
             for side in self.sides:
@@ -132,7 +139,7 @@ class Bench:
                         for label, m in ((name, ours), (peer, theirs))
                     }
                 theirs.eval()
-            times = race(entries, self.seconds * len(self.sides), self.device)
+            times = race(entries, self.seconds * (len(self.sides) if self.on_cpu else 1), self.device)
             for side in self.sides:
                 values = {key.partition("/")[2]: ms for key, ms in times.items() if key.startswith(f"{side}/")}
                 yield Result(f"{name} by resolution, batch {batch}", "ms", f"{peer} eager", values, side)

@@ -35,3 +35,13 @@ def race(contestants: Mapping[str, Work], seconds: float, device: torch.device) 
             if "ONNX" in name:
                 time.sleep(_SETTLE_SECONDS)
     return {name: 1000 * statistics.median(taken) for name, taken in times.items()}
+
+
+def peak_memory(work: Work, device: torch.device) -> int:
+    """The most bytes that a call holds on a GPU, beyond what was there before it."""
+    work()
+    torch.cuda.synchronize(device)
+    torch.cuda.reset_peak_memory_stats(device)
+    before = torch.cuda.memory_allocated(device)
+    work()
+    return torch.cuda.max_memory_allocated(device) - before

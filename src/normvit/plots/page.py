@@ -46,10 +46,12 @@ def image(content: bytes, kind: str, description: str) -> Html:
 def table(header: Sequence[object], rows: Iterable[Sequence[object]], kind: str = "") -> Html:
     """A cell that is a `td` already stays as it is."""
     head = tag("tr", *(tag("th", cell) for cell in header))
-    body = (
-        tag("tr", *(c if isinstance(c, Html) and c.startswith("<td") else tag("td", c) for c in row)) for row in rows
-    )
+    body = (tag("tr", *map(_cell, row)) for row in rows)
     return tag("div", tag("table", tag("thead", head), tag("tbody", *body), class_=kind), class_="scroll")
+
+
+def _cell(value: object) -> Html:
+    return value if isinstance(value, Html) and value.startswith("<td") else tag("td", value)
 
 
 def gallery(cells: Iterable[tuple[Html, Sequence[object]]], width: int) -> Html:

@@ -40,17 +40,28 @@ def grad_cam(model: Any, images: Tensor, index: int, stage: int | None = None) -
     finally:
         for hook in hooks:
             hook.remove()
-    maps = {}
+    maps, by_attention = {}, getattr(model, "global_pool", None) in ("token", "map")
     for (at, output), grad in zip(outputs.items(), grads, strict=True):
         if grad is not None:
             values, slopes = (_as_map(x[0].detach().float(), entries[at][1]) for x in (output, grad))
             if slopes.any() or stage == at + 1:
-                maps[at + 1] = (slopes.mean((1, 2), keepdim=True) * values).sum(0).relu()
+                maps[at + 1] = _evidence(values, slopes.mean((1, 2), keepdim=True), by_attention)
     usable = [maps[stage]] if stage in maps else [x for x in maps.values() if min(x.shape) >= _LEAST_SIDE]
     if not maps:
         raise NormvitError("No feature map of this model bears on its answer, so Grad-CAM has nothing to show.")
     heat = usable[-1] if usable else next(iter(maps.values()))
     return (heat / heat.max().clamp_min(1e-30)).nan_to_num().cpu().numpy()
+
+
+def _evidence(values: Tensor, weights: Tensor, by_attention: bool) -> Tensor:
+    """Grad-CAM's sum over channels, which suits a pooled map.
+
+    Attention is far from linear in its tokens, and there the plain sum often cancels on the object. So each channel
+    counts by itself, where it departs from its median in the direction that favours the class.
+    """
+    if not by_attention:
+        return (weights * values).sum(0).relu()
+    return (weights * (values - values.flatten(1).median(1).values[:, None, None])).relu().sum(0)
 
 
 def _feature_entries(model: Any) -> list[tuple[torch.nn.Module, int]]:
@@ -66,5 +77,4 @@ def _as_map(x: Tensor, channels: int) -> Tensor:
     if x.dim() == 2:
         side = int(len(x) ** 0.5)
         return x[len(x) - side * side :].T.reshape(-1, side, side)
-    is_last = x.shape[2] == channels and x.shape[0] == x.shape[1] and (x.shape[0] != channels)
-    return x.permute(2, 0, 1) if is_last else x
+    return x if len(x) == channels else x.permute(2, 0, 1)
