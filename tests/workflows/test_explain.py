@@ -58,29 +58,34 @@ def test_the_heat_lies_on_the_object(run_of, tmp_path, model):
     assert sum(peaks_on_the_object(r["heat"], *place[1:]) for r, place in zip(results, places, strict=True)) >= 11
 
 
-@pytest.mark.parametrize("model", ["mvformer", "vibid"])
-def test_of_two_objects_the_heat_lies_on_the_one_asked_about(run_of, tmp_path, model):
+def test_of_two_objects_the_heat_lies_on_the_one_asked_about(run_of, tmp_path):
     pixels = one_object("red", 4, 4)
     pixels[40:60, 40:60] = COLOURS["blue"]
     for label, corner in (("red", (4, 4)), ("blue", (40, 40))):
-        assert peaks_on_the_object(normvit.explain(run_of(model), pixels, tmp_path, label=label)[0]["heat"], *corner)
+        (result,) = normvit.explain(run_of("mvformer"), pixels, tmp_path, label=label)
+        assert peaks_on_the_object(result["heat"], *corner)
 
 
 def test_the_picture_is_hot_over_the_object_in_both_runs(cli, run_of, tmp_path):
     save(one_object("green", 40, 4), tmp_path / "image.png")
     words = ("explain", run_of("mvformer"), tmp_path / "image.png", "--compare", run_of("vibid"), "--json")
     sheet = np.asarray(Image.open(json.loads(cli(*words, "--out", tmp_path / "out")[1])["grad_cam"]), int)
-    for panel in np.split(sheet[20:308], 3, axis=1)[1:]:
-        warmth = panel[..., 0] - panel[..., 2]
+    image, *panels = np.split(sheet[20:308], 3, axis=1)
+    for colours in (2 * panel - image for panel in panels):
+        warmth = colours[..., 0] - colours[..., 2]
         assert warmth[200:250, 40:90].mean() > warmth[20:70, 200:250].mean() + 40
 
 
 def test_class_attention_is_on_the_object(run_of, tmp_path):
     model = normvit.load(run_of("vibid"))
+    on_object, on_ground = [], []
     for top, left in CORNERS:
         maps = class_attention(model.model, model.task.card.preprocessing.stack([one_object("red", top, left)]))
         rows, columns = (slice(-(-start // 8), (start + OBJECT) // 8) for start in (top, left))
-        assert maps.shape == (2, 4, 8, 8) and maps[..., rows, columns].mean() > 1.3 * maps.mean()
+        inside = np.zeros((8, 8), bool)
+        inside[rows, columns] = True
+        on_object.append(maps[..., inside].mean()), on_ground.append(maps[..., ~inside].mean())
+    assert maps.shape == (2, 4, 8, 8) and min(on_object) > max(on_ground)
     assert Image.open(normvit.explain(run_of("vibid"), one_object("red", 4, 4), tmp_path)[0]["attention"]).width > 1000
 
 

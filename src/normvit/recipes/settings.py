@@ -97,20 +97,8 @@ def group_of(name: str) -> str:
 
 # These say how to run, not what to train, so they may change when a run resumes.
 MACHINE = frozenset(name for name in Settings.model_fields if group_of(name) == "machine")
-CHOSEN = (
-    "model",
-    "img_size",
-    "epochs",
-    "batch_size",
-    "lr",
-    "warmup_epochs",
-    "micro_batch_size",
-    "workers",
-    "cache_mb",
-)
-    *("model", "img_size", "epochs", "batch_size", "lr", "warmup_epochs", "batch_stats", "layer_decay"),
-    *("micro_batch_size", "workers", "cache_mb"),
-)
+CHOSEN = {"model", "img_size", "epochs", "batch_size", "lr", "warmup_epochs", "batch_stats", "layer_decay"}
+CHOSEN |= {"micro_batch_size", "workers", "cache_mb"}
 
 
 def validated(values: Mapping[str, Any]) -> Settings:

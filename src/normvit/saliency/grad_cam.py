@@ -61,7 +61,8 @@ def _evidence(values: Tensor, weights: Tensor, by_attention: bool) -> Tensor:
     """
     if not by_attention:
         return (weights * values).sum(0).relu()
-    return (weights * (values - values.flatten(1).median(1).values[:, None, None])).relu().sum(0)
+    total = (weights * (values - values.flatten(1).median(1).values[:, None, None])).relu().sum(0)
+    return total - total.min()
 
 
 def _feature_entries(model: Any) -> list[tuple[torch.nn.Module, int]]:

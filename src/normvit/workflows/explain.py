@@ -11,6 +11,7 @@ from PIL import Image
 from normvit.data.inputs import expand, read_input
 from normvit.engine.scoring import Unreadable
 from normvit.errors import NormvitError, UnreadableImage, suggestion
+from normvit.models import MVFormer, ViBid
 from normvit.plots import heat, overlays
 from normvit.saliency import norm_views
 from normvit.saliency.class_attention import class_attention, has_class_attention
@@ -103,7 +104,9 @@ def _at_panel_size(image: Image.Image) -> Image.Image:
 
 
 def _over(shown: Image.Image, values: np.ndarray, model: Predictor) -> Image.Image:
-    return heat.with_heat(shown, values, model.task.card.preprocessing.crop_box(shown.size))
+    # Our strided convolutions centre each cell on the first pixel of its square, not on the middle one.
+    shift = 0.5 if isinstance(model.model, MVFormer | ViBid) else 0.0
+    return heat.with_heat(shown, values, model.task.card.preprocessing.crop_box(shown.size), shift)
 
 
 def _attention(shown: Image.Image, model: Predictor, inputs: torch.Tensor) -> Image.Image:
