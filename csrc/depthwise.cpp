@@ -62,11 +62,7 @@ struct Plan {
   }
 
   Index tasks() const { return runs * blocks.size(); }
-  // Threads that run side by side take blocks far apart, so that they never write to one cache line.
-  Index block_of(Index task) const {
-    const Index turn = task % blocks.size();
-    return turn / 2 + turn % 2 * ceil_div(blocks.size(), 2);
-  }
+  Index block_of(Index task) const { return task % blocks.size(); }
   Index plane_space() const { return Plane::space_for(std::min(H, band_rows + 2 * halo), W); }
 
   // Calls body(offset of the image's block, band, band with the rows its filter reaches).
@@ -119,7 +115,7 @@ void forward(int threads, const Tensor& input, const Tensor& flat_taps, const Te
   with_dtype(input, "x", [&]<class T>(T) {
     const T* x = data<T>(input, "x", plan.shape);
     T* y = data<T>(output, "y", plan.shape);
-    parallel_queue(threads, plan.tasks(), [&](Index task, int thread) {
+    parallel_for(threads, plan.tasks(), [&](Index task, int thread) {
       const Block& block = plan.blocks[plan.block_of(task)];
       Vec *a = scratch[thread], *b = a + space, *taps = b + space;
       const Vec bias = block.per_channel(affine + 2 * C);
@@ -161,7 +157,7 @@ void backward(int threads, const Tensor& grad, const Tensor& input, const Tensor
   with_dtype(input, "x", [&]<class T>(T) {
     const T *x = data<T>(input, "x", plan.shape), *g = data<T>(grad, "grad", plan.shape);
     T* dx = data<T>(grad_input, "grad_x", plan.shape);
-    parallel_queue(threads, plan.tasks(), [&](Index task, int thread) {
+    parallel_for(threads, plan.tasks(), [&](Index task, int thread) {
       const Index index = plan.block_of(task);
       const Block& block = plan.blocks[index];
       Vec *a = scratch[thread], *b = a + space, *c = b + space, *taps = c + space;

@@ -18,6 +18,7 @@ NORMVIT_INLINE void for_runs(const Grid& grid, Index task, Body body) {
 }
 
 #define NORMVIT_EACH_ROW NORMVIT_UNROLL for (int r = 0; r < R; ++r)
+#define NORMVIT_EACH_CHANNEL _Pragma("GCC ivdep") for (Index c = 0, end = C; c < end; ++c)
 
 // Writes each sample's (mean, variance) and, if asked, the batch's (mean, variance, count).
 void moments(int threads, const Tensor& input, const Tensor& instance_out, const MaybeTensor& batch_out) {
@@ -57,14 +58,14 @@ void moments(int threads, const Tensor& input, const Tensor& instance_out, const
     for (Index task = n * grid.chunks; task < (n + 1) * grid.chunks; ++task) {
       const float *origin = partial[task], *sum = origin + wide, *squares = sum + wide;
       const double rows = grid.rows(task);
-      for (Index c = 0; c < C; ++c) {
+      NORMVIT_EACH_CHANNEL {
         const double step = (double)origin[c] - base[c];
         mean[c] += sum[c] + rows * step;
         variance[c] += squares[c] + step * (2.0 * sum[c] + rows * step);
       }
     }
     const double share = 1.0 / grid.P;
-    for (Index c = 0; c < C; ++c) {
+    NORMVIT_EACH_CHANNEL {
       const double drift = mean[c] * share, spread = variance[c] * share - drift * drift;
       mean[c] = base[c] + drift;
       variance[c] = spread < 0 ? 0 : spread;
@@ -76,9 +77,9 @@ void moments(int threads, const Tensor& input, const Tensor& instance_out, const
   std::fill_n(batch, 2 * C, 0.0);
   std::fill_n(batch + 2 * C, C, (double)N * grid.P);
   for (Index n = 0; n < N; ++n)
-    for (Index c = 0; c < C; ++c) batch[c] += instance[n * 2 * C + c] * share;
+    NORMVIT_EACH_CHANNEL batch[c] += instance[n * 2 * C + c] * share;
   for (Index n = 0; n < N; ++n)
-    for (Index c = 0; c < C; ++c) {
+    NORMVIT_EACH_CHANNEL {
       const double d = instance[n * 2 * C + c] - batch[c];
       batch[C + c] += (instance[(n * 2 + 1) * C + c] + d * d) * share;
     }
@@ -121,12 +122,15 @@ void apply(int threads, const Tensor& input, const Tensor& parameters, const Ten
 
   parallel_for(threads, views.N, [&, C](Index n, int thread) {
     float *pivot = folded[n], *scale = pivot + C, *shift = scale + C;
-    for (Index c = 0; c < C; ++c) pivot[c] = views.pivot(n, c), scale[c] = 0;
+    views.write_pivots(n, pivot);
+    std::fill_n(scale, C, 0.0f);
     std::copy_n(views.parameters + kBias * C, C, shift);
     for (int v : {kBatch, kLayer, kInstance}) {
+      if (v == kLayer && !views.layer_is_pooled()) continue;
       const PooledView view = views.pooled(v, n, space[thread]);
-      for (Index c = 0; c < C; ++c) {
-        const double slope = views.gain(v, c) * view.rstd[c];
+      const double* gain = views.gains(v);
+      NORMVIT_EACH_CHANNEL {
+        const double slope = gain[c] * view.rstd[c];
         scale[c] += slope;
         shift[c] += slope * view.offset[c];
       }
@@ -136,7 +140,7 @@ void apply(int threads, const Tensor& input, const Tensor& parameters, const Ten
   with_dtype(input, "x", [&]<class T>(T) {
     const T* x = data<T>(input, "x", views.shape);
     T* y = data<T>(output, "y", views.shape);
-    parallel_for(threads, views.tasks(), [&, C, x, y](Index task, int) {
+    parallel_for<true>(threads, views.tasks(), [&, C, x, y](Index task, int) {
       const float *pivots = folded[task / views.chunks], *scales = pivots + C, *shifts = scales + C;
       const float *gains = row_gains.data(), layer_eps = eps[kLayer];
       for_runs(views, task, [=]<int R>(Index first, std::integral_constant<int, R>) {
@@ -174,7 +178,7 @@ void gradient_sums(int threads, const Tensor& grad, const Tensor& input, const T
     parallel_for(threads, views.tasks(), [&, C, wide, x, g](Index task, int) {
       float *plain = partial[task], *centred = plain + wide, *layered = centred + wide, *pivot = layered + wide;
       std::fill_n(plain, 4 * wide, 0.0f);
-      for (Index n = task / views.chunks, c = 0; c < C; ++c) pivot[c] = views.pivot(n, c);
+      views.write_pivots(task / views.chunks, pivot);
       for_runs(views, task, [=]<int R>(Index first, std::integral_constant<int, R>) {
         RowView layer[R];
         NORMVIT_EACH_ROW layer[r] = rows[first + r];
@@ -199,22 +203,22 @@ void gradient_sums(int threads, const Tensor& grad, const Tensor& input, const T
     std::fill_n(out, 3 * C, 0.0);
     for (Index task = n * views.chunks; task < (n + 1) * views.chunks; ++task) {
       const float* part = partial[task];
-      for (Index c = 0; c < C; ++c) plain[c] += part[c], centred[c] += part[wide + c];
+      NORMVIT_EACH_CHANNEL plain[c] += part[c], centred[c] += part[wide + c];
       if (!views.layer_is_pooled())
-        for (Index c = 0; c < C; ++c) out[kLayer * C + c] += part[2 * wide + c];
+        NORMVIT_EACH_CHANNEL out[kLayer * C + c] += part[2 * wide + c];
     }
     for (int v : {kBatch, kLayer, kInstance}) {
       const PooledView view = views.pooled(v, n, space[thread]);
-      for (Index c = 0; c < C; ++c) out[v * C + c] += view.rstd[c] * (centred[c] + view.offset[c] * plain[c]);
+      NORMVIT_EACH_CHANNEL out[v * C + c] += view.rstd[c] * (centred[c] + view.offset[c] * plain[c]);
     }
   });
 
   std::vector<double> total(4 * C);
   for (Index n = 0; n < N; ++n) {
     for (Index i = 0; i < 3 * C; ++i) total[i] += by_view[n][i];
-    for (Index c = 0; c < C; ++c) total[3 * C + c] += sums[n * 2 * C + c];
+    NORMVIT_EACH_CHANNEL total[3 * C + c] += sums[n * 2 * C + c];
   }
-  for (Index c = 0; c < C; ++c) {
+  NORMVIT_EACH_CHANNEL {
     double by_weight = 0;
     for (int v : {kBatch, kLayer, kInstance}) {
       gradients[v * C + c] = total[v * C + c] * views.parameters[kWeight * C + c];
@@ -246,32 +250,33 @@ void input_gradient(int threads, const Tensor& grad, const Tensor& input, const 
     float *pivot = folded[n], *by_grad = pivot + C, *by_input = by_grad + C, *constant = by_input + C;
     const double *plain = sums + n * 2 * C, *centred = plain + C;
     double *level = space[thread] + 2 * C, *tilt = level + C;
-    for (Index c = 0; c < C; ++c) pivot[c] = views.pivot(n, c);
+    views.write_pivots(n, pivot);
     std::fill_n(by_grad, 3 * C, 0.0f);
     for (int v : {kBatch, kLayer, kInstance}) {
       if (v == kLayer && !views.layer_is_pooled()) continue;
       const PooledView view = views.pooled(v, n, space[thread]);
+      const double* gain = views.gains(v);
       if (v != kBatch) {
         const Index size = v == kLayer ? C / groups : 1;
         const double share = 1.0 / (views.P * size);
-        for (Index c = 0; c < C; ++c) {
-          level[c] = views.gain(v, c) * share * plain[c];
-          tilt[c] = views.gain(v, c) * share * view.rstd[c] * (centred[c] + view.offset[c] * plain[c]);
+        NORMVIT_EACH_CHANNEL {
+          level[c] = gain[c] * share * plain[c];
+          tilt[c] = gain[c] * share * view.rstd[c] * (centred[c] + view.offset[c] * plain[c]);
         }
         for (Index first = 0; size > 1 && first < 2 * C; first += size)
           std::fill_n(level + first, size, std::accumulate(level + first, level + first + size, 0.0));
       } else if (batch_sums) {
         const double share = 1 / views.batch[2 * C];
-        for (Index c = 0; c < C; ++c) {
-          level[c] = views.gain(v, c) * share * batch_sums[c];
-          tilt[c] = views.gain(v, c) * share * batch_sums[C + c];
+        NORMVIT_EACH_CHANNEL {
+          level[c] = gain[c] * share * batch_sums[c];
+          tilt[c] = gain[c] * share * batch_sums[C + c];
         }
       } else {
         std::fill_n(level, 2 * C, 0.0);
       }
-      for (Index c = 0; c < C; ++c) {
+      NORMVIT_EACH_CHANNEL {
         const double rstd = view.rstd[c];
-        by_grad[c] += rstd * views.gain(v, c);
+        by_grad[c] += rstd * gain[c];
         by_input[c] -= rstd * rstd * tilt[c];
         constant[c] -= rstd * (level[c] + rstd * tilt[c] * view.offset[c]);
       }
@@ -281,21 +286,27 @@ void input_gradient(int threads, const Tensor& grad, const Tensor& input, const 
   with_dtype(input, "x", [&]<class T>(T) {
     const T *x = data<T>(input, "x", views.shape), *g = data<T>(grad, "grad", views.shape);
     T* dx = data<T>(grad_input, "grad_x", views.shape);
-    parallel_for(threads, views.tasks(), [&, C, x, g, dx](Index task, int) {
+    parallel_for<true>(threads, views.tasks(), [&, C, x, g, dx](Index task, int) {
       const float *pivots = folded[task / views.chunks], *gains = row_gains.data();
       const float share = 1.0f / C, mean_share = groups >= 0 ? share : 0;
       for_runs(views, task, [=]<int R>(Index first, std::integral_constant<int, R>) {
         RowView layer[R];
-        Vec level[R] = {}, tilt[R] = {};
+        Vec plain[R] = {}, centred[R] = {};
         NORMVIT_EACH_ROW layer[r] = rows[first + r];
         for_vectors(C, [&](Index c, auto lanes) NORMVIT_INLINE_LAMBDA {
           const Vec gain = load(gains + c, lanes);
           NORMVIT_EACH_ROW {
             const Vec gained = gain * load(g + (first + r) * C + c, lanes);
-            level[r] += gained, tilt[r] += gained * layer[r](load(x + (first + r) * C + c, lanes));
+            plain[r] += gained, centred[r] += gained * (load(x + (first + r) * C + c, lanes) - layer[r].pivot);
           }
         });
-        NORMVIT_EACH_ROW level[r] = splat(sum_lanes(level[r]) * mean_share), tilt[r] = splat(sum_lanes(tilt[r]) * share);
+        // The layer view's part is rstd * gain * g + slope * (x - its pivot) + level.
+        float slope[R], level[R];
+        NORMVIT_EACH_ROW {
+          const float sum = sum_lanes(plain[r]), rstd = layer[r].rstd;
+          const float tilt = (sum_lanes(centred[r]) * rstd + sum * layer[r].shift) * share;
+          slope[r] = -rstd * rstd * tilt, level[r] = -rstd * (sum * mean_share + tilt * layer[r].shift);
+        }
         for_vectors(C, [&](Index c, auto lanes) NORMVIT_INLINE_LAMBDA {
           const Vec pivot = load(pivots + c, lanes), by_grad = load(pivots + C + c, lanes);
           const Vec by_input = load(pivots + 2 * C + c, lanes), constant = load(pivots + 3 * C + c, lanes);
@@ -303,8 +314,8 @@ void input_gradient(int threads, const Tensor& grad, const Tensor& input, const 
           NORMVIT_EACH_ROW {
             const Index at = (first + r) * C + c;
             const Vec v = load(x + at, lanes), upstream = load(g + at, lanes);
-            const Vec pooled = by_grad * upstream + (by_input * (v - pivot) + constant);
-            store(dx + at, pooled + layer[r].rstd * (gain * upstream - level[r] - tilt[r] * layer[r](v)), lanes);
+            const Vec rest = (by_input * (v - pivot) + constant) + (slope[r] * (v - layer[r].pivot) + level[r]);
+            store(dx + at, (by_grad + layer[r].rstd * gain) * upstream + rest, lanes);
           }
         });
       });
@@ -318,7 +329,7 @@ void track(int, const Tensor& batch_in, double momentum, const Tensor& running_m
   const double* batch = data<double>(batch_in, "batch", {3, C});
   float *mean = data<float>(running_mean, "running_mean", {C}), *variance = data<float>(running_var, "running_var", {C});
   const double unbias = batch[2 * C] / (batch[2 * C] - 1);
-  for (Index c = 0; c < C; ++c) {
+  NORMVIT_EACH_CHANNEL {
     mean[c] += momentum * (batch[c] - mean[c]);
     variance[c] += momentum * (batch[C + c] * unbias - variance[c]);
   }

@@ -38,6 +38,7 @@ struct Views : Grid {
   std::array<double, 3> eps;
   // The layer view: LayerNorm at 0, RMSNorm at -1, GroupNorm with this many groups above 0.
   Index groups;
+  std::vector<double> gains_by_view;
 
   Views(const Tensor& x, const Tensor& parameters_, const Tensor& instance_, const Tensor& batch_,
         std::array<double, 3> eps_, Index groups_)
@@ -48,16 +49,22 @@ struct Views : Grid {
         eps(eps_),
         groups(groups_) {
     require(groups >= -1 && (groups <= 0 || C % groups == 0), "groups", "must divide the channels");
+    gains_by_view.resize(3 * C);
+    for (int v : {kBatch, kLayer, kInstance})
+      for (Index c = 0; c < C; ++c) gains_by_view[v * C + c] = (double)parameters[v * C + c] * parameters[kWeight * C + c];
   }
 
   bool layer_is_pooled() const { return groups > 0; }
-  float pivot(Index n, Index c) const { return instance[n * 2 * C + c]; }
-  double gain(int view, Index c) const { return (double)parameters[view * C + c] * parameters[kWeight * C + c]; }
+  void write_pivots(Index n, float* to) const { std::copy_n(instance + n * 2 * C, C, to); }
+  const double* gains(int view) const { return gains_by_view.data() + view * C; }
 
   // Fills `space`, of 2 C values. The rstd is 0 for a view that has no pooled part.
   PooledView pooled(int view, Index n, double* space) const {
+    // Loops over copies of the members vectorise. A store might change a member, for all the compiler knows.
+    const Index C = this->C;
+    const double *own = instance + n * 2 * C, floor = eps[view];
     const PooledView out{space, space + C};
-    const double* mean = view == kBatch ? batch : instance + n * 2 * C;
+    const double* mean = view == kBatch ? batch : own;
     const double* variance = mean + C;
     if ((view == kLayer && !layer_is_pooled()) || (view == kInstance && P == 1)) {
       std::fill_n(space, 2 * C, 0.0);
@@ -66,21 +73,19 @@ struct Views : Grid {
         double centre = 0, spread = 0;
         for (Index c = first; c < first + size; ++c) centre += mean[c] / size;
         for (Index c = first; c < first + size; ++c) spread += variance[c] + (mean[c] - centre) * (mean[c] - centre);
-        const double rstd = 1 / std::sqrt(spread / size + eps[view]);
-        for (Index c = first; c < first + size; ++c) out.offset[c] = pivot(n, c) - centre, out.rstd[c] = rstd;
+        const double rstd = 1 / std::sqrt(spread / size + floor);
+        for (Index c = first; c < first + size; ++c) out.offset[c] = (float)own[c] - centre, out.rstd[c] = rstd;
       }
     } else {
-      for (Index c = 0; c < C; ++c) out.offset[c] = pivot(n, c) - mean[c];
-      for (Index c = 0; c < C; ++c) out.rstd[c] = 1.0f / std::sqrt((float)(variance[c] + eps[view]));
+      for (Index c = 0; c < C; ++c) out.offset[c] = (float)own[c] - mean[c];
+      for (Index c = 0; c < C; ++c) out.rstd[c] = 1.0f / std::sqrt((float)(variance[c] + floor));
     }
     return out;
   }
 
   // The gain of the layer view where it is taken position by position.
   std::vector<float> row_gains() const {
-    std::vector<float> gains(C);
-    for (Index c = 0; c < C && !layer_is_pooled(); ++c) gains[c] = gain(kLayer, c);
-    return gains;
+    return layer_is_pooled() ? std::vector<float>(C) : std::vector<float>(gains(kLayer), gains(kLayer) + C);
   }
 };
 

@@ -13,7 +13,16 @@ namespace {
 
 constexpr Index kPanel = 16;
 // About how many input values stay in cache while every column passes over them.
-constexpr Index kBlockValues = 96 * 1024;
+constexpr Index kBlockValues = 64 * 1024;
+// Up to this many weights stay in cache instead, and the output is written in order.
+constexpr Index kFewWeights = 64 * 1024;
+
+// Weights to read into cache while others are in use: `pace` values for every kStride steps of a tile.
+constexpr Index kStride = 4;
+struct Ahead {
+  const float* from;
+  Index pace;
+};
 
 struct Product {
   const float *x, *weight, *bias, *keep;
@@ -29,39 +38,73 @@ struct Product {
     return x + ((line / out_h * H + line % out_h * stride) * W + pixel % out_w * stride) * C;
   }
 
-  // `ahead` is read into cache a line a step, so that the next columns' weights arrive while these are in use.
   template <int P, int V>
-  __attribute__((noinline)) void tile(Index pixel, Index first, const float* ahead) const {
+  __attribute__((noinline)) void tile(Index pixel, Index first, Ahead ahead) const {
     const float *inputs[P], *weights[V];
     NORMVIT_UNROLL
     for (int p = 0; p < P; ++p) inputs[p] = patch(pixel + p);
     NORMVIT_UNROLL
     for (int v = 0; v < V; ++v) weights[v] = column(first + v * kLanes);
+    float* to = y + pixel * outputs + first;
+    NORMVIT_UNROLL
+    for (int p = 0; p < P; ++p) __builtin_prefetch(to + p * outputs, 1);
     Vec sums[P][V] = {};
-    for (Index row = 0, step = 0; row < rows; ++row)
-      for (Index at = row * W * C, end = at + run; at < end; ++at, step += kPanel) {
-        __builtin_prefetch(ahead + step, 0, 2);
+    for (Index row = 0, step = 0; row < rows; ++row) {
+      Index at = row * W * C;
+      const Index end = at + run;
+      const auto advance = [&]() NORMVIT_INLINE_LAMBDA {
         multiply_add(sums, [&](int p) { return inputs[p][at]; }, [&](int v) { return load(weights[v] + step); });
+        ++at, step += kPanel;
+      };
+      for (; at + kStride <= end; ahead.from += ahead.pace) {
+        __builtin_prefetch(ahead.from, 0, 2);
+        NORMVIT_UNROLL
+        for (int i = 0; i < kStride; ++i) advance();
       }
+      while (at < end) advance();
+    }
+    if (P == kTileRows && first + kColumns <= outputs && activation != Activation::kGelu)
+      return finish_in_registers(sums, to, first);
     Vec done[kTileRows][kVectors];
     NORMVIT_UNROLL
     for (int p = 0; p < P; ++p) {
       NORMVIT_UNROLL
       for (int v = 0; v < V; ++v) done[p][v] = sums[p][v];
     }
-    finish(done, P, pixel, first);
+    finish(done, P, to, first);
   }
 
-  void finish(const Vec (&sums)[kTileRows][kVectors], int pixels, Index pixel, Index first) const {
+  template <int P, int V>
+  NORMVIT_INLINE void finish_in_registers(Vec (&sums)[P][V], float* to, Index first) const {
+    const Index pitch = outputs;
+    const auto each = [&](auto step) NORMVIT_INLINE_LAMBDA {
+      NORMVIT_UNROLL
+      for (int i = 0; i < P * V; ++i) step(sums[i / V][i % V], to + i / V * pitch + i % V * kLanes, first + i % V * kLanes);
+    };
+    each([&](Vec& sum, float*, Index c) NORMVIT_INLINE_LAMBDA { sum += load(bias + c); });
+    if (activation == Activation::kSquaredRelu)
+      each([](Vec& sum, float*, Index) NORMVIT_INLINE_LAMBDA { sum = activate(sum, Activation::kSquaredRelu); });
+    if (keep) each([&](Vec& sum, float* at, Index c) NORMVIT_INLINE_LAMBDA { sum += load(keep + c) * load(at); });
+    each([](Vec& sum, float* at, Index) NORMVIT_INLINE_LAMBDA { store(at, sum); });
+  }
+
+  void finish(const Vec (&sums)[kTileRows][kVectors], int pixels, float* to, Index first) const {
     const Product self = *this;
     for_vectors(std::min(kColumns, outputs - first), [&](Index c, auto lanes) {
       const Vec shift = load(self.bias + first + c, lanes);
       for (int p = 0; p < pixels; ++p) {
-        float* to = self.y + (pixel + p) * self.outputs + first + c;
+        float* at = to + p * self.outputs + c;
         Vec value = activate(sums[p][c / kLanes] + shift, self.activation);
-        if (self.keep) value += load(self.keep + first + c, lanes) * load(to, lanes);
-        store(to, value, lanes);
+        if (self.keep) value += load(self.keep + first + c, lanes) * load(at, lanes);
+        store(at, value, lanes);
       }
+    });
+  }
+
+  void any_tile(Index pixel, Index pixels, Index first, Ahead ahead) const {
+    with_constant<kTileRows>(std::min<Index>(kTileRows, pixels - pixel), [&](auto P) {
+      with_constant<kVectors>(std::min<Index>(kVectors, ceil_div(outputs - first, kLanes)),
+                              [&](auto V) { tile<decltype(P)::value, decltype(V)::value>(pixel, first, ahead); });
     });
   }
 };
@@ -82,21 +125,23 @@ void convolve(int threads, const Tensor& input, const Tensor& weight, const Tens
                         activation_named(activation)};
 
   const Index pixels = in[0] * out_h * out_w, tiles = ceil_div(pixels, kTileRows), columns = ceil_div(outputs, kColumns);
+  if (product.depth() * outputs <= kFewWeights)
+    return parallel_for(threads, ceil_div(tiles, 2), [&](Index pair, int) {
+      for (Index first = 0; first < outputs; first += kColumns)
+        for (Index tile = 2 * pair; tile < std::min(tiles, 2 * pair + 2); ++tile)
+          product.any_tile(tile * kTileRows, pixels, first, {product.weight, 0});
+    });
   const Index block_limit = std::clamp<Index>(kBlockValues / product.depth() / kTileRows, 12, 40);
   const Index block = ceil_div(tiles, ceil_div(tiles, block_limit));
-  // Tasks run down a block of tiles, then across its columns, then on to the next block.
-  parallel_for(threads, tiles * columns, [&](Index task, int) {
-    const Index top = task / (block * columns) * block, height = std::min(block, tiles - top);
-    const Index within = task - top * columns, turn = within % height;
-    const Index pixel = (top + turn) * kTileRows, first = within / height * kColumns;
-    const Index next = first + kColumns + turn * kPanel;
-    const bool fetch = turn * kPanel < kColumns && next < outputs;
-    const float* ahead = product.column(fetch ? next : first);
-    with_constant<kTileRows>(std::min<Index>(kTileRows, pixels - pixel), [&](auto P) {
-      with_constant<kVectors>(std::min<Index>(kVectors, ceil_div(outputs - first, kLanes)), [&](auto V) {
-        product.tile<decltype(P)::value, decltype(V)::value>(pixel, first, ahead);
-      });
-    });
+  // A task runs down a block of tiles. The next takes the next columns, and after the last the next block.
+  parallel_for(threads, ceil_div(tiles, block) * columns, [&](Index task, int) {
+    const Index top = task / columns * block, first = task % columns * kColumns;
+    // The tiles share the fetching of the next columns, so that memory is never asked for more than it can give.
+    const Index height = std::min(block, tiles - top), next = first + kColumns;
+    const Index pace = next < outputs ? std::min(kPanel, ceil_div(kStride * std::max(kColumns, kPanel), height)) : 0;
+    const float* from = product.column(pace ? next : first);
+    for (Index turn = 0; turn < height; ++turn, from += pace * (product.depth() / kStride))
+      product.any_tile((top + turn) * kTileRows, pixels, first, {from, pace});
   });
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <memory>
 
 #include "simd.h"
@@ -19,30 +20,29 @@ inline int usable_threads(int threads, Index tasks) {
   return forked ? 1 : (int)std::max<Index>(1, std::min<Index>(threads, tasks));
 }
 
-// Calls body(task, thread) for each task. Threads take runs of neighbouring tasks, which keeps data in their caches.
-template <class Body>
+// Calls body(task, thread) for each task. A thread first takes its own run of neighbouring tasks, which keeps data in
+// its caches, and then helps with the others' runs, as cores are often unequal or shared.
+// A pass that goes Backwards starts on what the pass before it left in cache.
+template <bool Backwards = false, class Body>
 void parallel_for(int threads, Index tasks, Body body) {
 #ifdef _OPENMP
   if (const int team = usable_threads(threads, tasks); team > 1) {
-#pragma omp parallel for schedule(static) num_threads(team) firstprivate(body)
-    for (Index task = 0; task < tasks; ++task) body(task, omp_get_thread_num());
+    struct alignas(64) Run {
+      std::atomic<Index> taken{0};
+    };
+    const std::unique_ptr<Run[]> runs(new Run[team]);
+#pragma omp parallel num_threads(team) firstprivate(body)
+    for (int thread = omp_get_thread_num(), turn = 0; turn < team; ++turn) {
+      const Index run = (thread + turn) % team, first = run * tasks / team, count = (run + 1) * tasks / team - first;
+      std::atomic<Index>& taken = runs[run].taken;
+      if (taken.load(std::memory_order_relaxed) >= count) continue;
+      for (Index at; (at = taken.fetch_add(1, std::memory_order_relaxed)) < count;)
+        body(first + (Backwards ? count - 1 - at : at), thread);
+    }
     return;
   }
 #endif
-  for (Index task = 0; task < tasks; ++task) body(task, 0);
-}
-
-// The same for tasks of uneven cost.
-template <class Body>
-void parallel_queue(int threads, Index tasks, Body body) {
-#ifdef _OPENMP
-  if (const int team = usable_threads(threads, tasks); team > 1) {
-#pragma omp parallel for schedule(dynamic) num_threads(team)
-    for (Index task = 0; task < tasks; ++task) body(task, omp_get_thread_num());
-    return;
-  }
-#endif
-  for (Index task = 0; task < tasks; ++task) body(task, 0);
+  for (Index task = 0; task < tasks; ++task) body(Backwards ? tasks - 1 - task : task, 0);
 }
 
 // Uninitialised rows of equal length. Made outside parallel regions, where a failed allocation can be reported.

@@ -21,6 +21,7 @@ void copy_strips(const float* from, Index pitch, Index count, Index width, float
 
 __attribute__((noinline)) void add_tile(const float* left, const float* right, Index depth, float* tile) {
   Vec sums[kTileRows][kVectors] = {};
+#pragma GCC unroll 4
   for (Index k = 0; k < depth; ++k, left += kTileRows, right += kColumns)
     multiply_add(sums, [&](int p) { return left[p]; }, [&](int v) { return load(right + v * kLanes); });
   NORMVIT_UNROLL
@@ -42,7 +43,7 @@ void weight_gradient(int threads, const Tensor& grad, const Tensor& input, const
   const Scratch<float> partial(blocks * shares, height * width);
   const Scratch<float> strips(usable_threads(threads, blocks * shares), (height + width) * kDepth);
 
-  parallel_queue(threads, blocks * shares, [&](Index task, int thread) {
+  parallel_for(threads, blocks * shares, [&](Index task, int thread) {
     const Index block = task % blocks, top = block / across * height, left = block % across * width;
     const Index tall = std::min(height, outputs - top), wide = std::min(width, inputs - left);
     const Index share = task / blocks, end = (share + 1) * rows / shares;

@@ -50,7 +50,7 @@ class _Norm(nn.Module):
         self.eps, self.groups, self.workspace = [norm.bn.eps, norm.layer_eps, norm.eps], norm.layer_groups, workspace
         self.register_buffer("rows", norm.stacked_parameters())
         mean, variance = norm.bn.running_mean, norm.bn.running_var
-        self.register_buffer("batch", torch.stack([mean, variance, torch.ones_like(mean)]))
+        self.register_buffer("batch", torch.stack([mean, variance, torch.ones_like(mean)]).double())
 
     def forward(self, x: Tensor) -> Tensor:
         n, h, w, c = x.shape

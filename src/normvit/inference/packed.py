@@ -28,6 +28,8 @@ def channels_last(x: Tensor) -> Tensor:
 class Workspace:
     """Buffers that a model's blocks reuse from call to call. Each thread has its own."""
 
+    MOST_VIEWS = 256
+
     def __init__(self) -> None:
         self._local = threading.local()
 
@@ -35,12 +37,21 @@ class Workspace:
         return Workspace, ()
 
     def take(self, name: str, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-        size, buffers = torch.Size(shape).numel(), vars(self._local)
-        if name not in buffers or buffers[name].numel() < size:
+        state = vars(self._local)
+        if not state:
+            state.update(buffers={}, views={})
+        buffers, views = state["buffers"], state["views"]
+        if (name, shape) not in views:
+            size = torch.Size(shape).numel()
             # A buffer made under inference_mode could not be written to outside it.
             with torch.inference_mode(False):
-                buffers[name] = torch.empty(size, dtype=dtype, device="cpu")
-        return buffers[name][:size].view(shape)
+                grows = name not in buffers or buffers[name].numel() < size
+                if grows or len(views) > self.MOST_VIEWS:
+                    views.clear()
+                if grows:
+                    buffers[name] = torch.empty(size, dtype=dtype, device="cpu")
+                views[name, shape] = buffers[name][:size].view(shape)
+        return views[name, shape]
 
 
 class PackedConv(nn.Module):
@@ -94,6 +105,9 @@ class PackedMlp(nn.Module):
     def forward(self, x: Tensor, stream: Tensor) -> None:
         rows, width = (1, 1, -1, x.shape[-1]), self.first.outputs
         parts = -(-x.numel() // x.shape[-1] * width // self.HIDDEN_VALUES)
+        if parts == 1:
+            self.second.into(stream, self.first.into(self.workspace.take("hidden", *x.shape[:3], width), x), self.keep)
+            return
         for part, into in zip(x.view(rows).chunk(parts, 2), stream.view(rows).chunk(parts, 2), strict=True):
             hidden = self.first.into(self.workspace.take("hidden", 1, 1, part.shape[2], width), part)
             self.second.into(into, hidden, self.keep)

@@ -38,8 +38,11 @@ def fused_op(
     def remember(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
         ctx.constants = inputs[tensors:]
         ctx.save_for_backward(*inputs[:tensors], *output[1:])
-        ctx.mark_non_differentiable(*output[1:])
         ctx.set_materialize_grads(False)
+
+    def remember_all(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+        remember(ctx, inputs, output)
+        ctx.mark_non_differentiable(*output[1:])
 
     def differentiate(ctx: Any, grad: Tensor | None, kernel: Kernel) -> tuple[Tensor | None, ...]:
         saved = ctx.saved_tensors
@@ -60,15 +63,18 @@ def fused_op(
             return reference(*saved[:tensors], *constants[:-1])
         return replay(*saved, *constants)
 
-    forward_op.register_autograd(lambda ctx, grads: differentiate(ctx, grads[0], backward_op), setup_context=remember)
+    forward_op.register_autograd(
+        lambda ctx, grads: differentiate(ctx, grads[0], backward_op), setup_context=remember_all
+    )
 
     # Eager calls skip the dispatcher, whose Python path costs as much as the kernel on a small map.
-    def eager_forward(ctx: Any, *inputs: Any) -> tuple[Tensor, ...]:
+    def eager_forward(ctx: Any, *inputs: Any) -> tuple[Tensor, list[Tensor]]:
         output = forward(*inputs)
         remember(ctx, inputs, output)
-        return tuple(output)
+        # Inside a list, the statistics pass autograd by.
+        return output[0], output[1:]
 
-    def eager_backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
+    def eager_backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
         return differentiate(ctx, grad, backward)
 
     methods = {"forward": staticmethod(eager_forward), "backward": staticmethod(eager_backward)}
@@ -77,9 +83,9 @@ def fused_op(
     def call(*inputs: Any) -> list[Tensor]:
         if is_observed():
             return forward_op(*inputs)
-        output = list(eager.apply(*inputs))
-        if replay is not None and output[0].requires_grad:
-            recompute.offer(output[0], rebuild, (*inputs[:tensors], *output[1:]), inputs[tensors:])
-        return output
+        output, statistics = eager.apply(*inputs)
+        if replay is not None and output.requires_grad:
+            recompute.offer(output, rebuild, (*inputs[:tensors], *statistics), inputs[tensors:])
+        return [output, *statistics]
 
     return call

@@ -40,18 +40,15 @@ def mvn(
 
 def _track(batch: Tensor, mean: Tensor, variance: Tensor, momentum: float | None, batches: Tensor) -> None:
     if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a branch on this test alone
-        if momentum is not None and _tracks_natively(batch, mean):
-            kernels(select(mean)).mvn_track(batch, momentum, mean, variance)
-            return
+        # On a small map, the eight tensor operations that this saves cost as much as a pass over the data.
+        if momentum is not None and batch.dtype == torch.float64 and mean.dtype == torch.float32 and not is_observed():
+            backend = select(mean)
+            if backend != "reference":
+                kernels(backend).mvn_track(batch, momentum, mean, variance)
+                return
     batch = batch.detach()
     for running, value in [(mean, batch[0]), (variance, batch[1] * batch[2] / (batch[2] - 1))]:
         running.add_((value - running) / batches if momentum is None else (value - running) * momentum)
-
-
-def _tracks_natively(batch: Tensor, mean: Tensor) -> bool:
-    """On a small map, the eight tensor operations that this saves cost as much as a pass over the data."""
-    fits = batch.dtype == torch.float64 and mean.dtype == torch.float32 and mean.device == batch.device
-    return not is_observed() and fits and select(mean) != "reference"
 
 
 def _is_recomputing() -> bool:

@@ -1,6 +1,6 @@
 """The matrix products of a linear layer in training.
 
-PyTorch's float32 product is MKL's, which reaches only about two thirds of an AMD core's speed. There we use our own.
+PyTorch's float32 product is MKL's, which falls short of an AMD core's speed. There we use our own.
 """
 
 import torch

@@ -3,12 +3,12 @@
 A fused op keeps its own input anyway and is cheap to run again, so the matrix product after it need keep nothing new.
 """
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.utils.weak import WeakTensorKeyDictionary
 
 from normvit.ops import products
 from normvit.ops.dispatch import is_plain
@@ -21,21 +21,26 @@ class _Offer(NamedTuple):
     rebuild: Rebuild
     sources: Sequence[Tensor]
     constants: Sequence[Any]
+    watcher: object
 
 
-_offers = WeakTensorKeyDictionary()
+# By the id of each output. torch's weak dictionary of tensors is several times as slow.
+_offers: dict[int, _Offer] = {}
 
 
 def offer(output: Tensor, rebuild: Rebuild, sources: Sequence[Tensor], constants: Sequence[Any]) -> None:
     """Note, for as long as `output` lives, that rebuild(sources, constants) gives it again."""
-    _offers[output] = _Offer(output._version, rebuild, sources, constants)
+    key, forget = id(output), _offers.pop
+    _offers[key] = _Offer(
+        output._version, rebuild, sources, constants, weakref.ref(output, lambda _: forget(key, None))
+    )
 
 
 def project(layer: nn.Module, x: Tensor) -> Tensor:
     """layer(x), without keeping x where it can be rebuilt."""
     if torch.compiler.is_compiling() or type(x) is not Tensor or not x.requires_grad:
         return layer(x)
-    offered = _offers.pop(x, None)
+    offered = _offers.pop(id(x), None)
     if offered is None or offered.version != x._version or not is_plain(layer, nn.Linear):
         return layer(x)
     return _Linear.apply(x, layer.weight, layer.bias, offered)
