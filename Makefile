@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/normvit demo
 
 test: lint
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist loadgroup
 	TRITON_INTERPRET=1 $(BIN)/pytest -n 2 -m "not gpu" tests/ops/test_triton.py
 
 lint: install

@@ -134,3 +134,11 @@ def away_from_the_checkout(monkeypatch, tmp_path_factory):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("there is no CUDA card")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a trained model go to one worker, so that it is trained once."""
+    for item in items:
+        for fixture in {"dense_run", "run_of"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group(fixture))

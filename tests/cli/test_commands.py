@@ -162,3 +162,4 @@ def test_doctor(cli, monkeypatch):
 def test_demo(cli, tmp_path):
     assert cli("demo", "--out", tmp_path)[0] == 0
     assert normvit.evaluate(tmp_path / "run", tmp_path / "digits")["top1"] >= 0.97
+    assert "Confusion matrix" in (tmp_path / "run/report.html").read_text()

@@ -117,3 +117,12 @@ def test_any_table_gives_a_data_set_or_our_error(root, content, with_header):
     (root / "labels.csv").write_bytes(table().encode() * with_header + content)
     with contextlib.suppress(NormvitError):
         assert all(labels(root / "labels.csv").values())
+
+
+def test_a_hard_space_makes_no_new_class_and_splits_are_not_labels(tmp_path):
+    picture(tmp_path / "a.png"), picture(tmp_path / "b.png")
+    (tmp_path / "labels.csv").write_text("path,label\na.png,red rose\nb.png,red\xa0rose\n", "utf-8")
+    assert open_dataset(tmp_path).classes == ["red rose"]
+    (tmp_path / "labels.csv").write_text("path,split\na.png,train\nb.png,val\n")
+    with pytest.raises(NormvitError, match="no labels"):
+        open_dataset(tmp_path)

@@ -45,8 +45,8 @@ def is_litter(name: str) -> bool:
 
 
 def canonical(name: str) -> str:
-    """macOS and Windows store the same accented name as different code points."""
-    return unicodedata.normalize("NFC", name).strip()
+    """macOS and Windows store the same accented name as different code points, and spreadsheets paste hard spaces."""
+    return unicodedata.normalize("NFC", name).replace("\xa0", " ").strip()
 
 
 def listing(folder: str | Path) -> tuple[list[str], list[str]]:

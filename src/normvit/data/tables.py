@@ -173,6 +173,8 @@ def _from_content(
     columns = {i: [row[i] if i < len(row) else "" for _, row in body] for i in range(width) if i != path}
     split = next((i for i, cells in columns.items() if all(map(_is_split, cells)) and len(columns) > 1), None)
     others = [i for i, cells in columns.items() if i != split and any(cells)]
+    if len(others) == 1 and all(map(_is_split, columns[others[0]])):
+        raise NotALabelTable(f"{file} gives splits, and no labels. Add a column headed label.")
     header = next((cells for line, cells in reversed(head) if line < first_line and len(cells) == width), [])
     if len(others) > 1:
         # pandas writes its row numbers as a column with no name.
