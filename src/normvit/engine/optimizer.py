@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from timm.models import group_parameters
 
+from normvit.engine import muon
 from normvit.recipes.settings import Settings
 from normvit.tasks import Objective, bodies
 
@@ -13,15 +14,19 @@ from normvit.tasks import Objective, bodies
 def create_optimizer(objective: Objective, settings: Settings) -> torch.optim.Optimizer:
     """Vectors and scalars get no weight decay, nor does what the model lists in `no_weight_decay`."""
     exempt, scales = objective.no_weight_decay(), _layer_scales(objective, settings.layer_decay)
-    groups: dict[tuple[float, float], list[torch.nn.Parameter]] = {}
+    groups: dict[tuple[float, float, bool], list[torch.nn.Parameter]] = {}
     for name, parameter in objective.named_parameters():
         if parameter.requires_grad:
             decay = 0.0 if parameter.dim() <= 1 or name in exempt else settings.weight_decay
-            groups.setdefault((decay, scales.get(name, 1.0)), []).append(parameter)
-    options: Any = [{"params": p, "weight_decay": decay, "lr_scale": scale} for (decay, scale), p in groups.items()]
+            orthogonal = settings.optimizer == "muon" and name not in exempt and muon.suits(parameter)
+            groups.setdefault((decay, scales.get(name, 1.0), orthogonal), []).append(parameter)
+    options: Any = [
+        {"params": parameters, "weight_decay": decay, "lr_scale": scale, "orthogonal": orthogonal}
+        for (decay, scale, orthogonal), parameters in groups.items()
+    ]
     if settings.optimizer == "sgd":
         return torch.optim.SGD(options, settings.lr, momentum=0.9)
-    return torch.optim.AdamW(options, settings.lr, fused=True)
+    return (muon.Muon if settings.optimizer == "muon" else torch.optim.AdamW)(options, settings.lr, fused=True)
 
 
 def _layer_scales(objective: Objective, decay: float | None) -> dict[str, float]:

@@ -57,7 +57,7 @@ class Settings(BaseModel):
     epochs: int = _setting("schedule", 30, "passes over the training images", ge=1)
     steps: int | None = _setting("schedule", None, "train for this many steps instead", ge=1)
     batch_size: int = _setting("schedule", 64, "images in one step, over all devices", ge=1)
-    optimizer: Literal["adamw", "sgd"] = _setting("schedule", "adamw", "AdamW, or SGD with momentum 0.9")
+    optimizer: Literal["adamw", "muon", "sgd"] = _setting("schedule", "adamw", "SGD has momentum 0.9")
     lr: float = _setting("schedule", 2e-3, "peak learning rate", ge=0)
     min_lr: float = _setting("schedule", 1e-6, "learning rate at the end of the cosine", ge=0)
     warmup_lr: float = _setting("schedule", 1e-6, "learning rate at the first step", ge=0)
@@ -98,7 +98,7 @@ def group_of(name: str) -> str:
 # These say how to run, not what to train, so they may change when a run resumes.
 MACHINE = frozenset(name for name in Settings.model_fields if group_of(name) == "machine")
 CHOSEN = {"model", "img_size", "epochs", "batch_size", "lr", "warmup_epochs", "batch_stats", "layer_decay"}
-CHOSEN |= {"micro_batch_size", "workers", "cache_mb"}
+CHOSEN |= {"optimizer", "micro_batch_size", "workers", "cache_mb"}
 
 
 def validated(values: Mapping[str, Any]) -> Settings:

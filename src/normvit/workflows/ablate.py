@@ -52,6 +52,7 @@ def ablate(
             run = RunFolder(os.path.join(out, variant.name, f"seed-{seed}"))
             say(f"\n{variant.name}, seed {seed}")
             own = {"model": model, "seed": seed, "model_args": asked.get("model_args", {}) | variant.model_args}
+            own["optimizer"] = asked.get("optimizer", "adamw")  # The papers' own.
             try:
                 train(data, run.path, recipe=recipe, config=config, **(settings | own))
             except Diverged as error:

@@ -63,6 +63,9 @@ def _classifier(
     largest = stock.input_size[-1] if not on_cpu else 128 if warm else 96
     size = max(min(16 * round(statistics.median(map(min, sizes)) / 16), largest), 64 if warm else 32)
     chosen: dict[str, Any] = {"img_size": stock.input_size[-1] if stock.fixed_input_size else size}
+    if asked.model == "vibid_nano" and not warm:
+        # Under AdamW it is still far from fitting its data when a short run ends.
+        chosen["optimizer"] = "muon"
     if warm:
         chosen["crop_pct"] = start.preprocessing.crop_pct if start else stock.crop_pct
     if given.get("img_size", start.preprocessing.size if start else chosen["img_size"]) <= 64:
