@@ -2,21 +2,24 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint sanitize
+.PHONY: install demo test test-triton lint sanitize
 
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml CMakeLists.txt $(wildcard csrc/*)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/pip install -e ".[onnx,tensorboard,dev]"
+	$(BIN)/pip install --no-compile -e ".[onnx,tensorboard,dev]"
 	touch $@
 
 demo: install
 	$(BIN)/normvit demo
 
-test: lint
+test: install
+	$(MAKE) -j 2 lint test-triton
 	$(BIN)/pytest -n 2 --dist loadgroup
-	TRITON_INTERPRET=1 $(BIN)/pytest -n 2 -m "not gpu" tests/ops/test_triton.py
+
+test-triton: install
+	OMP_NUM_THREADS=1 TRITON_INTERPRET=1 $(BIN)/pytest -m "not gpu" tests/ops/test_triton.py
 
 lint: install
 	$(BIN)/ruff check .
