@@ -53,7 +53,7 @@ def survey(model: nn.Module, example: Tensor) -> tuple[Plan, dict[str, str]]:
 
 
 def _input_shapes(model: nn.Module, norms: dict[str, nn.Module], images: Tensor) -> dict[str, list[torch.Size]]:
-    shapes = defaultdict(list)
+    shapes: dict[str, list[torch.Size]] = defaultdict(list)
     hooks = [
         norm.register_forward_pre_hook(lambda _, inputs, name=name: shapes[name].extend(x.shape for x in inputs[:1]))
         for name, norm in norms.items()

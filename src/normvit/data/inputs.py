@@ -22,7 +22,7 @@ def expand(inputs: Any) -> list[Any]:
         inputs = [inputs]
     if not isinstance(inputs, Iterable) or isinstance(inputs, bytes):
         raise NormvitError(f"Cannot predict on a {type(inputs).__name__}. Give paths, PIL images or arrays.")
-    found = []
+    found: list[Any] = []
     for item in inputs:
         if not isinstance(item, _SINGLE):
             raise NormvitError(f"Cannot predict on a {type(item).__name__}. Give paths, PIL images or arrays.")

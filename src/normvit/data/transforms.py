@@ -72,7 +72,7 @@ class ClassificationAugmentation:
                 is_training=True,
                 scale=(settings.crop_scale, 1.0),
                 hflip=settings.hflip,
-                color_jitter=None,
+                color_jitter=None,  # type: ignore[arg-type]
                 auto_augment=settings.rand_augment,
                 interpolation=preprocessing.interpolation,
                 mean=preprocessing.mean,

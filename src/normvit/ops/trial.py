@@ -44,7 +44,7 @@ def _results(device: torch.device, dtype: torch.dtype) -> Iterator[tuple[str, Se
 
     def both(
         op: Any, equation: Callable[..., Tensor], tensors: list[Tensor], *constants: Any, fixed: tuple[Any, ...] = ()
-    ) -> Any:
+    ) -> tuple[list[Tensor], list[Tensor]]:
         y, *statistics = op._forward(*tensors, *fixed, *constants, "triton")
         grad, exact = noise(*y.shape), [x.cpu().double().requires_grad_() for x in tensors]
         wanted = equation(*exact)

@@ -69,7 +69,7 @@ class Distillation(Objective):
         taught, hints = self.teacher(images, self.preprocessing)
         lesson = logits.new_zeros(())
         for project, ours, theirs in zip(self.projections, maps[::-1], hints[::-1], strict=False):
-            size = [min(a, b) for a, b in zip(ours.shape[2:], theirs.shape[2:], strict=True)]
+            size = min(ours.shape[2], theirs.shape[2]), min(ours.shape[3], theirs.shape[3])
             ours, theirs = (F.adaptive_avg_pool2d(x.float(), size).permute(0, 2, 3, 1) for x in (ours, theirs))
             # Standardized position by position, so that the loss has one scale for every teacher.
             found = project(F.layer_norm(ours, ours.shape[-1:])).float()

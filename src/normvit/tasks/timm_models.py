@@ -49,7 +49,8 @@ def any_size_arguments(name: str) -> dict[str, Any]:
     """The arguments that free a model from its fixed input size, which boxes and masks need."""
     if not default_cfg(name).fixed_input_size:
         return {}
-    for arguments in ({"dynamic_img_size": True}, {"strict_img_size": False}):
+    ways: list[dict[str, Any]] = [{"dynamic_img_size": True}, {"strict_img_size": False}]
+    for arguments in ways:
         with contextlib.suppress(TypeError, RuntimeError, AssertionError, ValueError), torch.device("meta"):
             timm.create_model(name, **arguments)(torch.empty(2, 3, 96, 160))
             return arguments
