@@ -7,19 +7,11 @@ from PIL import Image
 _OPACITY = 0.5
 
 
-def with_heat(
-    image: Image.Image, heat: np.ndarray, box: tuple[float, float, float, float], shift: float
-) -> Image.Image:
-    """`heat`, from 0 to 1, covers `box`. What lies outside, which the model never saw, is dimmed.
-
-    Each cell is drawn `shift` cells up and to the left of its square.
-    """
+def with_heat(image: Image.Image, heat: np.ndarray, box: tuple[float, float, float, float]) -> Image.Image:
+    """`heat`, from 0 to 1, covers `box`. What lies outside, which the model never saw, is dimmed."""
     left, top = int(box[0]), int(box[1])
     inside = image.crop((left, top, max(round(box[2]), left + 1), max(round(box[3]), top + 1)))
-    grid, (rows, columns) = Image.fromarray(np.pad(heat.astype(np.float32), (0, 1), "edge")), heat.shape
-    smooth = np.asarray(
-        grid.resize(inside.size, Image.Resampling.BICUBIC, (shift, shift, columns + shift, rows + shift))
-    )
+    smooth = np.asarray(Image.fromarray(heat).resize(inside.size, Image.Resampling.BICUBIC))
     colours = Image.fromarray(matplotlib.colormaps["turbo"](smooth.clip(0, 1), bytes=True)[..., :3])
     canvas = image.point(lambda value: value // 2)
     canvas.paste(Image.blend(inside, colours, _OPACITY), (left, top))

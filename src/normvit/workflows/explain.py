@@ -11,9 +11,9 @@ from PIL import Image
 from normvit.data.inputs import expand, read_input
 from normvit.engine.scoring import Unreadable
 from normvit.errors import NormvitError, UnreadableImage, suggestion
-from normvit.models import MVFormer, ViBid
 from normvit.plots import heat, overlays
 from normvit.saliency import norm_views
+from normvit.saliency.alignment import aligned
 from normvit.saliency.class_attention import class_attention, has_class_attention
 from normvit.saliency.grad_cam import grad_cam
 from normvit.workflows import pictures
@@ -74,7 +74,8 @@ def explain(
             sheets["attention"] = _attention(shown, models[0], looks[0].inputs)
         for kind, sheet in sheets.items():
             result[kind] = pictures.save(sheet, folder / f"{stem}-{kind.replace('_', '-')}.png")
-        results.append(result | {"label": looks[0].label, "score": looks[0].score, "heat": looks[0].heat})
+        evidence = aligned(looks[0].heat, models[0].model)
+        results.append(result | {"label": looks[0].label, "score": looks[0].score, "heat": evidence})
     return results
 
 
@@ -104,9 +105,9 @@ def _at_panel_size(image: Image.Image) -> Image.Image:
 
 
 def _over(shown: Image.Image, values: np.ndarray, model: Predictor) -> Image.Image:
-    # Our strided convolutions centre each cell on the first pixel of its square, not on the middle one.
-    shift = 0.5 if isinstance(model.model, MVFormer | ViBid) else 0.0
-    return heat.with_heat(shown, values, model.task.card.preprocessing.crop_box(shown.size), shift)
+    return heat.with_heat(
+        shown, aligned(values, model.model, zoom=8), model.task.card.preprocessing.crop_box(shown.size)
+    )
 
 
 def _attention(shown: Image.Image, model: Predictor, inputs: torch.Tensor) -> Image.Image:
