@@ -2,20 +2,24 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-triton lint sanitize
+.PHONY: install demo test test-cpu test-triton lint sanitize
 
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml CMakeLists.txt $(wildcard csrc/*)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --no-compile -e ".[onnx,tensorboard,dev]"
+	@# pip would do this on one core. A few files of other packages are for newer Pythons, and fail.
+	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true
 	touch $@
 
 demo: install
 	$(BIN)/normvit demo
 
 test: install
-	$(MAKE) -j 2 lint test-triton
+	$(MAKE) -j 3 lint test-triton test-cpu
+
+test-cpu: install
 	$(BIN)/pytest -n 2 --dist loadgroup
 
 test-triton: install
