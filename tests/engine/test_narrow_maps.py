@@ -1,0 +1,23 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+from normvit.engine.narrow_maps import widen_narrow_maps
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "padding", "columns"),
+    [(3, 2, 1, 1), (3, 2, 1, 2), (7, 2, 3, 1), (7, 4, 2, 3), (7, 4, 3, 2), (2, 2, 1, 1)],
+)
+def test_bf16_gives_the_outputs_and_gradients_of_float32(kernel, stride, padding, columns):
+    torch.manual_seed(0)
+    plain, x = nn.Conv2d(32, 64, kernel, stride, padding), torch.randn(2, 32, 4, columns)
+    widened = copy.deepcopy(plain)
+    widen_narrow_maps(widened)
+    torch.testing.assert_close(widened(x), plain(x))
+    plain(x).sum().backward()
+    with torch.autocast("cpu", torch.bfloat16):
+        widened(x).sum().backward()
+    torch.testing.assert_close(widened.weight.grad, plain.weight.grad, atol=0.05, rtol=0.02)
