@@ -1,6 +1,7 @@
 """One optimisation step: accumulation, mixed precision, clipping, the moving average, and skipping a bad batch."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import Any, NamedTuple
@@ -59,7 +60,10 @@ class Learner:
         if world.size > 1:
             # Looking for unused parameters also stops DDP from re-bucketing after its first step, which would change
             # the order of its sums in a resumed run.
-            self._run = DistributedDataParallel(objective, broadcast_buffers=False, find_unused_parameters=True)
+            with warnings.catch_warnings():
+                # Older versions of torch lack the argument that replaces it.
+                warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
+                self._run = DistributedDataParallel(objective, broadcast_buffers=False, find_unused_parameters=True)
         if settings.compile:
             objective.compile_model()
 
