@@ -127,5 +127,5 @@ def _norms(shown: Image.Image, model: Predictor) -> Image.Image:
     panels["average of the three"] = norm_views.mixed(views, [1, 1, 1])[0]
     if alphas := norm_views.mean_alphas(model.model):
         values, (bn, ln, instance) = norm_views.mixed(views, next(iter(alphas.values())))
-        panels[f"learned: {bn:.2f} BN, {ln:.2f} LN, {instance:.2f} IN"] = values
+        panels[f"learned: {bn:z.2f} BN, {ln:z.2f} LN, {instance:z.2f} IN"] = values
     return overlays.sheet([(shown, "image"), *((heat.stretched(x), name) for name, x in panels.items())], _PANEL, 3)
