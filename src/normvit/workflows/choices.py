@@ -42,7 +42,8 @@ def choose(given: dict[str, Any], dataset: DataSet, train: Split, device: torch.
     if asked.steps:
         chosen["epochs"] = -(-asked.steps // -(-images // batch))
     chosen["warmup_epochs"] = round(0.1 * given.get("epochs", chosen["epochs"]), 3)
-    chosen["lr"] = float(f"{_rate(asked, head, batch):.2g}")
+    optimizer = given.get("optimizer", chosen.get("optimizer", asked.optimizer))
+    chosen["lr"] = float(f"{_rate(asked, optimizer, head, batch):.2g}")
     return validated(chosen | given | {"model": name, "head": head})
 
 
@@ -63,8 +64,8 @@ def _classifier(
     largest = stock.input_size[-1] if not on_cpu else 128 if warm else 96
     size = max(min(16 * round(statistics.median(map(min, sizes)) / 16), largest), 64 if warm else 32)
     chosen: dict[str, Any] = {"img_size": stock.input_size[-1] if stock.fixed_input_size else size}
-    if asked.model == "vibid_nano" and not warm:
-        # Under AdamW it is still far from fitting its data when a short run ends.
+    if not warm and (asked.model == "vibid_nano" or (asked.model == "mvformer_nano" and asked.teacher)):
+        # Under AdamW these are still far from fitting their data, or their teacher, when a short run ends.
         chosen["optimizer"] = "muon"
     if warm:
         chosen["crop_pct"] = start.preprocessing.crop_pct if start else stock.crop_pct
@@ -88,13 +89,15 @@ def _dense(asked: Settings, images: int, sizes: Sizes, on_cpu: bool) -> dict[str
     }
 
 
-def _rate(asked: Settings, head: str | None, batch: int) -> float:
-    if asked.optimizer == "sgd":
+def _rate(asked: Settings, optimizer: str, head: str | None, batch: int) -> float:
+    if optimizer == "sgd":
         rate = 0.01 if asked.is_warm or head else 0.07
     elif head:
         return (3e-4 if asked.is_warm else 1e-3) * min(batch / 4, 4) ** 0.5
     elif asked.is_warm:
         rate = 7e-4 if _is_batch_normed(asked.model) else 2e-4
+    elif optimizer == "muon" and timm_models.family(asked.model) == "mvformer":
+        rate = 1e-3
     else:
         rate = _SCRATCH_RATES.get(timm_models.family(asked.model), 1.4e-3 if _is_batch_normed(asked.model) else 5e-4)
     return rate * min(batch / 32, 8) ** 0.5
