@@ -16,7 +16,7 @@ def draw(rows: list[dict[str, Any]], title: str) -> Figure:
     figure.suptitle(title)
     for index, (case, members) in enumerate(cases.items()):
         axes = figure.add_subplot(lines, 2, index + 1)
-        axes.set_title(case, fontsize=10)
+        axes.set_title(case, fontsize=10, loc="right")
         names = [row["name"] for row in members]
         if members[0]["side"] is None:
             bars = axes.barh(names, [row["value"] for row in members], color=[_colour(name) for name in names])
@@ -28,7 +28,7 @@ def draw(rows: list[dict[str, Any]], title: str) -> Figure:
         for name in dict.fromkeys(names):
             points = [(row["side"], row["value"] / row["side"] ** 2 * 1e6) for row in members if row["name"] == name]
             axes.plot(*zip(*points, strict=True), "o-", color=_colour(name), label=name)
-        axes.set(xlabel="image side, px", ylabel=f"{members[0]['unit']} a megapixel", ylim=(0, None))
+        axes.set(xlabel="image side, px", ylabel=f"{members[0]['unit']} a megapixel", ylim=(0, 1.1 * axes.dataLim.ymax))
         axes.legend(fontsize=8)
     return figure
 
