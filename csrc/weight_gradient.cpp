@@ -19,6 +19,10 @@ void copy_strips(const float* from, Index pitch, Index count, Index width, float
   }
 }
 
+NORMVIT_INLINE void prefetch_row(const float* row, Index width) {
+  for (Index c = 0; c < width; c += 16) __builtin_prefetch(row + c, 0, 2);
+}
+
 __attribute__((noinline)) void add_tile(const float* left, const float* right, Index depth, float* tile) {
   Vec sums[kTileRows][kVectors] = {};
 #pragma GCC unroll 4
@@ -53,9 +57,15 @@ void weight_gradient(int threads, const Tensor& grad, const Tensor& input, const
       const Index depth = std::min(kDepth, end - row);
       copy_strips<kTileRows>(g + row * outputs + top, outputs, depth, tall, lefts);
       copy_strips<kColumns>(x + row * inputs + left, inputs, depth, wide, rights);
-      for (Index c = 0; c < wide; c += kColumns)
-        for (Index o = 0; o < tall; o += kTileRows)
+      // The tiles share the fetching of the next rows, whose pieces lie too far apart for the hardware to foresee.
+      const Index pace = ceil_div(kDepth, ceil_div(wide, kColumns) * ceil_div(tall, kTileRows));
+      const Index last = std::min(end, row + 2 * kDepth);
+      for (Index c = 0, ahead = row + depth; c < wide; c += kColumns)
+        for (Index o = 0; o < tall; o += kTileRows) {
+          for (const Index until = std::min(last, ahead + pace); ahead < until; ++ahead)
+            prefetch_row(g + ahead * outputs + top, tall), prefetch_row(x + ahead * inputs + left, wide);
           add_tile(lefts + o * kDepth, rights + c * kDepth, depth, sums + c * height + o * kColumns);
+        }
     }
   });
 
