@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from normvit.engine.narrow_maps import widen_narrow_maps
+from normvit.engine.narrow_maps import keep_narrow_maps_in_float32
 
 
 @pytest.mark.parametrize(
@@ -14,10 +14,10 @@ from normvit.engine.narrow_maps import widen_narrow_maps
 def test_bf16_gives_the_outputs_and_gradients_of_float32(kernel, stride, padding, columns):
     torch.manual_seed(0)
     plain, x = nn.Conv2d(32, 64, kernel, stride, padding), torch.randn(2, 32, 4, columns)
-    widened = copy.deepcopy(plain)
-    widen_narrow_maps(widened)
-    torch.testing.assert_close(widened(x), plain(x))
+    guarded = copy.deepcopy(plain)
+    keep_narrow_maps_in_float32(guarded)
+    torch.testing.assert_close(guarded(x), plain(x))
     plain(x).sum().backward()
     with torch.autocast("cpu", torch.bfloat16):
-        widened(x).sum().backward()
-    torch.testing.assert_close(widened.weight.grad, plain.weight.grad, atol=0.05, rtol=0.02)
+        guarded(x).sum().backward()
+    torch.testing.assert_close(guarded.weight.grad, plain.weight.grad, atol=0.05, rtol=0.02)

@@ -17,7 +17,7 @@ from normvit.data.plan import derive_seed
 from normvit.engine import batch_stats
 from normvit.engine.freezing import freeze_stages
 from normvit.engine.machine import DTYPES
-from normvit.engine.narrow_maps import widen_narrow_maps
+from normvit.engine.narrow_maps import keep_narrow_maps_in_float32
 from normvit.engine.optimizer import create_optimizer
 from normvit.engine.world import World
 from normvit.errors import NormvitError
@@ -40,7 +40,7 @@ class Learner:
             if parameter.dim() == 4:
                 parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
         if world.device.type == "cpu" and settings.precision != "fp32":
-            widen_narrow_maps(objective)
+            keep_narrow_maps_in_float32(objective)
         if settings.batch_stats == "frozen":
             batch_stats.freeze(objective)
         elif settings.batch_stats == "sync" and world.size > 1:

@@ -6,20 +6,19 @@ its input has fewer columns than its stride. RetinaNet's last level meets that o
 
 from typing import Any
 
-import torch.nn.functional as F
+import torch
 from torch import Tensor, nn
 
 
-def widen_narrow_maps(model: nn.Module) -> None:
-    """The added columns are zeros, as the padding in their place is, so no output changes."""
+def keep_narrow_maps_in_float32(model: nn.Module) -> None:
     for conv in model.modules():
-        if not isinstance(conv, nn.Conv2d) or conv.stride[1] == 1 or conv.padding_mode != "zeros":
-            continue
-        # With more padding than this, a wider input would give a wider output.
-        if 0 < 2 * int(conv.padding[1]) <= conv.dilation[1] * (conv.kernel_size[1] - 1):
-            conv.register_forward_pre_hook(_widen)
+        if isinstance(conv, nn.Conv2d) and conv.stride[1] > 1 and conv.padding[1]:
+            conv.register_forward_hook(_redo_if_narrow)
 
 
-def _widen(conv: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...] | None:
-    missing = conv.stride[1] - inputs[0].shape[-1]
-    return (F.pad(inputs[0], (0, missing)), *inputs[1:]) if missing > 0 else None
+def _redo_if_narrow(conv: Any, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+    """The output that this replaces gets no backward pass."""
+    if inputs[0].shape[-1] >= conv.stride[1]:
+        return output
+    with torch.autocast("cpu", enabled=False):
+        return conv.forward(inputs[0].float()).to(output.dtype)
