@@ -23,3 +23,12 @@ def test_it_is_the_small_vibids_default_learns_and_resumes_to_the_same_bits(colo
     max((shutil.copytree(tmp_path / "whole", tmp_path / "resumed") / "checkpoints").iterdir()).unlink()
     normvit.train(colours, tmp_path / "resumed", **settings)
     assert_same_run(tmp_path / "resumed", tmp_path / "whole")
+
+
+def test_a_distilled_mvformer_nano_gets_it_and_its_rate_unless_another_is_asked_for(trained, colours):
+    def chosen(**settings):
+        found = normvit.train(colours, model="mvformer_nano", batch_size=32, dry_run=True, **settings)
+        return found["optimizer"], found["lr"]
+
+    assert chosen(teacher=trained) == chosen(optimizer="muon") == ("muon", 1e-3)
+    assert chosen(teacher=trained, optimizer="adamw") == chosen() == ("adamw", 3e-4)

@@ -99,7 +99,7 @@ def test_dense_models_export_and_score_as_the_run(dense_run, dense_data, tmp_pat
     assert outputs[0].shape == ((2, 3, 50, 70) if head == "semantic-fpn" else (2, 100, 4))
 
 
-@pytest.mark.parametrize("head", ["retinanet", "semantic-fpn"])
+@pytest.mark.parametrize("head", ["retinanet", "mask-rcnn", "semantic-fpn"])
 def test_dense_models_survive_int8(dense_run, tmp_path, head):
     sizes = normvit.export(dense_run(head), tmp_path / "int8.onnx", int8=True)
     assert sizes["int8"][sizes["metric"]] > 0.5 * sizes["float32"][sizes["metric"]] > 0
