@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from timm.models.metaformer import LayerNorm2dNoBias, MetaFormer, SepConv
 
-from normvit.engine.run_folder import RunFolder
+from normvit.runs.folder import RunFolder
 
 COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
 TINY_MVFORMER = {"dims": [8, 8, 16, 16], "depths": [1, 1, 1, 1], "stem_stride": 2}

@@ -11,7 +11,7 @@ from processes import Command, at_step
 from samples import TINY, assert_same_run, contents, flags, last_state, picture
 
 import normvit
-from normvit.engine.run_folder import RunFolder
+from normvit.runs.folder import RunFolder
 
 # Every source of randomness and of state is switched on. Five steps an epoch, in two micro-batches each.
 BUSY = TINY | {"epochs": 4, "batch_size": 5, "micro_batch_size": 3, "drop_path": 0.2, "ema_decay": 0.9}

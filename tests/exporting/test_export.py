@@ -11,7 +11,7 @@ from equations import assert_near, randomized
 from samples import TINY, TINY_MVFORMER, TINY_VIBID
 
 import normvit
-from normvit.data.transforms import Preprocessing
+from normvit.data.batches.transforms import Preprocessing
 from normvit.exporting import folding, graph, tracing
 from normvit.tasks import Card
 

@@ -14,11 +14,11 @@ from samples import TINY_VIBID, assert_same_run, flags, last_state
 from scenes import DENSE, IDS, save, scene
 
 import normvit
-from normvit.data.dense_transforms import DetectionAugmentation, SegmentationAugmentation
+from normvit.data.batches.dense_transforms import DetectionAugmentation, SegmentationAugmentation
+from normvit.data.batches.transforms import Preprocessing
 from normvit.data.layouts import open_dataset
-from normvit.data.transforms import Preprocessing
-from normvit.engine.run_folder import RunFolder
 from normvit.recipes.settings import Settings
+from normvit.runs.folder import RunFolder
 from normvit.tasks import Card, build_model, task_for
 from normvit.tasks.segmentation import PixelCrossEntropy
 

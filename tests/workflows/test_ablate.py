@@ -3,7 +3,7 @@ import statistics
 
 from samples import TINY, contents, flags
 
-from normvit.engine.run_folder import RunFolder
+from normvit.runs.folder import RunFolder
 
 
 def test_a_study_runs_every_variant_and_resumes(cli, colours, tmp_path):

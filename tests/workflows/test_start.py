@@ -10,8 +10,8 @@ from processes import Command, at_step
 from samples import TINY, assert_same_run, class_folders, flags, last_state, small_convformer
 
 import normvit
-from normvit.data.transforms import Preprocessing
-from normvit.tasks import timm_models
+from normvit.data.batches.transforms import Preprocessing
+from normvit.models import timm_models
 from normvit.tasks.distillation import Teacher
 
 SIZE = {"dims": [8, 8, 16, 16], "depths": [1, 1, 1, 1]}

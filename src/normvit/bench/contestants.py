@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from normvit.bench.race import Work
 from normvit.inference.packed import PackedConv
+from normvit.models.timm_models import size_arguments
 from normvit.ops import backend, cpu
-from normvit.tasks.timm_models import size_arguments
 
 
 def model_at(name: str, side: int, device: torch.device) -> nn.Module:

@@ -22,8 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from normvit.reporting.prediction_files import fresh_folder
     from normvit.workflows.explain import explain
-    from normvit.workflows.outputs import fresh_folder
 
     out = arguments.out or fresh_folder("runs/explain")
     given = {name: getattr(arguments, name) for name in ("compare", "label", "stage", "last", "device", "strict")}

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from normvit.workflows import outputs
+    from normvit.reporting import prediction_files as outputs
     from normvit.workflows.predict import load
 
     predictor = load(arguments.run, device=arguments.device, last=arguments.last)

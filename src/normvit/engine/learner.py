@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils._pytree import tree_map_only
 
-from normvit.data.loader import TrainingBatch, seed_generators
-from normvit.data.plan import derive_seed
+from normvit.data.batches.loader import TrainingBatch, seed_generators
+from normvit.data.batches.sampler import derive_seed
 from normvit.engine import batch_stats
 from normvit.engine.freezing import freeze_stages
 from normvit.engine.machine import DTYPES

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from torch import inference_mode, nn
 
 from normvit.console import warn
-from normvit.data.cache import Reader
-from normvit.data.loader import PreparedImages, loading
+from normvit.data.batches.cache import Reader
+from normvit.data.batches.loader import PreparedImages, loading
 from normvit.engine.world import World
 from normvit.errors import NormvitError
 from normvit.tasks import Task

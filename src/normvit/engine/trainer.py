@@ -11,20 +11,21 @@ from torch import Tensor, nn
 
 from normvit import atomic
 from normvit.console import say, warn
-from normvit.data.cache import Reader
-from normvit.data.loader import TrainingBatch, TrainingBatches, loading
-from normvit.data.plan import Plan
-from normvit.engine import saved_model, tensorboard
-from normvit.engine.formats import FORMAT_VERSION
+from normvit.data.batches.cache import Reader
+from normvit.data.batches.loader import TrainingBatch, TrainingBatches, loading
+from normvit.data.batches.sampler import Plan
+from normvit.engine import tensorboard
 from normvit.engine.learner import Learner, Outcome
-from normvit.engine.model_card import model_card
 from normvit.engine.optimizer import learning_rate
 from normvit.engine.progress import Meter
-from normvit.engine.run_folder import RunFolder
 from normvit.engine.scoring import Unreadable, score
 from normvit.engine.signals import StopRequest
 from normvit.errors import Diverged, Interrupted, NormvitError
 from normvit.inference import optimize
+from normvit.runs import saved_model
+from normvit.runs.folder import RunFolder
+from normvit.runs.model_card import model_card
+from normvit.runs.version import FORMAT_VERSION
 from normvit.tasks import Task
 
 _MOST_BAD_STEPS = 20

@@ -12,7 +12,8 @@ from normvit.errors import NormvitError
 from normvit.exporting import agreement, detectors, tracing
 from normvit.exporting.folding import folded
 from normvit.exporting.runtime import metadata
-from normvit.tasks import Card, timm_models
+from normvit.models import timm_models
+from normvit.tasks import Card
 
 _MOST_BYTES = 2_000_000_000
 

@@ -8,9 +8,9 @@ import onnxruntime
 import torch
 from torch import Tensor, nn
 
-from normvit.engine.formats import FORMAT_VERSION
-from normvit.engine.saved_model import parse_card
 from normvit.errors import NormvitError
+from normvit.runs.saved_model import parse_card
+from normvit.runs.version import FORMAT_VERSION
 from normvit.tasks import Card
 
 _FATAL_ONLY = 4

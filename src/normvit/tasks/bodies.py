@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 from normvit.adapt.surgery import swap_attention, swap_norms
 from normvit.errors import NormvitError
+from normvit.models import timm_models
 from normvit.models.pyramid import Levels
-from normvit.tasks import timm_models
 from normvit.tasks.card import Card
 
 _INSIDE = "levels.body."

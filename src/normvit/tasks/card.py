@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from normvit.data.transforms import Preprocessing
+from normvit.data.batches.transforms import Preprocessing
 from normvit.recipes.settings import Head
 
 

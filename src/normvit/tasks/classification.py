@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from normvit.data.loader import Augmentation
-from normvit.data.transforms import ClassificationAugmentation
+from normvit.data.batches.loader import Augmentation
+from normvit.data.batches.transforms import ClassificationAugmentation
 from normvit.metrics.classification import Guess, summarize
 from normvit.recipes.settings import Settings
 from normvit.tasks.card import Card

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torchvision.models.detection.roi_heads import paste_masks_in_image
 
-from normvit.data.dense_transforms import DetectionAugmentation
-from normvit.data.loader import Augmentation
+from normvit.data.batches.dense_transforms import DetectionAugmentation
+from normvit.data.batches.loader import Augmentation
 from normvit.data.objects import Objects, encode
 from normvit.metrics import detection as metrics
 from normvit.models import detectors

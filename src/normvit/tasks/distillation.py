@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from normvit.data.transforms import Preprocessing
+from normvit.data.batches.transforms import Preprocessing
 from normvit.tasks.classification import logits_of
 from normvit.tasks.protocol import Objective
 

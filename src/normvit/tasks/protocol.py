@@ -8,7 +8,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from normvit.adapt.convformer import set_remainder, without_remainder
-from normvit.data.loader import Augmentation
+from normvit.data.batches.loader import Augmentation
 from normvit.recipes.settings import Settings
 from normvit.tasks import bodies
 from normvit.tasks.card import Card

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from normvit.data.dense_transforms import SegmentationAugmentation, padded
-from normvit.data.loader import Augmentation
+from normvit.data.batches.dense_transforms import SegmentationAugmentation, padded
+from normvit.data.batches.loader import Augmentation
 from normvit.data.masks import IGNORED
 from normvit.metrics import segmentation as metrics
 from normvit.models.semantic_fpn import SemanticFPN

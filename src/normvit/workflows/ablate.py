@@ -7,13 +7,13 @@ from typing import Any
 
 from normvit import atomic
 from normvit.console import say, warn
-from normvit.engine.run_folder import RunFolder
 from normvit.engine.world import was_launched
 from normvit.errors import Diverged, NormvitError, suggestion
 from normvit.plots import curves
 from normvit.plots.style import png
 from normvit.recipes.request import gather
 from normvit.recipes.studies import STUDIES, Variant
+from normvit.runs.folder import RunFolder
 from normvit.tasks import TASKS
 from normvit.workflows.train import Location, train
 

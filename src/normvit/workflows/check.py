@@ -15,7 +15,7 @@ from normvit.data.layouts import inspect_dataset
 from normvit.engine import machine
 from normvit.errors import UnreadableImage
 from normvit.plots import overlays
-from normvit.workflows import pictures
+from normvit.reporting import pictures
 
 _UNITS = {"classification": "images", "detection": "objects", "segmentation": "pixels"}
 

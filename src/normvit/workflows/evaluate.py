@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from normvit.console import warn
-from normvit.data.cache import Reader
+from normvit.data.batches.cache import Reader
 from normvit.data.dataset import Split
 from normvit.data.layouts import open_dataset
 from normvit.engine import machine
@@ -12,7 +12,7 @@ from normvit.engine.launch import launch
 from normvit.engine.scoring import Scored, Unreadable, score
 from normvit.engine.world import World, joined, was_launched
 from normvit.errors import NormvitError
-from normvit.workflows import splits
+from normvit.planning import splits
 from normvit.workflows.predict import Predictor, is_exported, load
 
 

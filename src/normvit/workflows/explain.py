@@ -12,12 +12,12 @@ from normvit.data.inputs import expand, read_input
 from normvit.engine.scoring import Unreadable
 from normvit.errors import NormvitError, UnreadableImage, suggestion
 from normvit.plots import heat, overlays
+from normvit.reporting import pictures
+from normvit.reporting.prediction_files import claim_folder, distinct_stems
 from normvit.saliency import norm_views
 from normvit.saliency.alignment import aligned
 from normvit.saliency.class_attention import class_attention, has_class_attention
 from normvit.saliency.grad_cam import grad_cam
-from normvit.workflows import pictures
-from normvit.workflows.outputs import claim_folder, distinct_stems
 from normvit.workflows.predict import Predictor, is_exported, load
 
 Location = str | os.PathLike[str]

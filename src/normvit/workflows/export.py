@@ -12,16 +12,16 @@ from torch import Tensor
 from normvit import atomic, exporting
 from normvit.bench.race import race
 from normvit.console import say, warn
-from normvit.data.cache import Reader
+from normvit.data.batches.cache import Reader
+from normvit.data.batches.loader import PreparedImages
 from normvit.data.dataset import DataSet, Split
 from normvit.data.layouts import open_dataset
-from normvit.data.loader import PreparedImages
 from normvit.engine import machine
-from normvit.engine.run_folder import RunFolder
 from normvit.engine.world import World
 from normvit.errors import NormvitError
+from normvit.planning import splits
+from normvit.runs.folder import RunFolder
 from normvit.tasks import Task
-from normvit.workflows import splits
 from normvit.workflows.evaluate import score_split
 from normvit.workflows.predict import Predictor, is_exported, load
 

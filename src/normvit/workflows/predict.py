@@ -11,16 +11,16 @@ import torch
 from torch import nn
 
 from normvit import exporting
+from normvit.data.batches.loader import PreparedImages, generators_restored
 from normvit.data.inputs import expand, read_input
-from normvit.data.loader import PreparedImages, generators_restored
 from normvit.engine import machine
-from normvit.engine.run_folder import RunFolder
 from normvit.engine.scoring import Unreadable
 from normvit.engine.world import pick_device
 from normvit.errors import NormvitError, suggestion
 from normvit.inference import optimize
+from normvit.reporting.prediction_files import CocoResults, PictureFolder
+from normvit.runs.folder import RunFolder
 from normvit.tasks import Task, task_for
-from normvit.workflows.outputs import CocoResults, PictureFolder
 
 MIN_SCORE = 0.25
 

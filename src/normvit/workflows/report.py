@@ -7,15 +7,16 @@ from typing import Any
 from normvit import atomic
 from normvit.console import say, warn
 from normvit.data.layouts import open_dataset
-from normvit.engine import saved_model
-from normvit.engine.run_folder import RunFolder
 from normvit.engine.world import World
 from normvit.errors import NormvitError
+from normvit.planning import splits
 from normvit.plots import alphas, curves, page
 from normvit.plots.page import Html, tag
 from normvit.plots.style import png
+from normvit.runs import saved_model
+from normvit.runs.folder import RunFolder
 from normvit.saliency.norm_views import mean_alphas
-from normvit.workflows import report_examples, splits
+from normvit.workflows import report_examples
 from normvit.workflows.evaluate import score_split
 from normvit.workflows.predict import Predictor, is_exported, load
 

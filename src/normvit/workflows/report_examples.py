@@ -10,7 +10,7 @@ from normvit.metrics import segmentation
 from normvit.plots import page
 from normvit.plots.confusion import confusion
 from normvit.plots.page import Html, tag
-from normvit.workflows import pictures
+from normvit.reporting import pictures
 from normvit.workflows.predict import Predictor
 
 _MISTAKES, _THUMBNAIL = 28, 136

@@ -12,15 +12,16 @@ from torch import Tensor, nn
 from normvit.adapt import calibrate, convformer
 from normvit.adapt.surgery import start_as_the_paper
 from normvit.console import say, some_of, warn
-from normvit.data.cache import Reader
+from normvit.data.batches.cache import Reader
+from normvit.data.batches.loader import PreparedImages, seed_generators
+from normvit.data.batches.sampler import Plan, derive_seed
 from normvit.data.dataset import Split
-from normvit.data.loader import PreparedImages, seed_generators
-from normvit.data.plan import Plan, derive_seed
-from normvit.engine.run_folder import RunFolder
-from normvit.engine.saved_model import SavedModel
 from normvit.errors import NoPretrainedWeights, NormvitError
+from normvit.models import timm_models
 from normvit.recipes.settings import Settings
-from normvit.tasks import Card, Objective, Task, bodies, timm_models
+from normvit.runs.folder import RunFolder
+from normvit.runs.saved_model import SavedModel
+from normvit.tasks import Card, Objective, Task, bodies
 from normvit.tasks.distillation import Distillation
 from normvit.workflows.teachers import open_teacher
 

@@ -6,10 +6,11 @@ from typing import Any
 import torch
 
 from normvit.console import say
-from normvit.data.transforms import Preprocessing
-from normvit.engine.run_folder import RunFolder
+from normvit.data.batches.transforms import Preprocessing
 from normvit.errors import NormvitError
-from normvit.tasks import Card, timm_models
+from normvit.models import timm_models
+from normvit.runs.folder import RunFolder
+from normvit.tasks import Card
 from normvit.tasks.distillation import Teacher
 
 

@@ -8,24 +8,24 @@ import torch
 
 from normvit import atomic
 from normvit.console import say, warn
-from normvit.data.cache import Reader
+from normvit.data.batches.cache import Reader
+from normvit.data.batches.loader import generators_restored
 from normvit.data.dataset import fingerprint
 from normvit.data.layouts import open_dataset
-from normvit.data.loader import generators_restored
 from normvit.data.manifest import manifest
 from normvit.engine import machine
 from normvit.engine.launch import launch
 from normvit.engine.learner import Learner
-from normvit.engine.lock import locked
-from normvit.engine.run_folder import RunFolder
 from normvit.engine.trainer import Trainer
 from normvit.engine.world import joined, was_launched
 from normvit.errors import Diverged, NormvitError
+from normvit.planning.job import Job, prepare
+from normvit.planning.resume import check_same_data, resumed_settings
 from normvit.recipes.request import gather
 from normvit.recipes.settings import validated
+from normvit.runs.folder import RunFolder
+from normvit.runs.lock import locked
 from normvit.tasks import build_model
-from normvit.workflows.job import Job, prepare
-from normvit.workflows.resume import check_same_data, resumed_settings
 from normvit.workflows.start import make_objective
 
 Location = str | os.PathLike[str]

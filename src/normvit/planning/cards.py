@@ -6,12 +6,13 @@ import torch
 
 from normvit.adapt import convformer, retrofit
 from normvit.console import say
+from normvit.data.batches.transforms import Preprocessing
 from normvit.data.dataset import DataSet
-from normvit.data.transforms import Preprocessing
 from normvit.errors import NormvitError
+from normvit.models import timm_models
+from normvit.planning.splits import TrainingData
 from normvit.recipes.settings import Settings
-from normvit.tasks import Card, bodies, timm_models
-from normvit.workflows.splits import TrainingData
+from normvit.tasks import Card, bodies
 from normvit.workflows.start import is_warm_start, read_weights
 
 _NARROW_HEAD, _FULL_HEAD = 64, 256

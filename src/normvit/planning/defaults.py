@@ -9,8 +9,9 @@ from normvit.data.dataset import DataSet, Split
 from normvit.data.images import upright_size
 from normvit.engine import machine
 from normvit.errors import NormvitError, UnreadableImage
+from normvit.models import timm_models
 from normvit.recipes.settings import Settings, validated
-from normvit.tasks import Card, timm_models
+from normvit.tasks import Card
 
 Sizes = list[tuple[int, int]]
 

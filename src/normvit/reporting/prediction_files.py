@@ -17,8 +17,8 @@ from normvit.data import coco_json
 from normvit.data.files import canonical
 from normvit.data.inputs import read_input
 from normvit.errors import NormvitError
+from normvit.reporting import pictures
 from normvit.tasks import Card
-from normvit.workflows import pictures
 
 _MARKER = ".normvit-predictions"
 _LONGEST_JPEG_SIDE = 65_000

@@ -8,9 +8,9 @@ from typing import Any
 from normvit import atomic
 from normvit.console import warn
 from normvit.data.files import is_litter
-from normvit.engine import saved_model
-from normvit.engine.checkpoints import Checkpoints
-from normvit.engine.saved_model import SavedModel, parse_card
+from normvit.runs import saved_model
+from normvit.runs.checkpoints import Checkpoints
+from normvit.runs.saved_model import SavedModel, parse_card
 from normvit.errors import NormvitError
 from normvit.textfile import read_json
 

@@ -11,9 +11,9 @@ from PIL import Image
 from pycocotools import mask as rle
 from torch import Tensor
 
+from normvit.data.batches.transforms import Preprocessing
 from normvit.data.masks import IGNORED
 from normvit.data.objects import Objects
-from normvit.data.transforms import Preprocessing
 from normvit.recipes.settings import Settings
 
 

@@ -8,7 +8,6 @@ import torch
 from timm.models import get_pretrained_cfg, split_model_name_tag
 from torch import nn
 
-import normvit.models  # noqa: F401
 from normvit.errors import NoPretrainedWeights, NormvitError, suggestion
 
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from normvit.data.manifest import differences
-from normvit.engine.run_folder import RunFolder
 from normvit.errors import NormvitError
 from normvit.recipes.settings import MACHINE, Settings, validated
+from normvit.runs.folder import RunFolder
 from normvit.textfile import read_bytes
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from normvit.data.plan import Plan
+from normvit.data.batches.sampler import Plan
 
 
 @given(st.integers(1, 60), st.integers(1, 70), st.integers(1, 20), st.integers(1, 5))

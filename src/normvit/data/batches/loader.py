@@ -12,8 +12,8 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader, Dataset
 
-from normvit.data.cache import Reader
-from normvit.data.plan import Order, derive_seed
+from normvit.data.batches.cache import Reader
+from normvit.data.batches.sampler import Order, derive_seed
 from normvit.errors import UnreadableImage
 
 _MOST_STAND_INS = 100

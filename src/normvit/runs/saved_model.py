@@ -9,10 +9,10 @@ from pydantic import ValidationError
 from torch import Tensor, nn
 
 from normvit import atomic
-from normvit.engine.formats import FORMAT_VERSION, check_version
+from normvit.runs.version import FORMAT_VERSION, check_version
 from normvit.errors import NormvitError
 from normvit.tasks import Card, build_model
-from normvit.tasks.timm_models import default_cfg
+from normvit.models.timm_models import default_cfg
 from normvit.textfile import read_json
 
 WEIGHTS = "model.safetensors"

@@ -5,23 +5,24 @@ from typing import Any
 
 from normvit import __version__
 from normvit.console import say, warn
-from normvit.data.cache import Reader
+from normvit.data.batches.cache import Reader
+from normvit.data.batches.loader import TrainingBatches
+from normvit.data.batches.sampler import Order, Plan
 from normvit.data.dataset import DataSet
-from normvit.data.loader import TrainingBatches
-from normvit.data.plan import Order, Plan
 from normvit.engine import machine
-from normvit.engine.formats import FORMAT_VERSION
-from normvit.engine.run_folder import RunFolder
-from normvit.engine.saved_model import SavedModel, parse_card
 from normvit.engine.world import World
 from normvit.errors import NormvitError
 from normvit.ops.dispatch import backend, describe_backend
+from normvit.planning import defaults as choices
+from normvit.planning import resume, splits
+from normvit.planning.cards import make_card
 from normvit.recipes import papers
 from normvit.recipes.request import Request
 from normvit.recipes.settings import Settings, validated
+from normvit.runs.folder import RunFolder
+from normvit.runs.saved_model import SavedModel, parse_card
+from normvit.runs.version import FORMAT_VERSION
 from normvit.tasks import Task, build_model, task_for
-from normvit.workflows import choices, resume, splits
-from normvit.workflows.cards import make_card
 
 
 @dataclass

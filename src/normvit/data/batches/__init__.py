@@ -1,0 +1,1 @@
+"""Turns a split into batches: their order, augmentation and loading."""

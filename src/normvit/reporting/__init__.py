@@ -1,0 +1,1 @@
+"""What people read: prediction files, pictures and the report."""
