@@ -1,9 +1,11 @@
 """Reads text as editors and spreadsheets save it, within stated limits."""
 
-import codecs
 import json
+import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import charset_normalizer
 
 from normvit.errors import NormvitError
 
@@ -11,69 +13,68 @@ MAX_BYTES = 1 << 30
 MAX_JSON_CONTAINERS = 20_000_000
 MAX_JSON_VALUES = 150_000_000
 
-# UTF-32's little-endian mark begins with UTF-16's, so it goes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+# Among all the code pages there are, a short file fits many, and even sound UTF-8 is taken for one of them.
+_USUAL_ENCODINGS = "ascii utf_8 utf_16 utf_16_le utf_16_be utf_32 cp1252 cp1251 cp932 gb18030 cp949".split()  # noqa: SIM905
+
+
+class Text(NamedTuple):
+    text: str
+    encoding: str
+
+    @property
+    def is_unicode(self) -> bool:
+        """If not, the bytes cannot prove which code page they are in."""
+        return self.encoding.startswith(("ascii", "utf"))
 
 
 def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
     try:
         if not path.is_file():
             raise NormvitError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path.")
-        if (size := path.stat().st_size) > limit:
-            raise NormvitError(f"{path} has {size / 2**20:,.0f} MiB; the limit for such a file is {limit >> 20:,} MiB.")
+        check_size(path, path.stat().st_size, limit)
         return path.read_bytes()
     except OSError as error:
         raise NormvitError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def encoding_of(content: bytes) -> str:
-    """The Unicode encoding that the first bytes show, or else UTF-8 if it fits, or else Windows-1252."""
-    for mark, encoding in _MARKS:
-        if content.startswith(mark):
-            return encoding
-    even, odd = content[0:400:2].count(0), content[1:400:2].count(0)
-    if max(even, odd) > len(content[:400]) / 8:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    try:
-        content.isascii() or content.decode()
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8"
+def check_size(path: str | os.PathLike[str], size: int, limit: int) -> None:
+    if size > limit:
+        raise NormvitError(f"{path} has {size / 2**20:,.0f} MiB; the limit for such a file is {limit >> 20:,} MiB.")
 
 
-def decode(content: bytes, encoding: str, path: Path) -> str:
-    try:
-        return content.decode(encoding).lstrip("\ufeff")
-    except UnicodeDecodeError as error:
-        raise NormvitError(f"{path} is not {encoding} text at byte {error.start}. Save it as UTF-8.") from None
+def decode(content: bytes, path: str | os.PathLike[str], encoding: str | None = None) -> Text:
+    """The text in `encoding`, or else in the usual encoding that fits best. `path` is for the message."""
+    choices, most_mess = ([encoding], float("inf")) if encoding else (_USUAL_ENCODINGS, 0.2)
+    best = charset_normalizer.from_bytes(content, cp_isolation=choices, threshold=most_mess).best()
+    if best is None:
+        raise NormvitError(f"{path} is not text in {encoding or 'a usual encoding'}. Save it as UTF-8.")
+    return Text(str(best).lstrip("\ufeff"), best.encoding)
 
 
 def read_text(path: Path, limit: int = MAX_BYTES) -> str:
-    content = read_bytes(path, limit)
-    return decode(content, encoding_of(content), path)
+    return decode(read_bytes(path, limit), path).text
 
 
 def read_json(path: Path, limit: int = MAX_BYTES) -> Any:
-    text = read_text(path, limit)
+    return parse_json(read_bytes(path, limit), path)
+
+
+def parse_json(content: bytes, path: str | os.PathLike[str]) -> Any:
     # Parsed, a file of empty brackets takes twenty times its size, so bytes alone do not bound the memory.
-    if text.count("[") + text.count("{") > MAX_JSON_CONTAINERS or text.count(",") > MAX_JSON_VALUES:
+    if content.count(b"[") + content.count(b"{") > MAX_JSON_CONTAINERS or content.count(b",") > MAX_JSON_VALUES:
         raise NormvitError(
             f"{path} is over the limit of {MAX_JSON_CONTAINERS // 10**6} million lists and objects, or of "
             f"{MAX_JSON_VALUES // 10**6} million values. Split it."
         )
     try:
-        return json.loads(text)
+        return json.loads(content)
     except MemoryError:
         raise NormvitError(
             f"{path} does not fit in memory, where JSON takes up to ten times its size. Split it."
         ) from None
     except RecursionError:
         raise NormvitError(f"{path} is nested too deeply; the limit is a few hundred levels.") from None
+    except UnicodeDecodeError as error:
+        raise NormvitError(f"{path} is not Unicode text at byte {error.start}. Save it as UTF-8.") from None
     except ValueError as error:
         raise NormvitError(f"{path} is not valid JSON: {error}.") from None

@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from normvit.data.dataset import DataSet, Split
-from normvit.data.images import upright_size
 from normvit.errors import UnreadableImage
 
 _CHUNK = 1024
 # Copies are compared at a reduced size, which a JPEG decodes several times faster.
-_ENOUGH = 128
+_MIN_SIDE = 128
 
 
 @dataclass
@@ -49,7 +48,7 @@ def audit(dataset: DataSet, threads: int) -> Audit:
 def _outcomes(split: Split, pool: ThreadPoolExecutor) -> Iterator[Any]:
     def look(index: int) -> Any:
         try:
-            image, size = split.read(index, _ENOUGH)[0], upright_size(split.path(index))
+            image, size = split.read(index, _MIN_SIDE)[0], split.size(index)
         except UnreadableImage as error:
             return str(error)
         return size, hashlib.blake2b(np.array(size).tobytes() + image.tobytes(), digest_size=16).digest()
@@ -60,5 +59,5 @@ def _outcomes(split: Split, pool: ThreadPoolExecutor) -> Iterator[Any]:
 
 def _describe(dataset: DataSet, name: str, index: int) -> dict[str, Any]:
     split = dataset.splits[name]
-    label = split.label_text(index, dataset.classes) if dataset.task == "classification" else None
+    label = split.label_text(index, dataset.classes) if dataset.labels is Split else None
     return {"path": split.path(index), "split": name, "label": label}

@@ -7,14 +7,15 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from PIL import Image
 
 from normvit.console import some_of
 from normvit.data.files import Names
-from normvit.data.images import read_image
+from normvit.data.images import read_image, upright_size
+from normvit.data.sources import ImageSource
 from normvit.errors import NormvitError
 
 SPLIT_NAMES = {
@@ -26,24 +27,40 @@ SPLIT_NAMES = {
 
 @dataclass(frozen=True)
 class Split:
-    """Images with one class each. Other tasks subclass it. `targets` is an array with an entry an image."""
+    """Images with one class each. Other kinds of labels subclass it. `targets` is an array with an entry an image."""
 
-    root: Path
+    # The kind of labels, in words for a message.
+    kind: ClassVar[str] = "one class an image"
+
+    source: ImageSource
     files: Names
     targets: np.ndarray
 
     def __len__(self) -> int:
         return len(self.files)
 
-    def path(self, index: int) -> str:
-        return os.path.join(self.root, self.files[index])
+    @property
+    def root(self) -> Path:
+        return self.source.root
 
-    def read(self, index: int, enough: int | None) -> tuple[Image.Image, Any]:
-        return read_image(self.path(index), enough), int(self.targets[index])
+    def path(self, index: int) -> str:
+        """The image's name as users are shown it. It may lie in an archive, so only `read` can open it."""
+        return self.source.path(self.files[index])
+
+    def read(self, index: int, min_side: int | None) -> tuple[Image.Image, Any]:
+        """The image and its labels. The image may be reduced, its short side still at least `min_side`."""
+        return self.image(index, min_side), int(self.targets[index])
+
+    def image(self, index: int, min_side: int | None = None) -> Image.Image:
+        return read_image(self.source.image(self.files[index]), min_side)
+
+    def size(self, index: int) -> tuple[int, int]:
+        """The upright image's width and height, from its header."""
+        return upright_size(self.source.image(self.files[index]))
 
     def sources(self, index: int) -> list[str]:
-        """The files that `read` opens."""
-        return [self.path(index)]
+        """The names in `source` of the files that `read` opens."""
+        return [self.files[index]]
 
     def label_text(self, index: int, classes: Sequence[str]) -> str:
         """Text that changes when the image's labels do."""
@@ -55,7 +72,8 @@ class Split:
     def counts(self, classes: int) -> np.ndarray:
         return np.bincount(self.targets, minlength=classes)
 
-    def relabelled(self, new_index: np.ndarray) -> "Split":
+    def relabelled(self, new_index: np.ndarray, classes: int | None = None) -> "Split":
+        """With class i as `new_index[i]`, one of `classes`. It is -1 for a class that is dropped."""
         return dataclasses.replace(self, targets=new_index[self.targets])
 
     def subset(self, indices: np.ndarray) -> "Split":
@@ -66,7 +84,6 @@ class Split:
 class DataSet:
     """`splits` has the keys train, val and test, or just `all` where the data names no split."""
 
-    task: str
     layout: str
     root: Path
     classes: list[str]
@@ -79,6 +96,15 @@ class DataSet:
     ignore_index: int | None = None
     has_masks: bool = False
 
+    @property
+    def labels(self) -> type[Split]:
+        """The kind of labels."""
+        return type(next(iter(self.splits.values())))
+
+    @property
+    def task(self) -> str:
+        return {"ObjectSplit": "detection", "MaskSplit": "segmentation"}.get(self.labels.__name__, "classification")
+
     def with_classes(self, known: Sequence[str], split: str) -> Split:
         """A split labelled with the indices of `known`. Classes match by name, never by position."""
         position = {name: index for index, name in enumerate(known)}
@@ -89,7 +115,8 @@ class DataSet:
                 f"{self.root} has images of {some_of(unknown)}, which the model is not trained on; its classes are "
                 f"{some_of(known, 10)}. Classes match by name: rename or remove these, or train on them."
             )
-        return self.splits[split].relabelled(np.array([position.get(name, -1) for name in self.classes], np.int32))
+        new_index = np.array([position.get(name, -1) for name in self.classes], np.int32)
+        return self.splits[split].relabelled(new_index, len(known))
 
 
 def split_in(name: str) -> str | None:

@@ -70,11 +70,13 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
         return False
 
 
-def walk(folder: str | Path, others: list[str] | None = None) -> Iterator[str]:
-    """The images at any depth, in order, relative to `folder`. Other files are added to `others`.
+def walk(folder: str | Path) -> Iterator[str]:
+    """The images at any depth, in order, relative to `folder`."""
+    return filter(is_image, walk_all(folder))
 
-    Links are followed, but never into a folder already seen or one that holds `folder`.
-    """
+
+def walk_all(folder: str | Path) -> Iterator[str]:
+    """Every file. Links are followed, but never into a folder already seen or one that holds `folder`."""
     start = Path(folder)
     seen = {os.path.realpath(above) for above in (*start.resolve().parents, *start.absolute().parents)}
     seen.discard(os.path.realpath(start))
@@ -87,11 +89,7 @@ def walk(folder: str | Path, others: list[str] | None = None) -> Iterator[str]:
         seen.add(real)
         folders, files = listing(here)
         pending += [f"{prefix}{name}/" for name in reversed(folders)]
-        for name in files:
-            if is_image(name):
-                yield prefix + name
-            elif others is not None:
-                others.append(os.path.join(here, name))
+        yield from (prefix + name for name in files)
 
 
 def has_images(folder: str | Path) -> bool:

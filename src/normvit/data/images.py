@@ -3,9 +3,9 @@
 import os
 import stat
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 from PIL import Image, ImageFile, UnidentifiedImageError
 
@@ -40,16 +40,30 @@ if Image.MAX_IMAGE_PIXELS is not None:
 _lenience = threading.Lock()
 
 
-def read_image(path: str | os.PathLike[str], enough: int | None = None) -> Image.Image:
+class StoredImage(NamedTuple):
+    """An image wherever it is kept: its name for messages, and a way to its bytes."""
+
+    name: str
+    open: Callable[[], IO[bytes]]
+
+
+ImageFileLike = str | os.PathLike[str] | StoredImage
+
+
+def read_image(path: ImageFileLike, min_side: int | None = None, *, enough: int | None = None) -> Image.Image:
     """The first frame as upright 8-bit RGB, with any transparency laid on white.
 
-    With `enough`, a larger image may come back reduced, its short side still at least that.
+    Args:
+        path: The image file.
+        min_side: With it, a larger image may come back reduced, its short side still at least this.
+        enough: Another name for `min_side`.
     """
+    min_side = min_side or enough
     with opened(path) as image:
-        if enough:
-            image.draft(None, (enough, enough))
+        if min_side:
+            image.draft(None, (min_side, min_side))
         rgb = upright_rgb(image)
-    factor = min(rgb.size) // enough if enough else 1
+    factor = min(rgb.size) // min_side if min_side else 1
     return rgb.reduce(factor) if factor > 1 else rgb
 
 
@@ -69,26 +83,35 @@ def orientation(image: Image.Image) -> int:
     return value if isinstance(value, int) and value in TURNS else 1
 
 
-def upright_size(path: str | os.PathLike[str]) -> tuple[int, int]:
+def upright_size(path: ImageFileLike) -> tuple[int, int]:
     """The width and height of `read_image(path)`, from the header where the format allows."""
     with opened(path) as image:
         return (image.height, image.width) if orientation(image) > 4 else image.size
 
 
+def open_file(path: str | os.PathLike[str]) -> IO[bytes]:
+    """Only a plain file, since opening a pipe would wait for ever."""
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise OSError("it is not a file")
+    return open(path, "rb")
+
+
 @contextmanager
-def opened(path: str | os.PathLike[str]) -> Iterator[Any]:
+def opened(file: ImageFileLike) -> Iterator[Any]:
     """The file as Pillow opens it, within our limits. Whatever goes wrong inside becomes UnreadableImage."""
+    path = file.name if isinstance(file, StoredImage) else file
     try:
-        status = os.stat(path)
-        if not stat.S_ISREG(status.st_mode) or status.st_size == 0:
-            raise ValueError("the file is empty" if stat.S_ISREG(status.st_mode) else "it is not a file")
-        if status.st_size > MAX_FILE_BYTES:
-            raise ValueError(f"the file is over the limit of {MAX_FILE_BYTES >> 30} GiB")
-        Image.init()
-        with _refusing_truncation(), Image.open(path, formats=[f for f in FORMATS if f in Image.OPEN]) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            yield image
+        with file.open() if isinstance(file, StoredImage) else open_file(file) as stream:
+            if not (size := stream.seek(0, os.SEEK_END)):
+                raise ValueError("the file is empty")
+            if size > MAX_FILE_BYTES:
+                raise ValueError(f"the file is over the limit of {MAX_FILE_BYTES >> 30} GiB")
+            stream.seek(0)
+            Image.init()
+            with _refusing_truncation(), Image.open(stream, formats=[f for f in FORMATS if f in Image.OPEN]) as image:
+                if image.width * image.height > MAX_PIXELS:
+                    raise Image.DecompressionBombError
+                yield image
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise UnreadableImage(f"{path}: over the limit of {MAX_PIXELS // 10**6} megapixels; shrink it") from None
     except UnidentifiedImageError:

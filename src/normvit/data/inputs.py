@@ -2,29 +2,38 @@
 
 import glob
 import os
+import sys
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 
 from normvit.data.files import is_image, is_litter, walk
 from normvit.data.images import read_image, upright_rgb
 from normvit.errors import NormvitError, UnreadableImage
 
-_SINGLE = (str, os.PathLike, Image.Image, np.ndarray, torch.Tensor)
+_SINGLE = (str, os.PathLike, Image.Image, np.ndarray)
+
+
+def _is_tensor(item: Any) -> bool:
+    """Whoever holds a tensor has imported torch already."""
+    return "torch" in sys.modules and isinstance(item, sys.modules["torch"].Tensor)
+
+
+def _is_single(item: Any) -> bool:
+    return isinstance(item, _SINGLE) or _is_tensor(item)
 
 
 def expand(inputs: Any) -> list[Any]:
     """One entry an image: its path as a string, or the image itself."""
-    if isinstance(inputs, _SINGLE) and getattr(inputs, "ndim", 0) != 4:
+    if _is_single(inputs) and getattr(inputs, "ndim", 0) != 4:
         inputs = [inputs]
     if not isinstance(inputs, Iterable) or isinstance(inputs, bytes):
         raise NormvitError(f"Cannot predict on a {type(inputs).__name__}. Give paths, PIL images or arrays.")
     found: list[Any] = []
     for item in inputs:
-        if not isinstance(item, _SINGLE):
+        if not _is_single(item):
             raise NormvitError(f"Cannot predict on a {type(item).__name__}. Give paths, PIL images or arrays.")
         found += _files(os.path.expanduser(item)) if isinstance(item, str | os.PathLike) else [item]
     return found
@@ -45,11 +54,11 @@ def _files(name: str) -> list[str]:
     return list(dict.fromkeys(files))
 
 
-def read_input(item: Any, enough: int | None) -> Image.Image:
+def read_input(item: Any, min_side: int | None) -> Image.Image:
     if isinstance(item, str):
-        return read_image(item, enough)
+        return read_image(item, min_side)
     if not isinstance(item, Image.Image):
-        item = _from_array(item.detach().cpu().movedim(0, -1).numpy() if torch.is_tensor(item) else item)
+        item = _from_array(item.detach().cpu().movedim(0, -1).numpy() if _is_tensor(item) else item)
     try:
         return upright_rgb(item)
     except (OSError, ValueError) as error:

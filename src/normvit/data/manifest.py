@@ -3,8 +3,6 @@
 import gzip
 import io
 import json
-import os
-import zlib
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 
@@ -13,32 +11,18 @@ from normvit.data.dataset import Split
 
 # Up to this many images, the start and end of each file count too. Beyond it only sizes do, to keep the start quick.
 MOST_IMAGES_SAMPLED = 100_000
-_SAMPLE_BYTES = 16384
 
 
 def manifest(splits: Mapping[str, Split], classes: Sequence[str]) -> bytes:
     """Gzipped JSON Lines of [split, file, label, content]."""
     sample = sum(map(len, splits.values())) <= MOST_IMAGES_SAMPLED
     buffer = io.BytesIO()
-    with gzip.GzipFile(fileobj=buffer, mode="wb", compresslevel=1, mtime=0) as file, io.TextIOWrapper(file) as text:
+    with gzip.GzipFile(fileobj=buffer, mode="wb", compresslevel=1, mtime=0) as packed, io.TextIOWrapper(packed) as text:
         for name, split in splits.items():
             for index in range(len(split)):
-                content = " ".join(_content(path, sample) for path in split.sources(index))
+                content = " ".join(split.source.stamp(file, sample) for file in split.sources(index))
                 text.write(json.dumps([name, split.files[index], split.label_text(index, classes), content]) + "\n")
     return buffer.getvalue()
-
-
-def _content(path: str, sample: bool) -> str:
-    try:
-        size = os.stat(path).st_size
-        if not (sample and size):
-            return str(size)
-        with open(path, "rb") as file:
-            start = file.read(_SAMPLE_BYTES)
-            file.seek(max(len(start), size - _SAMPLE_BYTES))
-            return f"{size}:{zlib.crc32(start + file.read()):x}"
-    except OSError:
-        return "missing"
 
 
 def differences(before: bytes, now: bytes) -> list[str]:

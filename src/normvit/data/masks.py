@@ -1,15 +1,15 @@
 """Images with a mask each, whose pixel values are classes."""
 
 import dataclasses
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from PIL import Image
 
 from normvit.data.dataset import Split
-from normvit.data.images import TURNS, opened, orientation, upright_rgb
+from normvit.data.images import TURNS, ImageFileLike, opened, orientation, upright_rgb
 from normvit.errors import UnreadableImage
 
 IGNORED, UNKNOWN = -1, -2
@@ -20,7 +20,7 @@ class WrongMask(ValueError):
     """A sound image file that cannot be a mask."""
 
 
-def read_mask(path: str | os.PathLike[str]) -> np.ndarray:
+def read_mask(path: ImageFileLike) -> np.ndarray:
     """The stored values, unchanged: a palette's indices, not its colours."""
     with opened(path) as mask:
         if mask.format == "JPEG":
@@ -41,15 +41,17 @@ def read_mask(path: str | os.PathLike[str]) -> np.ndarray:
 class MaskSplit(Split):
     """`targets` are the masks' paths. `table` turns a stored value into a class, IGNORED or UNKNOWN."""
 
+    kind: ClassVar[str] = "a class for each pixel"
+
     table: np.ndarray
     # Pixels of each stored value, in the masks that were surveyed.
     pixels: np.ndarray
 
-    def read(self, index: int, enough: int | None) -> tuple[Image.Image, np.ndarray]:
-        with opened(self.path(index)) as file:
+    def read(self, index: int, min_side: int | None) -> tuple[Image.Image, np.ndarray]:
+        with opened(self.source.image(self.files[index])) as file:
             turn, image = orientation(file), upright_rgb(file)
-        path = self.sources(index)[1]
-        values = read_mask(path)
+        mask = self.source.image(self.targets[index])
+        path, values = mask.name, read_mask(mask)
         if values.shape[::-1] != image.size and turn > 4:
             values = np.asarray(Image.fromarray(values).transpose(TURNS[turn]))
         if values.shape[::-1] != image.size:
@@ -62,7 +64,7 @@ class MaskSplit(Split):
         return image, classes
 
     def sources(self, index: int) -> list[str]:
-        return [self.path(index), os.path.join(self.root, self.targets[index])]
+        return [self.files[index], self.targets[index]]
 
     def label_text(self, index: int, classes: Sequence[str]) -> str:
         return self.targets[index]
@@ -74,6 +76,6 @@ class MaskSplit(Split):
         labelled = self.table >= 0
         return np.bincount(self.table[labelled], self.pixels[labelled], classes).astype(np.int64)
 
-    def relabelled(self, new_index: np.ndarray) -> Split:
+    def relabelled(self, new_index: np.ndarray, classes: int | None = None) -> Split:
         moved = np.where(new_index < 0, UNKNOWN, new_index)[self.table.clip(0)]
         return dataclasses.replace(self, table=np.where(self.table >= 0, moved, self.table).astype(np.int16))

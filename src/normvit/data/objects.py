@@ -5,7 +5,7 @@ import pickle
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -44,9 +44,13 @@ class Objects(NamedTuple):
 
 @dataclass(frozen=True)
 class ObjectSplit(Split):
-    def read(self, index: int, enough: int | None) -> tuple[Image.Image, Objects]:
+    """`targets` holds each image's Annotations."""
+
+    kind: ClassVar[str] = "boxes round objects"
+
+    def read(self, index: int, min_side: int | None) -> tuple[Image.Image, Objects]:
         entry: Annotations = self.targets[index]
-        with opened(self.path(index)) as file:
+        with opened(self.source.image(self.files[index])) as file:
             turn, image = orientation(file), upright_rgb(file)
         if fault := frame_fault(entry.size, image.size, turn):
             raise UnreadableImage(f"{self.path(index)}: {fault}")
@@ -71,7 +75,7 @@ class ObjectSplit(Split):
     def counts(self, classes: int) -> np.ndarray:
         return np.bincount(np.concatenate([entry.labels for entry in self.targets]), minlength=classes)
 
-    def relabelled(self, new_index: np.ndarray) -> Split:
+    def relabelled(self, new_index: np.ndarray, classes: int | None = None) -> Split:
         entries = [entry._replace(labels=new_index[entry.labels]) for entry in self.targets]
         return dataclasses.replace(self, targets=objects_array(entries))
 

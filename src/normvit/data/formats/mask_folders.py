@@ -9,8 +9,10 @@ import numpy as np
 from normvit.console import some_of
 from normvit.data.dataset import SPLIT_NAMES, DataSet, Split, objects_array
 from normvit.data.files import Names, canonical, has_images, listing, walk
+from normvit.data.formats.protocol import Match, Query
 from normvit.data.images import upright_size
 from normvit.data.masks import IGNORED, UNKNOWN, VALUES, MaskSplit, WrongMask, read_mask
+from normvit.data.sources import LooseFiles
 from normvit.errors import NormvitError, UnreadableImage
 from normvit.textfile import read_text
 
@@ -24,6 +26,14 @@ _MOST_SURVEYED = 3000
 
 # For each split, its folder of images and its folder of masks, from the root.
 Places = dict[str, tuple[str, str]]
+
+
+def matches(query: Query) -> list[Match]:
+    root = query.source.root
+    if query.file or not (places := find_places(root)):
+        return []
+    evidence = some_of([f"{masks} for {images}" for images, masks in places.values()])
+    return [Match(evidence, MaskSplit, lambda: read_mask_folders(root, places, query.reading.ignore_index))]
 
 
 def find_places(root: Path) -> Places:
@@ -80,14 +90,16 @@ def read_mask_folders(root: Path, places: Places, ignore_index: int | None) -> D
     ]
     splits: dict[str, Split] = {
         split: MaskSplit(
-            root, Names(image for image, _ in files), objects_array([m for _, m in files]), table, pixels[split]
+            LooseFiles(root),
+            Names(image for image, _ in files),
+            objects_array([m for _, m in files]),
+            table,
+            pixels[split],
         )
         for split, files in pairs.items()
     }
     layout = "ADE20K masks" if is_ade else "image and mask folders"
-    return DataSet(
-        "segmentation", layout, root, list(meanings.values()), splits, notes, faults, list(meanings), ignore_index
-    )
+    return DataSet(layout, root, list(meanings.values()), splits, notes, faults, list(meanings), ignore_index)
 
 
 def _pair_files(root: Path, images: str, masks: str, notes: list[str]) -> list[tuple[str, str]]:

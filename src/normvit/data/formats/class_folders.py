@@ -10,7 +10,9 @@ import numpy as np
 
 from normvit.console import some_of
 from normvit.data.dataset import SPLIT_NAMES, DataSet, Split
-from normvit.data.files import Names, canonical, has_images, is_image, listing, walk
+from normvit.data.files import Names, canonical, has_images, is_image, listing, walk_all
+from normvit.data.formats.protocol import Match, Query
+from normvit.data.sources import LooseFiles
 from normvit.errors import NormvitError
 
 
@@ -38,7 +40,9 @@ class Collector:
         folders, files = listing(self.root / prefix)
         others: list[str] = []
         for name in folders:
-            images = (f"{prefix}{name}/{file}" for file in walk(self.root / prefix / name, others))
+            inside = [f"{prefix}{name}/{file}" for file in walk_all(self.root / prefix / name)]
+            others += [str(self.root / file) for file in inside if not is_image(file)]
+            images = filter(is_image, inside)
             if not self.add(split, images, canonical(name)):
                 self.notes.append(f"{self.root / prefix / name} holds no images, so it is not a class")
         if loose := [name for name in files if is_image(name)]:
@@ -54,8 +58,10 @@ class Collector:
         if alike := [name for name in classes if spellings[name.casefold()] > 1]:
             self.notes.append(f"these classes differ only in letter case, and are kept apart: {some_of(alike)}")
         position = np.argsort([self._classes[name] for name in classes]).astype(np.int32)
-        splits = {name: Split(self.root, files, position[labels]) for name, (files, labels) in self.splits.items()}
-        return DataSet("classification", layout, self.root, classes, splits, self.notes)
+        splits = {
+            name: Split(LooseFiles(self.root), files, position[labels]) for name, (files, labels) in self.splits.items()
+        }
+        return DataSet(layout, self.root, classes, splits, self.notes)
 
 
 def split_folders(root: Path, folders: Iterable[str]) -> dict[str, str]:
@@ -68,6 +74,22 @@ def split_folders(root: Path, folders: Iterable[str]) -> dict[str, str]:
                 raise NormvitError(f"{root} has two {split} folders, {found[split]} and {name}. Merge or move one.")
             found[split] = name
     return found
+
+
+def matches(query: Query) -> list[Match]:
+    root = query.source.root
+    if query.file or wrapped_in(root):
+        return []
+    return [Match("folders of images", Split, lambda: read_class_folders(root))]
+
+
+def wrapped_in(root: Path) -> Path | None:
+    """Unpacking an archive often leaves the data inside one more folder."""
+    folders, files = listing(root)
+    if len(folders) != 1 or folders[0].lower() in SPLIT_NAMES or any(map(is_image, files)):
+        return None
+    inner_folders, inner_files = listing(root / folders[0])
+    return root / folders[0] if inner_folders and not any(map(is_image, inner_files)) else None
 
 
 def read_class_folders(root: Path) -> DataSet:

@@ -11,14 +11,24 @@ from normvit.data import coco_json
 from normvit.data.coco_json import CocoFile
 from normvit.data.dataset import DataSet, Split, objects_array, split_in
 from normvit.data.files import Names, listing
+from normvit.data.formats.protocol import Match, Query
 from normvit.data.images import opened, orientation
 from normvit.data.objects import ObjectSplit, frame_fault
+from normvit.data.sources import LooseFiles
 from normvit.errors import NormvitError, UnreadableImage
 
 _OTHER_KINDS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
 # Headers read before training. Any other image is checked when it is read.
 _MOST_FRAMES_CHECKED = 5000
 _SNIFFED_BYTES = 1 << 20
+
+
+def matches(query: Query) -> list[Match]:
+    root = query.source.root
+    paths = [root / query.file] if query.file else candidates(root)
+    if not paths or paths[0].suffix.lower() != ".json":
+        return []
+    return [Match(some_of([path.name for path in paths]), ObjectSplit, lambda: read_coco(root, paths))]
 
 
 def candidates(root: Path) -> list[Path]:
@@ -65,12 +75,12 @@ def read_coco(root: Path, paths: list[Path]) -> DataSet:
     classes = list(ids)
     splits: dict[str, Split] = {}
     for split, file in by_split.items():
-        found = ObjectSplit(root, Names(_locate(root, file, split)), objects_array(file.entries))
+        found = ObjectSplit(LooseFiles(root), Names(_locate(root, file, split)), objects_array(file.entries))
         position = [classes.index(name) if name in ids else -1 for _, name in file.categories]
         splits[split] = found.relabelled(np.array(position, np.int32))
         faults += _frame_faults(found)
     has_masks = all(file.has_masks for file in by_split.values())
-    return DataSet("detection", "COCO JSON", root, classes, splits, notes, faults, list(ids.values()), None, has_masks)
+    return DataSet("COCO JSON", root, classes, splits, notes, faults, list(ids.values()), None, has_masks)
 
 
 def _category_ids(files: list[tuple[str, CocoFile]]) -> dict[str, int]:

@@ -1,23 +1,49 @@
 """A data set whose labels are in tables: finds the tables, and the image that each row means."""
 
-import contextlib
 import os
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import islice, takewhile
+from itertools import takewhile
 from pathlib import Path
 
 from normvit import textfile
 from normvit.console import some_of
-from normvit.data import tables
-from normvit.data.dataset import SPLIT_NAMES, DataSet, split_in
+from normvit.data.dataset import SPLIT_NAMES, DataSet, Split, split_in
 from normvit.data.files import canonical, is_image, listing, walk
-from normvit.data.folders import Collector, has_class_folders, split_folders
+from normvit.data.formats import tables
+from normvit.data.formats.class_folders import Collector, has_class_folders, read_class_folders, split_folders
+from normvit.data.formats.protocol import Match, Query
 from normvit.errors import NormvitError
 
 MAX_TABLE_BYTES = 512 << 20
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
-_WINDOWS_ENCODINGS = ("cp1252", "cp1250", "cp1251", "cp932", "gbk", "cp949", "cp1253", "cp1254", "mac_roman")
+
+
+def matches(query: Query) -> list[Match]:
+    root, notes = query.source.root, list[str]()
+    found, others = [], []
+    for file in [root / query.file] if query.file else candidates(root):
+        try:
+            found.append(open_table(file, root, notes))
+        except tables.NotALabelTable as error:
+            if query.file:
+                raise
+            others.append(error)
+    if not found:
+        return [Match("folders of images", Split, lambda: _folders_despite(root, others))] if others else []
+    notes += [f"left out: {error}" for error in others]
+    return [Match(some_of([table.file.name for table in found]), Split, lambda: read_tables(root, found, notes))]
+
+
+def _folders_despite(root: Path, others: list[tables.NotALabelTable]) -> DataSet:
+    try:
+        dataset = read_class_folders(root)
+    except NormvitError:
+        raise others[0] from None
+    if len(dataset.classes) < 2:
+        raise others[0]
+    dataset.notes.extend(f"the folders give the labels, not this file: {error}" for error in others)
+    return dataset
 
 
 def candidates(root: Path) -> list[Path]:
@@ -82,22 +108,10 @@ def open_table(file: Path, root: Path, notes: list[str]) -> tables.Table:
     content = textfile.read_bytes(file, MAX_TABLE_BYTES)
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise NormvitError(f"{file} is a workbook. Save it as CSV UTF-8.")
-    encoding = textfile.encoding_of(content)
-    if encoding == "cp1252":
-        finder = _Finder(root)
-        encoding = max(_WINDOWS_ENCODINGS, key=lambda name: _files_named(file, content, name, finder))
-        notes.append(f"{file} is not UTF-8 and is read as {encoding}; if names look wrong, save it as CSV UTF-8")
-    return tables.parse(file, textfile.decode(content, encoding, file))
-
-
-def _files_named(file: Path, content: bytes, encoding: str, finder: _Finder) -> int:
-    """Only the names of files that exist can tell one Windows encoding from another."""
-    with contextlib.suppress(NormvitError):
-        rows = tables.parse(file, textfile.decode(content, encoding, file)).rows()
-        return sum(
-            bool(finder.matches(r.path, "", None)) for r in islice((r for r in rows if not r.path.isascii()), 50)
-        )
-    return -1
+    decoded = textfile.decode(content, file)
+    if not decoded.is_unicode:
+        notes.append(f"{file} is not UTF-8 and is read as {decoded.encoding}; if names look wrong, save it as UTF-8")
+    return tables.parse(file, decoded.text)
 
 
 def read_tables(root: Path, found: list[tables.Table], notes: list[str]) -> DataSet:

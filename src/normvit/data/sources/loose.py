@@ -1,0 +1,33 @@
+"""Files in folders."""
+
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from normvit.data import files
+from normvit.data.images import open_file
+from normvit.data.sources.protocol import ImageSource
+
+
+class LooseFiles(ImageSource):
+    def __init__(self, root: str | os.PathLike[str]) -> None:
+        self.root = Path(root)
+
+    def listing(self, folder: str = "") -> tuple[list[str], list[str]]:
+        return files.listing(self.path(folder))
+
+    def size(self, name: str) -> int | None:
+        try:
+            status = os.stat(self.path(name))
+        except (OSError, ValueError):
+            return None
+        return status.st_size if stat.S_ISREG(status.st_mode) else None
+
+    def open(self, name: str) -> IO[bytes]:
+        return open_file(self.path(name))
+
+    def files(self, folder: str = "") -> Iterator[str]:
+        prefix = f"{folder}/" if folder else ""
+        return (prefix + name for name in files.walk_all(self.path(folder)))
