@@ -15,16 +15,16 @@ float inverse_length(float squares) { return squares <= 1e-24f ? 0 : 1 / std::sq
 // A small matrix whose rows are padded with zeros to whole vectors.
 struct Matrix {
   float* values;
-  Index rows, cols, pitch;
+  Index rows, cols, row_stride;
 
-  float* operator[](Index row) const { return values + row * pitch; }
-  Matrix top(Index count) const { return {values, count, cols, pitch}; }
+  float* operator[](Index row) const { return values + row * row_stride; }
+  Matrix top(Index count) const { return {values, count, cols, row_stride}; }
   float dot(Index row, const Matrix& other) const {
     Vec sum{};
-    for (Index c = 0; c < pitch; c += kLanes) sum += load((*this)[row] + c) * load(other[row] + c);
+    for (Index c = 0; c < row_stride; c += kLanes) sum += load((*this)[row] + c) * load(other[row] + c);
     return sum_lanes(sum);
   }
-  void clear() const { std::fill_n(values, rows * pitch, 0.0f); }
+  void clear() const { std::fill_n(values, rows * row_stride, 0.0f); }
 };
 
 // Hands out matrices from one thread's scratch row.
@@ -32,7 +32,7 @@ struct Arena {
   float* next;
   Matrix take(Index rows, Index cols) {
     const Matrix matrix{next, rows, cols, ceil_div(cols, kLanes) * kLanes};
-    next += rows * matrix.pitch;
+    next += rows * matrix.row_stride;
     return matrix;
   }
   static Index space_for(Index d, Index e) {
@@ -47,7 +47,7 @@ void multiply(const Matrix a, const Matrix b, const Matrix out) {
   for (Index first = 0; first < out.rows; first += kRowsAtOnce)
     with_constant<kRowsAtOnce>(std::min(kRowsAtOnce, out.rows - first), [&](auto rows) {
       constexpr int R = decltype(rows)::value;
-      for (Index c = 0; c < b.pitch; c += kLanes) {
+      for (Index c = 0; c < b.row_stride; c += kLanes) {
         Vec sums[R] = {};
         for (Index k = 0; k < b.rows; ++k) {
           const Vec right = load(b[k] + c);
@@ -71,14 +71,14 @@ void transpose(const Matrix from, const Matrix to) {
 void normalize(const Matrix m, float* factors) {
   for (Index r = 0; r < m.rows; ++r) factors[r] = inverse_length(m.dot(r, m));
   for (Index r = 0; r < m.rows; ++r)
-    for (Index c = 0; c < m.pitch; c += kLanes) store(m[r] + c, load(m[r] + c) * factors[r]);
+    for (Index c = 0; c < m.row_stride; c += kLanes) store(m[r] + c, load(m[r] + c) * factors[r]);
 }
 
 // Turns the gradient of normalize's output into that of its input.
-void unnormalize(const Matrix grad, const Matrix unit, const float* factors) {
+void normalize_backward(const Matrix grad, const Matrix unit, const float* factors) {
   for (Index r = 0; r < grad.rows; ++r) {
     const float along = grad.dot(r, unit);
-    for (Index c = 0; c < grad.pitch; c += kLanes)
+    for (Index c = 0; c < grad.row_stride; c += kLanes)
       store(grad[r] + c, (load(grad[r] + c) - along * load(unit[r] + c)) * factors[r]);
   }
 }
@@ -87,24 +87,24 @@ void unnormalize(const Matrix grad, const Matrix unit, const float* factors) {
 template <class T>
 struct Heads {
   T* values;
-  Index tokens, heads, by_sample, by_token, by_head;
+  Index tokens, heads, stride_batch, stride_token, stride_head;
 
   Heads(const Tensor& tensor, const char* name, const Shape& shape, Index dense_from)
       : values(data<T>(tensor, name, shape, dense_from)), tokens(shape[1]), heads(shape[2]),
-        by_sample(tensor.stride(0)), by_token(tensor.stride(1)), by_head(tensor.stride(2)) {}
+        stride_batch(tensor.stride(0)), stride_token(tensor.stride(1)), stride_head(tensor.stride(2)) {}
   T* at(Index task, Index token) const {
-    return values + task / heads * by_sample + task % heads * by_head + token * by_token;
+    return values + task / heads * stride_batch + task % heads * stride_head + token * stride_token;
   }
   Matrix read(Index task, Index first, Matrix into) const {
     into.rows = std::min(kTokens, tokens - first);
     const T* from = at(task, first);
-    for (Index r = 0; r < into.rows; ++r, from += by_token)
+    for (Index r = 0; r < into.rows; ++r, from += stride_token)
       for_vectors(into.cols, [&](Index c, auto lanes) { store(into[r] + c, load(from + c, lanes)); });
     return into;
   }
   void write(Index task, Index first, const Matrix from) const {
     T* to = at(task, first);
-    for (Index r = 0; r < from.rows; ++r, to += by_token)
+    for (Index r = 0; r < from.rows; ++r, to += stride_token)
       for_vectors(from.cols, [&](Index c, auto lanes) { store(to + c, load(from[r] + c), lanes); });
   }
 };
@@ -124,10 +124,10 @@ struct Attention {
         q(q_, "q", queries, 3), k(k_, "k", keys, 3), v(v_, "v", values, 3) {}
 
   // Writes v^T k with unit rows: the transpose of the normalized context.
-  void context(Index task, Matrix narrow, Matrix wide, Matrix out, float* factors) const {
+  void context(Index task, Matrix key_tile, Matrix value_tile, Matrix out, float* factors) const {
     out.clear();
     for (Index first = 0; first < k.tokens; first += kTokens)
-      multiply<true>(v.read(task, first, wide), k.read(task, first, narrow), out);
+      multiply<true>(v.read(task, first, value_tile), k.read(task, first, key_tile), out);
     normalize(out, factors);
   }
 };
@@ -139,16 +139,16 @@ void forward(int threads, const Tensor& q, const Tensor& k, const Tensor& v, con
     const Scratch<float> scratch(usable_threads(threads, a.tasks), Arena::space_for(a.d, a.e));
     parallel_for(threads, a.tasks, [&](Index task, int thread) {
       Arena arena{scratch[thread]};
-      const Matrix narrow = arena.take(kTokens, a.d), wide = arena.take(kTokens, a.e);
-      const Matrix turned = arena.take(a.e, a.d), context = arena.take(a.d, a.e);
+      const Matrix key_tile = arena.take(kTokens, a.d), value_tile = arena.take(kTokens, a.e);
+      const Matrix context_t = arena.take(a.e, a.d), context = arena.take(a.d, a.e);
       float* factors = arena.take(1, std::max(kTokens, a.e)).values;
-      a.context(task, narrow, wide, turned, factors);
-      transpose(turned, context);
+      a.context(task, key_tile, value_tile, context_t, factors);
+      transpose(context_t, context);
       for (Index first = 0; first < a.q.tokens; first += kTokens) {
-        const Matrix unit = a.q.read(task, first, narrow);
+        const Matrix unit = a.q.read(task, first, key_tile);
         normalize(unit, factors);
-        multiply<false>(unit, context, wide.top(unit.rows));
-        out.write(task, first, wide.top(unit.rows));
+        multiply<false>(unit, context, value_tile.top(unit.rows));
+        out.write(task, first, value_tile.top(unit.rows));
       }
     });
   });
@@ -163,26 +163,26 @@ void backward(int threads, const Tensor& grad, const Tensor& q, const Tensor& k,
     const Scratch<float> scratch(usable_threads(threads, a.tasks), Arena::space_for(a.d, a.e));
     parallel_for(threads, a.tasks, [&](Index task, int thread) {
       Arena arena{scratch[thread]};
-      const Matrix narrow = arena.take(kTokens, a.d), result = arena.take(kTokens, a.d);
-      const Matrix wide = arena.take(kTokens, a.e), turned = arena.take(a.e, a.d);
-      const Matrix grad_turned = arena.take(a.e, a.d), grad_context = arena.take(a.d, a.e);
+      const Matrix key_tile = arena.take(kTokens, a.d), grad_tile = arena.take(kTokens, a.d);
+      const Matrix value_tile = arena.take(kTokens, a.e), context_t = arena.take(a.e, a.d);
+      const Matrix grad_context_t = arena.take(a.e, a.d), grad_context = arena.take(a.d, a.e);
       float *context_factors = arena.take(1, a.e).values, *factors = arena.take(1, kTokens).values;
-      a.context(task, narrow, wide, turned, context_factors);
-      grad_turned.clear();
+      a.context(task, key_tile, value_tile, context_t, context_factors);
+      grad_context_t.clear();
       for (Index first = 0; first < a.q.tokens; first += kTokens) {
-        const Matrix unit = a.q.read(task, first, narrow), upstream = g.read(task, first, wide);
+        const Matrix unit = a.q.read(task, first, key_tile), upstream = g.read(task, first, value_tile);
         normalize(unit, factors);
-        multiply<true>(upstream, unit, grad_turned);
-        multiply<false>(upstream, turned, result.top(unit.rows));
-        unnormalize(result.top(unit.rows), unit, factors);
-        dq.write(task, first, result.top(unit.rows));
+        multiply<true>(upstream, unit, grad_context_t);
+        multiply<false>(upstream, context_t, grad_tile.top(unit.rows));
+        normalize_backward(grad_tile.top(unit.rows), unit, factors);
+        dq.write(task, first, grad_tile.top(unit.rows));
       }
-      unnormalize(grad_turned, turned, context_factors);
-      transpose(grad_turned, grad_context);
+      normalize_backward(grad_context_t, context_t, context_factors);
+      transpose(grad_context_t, grad_context);
       for (Index first = 0; first < a.k.tokens; first += kTokens) {
-        const Matrix keys = a.k.read(task, first, narrow), values = a.v.read(task, first, wide);
-        multiply<false>(values, grad_turned, result.top(keys.rows));
-        dk.write(task, first, result.top(keys.rows));
+        const Matrix keys = a.k.read(task, first, key_tile), values = a.v.read(task, first, value_tile);
+        multiply<false>(values, grad_context_t, grad_tile.top(keys.rows));
+        dk.write(task, first, grad_tile.top(keys.rows));
         multiply<false>(keys, grad_context, values);
         dv.write(task, first, values);
       }

@@ -13,7 +13,7 @@ namespace {
 
 // One vector of channels within a group.
 struct Block {
-  Index channel, lanes, rows, cols, strip, filter_at, strip_at;
+  Index channel, lanes, rows, cols, strip, filter_offset, strip_offset;
 
   Index taps() const { return rows * cols + strip; }
   Filter filter(Vec* taps) const { return {taps, rows, cols}; }
@@ -21,7 +21,7 @@ struct Block {
   // Where a lane's tap lies in the flat tensor.
   Index source(Index lane, Index tap) const {
     const Index size = rows * cols;
-    return tap < size ? filter_at + lane * size + tap : strip_at + lane * strip + tap - size;
+    return tap < size ? filter_offset + lane * size + tap : strip_offset + lane * strip + tap - size;
   }
   void gather(const float* flat, Vec* to) const {
     std::fill_n(reinterpret_cast<float*>(to), taps() * kLanes, 0.0f);
@@ -32,13 +32,13 @@ struct Block {
 };
 
 // The work, cut into tasks: one block over a run of bands. The cut depends on the shape alone.
-struct Plan {
-  static constexpr Index kBandPixels = 3200, kEnoughTasks = 32;
+struct Tiling {
+  static constexpr Index kBandPixels = 3200, kMinTasks = 32;
   Shape shape;
-  Index N, H, W, C, tap_count = 0, most_taps = 0, halo = 0, band_rows, bands, runs;
+  Index N, H, W, C, tap_count = 0, max_taps = 0, halo = 0, band_rows, bands, runs;
   std::vector<Block> blocks;
 
-  Plan(const Tensor& x, const std::vector<Index>& layout) : shape(shape_of(x, "x", 4)) {
+  Tiling(const Tensor& x, const std::vector<Index>& layout) : shape(shape_of(x, "x", 4)) {
     require(x.size() > 0, "x", "is empty");
     require(layout.size() % 4 == 0, "layout", "needs four numbers a group");
     N = shape[0], H = shape[1], W = shape[2], C = shape[3];
@@ -53,12 +53,12 @@ struct Plan {
         blocks.push_back({channel + c, std::min(kLanes, channels - c), rows, cols, strip, tap_count + c * size,
                           tap_count + channels * size + c * strip});
       channel += channels, tap_count += channels * (size + strip);
-      most_taps = std::max(most_taps, size + strip), halo = std::max(halo, rows / 2);
+      max_taps = std::max(max_taps, size + strip), halo = std::max(halo, rows / 2);
     }
     require(channel == C, "layout", "does not add up to the channels of x");
     band_rows = ceil_div(H, ceil_div(H, std::max(kBandPixels / W, 4 * halo + 4)));
     bands = ceil_div(H, band_rows);
-    runs = std::min(N * bands, ceil_div(kEnoughTasks, blocks.size()));
+    runs = std::min(N * bands, ceil_div(kMinTasks, blocks.size()));
   }
 
   Index tasks() const { return runs * blocks.size(); }
@@ -89,14 +89,14 @@ struct Plan {
   }
 
   // Neighbouring pixels lie too far apart for the hardware's prefetcher.
-  NORMVIT_INLINE static void prefetch(const void* at, Index bytes_a_pixel) {
-    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(at) + 12 * bytes_a_pixel));
+  NORMVIT_INLINE static void prefetch(const void* at, Index pixel_stride_bytes) {
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(at) + 12 * pixel_stride_bytes));
   }
 
   template <class T>
   void read(const Block& block, const T* image, Activation activation, Vec scale, Vec shift, const Plane& plane) const {
-    for_pixels(block, plane, plane.rows, [=, pitch = C * sizeof(T)](Vec& to, Index at, auto lanes) {
-      prefetch(image + at, pitch);
+    for_pixels(block, plane, plane.rows, [=, pixel_stride_bytes = C * sizeof(T)](Vec& to, Index at, auto lanes) {
+      prefetch(image + at, pixel_stride_bytes);
       to = scale * activate(load(image + at, lanes), activation) + shift;
     });
   }
@@ -105,33 +105,33 @@ struct Plan {
 // With `add` the result is added to y.
 void forward(int threads, const Tensor& input, const Tensor& flat_taps, const Tensor& affine_rows,
              const std::vector<Index>& layout, const std::string& activation_name, bool add, const Tensor& output) {
-  const Plan plan(input, layout);
+  const Tiling tiling(input, layout);
   const Activation activation = activation_named(activation_name);
-  const Index W = plan.W, C = plan.C, space = plan.plane_space();
-  const float* flat = data<float>(flat_taps, "taps", {plan.tap_count});
+  const Index W = tiling.W, C = tiling.C, space = tiling.plane_space();
+  const float* flat = data<float>(flat_taps, "taps", {tiling.tap_count});
   const float* affine = data<float>(affine_rows, "affine", {3, C});
-  const Scratch<Vec> scratch(usable_threads(threads, plan.tasks()), 2 * space + plan.most_taps);
+  const Scratch<Vec> scratch(usable_threads(threads, tiling.tasks()), 2 * space + tiling.max_taps);
 
   with_dtype(input, "x", [&]<class T>(T) {
-    const T* x = data<T>(input, "x", plan.shape);
-    T* y = data<T>(output, "y", plan.shape);
-    parallel_for(threads, plan.tasks(), [&](Index task, int thread) {
-      const Block& block = plan.blocks[plan.block_of(task)];
+    const T* x = data<T>(input, "x", tiling.shape);
+    T* y = data<T>(output, "y", tiling.shape);
+    parallel_for(threads, tiling.tasks(), [&](Index task, int thread) {
+      const Block& block = tiling.blocks[tiling.block_of(task)];
       Vec *a = scratch[thread], *b = a + space, *taps = b + space;
       const Vec bias = block.per_channel(affine + 2 * C);
       block.gather(flat, taps);
-      plan.for_bands(task, [&](Index image, Rows band, Rows reach) {
+      tiling.for_bands(task, [&](Index image, Rows band, Rows reach) {
         const Plane in(a, reach, W, block.cols);
         Plane out(b, band, W, block.strip);
-        plan.read(block, x + image, activation, block.per_channel(affine), block.per_channel(affine + C), in);
+        tiling.read(block, x + image, activation, block.per_channel(affine), block.per_channel(affine + C), in);
         convolve(in, block.filter(taps), out);
         if (block.strip) {
           const Plane middle = out;
           out = Plane(a, band, W, 0);
           convolve(middle, block.strip_filter(taps), out);
         }
-        plan.for_pixels(block, out, band, [=, to = y + image](const Vec& value, Index at, auto lanes) {
-          Plan::prefetch(to + at, C * sizeof(T));
+        tiling.for_pixels(block, out, band, [=, to = y + image](const Vec& value, Index at, auto lanes) {
+          Tiling::prefetch(to + at, C * sizeof(T));
           store(to + at, add ? value + bias + load(to + at, lanes) : value + bias, lanes);
         });
       });
@@ -142,45 +142,45 @@ void forward(int threads, const Tensor& input, const Tensor& flat_taps, const Te
 void backward(int threads, const Tensor& grad, const Tensor& input, const Tensor& flat_taps, const Tensor& affine_rows,
               const std::vector<Index>& layout, const std::string& activation_name, const Tensor& grad_input,
               const Tensor& grad_taps, const Tensor& grad_affine) {
-  const Plan plan(input, layout);
+  const Tiling tiling(input, layout);
   const Activation activation = activation_named(activation_name);
   require(activation != Activation::kGelu, "gelu", "has no backward kernel");
-  const Index W = plan.W, C = plan.C, space = plan.plane_space();
-  const float* flat = data<float>(flat_taps, "taps", {plan.tap_count});
+  const Index W = tiling.W, C = tiling.C, space = tiling.plane_space();
+  const float* flat = data<float>(flat_taps, "taps", {tiling.tap_count});
   const float* affine = data<float>(affine_rows, "affine", {3, C});
-  float* flat_gradient = data<float>(grad_taps, "grad_taps", {plan.tap_count});
+  float* flat_gradient = data<float>(grad_taps, "grad_taps", {tiling.tap_count});
   float* affine_gradient = data<float>(grad_affine, "grad_affine", {3, C});
-  const Scratch<Vec> scratch(usable_threads(threads, plan.tasks()), 3 * space + plan.most_taps);
+  const Scratch<Vec> scratch(usable_threads(threads, tiling.tasks()), 3 * space + tiling.max_taps);
   // A task's gradients: the three affine rows, then the taps.
-  const Scratch<Vec> partial(plan.tasks(), 3 + plan.most_taps);
+  const Scratch<Vec> partial(tiling.tasks(), 3 + tiling.max_taps);
 
   with_dtype(input, "x", [&]<class T>(T) {
-    const T *x = data<T>(input, "x", plan.shape), *g = data<T>(grad, "grad", plan.shape);
-    T* dx = data<T>(grad_input, "grad_x", plan.shape);
-    parallel_for(threads, plan.tasks(), [&](Index task, int thread) {
-      const Index index = plan.block_of(task);
-      const Block& block = plan.blocks[index];
+    const T *x = data<T>(input, "x", tiling.shape), *g = data<T>(grad, "grad", tiling.shape);
+    T* dx = data<T>(grad_input, "grad_x", tiling.shape);
+    parallel_for(threads, tiling.tasks(), [&](Index task, int thread) {
+      const Index index = tiling.block_of(task);
+      const Block& block = tiling.blocks[index];
       Vec *a = scratch[thread], *b = a + space, *c = b + space, *taps = c + space;
-      Vec *sums = partial[index * plan.runs + task / plan.blocks.size()], *tap_sums = sums + 3;
+      Vec *sums = partial[index * tiling.runs + task / tiling.blocks.size()], *tap_sums = sums + 3;
       const Vec scale = block.per_channel(affine);
       std::fill_n(reinterpret_cast<float*>(sums), (3 + block.taps()) * kLanes, 0.0f);
-      // Gradients flow back through the mirrored filters. Mirroring twice restores one.
-      const auto mirror = [](Filter filter) {
+      // Gradients flow back through the flipped filters. Flipping twice restores one.
+      const auto flip = [](Filter filter) {
         for (Index i = 0, j = filter.size() - 1; i < j; ++i, --j) {
           const Vec kept = filter.taps[i];
           filter.taps[i] = filter.taps[j], filter.taps[j] = kept;
         }
       };
       block.gather(flat, taps);
-      mirror(block.strip_filter(taps));
+      flip(block.strip_filter(taps));
 
-      plan.for_bands(task, [&](Index image, Rows band, Rows reach) {
+      tiling.for_bands(task, [&](Index image, Rows band, Rows reach) {
         const Plane in(a, reach, W, block.cols);
         Plane upstream(b, reach, W, block.strip ? block.strip : block.cols);
-        plan.read(block, x + image, activation, scale, block.per_channel(affine + C), in);
-        plan.read(block, g + image, Activation::kNone, splat(1), Vec{}, upstream);
-        Vec by_scale{}, by_shift{}, by_bias{};
-        plan.for_pixels(block, upstream, band, [&](const Vec& value, Index, auto) { by_bias += value; });
+        tiling.read(block, x + image, activation, scale, block.per_channel(affine + C), in);
+        tiling.read(block, g + image, Activation::kNone, splat(1), Vec{}, upstream);
+        Vec grad_scale{}, grad_shift{}, grad_bias{};
+        tiling.for_pixels(block, upstream, band, [&](const Vec& value, Index, auto) { grad_bias += value; });
         if (block.strip) {
           const Plane middle(c, band, W, block.strip);
           convolve(in, block.filter(taps), middle);
@@ -191,29 +191,29 @@ void backward(int threads, const Tensor& grad, const Tensor& input, const Tensor
         }
         add_filter_gradient(in, upstream, band, block.filter(tap_sums));
         const Plane activated(a, band, W, 0);
-        mirror(block.filter(taps));
+        flip(block.filter(taps));
         convolve(upstream, block.filter(taps), activated);
-        mirror(block.filter(taps));
+        flip(block.filter(taps));
         const T* from = x + image;
         T* to = dx + image;
-        plan.for_pixels(block, activated, band, [&, from, to, C, activation](const Vec& value, Index at, auto lanes) {
-          Plan::prefetch(from + at, C * sizeof(T));
-          Plan::prefetch(to + at, C * sizeof(T));
+        tiling.for_pixels(block, activated, band, [&, from, to, C, activation](const Vec& value, Index at, auto lanes) {
+          Tiling::prefetch(from + at, C * sizeof(T));
+          Tiling::prefetch(to + at, C * sizeof(T));
           const Vec v = load(from + at, lanes);
-          by_scale += value * activate(v, activation);
-          by_shift += value;
+          grad_scale += value * activate(v, activation);
+          grad_shift += value;
           store(to + at, activation == Activation::kNone ? scale * value : scale * value * 2 * relu(v), lanes);
         });
-        sums[0] += by_scale, sums[1] += by_shift, sums[2] += by_bias;
+        sums[0] += grad_scale, sums[1] += grad_shift, sums[2] += grad_bias;
       });
     });
   });
 
-  parallel_for(threads, plan.blocks.size(), [&](Index index, int) {
-    const Block& block = plan.blocks[index];
+  parallel_for(threads, tiling.blocks.size(), [&](Index index, int) {
+    const Block& block = tiling.blocks[index];
     for (Index i = 0; i < 3 + block.taps(); ++i) {
       Vec total{};
-      for (Index run = 0; run < plan.runs; ++run) total += partial[index * plan.runs + run][i];
+      for (Index run = 0; run < tiling.runs; ++run) total += partial[index * tiling.runs + run][i];
       if (i < 3) store(affine_gradient + i * C + block.channel, total, Tail{block.lanes});
       for (Index lane = 0; i >= 3 && lane < block.lanes; ++lane) flat_gradient[block.source(lane, i - 3)] = total[lane];
     }

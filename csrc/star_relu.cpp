@@ -39,15 +39,15 @@ void backward(int threads, const Tensor& grad, const Tensor& input, const Tensor
     const Scratch<float> partial(2, chunks);
     parallel_for(threads, chunks, [&](Index chunk, int) {
       const Index start = chunk * kChunk;
-      Vec by_scale{}, by_bias{};
+      Vec grad_scale{}, grad_bias{};
       for_vectors(std::min(kChunk, size - start), [&, x, g, dx, slope](Index i, auto lanes) {
         const Vec r = relu(load(x + start + i, lanes)), upstream = load(g + start + i, lanes);
         store(dx + start + i, slope * (upstream * r), lanes);
-        by_scale += upstream * r * r;
-        by_bias += upstream;
+        grad_scale += upstream * r * r;
+        grad_bias += upstream;
       });
-      partial[0][chunk] = sum_lanes(by_scale);
-      partial[1][chunk] = sum_lanes(by_bias);
+      partial[0][chunk] = sum_lanes(grad_scale);
+      partial[1][chunk] = sum_lanes(grad_bias);
     });
     for (int row = 0; row < 2; ++row) {
       double total = 0;

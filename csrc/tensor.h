@@ -46,6 +46,7 @@ T* data(const Tensor& tensor, const char* name, const Shape& shape, Index dense_
   require(holds<T>(tensor), name, "has the wrong dtype");
   require(shape_of(tensor) == shape, name, "has the wrong shape");
   require(tensor.size() > 0, name, "is empty");
+  require(tensor.data() != nullptr, name, "has no storage");
   Index stride = 1;
   for (Index axis = (Index)shape.size() - 1; axis >= dense_from; stride *= shape[axis--])
     require(shape[axis] == 1 || tensor.stride(axis) == stride, name, "is not contiguous");

@@ -7,12 +7,12 @@ namespace normvit {
 namespace {
 
 // A block of the result, and the rows that pass through it at a time, sized so that all three parts stay in cache.
-constexpr Index kBlockTiles = 32, kBlockInputs = 320, kDepth = 128, kEnoughTasks = 16;
+constexpr Index kBlockTiles = 32, kBlockInputs = 320, kDepth = 128, kMinTasks = 16;
 
 // Copies `count` rows of `width` values into strips of Strip values a row, padded with zeros.
 template <Index Strip>
-void copy_strips(const float* from, Index pitch, Index count, Index width, float* to) {
-  for (Index r = 0; r < count; ++r, from += pitch, to += Strip) {
+void copy_strips(const float* from, Index row_stride, Index count, Index width, float* to) {
+  for (Index r = 0; r < count; ++r, from += row_stride, to += Strip) {
     Index c = 0;
     for (; c + Strip <= width; c += Strip) std::memcpy(to + c * kDepth, from + c, Strip * sizeof(float));
     for (Index i = 0; c < width && i < Strip; ++i) to[c * kDepth + i] = c + i < width ? from[c + i] : 0;
@@ -39,31 +39,31 @@ void weight_gradient(int threads, const Tensor& grad, const Tensor& input, const
   const float *g = data<float>(grad, "grad", shape), *x = data<float>(input, "x", {rows, inputs});
   float* result = data<float>(output, "grad_weight", {outputs, inputs});
 
-  const Index tiles = ceil_div(outputs, kTileRows), down = ceil_div(tiles, kBlockTiles);
-  const Index columns = ceil_div(inputs, kColumns), across = ceil_div(columns, kBlockInputs / kColumns);
-  const Index height = ceil_div(tiles, down) * kTileRows, width = ceil_div(columns, across) * kColumns;
-  // A small result is shared out by rows as well; the shares are added in a fixed order.
-  const Index blocks = down * across, shares = std::min(ceil_div(kEnoughTasks, blocks), ceil_div(rows, kDepth));
-  const Scratch<float> partial(blocks * shares, height * width);
-  const Scratch<float> strips(usable_threads(threads, blocks * shares), (height + width) * kDepth);
+  const Index tiles = ceil_div(outputs, kTileRows), row_blocks = ceil_div(tiles, kBlockTiles);
+  const Index columns = ceil_div(inputs, kColumns), col_blocks = ceil_div(columns, kBlockInputs / kColumns);
+  const Index height = ceil_div(tiles, row_blocks) * kTileRows, width = ceil_div(columns, col_blocks) * kColumns;
+  // A small result is split by rows as well; the splits are added in a fixed order.
+  const Index blocks = row_blocks * col_blocks, splits = std::min(ceil_div(kMinTasks, blocks), ceil_div(rows, kDepth));
+  const Scratch<float> partial(blocks * splits, height * width);
+  const Scratch<float> strips(usable_threads(threads, blocks * splits), (height + width) * kDepth);
 
-  parallel_for(threads, blocks * shares, [&](Index task, int thread) {
-    const Index block = task % blocks, top = block / across * height, left = block % across * width;
-    const Index tall = std::min(height, outputs - top), wide = std::min(width, inputs - left);
-    const Index share = task / blocks, end = (share + 1) * rows / shares;
+  parallel_for(threads, blocks * splits, [&](Index task, int thread) {
+    const Index block = task % blocks, top = block / col_blocks * height, left = block % col_blocks * width;
+    const Index block_rows = std::min(height, outputs - top), block_cols = std::min(width, inputs - left);
+    const Index split = task / blocks, end = (split + 1) * rows / splits;
     float *sums = partial[task], *rights = strips[thread], *lefts = rights + width * kDepth;
     std::fill_n(sums, height * width, 0.0f);
-    for (Index row = share * rows / shares; row < end && tall > 0 && wide > 0; row += kDepth) {
+    for (Index row = split * rows / splits; row < end && block_rows > 0 && block_cols > 0; row += kDepth) {
       const Index depth = std::min(kDepth, end - row);
-      copy_strips<kTileRows>(g + row * outputs + top, outputs, depth, tall, lefts);
-      copy_strips<kColumns>(x + row * inputs + left, inputs, depth, wide, rights);
+      copy_strips<kTileRows>(g + row * outputs + top, outputs, depth, block_rows, lefts);
+      copy_strips<kColumns>(x + row * inputs + left, inputs, depth, block_cols, rights);
       // The tiles share the fetching of the next rows, whose pieces lie too far apart for the hardware to foresee.
-      const Index pace = ceil_div(kDepth, ceil_div(wide, kColumns) * ceil_div(tall, kTileRows));
+      const Index pace = ceil_div(kDepth, ceil_div(block_cols, kColumns) * ceil_div(block_rows, kTileRows));
       const Index last = std::min(end, row + 2 * kDepth);
-      for (Index c = 0, ahead = row + depth; c < wide; c += kColumns)
-        for (Index o = 0; o < tall; o += kTileRows) {
+      for (Index c = 0, ahead = row + depth; c < block_cols; c += kColumns)
+        for (Index o = 0; o < block_rows; o += kTileRows) {
           for (const Index until = std::min(last, ahead + pace); ahead < until; ++ahead)
-            prefetch_row(g + ahead * outputs + top, tall), prefetch_row(x + ahead * inputs + left, wide);
+            prefetch_row(g + ahead * outputs + top, block_rows), prefetch_row(x + ahead * inputs + left, block_cols);
           add_tile(lefts + o * kDepth, rights + c * kDepth, depth, sums + c * height + o * kColumns);
         }
     }
@@ -71,10 +71,10 @@ void weight_gradient(int threads, const Tensor& grad, const Tensor& input, const
 
   parallel_for(threads, outputs, [&](Index o, int) {
     for_vectors(inputs, [&](Index i, auto lanes) {
-      const Index block = o / height * across + i / width, c = i % width;
+      const Index block = o / height * col_blocks + i / width, c = i % width;
       const Index at = c / kColumns * kColumns * height + o % height * kColumns + c % kColumns;
       Vec total{};
-      for (Index share = 0; share < shares; ++share) total += load(partial[share * blocks + block] + at);
+      for (Index split = 0; split < splits; ++split) total += load(partial[split * blocks + block] + at);
       store(result + o * inputs + i, total, lanes);
     });
   });

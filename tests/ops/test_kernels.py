@@ -94,7 +94,7 @@ def test_bfloat16(kernels, make):
 
 @pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1, 1, 1), (130, 7, 19), (777, 330, 200), (300, 650, 401)])
 def test_matrix_products(kernels, monkeypatch, rows, inputs, outputs):
-    monkeypatch.setattr(products, "_ours_is_faster", lambda *_: True)
+    monkeypatch.setattr(products, "_uses_kernel", lambda *_: True)
     x, weight, grad = torch.randn(rows, inputs), torch.randn(outputs, inputs), torch.randn(rows, outputs)
     assert_near(products.linear(x, weight, grad[0]), x.double() @ weight.double().t() + grad[0])
     assert_near(products.linear(grad, weight.t(), None), grad.double() @ weight.double())

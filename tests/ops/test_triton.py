@@ -12,7 +12,7 @@ from processes import ranks
 from samples import TINY, TINY_MVFORMER, TINY_VIBID, flags, last_state, picture, split_folders
 
 import normvit
-from normvit.ops import dispatch
+from normvit.ops import dispatch, launch
 
 pytest.importorskip("triton")
 interpreted = pytest.mark.skipif(os.environ.get("TRITON_INTERPRET") != "1", reason="needs TRITON_INTERPRET=1")
@@ -118,19 +118,19 @@ def test_two_synchronised_ranks_match_one_process(tmp_path):
 
 
 @pytest.mark.parametrize("dtype", dispatch.KERNEL_DTYPES)
-def test_the_trial_passes_even_while_compiling(device, dtype, monkeypatch):
-    monkeypatch.setattr(dispatch, "_verdicts", {})
-    gated = torch.compile(lambda x: x + dispatch.trusts_triton(x.device, x.dtype), fullgraph=True, backend="eager")
+def test_the_self_check_passes_even_while_compiling(device, dtype, monkeypatch):
+    monkeypatch.setattr(dispatch, "_check_results", {})
+    gated = torch.compile(lambda x: x + dispatch.triton_works(x.device, x.dtype), fullgraph=True, backend="eager")
     with torch.inference_mode():
         assert gated(torch.zeros(1, dtype=dtype, device=device)) == 1
 
 
 @pytest.mark.parametrize(("broken", "message"), [(lambda x, _, y: y.copy_(x), "StarReLU is off"), (None, "do not run")])
-def test_the_trial_warns_once_of_a_broken_kernel(device, monkeypatch, broken, message):
-    monkeypatch.setattr(dispatch, "_verdicts", {})
-    monkeypatch.setattr(dispatch.kernels("triton"), "star_relu_forward", broken)
+def test_the_self_check_warns_once_of_a_broken_kernel(device, monkeypatch, broken, message):
+    monkeypatch.setattr(dispatch, "_check_results", {})
+    monkeypatch.setattr(launch.kernels("triton"), "star_relu_forward", broken)
     with pytest.warns(UserWarning, match=message) as heard:
-        assert not any(dispatch.trusts_triton(torch.device(device), torch.float32) for _ in range(2))
+        assert not any(dispatch.triton_works(torch.device(device), torch.float32) for _ in range(2))
     assert sum("normvit" in str(warning.message) for warning in heard) == 1
 
 

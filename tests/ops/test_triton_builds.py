@@ -7,24 +7,24 @@ import sys
 import pytest
 import torch
 
-from normvit.ops import binorm, dispatch, mvn, star_relu
+from normvit.ops.launch import binorm, kernels, mvn, star_relu
 
 triton = pytest.importorskip("triton")
 
 
 def launches(monkeypatch, dtype, shape):
     """What each op asks for, forward and backward."""
-    gpu, asked = dispatch.kernels("triton"), []
+    gpu, asked = kernels("triton"), []
     for module in (gpu.binorm, gpu.mvn_forward, gpu.mvn_backward, gpu.star_relu):
         monkeypatch.setattr(module, "launch", lambda kernel, _, *values, **more: asked.append((kernel, values, more)))
     x, rows = torch.empty(shape, dtype=dtype, device="meta"), torch.empty(5, shape[-1], device="meta")
     for fixed, groups in ((None, 0), (rows[:2], -1)):
-        _, *statistics = mvn._forward(x, rows, fixed, [1e-5] * 3, groups, "", "triton")
-        mvn._backward(x, x, rows, fixed, *statistics, [1e-5] * 3, groups, "", "triton")
+        _, *statistics = mvn.forward(x, rows, fixed, [1e-5] * 3, groups, "", "triton")
+        mvn.backward(x, x, rows, fixed, *statistics, [1e-5] * 3, groups, "", "triton")
     gpu.mvn_track(statistics[1], 0.1, rows[0], rows[1])
     for op, inputs in ((star_relu, (x, rows[0])), (binorm, (x, x, x))):
-        op._forward(*inputs, "triton")
-        op._backward(x, *inputs, "triton")
+        op.forward(*inputs, "triton")
+        op.backward(x, *inputs, "triton")
     return asked
 
 

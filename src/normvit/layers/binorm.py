@@ -33,7 +33,17 @@ def _checked_width(dim: int, attn_dim: int | None, num_heads: int, kind: str) ->
 
 
 class BiNormAttention(nn.Module):
-    """Self-attention over (N, ..., C) in time linear in the tokens. `attn_dim` is the paper's h."""
+    """Self-attention over (N, ..., C) in time linear in the tokens.
+
+    Args:
+        dim: The channels, C.
+        num_heads: The heads, which must divide `attn_dim`.
+        attn_dim: The width of q, k and v over all heads, the paper's h. None means `dim`.
+        qkv_bias: Whether the projection to q, k and v has a bias.
+        kind: "binorm", or one of the paper's ablations: "none" for no norm, or "softmax".
+        device: Where the parameters are made.
+        dtype: The parameters' type.
+    """
 
     def __init__(
         self,
@@ -59,7 +69,15 @@ class BiNormAttention(nn.Module):
 
 
 class ClassAttention(nn.Module):
-    """The first of (N, tokens, C) attends to all of them, as in CaiT."""
+    """The first of (N, tokens, C) attends to all of them, as in CaiT.
+
+    Args:
+        dim: The channels, C.
+        num_heads: The heads, which must divide `attn_dim`.
+        attn_dim: The width of q, k and v over all heads.
+        kind: As in `BiNormAttention`.
+        **dd: The parameters' `device` and `dtype`.
+    """
 
     def __init__(self, dim: int, num_heads: int, attn_dim: int, kind: str, **dd: Any) -> None:
         super().__init__()

@@ -15,7 +15,13 @@ VIEWS = ("bn", "ln", "in")
 class MultiViewNorm(nn.Module):
     """(alpha_bn * BN(x) + alpha_ln * LN(x) + alpha_in * IN(x)) * weight + bias, over (N, ..., C).
 
-    `views` keeps a subset of the three; the alpha of a view that is left out is None.
+    Args:
+        num_features: The channels, C.
+        eps: Added to each view's variance.
+        momentum: The share of a batch in the running statistics, or None for a plain average.
+        views: Which of "bn", "ln" and "in" to mix. The alpha of a view that is left out is None.
+        device: Where the parameters are made.
+        dtype: The parameters' type.
     """
 
     if TYPE_CHECKING:  # TorchScript would take these at their word.
@@ -73,10 +79,10 @@ class MultiViewNorm(nn.Module):
         if not hasattr(self.bn, "momentum"):
             return mvn(x, parameters, eps, self.layer_groups, mean, variance, None, None, False, "")
         else:
-            ranks = ""
+            group_name = ""
             if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a branch on this test alone
                 if self.bn.training and hasattr(self.bn, "process_group"):
-                    ranks = name_of(self.bn.process_group)
+                    group_name = name_of(self.bn.process_group)
             tracked = self.bn.num_batches_tracked if self.bn.track_running_stats else None
             return mvn(
                 x,
@@ -88,7 +94,7 @@ class MultiViewNorm(nn.Module):
                 tracked,
                 self.bn.momentum,
                 self.bn.training,
-                ranks,
+                group_name,
             )
 
     def forward(self, x: Tensor) -> Tensor:
@@ -100,7 +106,16 @@ class MultiViewNorm(nn.Module):
 
 
 class MultiViewNorm2d(MultiViewNorm):
-    """MVN over (N, C, H, W). The output has the input's memory format."""
+    """MVN over (N, C, H, W). The output has the input's memory format.
+
+    Args:
+        num_features: The channels, C.
+        eps: Added to each view's variance.
+        momentum: The share of a batch in the running statistics, or None for a plain average.
+        views: Which of "bn", "ln" and "in" to mix.
+        device: Where the parameters are made.
+        dtype: The parameters' type.
+    """
 
     def forward(self, x: Tensor) -> Tensor:
         return _in_format_of(x, self.normalize(x.movedim(1, -1)).movedim(-1, 1))

@@ -21,8 +21,16 @@ GLOBAL_STRIPS = (True, True, True, False)
 class MultiViewTokenMixer(nn.Module):
     """MVTM over (N, H, W, C).
 
-    `stage`, from 1 to 4, picks the paper's settings, and the other arguments override them: `split` is the local,
-    intermediate and global share of the channels; with `global_strips` the global filter is k x 1 then 1 x k.
+    Args:
+        dim: The channels, C. The filters work on twice as many.
+        stage: From 1 to 4. It picks the paper's settings, which the arguments below override.
+        split: The local, intermediate and global share of the channels.
+        local_kernel: The side of the local filter. All three sides must be odd.
+        intermediate_kernel: The side of the intermediate filter.
+        global_kernel: The side k of the global filter.
+        global_strips: Whether the global filter is k x 1 then 1 x k, instead of k x k.
+        device: Where the parameters are made.
+        dtype: The parameters' type.
     """
 
     def __init__(

@@ -11,7 +11,14 @@ torch.fx.wrap("star_relu")
 
 
 class StarReLU(nn.Module):
-    """scale * relu(x)^2 + bias, with two learned scalars."""
+    """scale * relu(x)^2 + bias, with two learned scalars, over any shape.
+
+    Args:
+        scale: The scale's first value.
+        bias: The bias's first value.
+        device: Where the parameters are made.
+        dtype: The parameters' type.
+    """
 
     def __init__(self, scale: float = 1.0, bias: float = 0.0, *, device: Any = None, dtype: Any = None) -> None:
         super().__init__()

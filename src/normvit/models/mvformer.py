@@ -16,7 +16,27 @@ from normvit.models.mvformer_blocks import Block, Downsample, Head, Stage, Stem,
 
 
 class MVFormer(Backbone):
-    """`splits`, `global_kernels` and `global_strips` take one value for all four stages or one for each."""
+    """Four stages of MVN, MVTM and MLP blocks. The defaults are `mvformer_t`.
+
+    Args:
+        in_chans: The image's channels.
+        num_classes: The classifier's outputs, or 0 for no classifier.
+        global_pool: "avg", "max", "avgmax", or "" to keep the map.
+        dims: The channels of each stage.
+        depths: The blocks of each stage.
+        stem_stride: 4, or 2 or 1 for small images.
+        norm_views: Which of MVN's views "bn", "ln" and "in" to mix. ["ln"] is ConvFormer's LayerNorm.
+        norm_eps: Added to the variances of MVN.
+        splits: The local, intermediate and global share of the mixer's channels, once or for each stage.
+        local_kernel: The side of the local filter.
+        intermediate_kernel: The side of the intermediate filter.
+        global_kernels: The side k of the global filter, once or for each stage.
+        global_strips: Whether the global filter is k x 1 then 1 x k, once or for each stage.
+        drop_rate: Dropout before the classifier.
+        drop_path_rate: Stochastic depth of the last block. It rises evenly from 0 at the first.
+        device: Where the parameters are made.
+        dtype: The parameters' type.
+    """
 
     def __init__(
         self,

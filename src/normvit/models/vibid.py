@@ -15,7 +15,23 @@ from normvit.models.vibid_blocks import Block, Head, Stem
 class ViBid(Backbone):
     """Each block is one of `stages`. Class attention is the head's pooling, so features are always a map.
 
-    `img_size` sets the grid of learned positions; other sizes work too, through resampling.
+    Args:
+        in_chans: The image's channels.
+        num_classes: The classifier's outputs, or 0 for no classifier.
+        global_pool: "token" for class attention, "avg", "max", or "" to keep the map.
+        depth: The number of blocks.
+        dim: The channels of every block.
+        attn_dim: The width of q, k and v over all heads, the paper's h.
+        num_heads: The heads, which must divide `attn_dim`.
+        img_size: Sets the grid of learned positions. Other sizes work too, through resampling.
+        stem_stride: 16, or 8, 4, 2 or 1 for small images.
+        attention: "binorm", or one of the paper's ablations: "none" for no norm, or "softmax".
+        local_convs: Whether each block has its two depthwise convolutions.
+        affine_init: The first value of each branch's scale.
+        drop_rate: Dropout before the classifier.
+        drop_path_rate: Stochastic depth of every block.
+        device: Where the parameters are made.
+        dtype: The parameters' type.
     """
 
     def __init__(

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch.utils.dlpack import to_dlpack
 
+from normvit.ops.tensors import require_readable
+
 
 class Kernels:
     """The extension's functions, taking tensors and following torch's thread count."""
@@ -23,7 +25,8 @@ class Kernels:
         function = getattr(self._module, name)
 
         def call(*arguments: Any) -> None:
-            function(torch.get_num_threads(), *[to_dlpack(a) if isinstance(a, torch.Tensor) else a for a in arguments])
+            exported = [to_dlpack(require_readable(a)) if isinstance(a, torch.Tensor) else a for a in arguments]
+            function(torch.get_num_threads(), *exported)
 
         setattr(self, name, call)
         return call

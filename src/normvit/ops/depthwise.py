@@ -6,14 +6,16 @@ import torch
 from torch import Tensor, nn
 
 from normvit.ops import reference
-from normvit.ops.dispatch import is_plain, kernels, select, storable
+from normvit.ops.dispatch import is_plain, select, to_kernel_dtype
 from normvit.ops.fused import fused_op
+from normvit.ops.launch import depthwise as launch
 
 # For each group of channels, one filter, or a filter and the 1 x k strip that follows it.
 Groups = Sequence[Sequence[nn.Conv2d]]
 
 
 def can_fuse(x: Tensor, groups: Groups) -> bool:
+    """Whether `depthwise` may stand in for calls of these convolutions on x."""
     return select(x) == "cpu" and all(is_plain(conv, nn.Conv2d) for group in groups for conv in group)
 
 
@@ -26,36 +28,19 @@ def describe(groups: Groups) -> tuple[Tensor, list[int]]:
 
 
 def depthwise(x: Tensor, groups: Groups, affine: Tensor, activation: str = "none") -> Tensor:
-    """filters(scale * activation(x) + shift) + bias over (N, H, W, C), for inputs that `can_fuse` accepts."""
+    """filters(scale * activation(x) + shift) + bias, for inputs that `can_fuse` accepts.
+
+    Args:
+        x: (N, H, W, C).
+        groups: The convolutions of each group of channels. Only their weights are read.
+        affine: (3, C), the rows scale, shift and bias.
+        activation: "none" or "squared_relu".
+    """
     taps, layout = describe(groups)
-    return _fused(storable(x).contiguous(), taps, affine.float().contiguous(), layout, activation, "cpu")[0].to(x.dtype)
+    if select(x, taps, affine) != "cpu":
+        return reference.depthwise(x, taps, affine, layout, activation)
+    inputs = (to_kernel_dtype(x).contiguous(), taps, affine.float().contiguous())
+    return _fused(*inputs, layout, activation, "cpu")[0].to(x.dtype)
 
 
-def _forward(x: Tensor, taps: Tensor, affine: Tensor, layout: list[int], activation: str, backend: str) -> list[Tensor]:
-    y = x.new_empty(x.shape)
-    kernels(backend).depthwise_forward(x, taps, affine, layout, activation, False, y)
-    return [y]
-
-
-def _gradients(grad: Tensor, x: Tensor, taps: Tensor, affine: Tensor, *_: object) -> list[Tensor]:
-    return [tensor.new_empty(tensor.shape) for tensor in (x, taps, affine)]
-
-
-def _backward(
-    grad: Tensor, x: Tensor, taps: Tensor, affine: Tensor, layout: list[int], activation: str, backend: str
-) -> list[Tensor]:
-    grads = _gradients(grad, x, taps, affine)
-    kernels(backend).depthwise_backward(grad, x, taps, affine, layout, activation, *grads)
-    return grads
-
-
-_fused = fused_op(
-    "depthwise",
-    tensors=3,
-    forward=_forward,
-    backward=_backward,
-    fake_forward=lambda x, *_: [x.new_empty(x.shape)],
-    fake_backward=_gradients,
-    reference=reference.depthwise,
-    replay=lambda *inputs: _forward(*inputs)[0],
-)
+_fused = fused_op("depthwise", launch, reference.depthwise, tensors=3)

@@ -1,24 +1,23 @@
 """Chooses between the fused kernels and the reference."""
 
-import importlib
 import importlib.util
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from normvit.errors import BackendError
-from normvit.ops import cpu
+from normvit.ops import cpu, self_check
+from normvit.ops.tensors import is_readable
 
 BACKENDS = ("auto", "reference", "cpu", "triton")
 KERNEL_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 
 _HAS_TRITON = importlib.util.find_spec("triton") is not None
 _INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
-_verdicts: dict[tuple[torch.device, torch.dtype], bool] = {}
+_check_results: dict[tuple[torch.device, torch.dtype], bool] = {}
 
 
 class _Choice:
@@ -28,7 +27,11 @@ class _Choice:
 
 @contextmanager
 def backend(name: str) -> Iterator[None]:
-    """Run on `auto`, `reference`, `cpu` or `triton`. A backend that is named raises where `auto` would fall back."""
+    """Run the whole process on one backend, inside a `with` block.
+
+    Args:
+        name: `auto`, `reference`, `cpu` or `triton`. A backend that is named raises where `auto` would fall back.
+    """
     _check(name)
     previous, _Choice.name = _Choice.name, name
     try:
@@ -51,59 +54,62 @@ def _check(name: str) -> None:
         raise BackendError("The triton backend is unavailable: Triton is not installed. It comes with CUDA's torch.")
 
 
-def select(x: torch.Tensor) -> str:
-    """The backend that serves this input: `reference`, `cpu` or `triton`."""
+def select(x: torch.Tensor, *others: torch.Tensor | None) -> str:
+    """The backend that serves x and the other tensors of its call: `reference`, `cpu` or `triton`."""
     name = requested()
-    if name == "reference" or _must_see_plain_operators(x) or x.numel() == 0 or x.is_meta:
+    if name == "reference" or _must_see_plain_operators() or not _is_kernel_input(x, x):
         return "reference"
+    for other in others:
+        if other is not None and not _is_kernel_input(other, x):
+            return "reference"
     if x.dtype in KERNEL_DTYPES:
         if name == "triton" and (x.is_cuda or (x.is_cpu and _INTERPRETED)):
             return "triton"
         if name != "triton" and x.is_cpu and cpu.kernels is not None:
             return "cpu"
-        if name == "auto" and x.is_cuda and trusts_triton(x.device, x.dtype):
+        if name == "auto" and x.is_cuda and triton_works(x.device, x.dtype):
             return "triton"
     if name != "auto":
         raise BackendError(f"The {name} backend cannot run {x.dtype} tensors on {x.device}. Use auto or reference.")
     return "reference"
 
 
-def trusts_triton(device: torch.device, dtype: torch.dtype) -> bool:
-    if (device, dtype) not in _verdicts:
+def triton_works(device: torch.device, dtype: torch.dtype) -> bool:
+    if (device, dtype) not in _check_results:
         if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
-            return False  # The trial must read its results, which a CUDA graph cannot.
-        _verdicts[device, dtype] = importlib.import_module("normvit.ops.trial").passes(device, dtype)
-    return _verdicts[device, dtype]
+            return False  # The check must read its results, which a CUDA graph cannot.
+        _check_results[device, dtype] = self_check.passes(device, dtype)
+    return _check_results[device, dtype]
 
 
 # What torch.compiler.assume_constant_result sets, without its import of the whole compiler.
-trusts_triton._dynamo_marked_constant = True  # type: ignore[attr-defined]
+triton_works._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
-def _must_see_plain_operators(x: object) -> bool:
-    """True under export, tracing, FX, function transforms and FLOP counting."""
+def _is_kernel_input(x: torch.Tensor, first: torch.Tensor) -> bool:
+    # A compiled graph calls the registered op, and there the dispatcher writes lazy tensors out.
+    readable = x.numel() > 0 and not x.is_meta if torch.compiler.is_compiling() else is_readable(x)
+    return readable and x.device == first.device
+
+
+def _must_see_plain_operators() -> bool:
+    """True under export, tracing, function transforms and FLOP counting."""
     if torch.compiler.is_compiling():
         return torch.compiler.is_exporting() or torch._C._are_functorch_transforms_active()
     return (
-        type(x) not in (torch.Tensor, torch.nn.Parameter)
-        or torch.jit.is_tracing()
+        torch.jit.is_tracing()
         or torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
-        or (is_observed() and any("FlopCounter" in type(mode).__name__ for mode in _get_current_dispatch_mode_stack()))
+        or (is_traced() and any("FlopCounter" in type(mode).__name__ for mode in _get_current_dispatch_mode_stack()))
     )
 
 
-def is_observed() -> bool:
+def is_traced() -> bool:
     """Whether a compiler or a dispatch mode follows the operators, so that kernels must run as registered ops."""
     return torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0
 
 
-def kernels(name: str) -> Any:
-    """The functions of a backend that `select` returned."""
-    return cpu.kernels if name == "cpu" else importlib.import_module("normvit.ops.gpu")
-
-
-def storable(x: torch.Tensor) -> torch.Tensor:
+def to_kernel_dtype(x: torch.Tensor) -> torch.Tensor:
     """x in a dtype that its kernels read: the CPU's have no float16."""
     return x.float() if x.dtype == torch.float16 and x.is_cpu and _Choice.name != "triton" else x
 

@@ -1,91 +1,102 @@
 """Turns a pair of kernels into a differentiable `torch.library` custom op."""
 
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from normvit.ops import recompute
-from normvit.ops.dispatch import is_observed
+from normvit.ops.dispatch import is_traced
+from normvit.ops.tensors import is_readable, materialize
 
 Kernel = Callable[..., list[Tensor]]
 
 
-def fused_op(
-    name: str,
-    *,
-    tensors: int,
-    forward: Kernel,
-    backward: Kernel,
-    fake_forward: Kernel,
-    fake_backward: Kernel,
-    reference: Callable[..., Tensor],
-    replay: Callable[..., Tensor] | None = None,
-) -> Kernel:
+def fused_op(name: str, launch: ModuleType, reference: Callable[..., Tensor], *, tensors: int) -> Kernel:
     """Register `normvit::name` and return the function that calls it.
 
-    forward(*tensors, *constants, backend) gives the output and any statistics for backward.
-    backward(grad, *tensors, *statistics, *constants, backend) gives the gradients of the leading tensors.
-    reference(*tensors, *constants) serves gradients of gradients.
-    replay(*tensors, *statistics, *constants, backend) gives the output again, so that it need not be kept.
+    Args:
+        name: The op's name.
+        launch: A module of `ops.launch`, with these functions.
+            forward(*tensors, *constants, backend) gives the output and any statistics for backward.
+            backward(grad, *tensors, *statistics, *constants, backend) gives the gradients of the leading tensors.
+            empty_outputs and empty_gradients give the shapes of those two.
+            recompute(*tensors, *statistics, *constants, backend), if it is there, gives the output again.
+        reference: reference(*tensors, *constants) serves gradients of gradients, and those that no kernel can read.
+        tensors: How many of the arguments are tensors or None.
     """
-    forward_op = torch.library.custom_op(f"normvit::{name}", forward, mutates_args=())
-    backward_op = torch.library.custom_op(f"normvit::{name}_backward", backward, mutates_args=())
-    forward_op.register_fake(fake_forward)
-    backward_op.register_fake(fake_backward)
+    forward_op = torch.library.custom_op(f"normvit::{name}", launch.forward, mutates_args=())
+    backward_op = torch.library.custom_op(f"normvit::{name}_backward", launch.backward, mutates_args=())
+    forward_op.register_fake(launch.empty_outputs)
+    backward_op.register_fake(launch.empty_gradients)
+    can_recompute = hasattr(launch, "recompute")
 
-    def remember(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+    def save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
         ctx.constants = inputs[tensors:]
         ctx.save_for_backward(*inputs[:tensors], *output[1:])
         ctx.set_materialize_grads(False)
 
-    def remember_all(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
-        remember(ctx, inputs, output)
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+        save(ctx, inputs, output)
         ctx.mark_non_differentiable(*output[1:])
 
-    def differentiate(ctx: Any, grad: Tensor | None, kernel: Kernel) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
         saved = ctx.saved_tensors
         grads: Sequence[Tensor | None]
         if grad is None:
             grads = []
-        elif torch.is_grad_enabled():
-            inputs = [x.view_as(x) if x is not None and x.requires_grad else x for x in saved[:tensors]]
-            wanted = [x for x in inputs if x is not None and x.requires_grad]
-            found = iter(torch.autograd.grad(reference(*inputs, *ctx.constants[:-1]), wanted, grad, create_graph=True))
-            grads = [next(found) if x is not None and x.requires_grad else None for x in inputs]
+        elif is_traced() and not torch.is_grad_enabled():
+            grads = backward_op(grad, *saved, *ctx.constants)
+        elif kernels_can_run(grad := materialize(grad), *saved):
+            grads = launch.backward(grad, *saved, *ctx.constants)
         else:
-            grads = kernel(grad.contiguous(), *saved, *ctx.constants)
+            grads = reference_gradients(lambda *inputs: reference(*inputs, *ctx.constants[:-1]), saved[:tensors], grad)
         return (*grads, *[None] * (tensors + len(ctx.constants) - len(grads)))
 
-    def rebuild(saved: Sequence[Tensor], constants: Sequence[Any]) -> Tensor:
-        if replay is None or torch.is_grad_enabled():
-            return reference(*saved[:tensors], *constants[:-1])
-        return replay(*saved, *constants)
+    def recompute_output(saved: Sequence[Tensor], constants: Sequence[Any]) -> Tensor:
+        if kernels_can_run(*saved):
+            return launch.recompute(*saved, *constants)
+        return reference(*saved[:tensors], *constants[:-1])
 
-    forward_op.register_autograd(
-        lambda ctx, grads: differentiate(ctx, grads[0], backward_op), setup_context=remember_all
-    )
+    forward_op.register_autograd(lambda ctx, grads: backward(ctx, grads[0]), setup_context=setup_context)
 
     # Eager calls skip the dispatcher, whose Python path costs as much as the kernel on a small map.
     def eager_forward(ctx: Any, *inputs: Any) -> tuple[Tensor, list[Tensor]]:
-        output = forward(*inputs)
-        remember(ctx, inputs, output)
+        output = launch.forward(*inputs)
+        save(ctx, inputs, output)
         # Inside a list, the statistics pass autograd by.
         return output[0], output[1:]
 
-    def eager_backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
-        return differentiate(ctx, grad, backward)
-
-    methods = {"forward": staticmethod(eager_forward), "backward": staticmethod(eager_backward)}
+    methods = {"forward": staticmethod(eager_forward), "backward": staticmethod(lambda ctx, g, _: backward(ctx, g))}
     eager: Any = type(f"normvit::{name}", (torch.autograd.Function,), methods)
 
     def call(*inputs: Any) -> list[Tensor]:
-        if is_observed():
+        if is_traced():
             return forward_op(*inputs)
         output, statistics = eager.apply(*inputs)
-        if replay is not None and output.requires_grad:
-            recompute.offer(output, rebuild, (*inputs[:tensors], *statistics), inputs[tensors:])
+        if can_recompute and output.requires_grad:
+            recompute.register(output, recompute_output, (*inputs[:tensors], *statistics), inputs[tensors:])
         return [output, *statistics]
 
     return call
+
+
+def kernels_can_run(*tensors: Tensor | None) -> bool:
+    """Whether a backward pass over these tensors may use kernels, which record no graph and take no batched tensor."""
+    return not torch.is_grad_enabled() and all(x is None or is_readable(x) for x in tensors)
+
+
+def reference_gradients(
+    reference: Callable[..., Tensor], saved: Sequence[Tensor | None], grad: Tensor
+) -> list[Tensor | None]:
+    """The gradient of each saved input that needs one, by autograd through reference(*saved)."""
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Views, so that a tensor given twice has a gradient for each place.
+        inputs = [x.view_as(x) if x is not None and x.requires_grad else x for x in saved]
+        output = reference(*inputs)
+    wanted = [x for x in inputs if x is not None and x.requires_grad]
+    found = iter(torch.autograd.grad(output, wanted, grad, create_graph=create_graph))
+    return [next(found) if x is not None and x.requires_grad else None for x in inputs]

@@ -8,16 +8,17 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from normvit.ops import cpu
-from normvit.ops.dispatch import is_observed, kernels, select
+from normvit.ops.dispatch import is_traced, select
+from normvit.ops.launch import kernels
 
 PANEL = 16
 # With fewer rows than this, packing the weight costs more than it gains.
-_ENOUGH_ROWS = 128
+_MIN_ROWS = 128
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """Not differentiable unless gradients are enabled."""
-    if not _ours_is_faster(x, weight):
+    if not _uses_kernel(x, weight, bias):
         return F.linear(x, weight, bias)
     outputs, inputs = weight.shape
     packed, y = x.new_empty(-(-outputs // PANEL), 1, 1, inputs, PANEL), x.new_empty(*x.shape[:-1], outputs)
@@ -29,21 +30,21 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
     """grad^T @ x, for matrices."""
-    if not _ours_is_faster(grad, x):
+    if not _uses_kernel(grad, x):
         return grad.t() @ x
     result = x.new_empty(grad.shape[1], x.shape[1])
     kernels("cpu").weight_gradient(grad.contiguous(), x.contiguous(), result)
     return result
 
 
-def _ours_is_faster(tall: Tensor, other: Tensor) -> bool:
+def _uses_kernel(tall: Tensor, other: Tensor, bias: Tensor | None = None) -> bool:
     # A fixed rule, not a timing, so that every run on a machine gives the same bits.
     return (
         cpu.kernels is not None
         and cpu.kernels.on_amd
         and cpu.kernels.instruction_set != "portable"
         and tall.dtype == other.dtype == torch.float32
-        and tall.numel() >= _ENOUGH_ROWS * tall.shape[-1]
-        and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or is_observed())
-        and select(tall) == "cpu"
+        and tall.numel() >= _MIN_ROWS * tall.shape[-1]
+        and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or is_traced())
+        and select(tall, other, bias) == "cpu"
     )

@@ -15,27 +15,27 @@ def name_of(group: Any) -> str:
     return group.group_name if dist.get_world_size(group) > 1 else ""
 
 
-class _Sum(torch.autograd.Function):
+class _AllReduce(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, ranks: Any) -> Tensor:
-        ctx.ranks = ranks
+    def forward(ctx: Any, x: Tensor, group_name: Any) -> Tensor:
+        ctx.group_name = group_name
         total = x.clone(memory_format=torch.contiguous_format)
-        dist.all_reduce(total, group=dist.distributed_c10d._resolve_process_group(ranks))
+        dist.all_reduce(total, group=dist.distributed_c10d._resolve_process_group(group_name))
         return total
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return _Sum.apply(grad, ctx.ranks), None
+        return _AllReduce.apply(grad, ctx.group_name), None
 
 
-def sum_over(x: Tensor, ranks: str) -> Tensor:
-    return _Sum.apply(x, ranks)
+def sum_over(x: Tensor, group_name: str) -> Tensor:
+    return _AllReduce.apply(x, group_name)
 
 
 @torch.jit.unused
-def pool_moments(batch: Tensor, ranks: str) -> Tensor:
+def pool_moments(batch: Tensor, group_name: str) -> Tensor:
     """Each rank's (mean, variance, count) merged. Raw second moments are safe in float64, and take one exchange."""
     mean, variance, count = batch.double()
-    first, second, total = sum_over(torch.stack([mean * count, (variance + mean * mean) * count, count]), ranks)
+    first, second, total = sum_over(torch.stack([mean * count, (variance + mean * mean) * count, count]), group_name)
     mean = first / total
     return torch.stack([mean, (second / total - mean * mean).clamp_min(0), total]).to(batch.dtype)

@@ -1,4 +1,4 @@
-"""Linear layers that rebuild their input in backward instead of keeping it.
+"""Linear layers that recompute their input in backward instead of keeping it.
 
 A fused op keeps its own input anyway and is cheap to run again, so the matrix product after it need keep nothing new.
 """
@@ -13,55 +13,55 @@ from torch import Tensor, nn
 from normvit.ops import products
 from normvit.ops.dispatch import is_plain
 
-Rebuild = Callable[[Sequence[Tensor], Sequence[Any]], Tensor]
+Recompute = Callable[[Sequence[Tensor], Sequence[Any]], Tensor]
 
 
-class _Offer(NamedTuple):
+class _Source(NamedTuple):
     version: int
-    rebuild: Rebuild
-    sources: Sequence[Tensor]
+    recompute: Recompute
+    saved: Sequence[Tensor]
     constants: Sequence[Any]
-    watcher: object
+    finalizer: object
 
 
 # By the id of each output. torch's weak dictionary of tensors is several times as slow.
-_offers: dict[int, _Offer] = {}
+_sources: dict[int, _Source] = {}
 
 
-def offer(output: Tensor, rebuild: Rebuild, sources: Sequence[Tensor], constants: Sequence[Any]) -> None:
-    """Note, for as long as `output` lives, that rebuild(sources, constants) gives it again."""
-    key, forget = id(output), _offers.pop
-    _offers[key] = _Offer(
-        output._version, rebuild, sources, constants, weakref.ref(output, lambda _: forget(key, None))
+def register(output: Tensor, recompute: Recompute, saved: Sequence[Tensor], constants: Sequence[Any]) -> None:
+    """Note, for as long as `output` lives, that recompute(saved, constants) gives it again."""
+    key, forget = id(output), _sources.pop
+    _sources[key] = _Source(
+        output._version, recompute, saved, constants, weakref.ref(output, lambda _: forget(key, None))
     )
 
 
 def project(layer: nn.Module, x: Tensor) -> Tensor:
-    """layer(x), without keeping x where it can be rebuilt."""
+    """layer(x), without keeping x where it can be recomputed."""
     if torch.compiler.is_compiling() or type(x) is not Tensor or not x.requires_grad:
         return layer(x)
-    offered = _offers.pop(id(x), None)
-    if offered is None or offered.version != x._version or not is_plain(layer, nn.Linear):
+    source = _sources.pop(id(x), None)
+    if source is None or source.version != x._version or not is_plain(layer, nn.Linear):
         return layer(x)
-    return _Linear.apply(x, layer.weight, layer.bias, offered)
+    return _Linear.apply(x, layer.weight, layer.bias, source)
 
 
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, offered: _Offer) -> Tensor:
-        ctx.rebuild, ctx.constants = offered.rebuild, offered.constants
-        ctx.save_for_backward(weight, *offered.sources)
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, source: _Source) -> Tensor:
+        ctx.recompute, ctx.constants = source.recompute, source.constants
+        ctx.save_for_backward(weight, *source.saved)
         # Not a view of the flat product, which autograd would refuse to let anyone change in place.
         return products.linear(x, weight, bias).detach()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        weight, *sources = ctx.saved_tensors
+        weight, *saved = ctx.saved_tensors
         rows = grad.reshape(-1, grad.shape[-1])
         grad_weight = None
         if ctx.needs_input_grad[1]:
             grad_weight = products.weight_gradient(
-                rows, ctx.rebuild(sources, ctx.constants).reshape(len(rows), -1).to(grad.dtype)
+                rows, ctx.recompute(saved, ctx.constants).reshape(len(rows), -1).to(grad.dtype)
             )
         grad_x = products.linear(grad, weight.to(grad.dtype).t(), None)
         return grad_x, grad_weight, rows.sum(0) if ctx.needs_input_grad[2] else None, None

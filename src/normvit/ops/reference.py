@@ -7,7 +7,7 @@ from torch import Tensor
 from normvit.ops.ranks import pool_moments
 
 
-def widened(x: Tensor) -> Tensor:
+def at_least_float32(x: Tensor) -> Tensor:
     """x in at least float32."""
     return x if x.dtype == torch.float64 else x.float()
 
@@ -34,22 +34,22 @@ def layer_view(x: Tensor, eps: float, groups: int) -> Tensor:
 
 
 def mvn(
-    x: Tensor, parameters: Tensor, fixed: Tensor | None, eps: list[float], groups: int, ranks: str
+    x: Tensor, parameters: Tensor, running: Tensor | None, eps: list[float], groups: int, group_name: str
 ) -> tuple[Tensor, Tensor]:
     """MVFormer's equations 3 to 6 over (N, ..., C). Returns the output and the batch's (mean, variance, count).
 
     `parameters` has the rows alpha_bn, alpha_ln, alpha_in, weight and bias, and `eps` one value a view.
-    `fixed` replaces the batch's mean and variance. `ranks` names a process group to pool them over.
+    `running` replaces the batch's mean and variance. `group_name` names a process group to pool them over.
     """
-    positions = widened(x).unsqueeze(1).flatten(1, -2)
-    if fixed is None:
+    positions = at_least_float32(x).unsqueeze(1).flatten(1, -2)
+    if running is None:
         mean, variance = moments(positions, [0, 1])
         count = torch.ones_like(mean) * (positions.shape[0] * positions.shape[1])
         batch = torch.cat([mean, variance, count]).squeeze(1)
-        if not torch.jit.is_scripting() and ranks != "":
-            batch = pool_moments(batch, ranks)
+        if not torch.jit.is_scripting() and group_name != "":
+            batch = pool_moments(batch, group_name)
     else:
-        batch = torch.cat([fixed, torch.ones_like(fixed[:1])]).to(positions.dtype)
+        batch = torch.cat([running, torch.ones_like(running[:1])]).to(positions.dtype)
     mean, variance = moments(positions, [1])
     x_bn = (positions - batch[0]) * torch.rsqrt(batch[1] + eps[0])
     x_ln = layer_view(positions, eps[1], groups)
@@ -76,7 +76,7 @@ def depthwise(x: Tensor, taps: Tensor, affine: Tensor, layout: list[int], activa
     return (torch.cat(mixed, dim=1).permute(0, 2, 3, 1) + affine[2]).to(x.dtype)
 
 
-def unit_length(x: Tensor, axis: int) -> Tensor:
+def l2_normalize(x: Tensor, axis: int) -> Tensor:
     """A vector of zero length stays zero and passes no gradient, where F.normalize would pass 1e12."""
     squares = x.square().sum(axis, keepdim=True)
     return x * (torch.rsqrt(squares.clamp_min(1e-24)) * (squares > 1e-24))
@@ -88,5 +88,10 @@ def binorm(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         if not q.is_meta and torch.is_autocast_enabled(q.device.type):
             with torch.autocast(q.device.type, enabled=False):
                 return binorm(q, k, v)
-    context = widened(k).transpose(-2, -1) @ widened(v)
-    return (unit_length(widened(q), -1) @ unit_length(context, -2)).to(q.dtype)
+    context = at_least_float32(k).transpose(-2, -1) @ at_least_float32(v)
+    return (l2_normalize(at_least_float32(q), -1) @ l2_normalize(context, -2)).to(q.dtype)
+
+
+def binorm_tokens_first(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """`binorm` over (N, tokens, heads, d), the kernels' order."""
+    return binorm(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)).transpose(1, 2)

@@ -9,29 +9,29 @@ from torch import Tensor
 
 from normvit.ops.gpu.grid import ceil_div, launch, program, spans
 
-_MOST_SPANS = 16
+_MAX_SPANS = 16
 
 
 @triton.jit
-def _tile(
+def _load_tile(
     x: tl.tensor,
     head: tl.tensor,
     t: tl.tensor,
-    by_sample: int,
-    by_token: int,
-    by_head: int,
+    stride_batch: int,
+    stride_token: int,
+    stride_head: int,
     T: int,
     H: int,
     width: int,
     BLOCK: tl.constexpr,
 ) -> tl.tensor:
     d = tl.arange(0, BLOCK)[None, :]
-    at = head // H * by_sample + head % H * by_head + t[:, None] * by_token + d
-    return tl.load(x + at, (t < T)[:, None] & (d < width), 0.0).to(tl.float32)
+    offsets = head // H * stride_batch + head % H * stride_head + t[:, None] * stride_token + d
+    return tl.load(x + offsets, (t < T)[:, None] & (d < width), 0.0).to(tl.float32)
 
 
 @triton.jit
-def _put(
+def _store_tile(
     y: tl.tensor, values: tl.tensor, head: tl.tensor, t: tl.tensor, T: int, H: int, width: int, BLOCK: tl.constexpr
 ) -> None:
     d = tl.arange(0, BLOCK)[None, :]
@@ -46,7 +46,7 @@ def _inverse_length(x: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _through_unit_length(grad: tl.tensor, x: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
+def _l2_normalize_backward(grad: tl.tensor, x: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
     scale = _inverse_length(x, AXIS)
     return scale * (grad - x * scale * tl.sum(x * scale * grad, AXIS, keep_dims=True))
 
@@ -57,46 +57,59 @@ def _product(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _total(partial: tl.tensor, head: tl.tensor, S: int, BD: tl.constexpr, BE: tl.constexpr) -> tl.tensor:
-    total = tl.zeros((BD, BE), tl.float32)
+def _sum_partials(
+    partial: tl.tensor, head: tl.tensor, S: int, BLOCK_D: tl.constexpr, BLOCK_E: tl.constexpr
+) -> tl.tensor:
+    total = tl.zeros((BLOCK_D, BLOCK_E), tl.float32)
     for s in range(S):
         total += tl.load(
-            partial + (head * S + s) * BD * BE + tl.arange(0, BD)[:, None] * BE + tl.arange(0, BE)[None, :]
+            partial
+            + (head * S + s) * BLOCK_D * BLOCK_E
+            + tl.arange(0, BLOCK_D)[:, None] * BLOCK_E
+            + tl.arange(0, BLOCK_E)[None, :]
         )
     return total
 
 
 @triton.jit
-def _outer(
+def _partial_context(
     a: tl.tensor,
     b: tl.tensor,
     partial: tl.tensor,
-    an: int,
-    at: int,
-    ah: int,
-    bn: int,
-    bt: int,
-    bh: int,
+    stride_a_batch: int,
+    stride_a_token: int,
+    stride_a_head: int,
+    stride_b_batch: int,
+    stride_b_token: int,
+    stride_b_head: int,
     T: int,
     H: int,
     D: int,
     E: int,
     S: int,
     span: int,
-    UNIT: tl.constexpr,
-    BT: tl.constexpr,
-    BD: tl.constexpr,
-    BE: tl.constexpr,
+    NORMALIZE: tl.constexpr,
+    BLOCK_T: tl.constexpr,
+    BLOCK_D: tl.constexpr,
+    BLOCK_E: tl.constexpr,
 ) -> None:
-    """a^T b over one span of tokens, with a's rows at unit length if UNIT."""
-    head, total = program() // S, tl.zeros((BD, BE), tl.float32)
-    for start in range(0, span, BT):
-        t = program() % S * span + start + tl.arange(0, BT)
-        left = _tile(a, head, t, an, at, ah, T, H, D, BD)
-        if UNIT:
+    """a^T b over one span of tokens, with a's rows at unit length if NORMALIZE."""
+    head, total = program() // S, tl.zeros((BLOCK_D, BLOCK_E), tl.float32)
+    for start in range(0, span, BLOCK_T):
+        t = program() % S * span + start + tl.arange(0, BLOCK_T)
+        left = _load_tile(a, head, t, stride_a_batch, stride_a_token, stride_a_head, T, H, D, BLOCK_D)
+        if NORMALIZE:
             left *= _inverse_length(left, 1)
-        total += _product(tl.trans(left), _tile(b, head, t, bn, bt, bh, T, H, E, BE))
-    tl.store(partial + program() * BD * BE + tl.arange(0, BD)[:, None] * BE + tl.arange(0, BE)[None, :], total)
+        total += _product(
+            tl.trans(left), _load_tile(b, head, t, stride_b_batch, stride_b_token, stride_b_head, T, H, E, BLOCK_E)
+        )
+    tl.store(
+        partial
+        + program() * BLOCK_D * BLOCK_E
+        + tl.arange(0, BLOCK_D)[:, None] * BLOCK_E
+        + tl.arange(0, BLOCK_E)[None, :],
+        total,
+    )
 
 
 @triton.jit
@@ -104,22 +117,32 @@ def _attend(
     q: tl.tensor,
     contexts: tl.tensor,
     y: tl.tensor,
-    qn: int,
-    qt: int,
-    qh: int,
+    stride_q_batch: int,
+    stride_q_token: int,
+    stride_q_head: int,
     T: int,
     H: int,
     D: int,
     E: int,
     S: int,
-    BT: tl.constexpr,
-    BD: tl.constexpr,
-    BE: tl.constexpr,
+    BLOCK_T: tl.constexpr,
+    BLOCK_D: tl.constexpr,
+    BLOCK_E: tl.constexpr,
 ) -> None:
-    head, t = program() // tl.cdiv(T, BT), program() % tl.cdiv(T, BT) * BT + tl.arange(0, BT)
-    context, queries = _total(contexts, head, S, BD, BE), _tile(q, head, t, qn, qt, qh, T, H, D, BD)
-    _put(
-        y, _product(queries * _inverse_length(queries, 1), context * _inverse_length(context, 0)), head, t, T, H, E, BE
+    head, t = program() // tl.cdiv(T, BLOCK_T), program() % tl.cdiv(T, BLOCK_T) * BLOCK_T + tl.arange(0, BLOCK_T)
+    context, queries = (
+        _sum_partials(contexts, head, S, BLOCK_D, BLOCK_E),
+        _load_tile(q, head, t, stride_q_batch, stride_q_token, stride_q_head, T, H, D, BLOCK_D),
+    )
+    _store_tile(
+        y,
+        _product(queries * _inverse_length(queries, 1), context * _inverse_length(context, 0)),
+        head,
+        t,
+        T,
+        H,
+        E,
+        BLOCK_E,
     )
 
 
@@ -129,25 +152,31 @@ def _query_gradient(
     grad: tl.tensor,
     contexts: tl.tensor,
     grad_q: tl.tensor,
-    qn: int,
-    qt: int,
-    qh: int,
-    gn: int,
-    gt: int,
-    gh: int,
+    stride_q_batch: int,
+    stride_q_token: int,
+    stride_q_head: int,
+    stride_grad_batch: int,
+    stride_grad_token: int,
+    stride_grad_head: int,
     T: int,
     H: int,
     D: int,
     E: int,
     S: int,
-    BT: tl.constexpr,
-    BD: tl.constexpr,
-    BE: tl.constexpr,
+    BLOCK_T: tl.constexpr,
+    BLOCK_D: tl.constexpr,
+    BLOCK_E: tl.constexpr,
 ) -> None:
-    head, t = program() // tl.cdiv(T, BT), program() % tl.cdiv(T, BT) * BT + tl.arange(0, BT)
-    context, queries = _total(contexts, head, S, BD, BE), _tile(q, head, t, qn, qt, qh, T, H, D, BD)
-    back = _product(_tile(grad, head, t, gn, gt, gh, T, H, E, BE), tl.trans(context * _inverse_length(context, 0)))
-    _put(grad_q, _through_unit_length(back, queries, 1), head, t, T, H, D, BD)
+    head, t = program() // tl.cdiv(T, BLOCK_T), program() % tl.cdiv(T, BLOCK_T) * BLOCK_T + tl.arange(0, BLOCK_T)
+    context, queries = (
+        _sum_partials(contexts, head, S, BLOCK_D, BLOCK_E),
+        _load_tile(q, head, t, stride_q_batch, stride_q_token, stride_q_head, T, H, D, BLOCK_D),
+    )
+    grad_unit = _product(
+        _load_tile(grad, head, t, stride_grad_batch, stride_grad_token, stride_grad_head, T, H, E, BLOCK_E),
+        tl.trans(context * _inverse_length(context, 0)),
+    )
+    _store_tile(grad_q, _l2_normalize_backward(grad_unit, queries, 1), head, t, T, H, D, BLOCK_D)
 
 
 @triton.jit
@@ -155,44 +184,74 @@ def _key_value_gradients(
     k: tl.tensor,
     v: tl.tensor,
     contexts: tl.tensor,
-    backs: tl.tensor,
+    grad_contexts: tl.tensor,
     grad_k: tl.tensor,
     grad_v: tl.tensor,
-    kn: int,
-    kt: int,
-    kh: int,
-    vn: int,
-    vt: int,
-    vh: int,
+    stride_k_batch: int,
+    stride_k_token: int,
+    stride_k_head: int,
+    stride_v_batch: int,
+    stride_v_token: int,
+    stride_v_head: int,
     T: int,
     H: int,
     D: int,
     E: int,
     S: int,
-    back_spans: int,
-    BT: tl.constexpr,
-    BD: tl.constexpr,
-    BE: tl.constexpr,
+    grad_spans: int,
+    BLOCK_T: tl.constexpr,
+    BLOCK_D: tl.constexpr,
+    BLOCK_E: tl.constexpr,
 ) -> None:
-    head, t = program() // tl.cdiv(T, BT), program() % tl.cdiv(T, BT) * BT + tl.arange(0, BT)
-    back = _through_unit_length(_total(backs, head, back_spans, BD, BE), _total(contexts, head, S, BD, BE), 0)
-    _put(grad_k, _product(_tile(v, head, t, vn, vt, vh, T, H, E, BE), tl.trans(back)), head, t, T, H, D, BD)
-    _put(grad_v, _product(_tile(k, head, t, kn, kt, kh, T, H, D, BD), back), head, t, T, H, E, BE)
+    head, t = program() // tl.cdiv(T, BLOCK_T), program() % tl.cdiv(T, BLOCK_T) * BLOCK_T + tl.arange(0, BLOCK_T)
+    grad_context = _l2_normalize_backward(
+        _sum_partials(grad_contexts, head, grad_spans, BLOCK_D, BLOCK_E),
+        _sum_partials(contexts, head, S, BLOCK_D, BLOCK_E),
+        0,
+    )
+    _store_tile(
+        grad_k,
+        _product(
+            _load_tile(v, head, t, stride_v_batch, stride_v_token, stride_v_head, T, H, E, BLOCK_E),
+            tl.trans(grad_context),
+        ),
+        head,
+        t,
+        T,
+        H,
+        D,
+        BLOCK_D,
+    )
+    _store_tile(
+        grad_v,
+        _product(_load_tile(k, head, t, stride_k_batch, stride_k_token, stride_k_head, T, H, D, BLOCK_D), grad_context),
+        head,
+        t,
+        T,
+        H,
+        E,
+        BLOCK_E,
+    )
 
 
 def _blocks(a: Tensor, b: Tensor) -> dict[str, Any]:
-    """tl.dot needs sides of at least 16."""
-    BD, BE = (max(16, 1 << (x.shape[3] - 1).bit_length()) for x in (a, b))
-    return {"BT": max(16, 2048 // max(BD, BE)), "BD": BD, "BE": BE, "num_warps": 4 if BD * BE <= 1024 else 8}
+    """tl.dot needs sides of stride_a_token least 16."""
+    BLOCK_D, BLOCK_E = (max(16, 1 << (x.shape[3] - 1).bit_length()) for x in (a, b))
+    return {
+        "BLOCK_T": max(16, 2048 // max(BLOCK_D, BLOCK_E)),
+        "BLOCK_D": BLOCK_D,
+        "BLOCK_E": BLOCK_E,
+        "num_warps": 4 if BLOCK_D * BLOCK_E <= 1024 else 8,
+    }
 
 
 def _sum_over_tokens(a: Tensor, b: Tensor, unit: bool) -> Tensor:
     """Each head's a^T b, in parts that whoever reads it adds up."""
     (N, T, H, D), blocks = a.shape, _blocks(a, b)
-    S, span = spans(T, blocks["BT"], N * H, _MOST_SPANS)
-    partial = a.new_empty((N * H, S, blocks["BD"], blocks["BE"]), dtype=torch.float32)
+    S, span = spans(T, blocks["BLOCK_T"], N * H, _MAX_SPANS)
+    partial = a.new_empty((N * H, S, blocks["BLOCK_D"], blocks["BLOCK_E"]), dtype=torch.float32)
     strides = (*a.stride()[:3], *b.stride()[:3])
-    launch(_outer, N * H * S, a, b, partial, *strides, T, H, D, b.shape[3], S, span, UNIT=unit, **blocks)
+    launch(_partial_context, N * H * S, a, b, partial, *strides, T, H, D, b.shape[3], S, span, NORMALIZE=unit, **blocks)
     return partial
 
 
@@ -200,7 +259,17 @@ def _over_tokens(kernel: Any, inputs: tuple[Tensor, ...], others: tuple[Tensor, 
     (N, T, H, D), blocks = inputs[0].shape, _blocks(inputs[0], v)
     strides = [stride for x in inputs for stride in x.stride()[:3]]
     launch(
-        kernel, N * H * ceil_div(T, blocks["BT"]), *inputs, *others, *strides, T, H, D, v.shape[3], *counts, **blocks
+        kernel,
+        N * H * ceil_div(T, blocks["BLOCK_T"]),
+        *inputs,
+        *others,
+        *strides,
+        T,
+        H,
+        D,
+        v.shape[3],
+        *counts,
+        **blocks,
     )
 
 
@@ -212,6 +281,13 @@ def binorm_forward(q: Tensor, k: Tensor, v: Tensor, y: Tensor) -> None:
 def binorm_backward(
     grad: Tensor, q: Tensor, k: Tensor, v: Tensor, grad_q: Tensor, grad_k: Tensor, grad_v: Tensor
 ) -> None:
-    contexts, backs = _sum_over_tokens(k, v, False), _sum_over_tokens(q, grad, True)
+    contexts, grad_contexts = _sum_over_tokens(k, v, False), _sum_over_tokens(q, grad, True)
     _over_tokens(_query_gradient, (q, grad), (contexts, grad_q), v, contexts.shape[1])
-    _over_tokens(_key_value_gradients, (k, v), (contexts, backs, grad_k, grad_v), v, contexts.shape[1], backs.shape[1])
+    _over_tokens(
+        _key_value_gradients,
+        (k, v),
+        (contexts, grad_contexts, grad_k, grad_v),
+        v,
+        contexts.shape[1],
+        grad_contexts.shape[1],
+    )

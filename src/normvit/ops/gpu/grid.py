@@ -7,12 +7,17 @@ import torch
 import triton
 import triton.language as tl
 
+from normvit.ops.tensors import require_readable
+
 # Enough programs to fill the largest cards. Fixed, so that the order of the sums is the same on every card.
 _PROGRAMS = 2048
 
 
 def launch(kernel: Any, programs: int, *arguments: Any, **constants: Any) -> None:
     """On the first argument's device. The grid has one axis, as the others end at 65,535."""
+    for argument in arguments:
+        if isinstance(argument, torch.Tensor) and require_readable(argument).device != arguments[0].device:
+            raise ValueError(f"A kernel on {arguments[0].device} was given a tensor on {argument.device}")
     with torch.cuda.device(arguments[0].device) if arguments[0].is_cuda else nullcontext():
         kernel[(programs,)](*arguments, **constants)
 
@@ -21,9 +26,9 @@ def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
 
 
-def spans(length: int, block: int, others: int, most: int) -> tuple[int, int]:
+def spans(length: int, block: int, others: int, limit: int) -> tuple[int, int]:
     """Into how many spans to cut a sum over `length`, beside `others` such sums, and each span's length."""
-    wanted = min(ceil_div(_PROGRAMS, others), ceil_div(length, 2 * block), most)
+    wanted = min(ceil_div(_PROGRAMS, others), ceil_div(length, 2 * block), limit)
     span = block * ceil_div(length, block * wanted)
     return ceil_div(length, span), span
 

@@ -13,30 +13,30 @@ def _sums(
     grad: tl.tensor,
     x: tl.tensor,
     instance: tl.tensor,
-    rows: tl.tensor,
+    layer_stats: tl.tensor,
     partial: tl.tensor,
     P: int,
     C: int,
     S: int,
     span: int,
-    BP: tl.constexpr,
-    BC: tl.constexpr,
+    BLOCK_P: tl.constexpr,
+    BLOCK_C: tl.constexpr,
 ) -> None:
     """Of g, g * (x - pivot) and g * layer view, over one span of positions."""
-    part = program() // tl.cdiv(C, BC)
-    c = program() % tl.cdiv(C, BC) * BC + tl.arange(0, BC)
+    part = program() // tl.cdiv(C, BLOCK_C)
+    c = program() % tl.cdiv(C, BLOCK_C) * BLOCK_C + tl.arange(0, BLOCK_C)
     pivot = tl.load(instance + part // S * 2 * C + c, c < C, 0.0).to(tl.float32)
     plain, centred, layer = (
-        tl.zeros((BP, BC), tl.float32),
-        tl.zeros((BP, BC), tl.float32),
-        tl.zeros((BP, BC), tl.float32),
+        tl.zeros((BLOCK_P, BLOCK_C), tl.float32),
+        tl.zeros((BLOCK_P, BLOCK_C), tl.float32),
+        tl.zeros((BLOCK_P, BLOCK_C), tl.float32),
     )
-    for start in range(0, span, BP):
-        p = part % S * span + start + tl.arange(0, BP)
+    for start in range(0, span, BLOCK_P):
+        p = part % S * span + start + tl.arange(0, BLOCK_P)
         row = part // S * P + p
-        at, inside = row[:, None] * C + c[None, :], (p < P)[:, None] & (c < C)[None, :]
-        g, values = tl.load(grad + at, inside, 0.0).to(tl.float32), tl.load(x + at, inside, 0.0).to(tl.float32)
-        origin, rstd, shift = layer_statistics(rows, row, p < P)
+        at, mask = row[:, None] * C + c[None, :], (p < P)[:, None] & (c < C)[None, :]
+        g, values = tl.load(grad + at, mask, 0.0).to(tl.float32), tl.load(x + at, mask, 0.0).to(tl.float32)
+        origin, rstd, shift = layer_statistics(layer_stats, row, p < P)
         plain += g
         centred += g * (values - pivot[None, :])
         layer += g * ((values - origin) * rstd + shift)
@@ -61,27 +61,27 @@ def _merge(
     S: int,
     eps_bn: float,
     eps_in: float,
-    BN: tl.constexpr,
-    BC: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_C: tl.constexpr,
 ) -> None:
     """Sums of g and of g * view: for each sample's instance view, and over the batch for every view."""
-    channels = program() * BC + tl.arange(0, BC)
+    channels = program() * BLOCK_C + tl.arange(0, BLOCK_C)
     c = channels[None, :]
-    all_plain, all_bn = tl.zeros((BN, BC), tl.float64), tl.zeros((BN, BC), tl.float64)
-    all_ln, all_in = tl.zeros((BN, BC), tl.float64), tl.zeros((BN, BC), tl.float64)
-    for start in range(0, N, BN):
-        n = (start + tl.arange(0, BN)).to(tl.int64)[:, None]
-        inside = (n < N) & (c < C)
-        plain, centred = tl.zeros((BN, BC), tl.float64), tl.zeros((BN, BC), tl.float64)
+    all_plain, all_bn = tl.zeros((BLOCK_N, BLOCK_C), tl.float64), tl.zeros((BLOCK_N, BLOCK_C), tl.float64)
+    all_ln, all_in = tl.zeros((BLOCK_N, BLOCK_C), tl.float64), tl.zeros((BLOCK_N, BLOCK_C), tl.float64)
+    for start in range(0, N, BLOCK_N):
+        n = (start + tl.arange(0, BLOCK_N)).to(tl.int64)[:, None]
+        mask = (n < N) & (c < C)
+        plain, centred = tl.zeros((BLOCK_N, BLOCK_C), tl.float64), tl.zeros((BLOCK_N, BLOCK_C), tl.float64)
         for s in range(S):
             at = partial + (n * S + s) * 3 * C + c
-            plain += tl.load(at, inside, 0.0).to(tl.float64)
-            centred += tl.load(at + C, inside, 0.0).to(tl.float64)
-            all_ln += tl.load(at + 2 * C, inside, 0.0).to(tl.float64)
-        _, offset_bn, rstd_bn, offset_in, rstd_in = pooled(instance, batch, n, c, inside, P, C, eps_bn, eps_in)
+            plain += tl.load(at, mask, 0.0).to(tl.float64)
+            centred += tl.load(at + C, mask, 0.0).to(tl.float64)
+            all_ln += tl.load(at + 2 * C, mask, 0.0).to(tl.float64)
+        _, offset_bn, rstd_bn, offset_in, rstd_in = pooled(instance, batch, n, c, mask, P, C, eps_bn, eps_in)
         by_instance = (centred + offset_in * plain) * rstd_in
-        tl.store(sums + n * 2 * C + c, plain, inside)
-        tl.store(sums + (n * 2 + 1) * C + c, by_instance, inside)
+        tl.store(sums + n * 2 * C + c, plain, mask)
+        tl.store(sums + (n * 2 + 1) * C + c, by_instance, mask)
         all_plain += plain
         all_bn += (centred + offset_bn * plain) * rstd_bn
         all_in += by_instance
@@ -107,17 +107,17 @@ def _fold(
     batch: tl.tensor,
     sums: tl.tensor,
     batch_sums: tl.tensor,
-    folded: tl.tensor,
+    coefficients: tl.tensor,
     P: int,
     C: int,
     eps_bn: float,
     eps_in: float,
     FIXED: tl.constexpr,
-    BC: tl.constexpr,
+    BLOCK_C: tl.constexpr,
 ) -> None:
     """The batch and instance views' part of the gradient as g * scale + (x - pivot) * slope + shift."""
-    n = program() // tl.cdiv(C, BC)
-    c = program() % tl.cdiv(C, BC) * BC + tl.arange(0, BC)
+    n = program() // tl.cdiv(C, BLOCK_C)
+    c = program() % tl.cdiv(C, BLOCK_C) * BLOCK_C + tl.arange(0, BLOCK_C)
     pivot, offset_bn, rstd_bn, offset_in, rstd_in = pooled(instance, batch, n, c, c < C, P, C, eps_bn, eps_in)
     scale_bn, scale_in = gain(parameters, 0, c, C) * rstd_bn, gain(parameters, 2, c, C) * rstd_in
     slope = -scale_in * rstd_in * tl.load(sums + (n * 2 + 1) * C + c, c < C, 0.0) / P
@@ -127,51 +127,51 @@ def _fold(
         slope_bn = -scale_bn * rstd_bn * tl.load(batch_sums + C + c, c < C, 0.0) / count
         shift += slope_bn * offset_bn - scale_bn * tl.load(batch_sums + c, c < C, 0.0) / count
         slope += slope_bn
-    folded += n * 5 * C + c
-    tl.store(folded, pivot, c < C)
-    tl.store(folded + C, scale_bn + scale_in, c < C)
-    tl.store(folded + 2 * C, slope, c < C)
-    tl.store(folded + 3 * C, shift, c < C)
-    tl.store(folded + 4 * C, gain(parameters, 1, c, C), c < C)
+    coefficients += n * 5 * C + c
+    tl.store(coefficients, pivot, c < C)
+    tl.store(coefficients + C, scale_bn + scale_in, c < C)
+    tl.store(coefficients + 2 * C, slope, c < C)
+    tl.store(coefficients + 3 * C, shift, c < C)
+    tl.store(coefficients + 4 * C, gain(parameters, 1, c, C), c < C)
 
 
 @triton.jit
 def _input_gradient(
     grad: tl.tensor,
     x: tl.tensor,
-    folded: tl.tensor,
-    rows: tl.tensor,
+    coefficients: tl.tensor,
+    layer_stats: tl.tensor,
     grad_x: tl.tensor,
     P: int,
     C: int,
     CENTRED: tl.constexpr,
-    BP: tl.constexpr,
-    BC: tl.constexpr,
+    BLOCK_P: tl.constexpr,
+    BLOCK_C: tl.constexpr,
 ) -> None:
-    n = program() // tl.cdiv(P, BP)
-    p = program() % tl.cdiv(P, BP) * BP + tl.arange(0, BP)
+    n = program() // tl.cdiv(P, BLOCK_P)
+    p = program() % tl.cdiv(P, BLOCK_P) * BLOCK_P + tl.arange(0, BLOCK_P)
     row = n * P + p
-    folded += n * 5 * C
-    origin, rstd, shift = layer_statistics(rows, row, p < P)
-    plain, by_layer = tl.zeros((BP, BC), tl.float32), tl.zeros((BP, BC), tl.float32)
-    for start in range(0, C, BC):
-        c = start + tl.arange(0, BC)[None, :]
-        at, inside = row[:, None] * C + c, (p < P)[:, None] & (c < C)
-        scaled = tl.load(grad + at, inside, 0.0).to(tl.float32) * tl.load(folded + 4 * C + c, c < C, 0.0)
+    coefficients += n * 5 * C
+    origin, rstd, shift = layer_statistics(layer_stats, row, p < P)
+    plain, by_layer = tl.zeros((BLOCK_P, BLOCK_C), tl.float32), tl.zeros((BLOCK_P, BLOCK_C), tl.float32)
+    for start in range(0, C, BLOCK_C):
+        c = start + tl.arange(0, BLOCK_C)[None, :]
+        at, mask = row[:, None] * C + c, (p < P)[:, None] & (c < C)
+        scaled = tl.load(grad + at, mask, 0.0).to(tl.float32) * tl.load(coefficients + 4 * C + c, c < C, 0.0)
         if CENTRED:
             plain += scaled
-        by_layer += scaled * ((tl.load(x + at, inside, 0.0).to(tl.float32) - origin) * rstd + shift)
+        by_layer += scaled * ((tl.load(x + at, mask, 0.0).to(tl.float32) - origin) * rstd + shift)
     mean, along = tl.sum(plain, 1)[:, None] / C, tl.sum(by_layer, 1)[:, None] / C
-    for start in range(0, C, BC):
-        c = start + tl.arange(0, BC)[None, :]
-        at, inside = row[:, None] * C + c, (p < P)[:, None] & (c < C)
-        g, values = tl.load(grad + at, inside, 0.0).to(tl.float32), tl.load(x + at, inside, 0.0).to(tl.float32)
+    for start in range(0, C, BLOCK_C):
+        c = start + tl.arange(0, BLOCK_C)[None, :]
+        at, mask = row[:, None] * C + c, (p < P)[:, None] & (c < C)
+        g, values = tl.load(grad + at, mask, 0.0).to(tl.float32), tl.load(x + at, mask, 0.0).to(tl.float32)
         result = rstd * (
-            g * tl.load(folded + 4 * C + c, c < C, 0.0) - mean - ((values - origin) * rstd + shift) * along
+            g * tl.load(coefficients + 4 * C + c, c < C, 0.0) - mean - ((values - origin) * rstd + shift) * along
         )
-        result += (values - tl.load(folded + c, c < C, 0.0)) * tl.load(folded + 2 * C + c, c < C, 0.0)
-        result += g * tl.load(folded + C + c, c < C, 0.0) + tl.load(folded + 3 * C + c, c < C, 0.0)
-        tl.store(grad_x + at, result, inside)
+        result += (values - tl.load(coefficients + c, c < C, 0.0)) * tl.load(coefficients + 2 * C + c, c < C, 0.0)
+        result += g * tl.load(coefficients + C + c, c < C, 0.0) + tl.load(coefficients + 3 * C + c, c < C, 0.0)
+        tl.store(grad_x + at, result, mask)
 
 
 def mvn_gradient_sums(
@@ -182,17 +182,17 @@ def mvn_gradient_sums(
     batch: Tensor,
     eps: list[float],
     groups: int,
-    rows: Tensor,
+    layer_stats: Tensor,
     sums: Tensor,
     batch_sums: Tensor,
     grad_parameters: Tensor,
 ) -> None:
     N, P, C = sizes(x)
     programs, S, span = position_spans(N, P, C)
-    partial = rows.new_empty((N, S, 3, C))
-    launch(_sums, programs, grad, x, instance, rows, partial, P, C, S, span, **TILE)
+    partial = layer_stats.new_empty((N, S, 3, C))
+    launch(_sums, programs, grad, x, instance, layer_stats, partial, P, C, S, span, **TILE)
     tensors = (partial, parameters, instance, batch, sums, batch_sums, grad_parameters)
-    launch(_merge, ceil_div(C, SMALL["BC"]), *tensors, N, P, C, S, eps[0], eps[2], **SMALL)
+    launch(_merge, ceil_div(C, SMALL["BLOCK_C"]), *tensors, N, P, C, S, eps[0], eps[2], **SMALL)
 
 
 def mvn_input_gradient(
@@ -203,15 +203,15 @@ def mvn_input_gradient(
     batch: Tensor,
     eps: list[float],
     groups: int,
-    rows: Tensor,
+    layer_stats: Tensor,
     sums: Tensor,
     batch_sums: Tensor | None,
     grad_x: Tensor,
 ) -> None:
     """`batch_sums` is None where the batch view ran on stored statistics."""
     N, P, C = sizes(x)
-    folded, BC = rows.new_empty((N, 5, C)), TILE["BC"]
-    tensors = (parameters, instance, batch, sums, batch if batch_sums is None else batch_sums, folded)
-    launch(_fold, N * ceil_div(C, BC), *tensors, P, C, eps[0], eps[2], FIXED=batch_sums is None, BC=BC)
-    programs = N * ceil_div(P, TILE["BP"])
-    launch(_input_gradient, programs, grad, x, folded, rows, grad_x, P, C, CENTRED=groups == 0, **TILE)
+    coefficients, BLOCK_C = layer_stats.new_empty((N, 5, C)), TILE["BLOCK_C"]
+    tensors = (parameters, instance, batch, sums, batch if batch_sums is None else batch_sums, coefficients)
+    launch(_fold, N * ceil_div(C, BLOCK_C), *tensors, P, C, eps[0], eps[2], FIXED=batch_sums is None, BLOCK_C=BLOCK_C)
+    programs = N * ceil_div(P, TILE["BLOCK_P"])
+    launch(_input_gradient, programs, grad, x, coefficients, layer_stats, grad_x, P, C, CENTRED=groups == 0, **TILE)

@@ -13,9 +13,9 @@ from torch import Tensor
 from normvit.ops.gpu.grid import ceil_div, spans
 
 # Tiles of the passes over x, and of the small steps between them.
-TILE = {"BP": 32, "BC": 64}
-SMALL = {"BN": 32, "BC": 16}
-_MOST_SPANS = 64
+TILE = {"BLOCK_P": 32, "BLOCK_C": 64}
+SMALL = {"BLOCK_N": 32, "BLOCK_C": 16}
+_MAX_SPANS = 64
 
 
 def sizes(x: Tensor) -> tuple[int, int, int]:
@@ -24,8 +24,8 @@ def sizes(x: Tensor) -> tuple[int, int, int]:
 
 def position_spans(N: int, P: int, C: int) -> tuple[int, int, int]:
     """For a sum over positions: the programs, the spans of each sample, and a span's length."""
-    columns = N * ceil_div(C, TILE["BC"])
-    S, span = spans(P, TILE["BP"], columns, _MOST_SPANS)
+    columns = N * ceil_div(C, TILE["BLOCK_C"])
+    S, span = spans(P, TILE["BLOCK_P"], columns, _MAX_SPANS)
     return columns * S, S, span
 
 
@@ -35,15 +35,15 @@ def pooled(
     batch: tl.tensor,
     n: tl.tensor,
     c: tl.tensor,
-    inside: tl.tensor,
+    mask: tl.tensor,
     P: int,
     C: int,
     eps_bn: float,
     eps_in: float,
 ) -> Any:
     """The pivot, then the offset and rstd of the batch view and of the instance view, in float64."""
-    mean = tl.load(instance + n * 2 * C + c, inside, 0.0)
-    variance = tl.load(instance + (n * 2 + 1) * C + c, inside, 1.0)
+    mean = tl.load(instance + n * 2 * C + c, mask, 0.0)
+    variance = tl.load(instance + (n * 2 + 1) * C + c, mask, 1.0)
     pivot = mean.to(tl.float32).to(tl.float64)
     offset_bn = pivot - tl.load(batch + c, c < C, 0.0)
     rstd_bn = 1.0 / tl.sqrt(tl.load(batch + C + c, c < C, 1.0) + eps_bn)
@@ -58,8 +58,8 @@ def gain(parameters: tl.tensor, view: tl.constexpr, c: tl.tensor, C: int) -> tl.
 
 
 @triton.jit
-def layer_statistics(rows: tl.tensor, row: tl.tensor, inside: tl.tensor) -> Any:
+def layer_statistics(layer_stats: tl.tensor, row: tl.tensor, mask: tl.tensor) -> Any:
     """Columns by which a position's layer view is (x - pivot) * rstd + shift."""
-    pivot = tl.load(rows + 3 * row, inside, 0.0)
-    rstd = tl.load(rows + 3 * row + 1, inside, 0.0)
-    return pivot[:, None], rstd[:, None], tl.load(rows + 3 * row + 2, inside, 0.0)[:, None]
+    pivot = tl.load(layer_stats + 3 * row, mask, 0.0)
+    rstd = tl.load(layer_stats + 3 * row + 1, mask, 0.0)
+    return pivot[:, None], rstd[:, None], tl.load(layer_stats + 3 * row + 2, mask, 0.0)[:, None]

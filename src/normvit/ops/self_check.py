@@ -1,4 +1,4 @@
-"""Holds the Triton kernels against the reference before `auto` uses them, so that no card trains on wrong numbers."""
+"""Checks the Triton kernels against the reference before `auto` uses them, so that no card trains on wrong numbers."""
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from normvit.ops import binorm, mvn, reference, star_relu
-from normvit.ops.dispatch import kernels
+from normvit.ops import reference
+from normvit.ops.launch import binorm, kernels, mvn, star_relu
 
 _TOLERANCES = {torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 _EPS = [1e-5] * 3
@@ -42,13 +42,17 @@ def _results(device: torch.device, dtype: torch.dtype) -> Iterator[tuple[str, Se
     def noise(*shape: int, dtype: torch.dtype = dtype) -> Tensor:
         return (torch.randn(shape, generator=generator, device="cpu") + 0.5).to(device, dtype)
 
-    def both(
-        op: Any, equation: Callable[..., Tensor], tensors: list[Tensor], *constants: Any, fixed: tuple[Any, ...] = ()
+    def compare(
+        op: Any,
+        equation: Callable[..., Tensor],
+        tensors: list[Tensor],
+        *constants: Any,
+        running_stats: tuple[Any, ...] = (),
     ) -> tuple[list[Tensor], list[Tensor]]:
-        y, *statistics = op._forward(*tensors, *fixed, *constants, "triton")
+        y, *statistics = op.forward(*tensors, *running_stats, *constants, "triton")
         grad, exact = noise(*y.shape), [x.cpu().double().requires_grad_() for x in tensors]
         wanted = equation(*exact)
-        found = [y, *op._backward(grad, *tensors, *fixed, *statistics, *constants, "triton")]
+        found = [y, *op.backward(grad, *tensors, *running_stats, *statistics, *constants, "triton")]
         return found, [wanted, *torch.autograd.grad(wanted, exact, grad.cpu().double())]
 
     def normalized(stored: Tensor | None) -> Callable[..., Tensor]:
@@ -58,9 +62,9 @@ def _results(device: torch.device, dtype: torch.dtype) -> Iterator[tuple[str, Se
 
     x, parameters, affine = noise(3, 75, 80), noise(5, 80, dtype=torch.float32), noise(2, dtype=torch.float32)
     for stored in (None, parameters[:2].abs() + 1):
-        yield "MVN", *both(mvn, normalized(stored), [x, parameters], _EPS, 0, "", fixed=(stored,))
-    yield "StarReLU", *both(star_relu, reference.star_relu, [x, affine])
-    yield "BiNorm", *both(binorm, binorm.by_token_reference, list(noise(2, 300, 3, 2, 16).unbind(2)))
+        yield "MVN", *compare(mvn, normalized(stored), [x, parameters], _EPS, 0, "", running_stats=(stored,))
+    yield "StarReLU", *compare(star_relu, reference.star_relu, [x, affine])
+    yield "BiNorm", *compare(binorm, reference.binorm_tokens_first, list(noise(2, 300, 3, 2, 16).unbind(2)))
     running, batch = torch.zeros(2, 80, device=device), noise(3, 80, dtype=torch.float64).abs() + 2
     kernels("triton").mvn_track(batch, 0.5, *running)
     mean, variance, count = batch.cpu()

@@ -1,0 +1,32 @@
+"""BiNorm over (N, tokens, heads, d). Only d need be dense, so slices of one qkv projection need no copy."""
+
+from torch import Tensor
+
+from normvit.ops.launch import kernels
+
+# Triton holds a head's whole k^T v on the chip.
+TRITON_MAX_WIDTH = 128
+
+
+def empty_outputs(q: Tensor, k: Tensor, v: Tensor, *_: object) -> list[Tensor]:
+    return [q.new_empty((*q.shape[:3], v.shape[3]))]
+
+
+def forward(q: Tensor, k: Tensor, v: Tensor, backend: str) -> list[Tensor]:
+    outputs = empty_outputs(q, k, v)
+    kernels(backend).binorm_forward(*_with_dense_rows(q, k, v), *outputs)
+    return outputs
+
+
+def empty_gradients(grad: Tensor, q: Tensor, k: Tensor, v: Tensor, *_: object) -> list[Tensor]:
+    return [x.new_empty(x.shape) for x in (q, k, v)]
+
+
+def backward(grad: Tensor, q: Tensor, k: Tensor, v: Tensor, backend: str) -> list[Tensor]:
+    grads = empty_gradients(grad, q, k, v)
+    kernels(backend).binorm_backward(*_with_dense_rows(grad, q, k, v), *grads)
+    return grads
+
+
+def _with_dense_rows(*tensors: Tensor) -> list[Tensor]:
+    return [x if x.stride(3) == 1 else x.contiguous() for x in tensors]

@@ -1,0 +1,77 @@
+"""MVN over (N, ..., C), with P positions a sample. `reference.mvn` describes the arguments."""
+
+import torch
+from torch import Tensor
+
+from normvit.ops.launch import kernels
+from normvit.ops.ranks import pool_moments, sum_over
+
+
+def empty_outputs(x: Tensor, *_: object) -> list[Tensor]:
+    n, c = x.shape[0], x.shape[-1]
+    return [
+        x.new_empty(x.shape),
+        x.new_empty((n, 2, c), dtype=torch.float64),  # instance_stats: mean, variance
+        x.new_empty((3, c), dtype=torch.float64),  # batch_stats: mean, variance, count
+        x.new_empty((n, x.numel() // (n * c), 3), dtype=torch.float32),  # layer_stats: pivot, rstd, shift
+    ]
+
+
+def forward(
+    x: Tensor, parameters: Tensor, running: Tensor | None, eps: list[float], groups: int, group_name: str, backend: str
+) -> list[Tensor]:
+    x, parameters = x.contiguous(), parameters.contiguous()
+    y, instance_stats, batch_stats, layer_stats = empty_outputs(x)
+    kernels(backend).mvn_moments(x, instance_stats, batch_stats)
+    if running is not None:
+        batch_stats[:2] = running
+    elif group_name:
+        batch_stats = pool_moments(batch_stats, group_name)
+    kernels(backend).mvn_apply(x, parameters, instance_stats, batch_stats, eps, groups, layer_stats, y)
+    return [y, instance_stats, batch_stats, layer_stats]
+
+
+def recompute(
+    x: Tensor,
+    parameters: Tensor,
+    running: Tensor | None,
+    instance_stats: Tensor,
+    batch_stats: Tensor,
+    layer_stats: Tensor,
+    eps: list[float],
+    groups: int,
+    group_name: str,
+    backend: str,
+) -> Tensor:
+    y = x.new_empty(x.shape)
+    inputs = (tensor.contiguous() for tensor in (x, parameters, instance_stats, batch_stats))
+    kernels(backend).mvn_apply(*inputs, eps, groups, layer_stats.new_empty(layer_stats.shape), y)
+    return y
+
+
+def empty_gradients(grad: Tensor, x: Tensor, parameters: Tensor, *_: object) -> list[Tensor]:
+    return [x.new_empty(x.shape), parameters.new_empty(parameters.shape)]
+
+
+def backward(
+    grad: Tensor,
+    x: Tensor,
+    parameters: Tensor,
+    running: Tensor | None,
+    instance_stats: Tensor,
+    batch_stats: Tensor,
+    layer_stats: Tensor,
+    eps: list[float],
+    groups: int,
+    group_name: str,
+    backend: str,
+) -> list[Tensor]:
+    grad_x, grad_parameters = empty_gradients(grad, x, parameters)
+    instance_sums, batch_sums = instance_stats.new_empty(instance_stats.shape), batch_stats.new_empty((2, x.shape[-1]))
+    inputs = (tensor.contiguous() for tensor in (grad, x, parameters, instance_stats, batch_stats))
+    shared = (*inputs, eps, groups, layer_stats.contiguous(), instance_sums)
+    kernels(backend).mvn_gradient_sums(*shared, batch_sums, grad_parameters)
+    if group_name:
+        batch_sums = sum_over(batch_sums, group_name)
+    kernels(backend).mvn_input_gradient(*shared, batch_sums if running is None else None, grad_x)
+    return [grad_x, grad_parameters]
