@@ -158,8 +158,8 @@ void backward(int threads, const Tensor& grad, const Tensor& q, const Tensor& k,
               const Tensor& grad_k, const Tensor& grad_v) {
   with_dtype(q, "q", [&]<class T>(T) {
     const Attention<T> a(q, k, v);
-    const Heads<T> g(grad, "grad", a.outputs, 3), dq(grad_q, "grad_q", a.queries, 0);
-    const Heads<T> dk(grad_k, "grad_k", a.keys, 0), dv(grad_v, "grad_v", a.values, 0);
+    const Heads<T> g(grad, "grad", a.outputs, 3), dq(grad_q, "grad_q", a.queries, 3);
+    const Heads<T> dk(grad_k, "grad_k", a.keys, 3), dv(grad_v, "grad_v", a.values, 3);
     const Scratch<float> scratch(usable_threads(threads, a.tasks), Arena::space_for(a.d, a.e));
     parallel_for(threads, a.tasks, [&](Index task, int thread) {
       Arena arena{scratch[thread]};

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from normvit.ops import muon as kernel
+
 _MOMENTUM = 0.95
 # The root mean square of a step, in learning rates.
 _STEP_SIZE = 0.4
@@ -46,13 +48,18 @@ class Muon(torch.optim.AdamW):
     @torch.no_grad()
     def _orthogonal_step(self, group: dict[str, Any]) -> None:
         by_shape: dict[torch.Size, list[tuple[Tensor, Tensor]]] = {}
+        fused, decay = [], 1 - group["lr"] * group["weight_decay"]
         for weight in (weight for weight in group["params"] if weight.grad is not None):
             # Under AdamW's names, which its loading expects.
             state = self.state[weight] = self.state[weight] or {"step": torch.zeros(()), "exp_avg": 0 * weight}
+            if kernel.can_step(weight, weight.grad, state["exp_avg"]):
+                fused.append((weight, weight.grad, state["exp_avg"]))
+                continue
             ahead = weight.grad.lerp(state["exp_avg"].lerp_(weight.grad, 1 - _MOMENTUM), _MOMENTUM)
             by_shape.setdefault(weight.shape, []).append((weight, ahead.flatten(1)))
+        kernel.step(fused, _MOMENTUM, decay, group["lr"] * _STEP_SIZE)
         for shape, pairs in by_shape.items():
             steps = orthogonalized(torch.stack([direction for _, direction in pairs]))
             size = group["lr"] * _STEP_SIZE * max(steps.shape[1:]) ** 0.5
             for (weight, _), step in zip(pairs, steps, strict=True):
-                weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(step.reshape(shape), alpha=size)
+                weight.mul_(decay).sub_(step.reshape(shape), alpha=size)

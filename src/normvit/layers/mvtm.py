@@ -95,7 +95,13 @@ class MultiViewTokenMixer(nn.Module):
 
     def _fuses(self, x: Tensor) -> bool:
         plain = is_plain(self.act1, StarReLU) and all(is_plain(group, nn.Sequential) for group in self.groups())
-        return plain and can_fuse(x, self.groups())
+        if not (plain and can_fuse(x, self.groups())):
+            return False
+        # The kernel adds no bias between filters, and takes at most a 1 x k strip after the first.
+        return all(
+            all(conv.bias is None for conv in group) and [conv.kernel_size[0] for conv in group][1:] in ([], [1])
+            for group in self.groups()
+        )
 
 
 def depthwise_conv(width: int, size: tuple[int, int], bias: bool, **dd: Any) -> nn.Conv2d:

@@ -9,9 +9,11 @@ from torch import Tensor, nn
 
 from normvit.layers.binorm import BiNormAttention, ClassAttention
 from normvit.layers.mvtm import depthwise_conv
+from normvit.models import vibid_fusion
 from normvit.models.backbone import initialize
 from normvit.models.checkpointing import checkpoint_once
 from normvit.ops.depthwise import can_fuse, depthwise
+from normvit.ops.dispatch import is_plain, may_fuse_layers
 
 
 def layer_norm(dim: int, **dd: Any) -> nn.LayerNorm:
@@ -45,8 +47,14 @@ class Stem(nn.Module):
         trunc_normal_(self.pos_embed, std=0.02)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.convs(x.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2))
+        x = self._convolve(x.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2))
         return x + resample(self.pos_embed, [x.shape[2], x.shape[3]])
+
+    def _convolve(self, x: Tensor) -> Tensor:
+        if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a branch on this test alone
+            if may_fuse_layers(x):
+                return vibid_fusion.run_stem(self.convs, x)
+        return self.convs(x)
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *arguments: Any) -> None:
         """Accept positions that were learned at another image size."""
@@ -80,7 +88,7 @@ class LocalConvs(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a branch on this test alone
-            if can_fuse(x, [[self.conv1], [self.conv2]]):
+            if can_fuse(x, [[self.conv1], [self.conv2]]) and not (self.conv1.bias is None or self.conv2.bias is None):
                 hidden = self.bn(self.act(_filter(x, self.conv1)).permute(0, 3, 1, 2))
                 return _filter(hidden.permute(0, 2, 3, 1), self.conv2)
         return self.conv2(self.bn(self.act(self.conv1(x.permute(0, 3, 1, 2))))).permute(0, 2, 3, 1)
@@ -104,6 +112,19 @@ class Branch(nn.Module):
         return self.drop_path(self.affine(self.body(self.norm(x))))
 
 
+def _add_branch(x: Tensor, branch: Any) -> Tensor:
+    """x + branch(x), as one op where every layer of the branch is as it was built."""
+    fused = None
+    if is_plain(branch, Branch) and is_plain(branch.affine, Affine):
+        body = branch.body
+        if is_plain(body, LocalConvs):
+            match = vibid_fusion.match_local(x, body)
+        else:
+            match = vibid_fusion.match_attention(body) or vibid_fusion.match_mlp(body)
+        fused = vibid_fusion.add_fused(x, branch, match)
+    return x + branch(x) if fused is None else fused
+
+
 def mlp(dim: int, **dd: Any) -> nn.Sequential:
     return nn.Sequential(nn.Linear(dim, 4 * dim, **dd), nn.GELU(), nn.Linear(4 * dim, dim, **dd))
 
@@ -122,6 +143,11 @@ class Block(nn.Module):
 
     def branches(self, x: Tensor) -> Tensor:
         x = x.permute(0, 2, 3, 1)
+        if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a branch on this test alone
+            if may_fuse_layers(x):
+                for branch in (self.attn, self.local, self.mlp):
+                    x = x if branch is None else _add_branch(x, branch)
+                return x.permute(0, 3, 1, 2)
         x = x + self.attn(x)
         if self.local is not None:
             x = x + self.local(x)

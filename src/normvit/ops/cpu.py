@@ -12,6 +12,12 @@ from torch.utils.dlpack import to_dlpack
 from normvit.ops.tensors import require_readable
 
 
+def _export(argument: Any) -> Any:
+    if isinstance(argument, torch.Tensor):
+        return to_dlpack(require_readable(argument))
+    return list(map(_export, argument)) if type(argument) is list else argument
+
+
 class Kernels:
     """The extension's functions, taking tensors and following torch's thread count."""
 
@@ -25,8 +31,7 @@ class Kernels:
         function = getattr(self._module, name)
 
         def call(*arguments: Any) -> None:
-            exported = [to_dlpack(require_readable(a)) if isinstance(a, torch.Tensor) else a for a in arguments]
-            function(torch.get_num_threads(), *exported)
+            function(torch.get_num_threads(), *map(_export, arguments))
 
         setattr(self, name, call)
         return call
@@ -58,3 +63,8 @@ def _load_best() -> tuple[Kernels | None, str]:
 
 
 kernels, why_missing = _load_best()
+
+
+def has_wide_vectors() -> bool:
+    """Whether the build in use has AVX2 or more. Without it, PyTorch's own matrix products are the faster."""
+    return kernels is not None and kernels.instruction_set != "portable"

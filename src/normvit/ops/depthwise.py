@@ -1,6 +1,7 @@
 """Depthwise filters of several sizes, and the activation before them, in one channels-last pass."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,9 +15,21 @@ from normvit.ops.launch import depthwise as launch
 Groups = Sequence[Sequence[nn.Conv2d]]
 
 
+def is_plain_filter(conv: Any) -> bool:
+    """Whether this is a plain depthwise convolution that keeps the size of its input by padding it with zeros."""
+    return (
+        is_plain(conv, nn.Conv2d)
+        and conv.groups == conv.in_channels == conv.out_channels
+        and conv.stride == conv.dilation == (1, 1)
+        and conv.padding_mode == "zeros"
+        and conv.kernel_size[0] % 2 == conv.kernel_size[1] % 2 == 1
+        and conv.padding == (conv.kernel_size[0] // 2, conv.kernel_size[1] // 2)
+    )
+
+
 def can_fuse(x: Tensor, groups: Groups) -> bool:
     """Whether `depthwise` may stand in for calls of these convolutions on x."""
-    return select(x) == "cpu" and all(is_plain(conv, nn.Conv2d) for group in groups for conv in group)
+    return select(x) == "cpu" and all(is_plain_filter(conv) for group in groups for conv in group)
 
 
 def describe(groups: Groups) -> tuple[Tensor, list[int]]:

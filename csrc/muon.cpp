@@ -1,0 +1,158 @@
+// Muon's step for a list of weight matrices: momentum, five Newton-Schulz iterations, decay and the update.
+//
+// An iteration multiplies X (m, n), m >= n, by Z = a + b R + c R^2, where R = X^T X. So the next R is Z R Z, and all
+// five can run on the small (n, n) matrices, most of them symmetric, before X is multiplied once by their product.
+#include <cmath>
+
+#include "parallel.h"
+#include "tensor.h"
+#include "tile.h"
+
+namespace normvit {
+namespace {
+
+constexpr int kIterations = 5;
+constexpr float kA = 3.4445f, kB = -4.775f, kC = 2.0315f;
+// Sides are padded with zeros to a multiple of this, which is a whole number of vectors and at least one tile.
+constexpr Index kSideMultiple = 16;
+
+Index padded(Index side) { return ceil_div(side, kSideMultiple) * kSideMultiple; }
+
+struct Matrix {
+  float* values;
+  Index rows, cols, row_stride, col_stride = 1;
+
+  float* operator[](Index row) const { return values + row * row_stride; }
+  Matrix transposed() const { return {values, cols, rows, col_stride, row_stride}; }
+};
+
+// Hands out matrices from one thread's scratch row.
+struct Arena {
+  float* next;
+
+  // An odd number of cache lines a row, so that a column does not crowd into a few of the cache's sets.
+  static Index row_stride(Index cols) { return (ceil_div(cols, 16) | 1) * 16; }
+  static Index space_for(Index rows, Index cols) {
+    const Index m = padded(std::max(rows, cols)), n = padded(std::min(rows, cols));
+    return 2 * row_stride(m) * row_stride(n) + 4 * n * row_stride(n);
+  }
+  Matrix take(Index rows, Index cols) {
+    const Matrix matrix{next, rows, cols, row_stride(cols)};
+    next += rows * matrix.row_stride;
+    return matrix;
+  }
+};
+
+template <int V>
+__attribute__((noinline)) void multiply_tile(const Matrix a, const Matrix b, const Matrix out, Index row, Index col) {
+  Vec sums[kTileRows][V] = {};
+  const float *left = a[row], *right = b.values + col;
+  for (Index k = 0; k < b.rows; ++k, left += a.col_stride, right += b.row_stride)
+    multiply_add(sums, [&](int p) { return left[p * a.row_stride]; }, [&](int v) { return load(right + v * kLanes); });
+  NORMVIT_UNROLL
+  for (int i = 0; i < kTileRows * V; ++i) store(out[row + i / V] + col + i % V * kLanes, sums[i / V][i % V]);
+}
+
+// out = a @ b. Where the result is known to be symmetric, the lower triangle is computed and then mirrored.
+void multiply(const Matrix a, const Matrix b, const Matrix out, bool symmetric) {
+  for (Index col = 0; col < out.cols; col += kColumns)
+    for (Index next = symmetric ? col : 0; next < out.rows; next += kTileRows) {
+      const Index row = std::min(next, out.rows - kTileRows), end = symmetric ? row + kTileRows : out.cols;
+      with_constant<kVectors>(std::min<Index>(kVectors, ceil_div(end - col, kLanes)),
+                              [&](auto V) { multiply_tile<decltype(V)::value>(a, b, out, row, col); });
+    }
+  for (Index row = 0; symmetric && row < out.rows; ++row)
+    for (Index col = row + 1; col < out.cols; ++col) out[row][col] = out[col][row];
+}
+
+// The Q for which tall @ Q is tall / |tall| after the iterations.
+Matrix orthogonalizer(const Matrix tall, Arena& arena) {
+  const Index n = tall.cols;
+  Matrix gram = arena.take(n, n), factor = arena.take(n, n), product = arena.take(n, n), spare = arena.take(n, n);
+  multiply(tall.transposed(), tall, gram, true);
+  double squares = 0;
+  for (Index i = 0; i < n; ++i) squares += gram[i][i];
+  const float inverse_norm = 1 / (std::sqrt(squares) + 1e-7);
+  const auto fill = [n](const Matrix out, auto value) {
+    for (Index row = 0; row < n; ++row)
+      for (Index col = 0; col < n; col += kLanes) store(out[row] + col, value(row, col));
+  };
+  fill(gram, [&](Index row, Index col) { return load(gram[row] + col) * inverse_norm * inverse_norm; });
+  for (int iteration = 0; iteration < kIterations; ++iteration) {
+    multiply(gram, gram, factor, true);
+    fill(factor, [&](Index row, Index col) { return kB * load(gram[row] + col) + kC * load(factor[row] + col); });
+    for (Index i = 0; i < n; ++i) factor[i][i] += kA;
+    if (iteration == 0) {
+      fill(product, [&](Index row, Index col) { return load(factor[row] + col) * inverse_norm; });
+    } else {
+      // Rounding keeps the factors from commuting, so mirroring this product would spread its large entries' errors.
+      multiply(product, factor, spare, false);
+      std::swap(product, spare);
+    }
+    if (iteration + 1 == kIterations) break;
+    multiply(factor, gram, spare, true);
+    multiply(spare, factor, gram, true);
+  }
+  return product;
+}
+
+struct Parameter {
+  float *weight, *average;
+  const float* grad;
+  Index rows, cols;
+};
+
+void update(const Parameter p, float momentum, float decay, float step_size, Arena arena) {
+  const Matrix direction = arena.take(padded(p.rows), padded(p.cols));
+  std::fill_n(direction.values, direction.rows * direction.row_stride, 0.0f);
+  for (Index row = 0; row < p.rows; ++row)
+    for_vectors(p.cols, [&](Index col, auto lanes) {
+      const Index at = row * p.cols + col;
+      const Vec grad = load(p.grad + at, lanes), old = load(p.average + at, lanes);
+      const Vec average = old + (1 - momentum) * (grad - old);
+      store(p.average + at, average, lanes);
+      store(direction[row] + col, grad + momentum * (average - grad));
+    });
+  const Matrix step = Arena(arena).take(direction.rows, direction.cols);
+  if (p.rows >= p.cols) {
+    arena.take(step.rows, step.cols);
+    multiply(direction, orthogonalizer(direction, arena), step, false);
+  } else {
+    // The transpose is spent before the step is written over it.
+    const Matrix tall = Arena(arena).take(direction.cols, direction.rows);
+    arena.next += std::max(tall.rows * tall.row_stride, step.rows * step.row_stride);
+    for (Index row = 0; row < tall.rows; ++row)
+      for (Index col = 0; col < tall.cols; ++col) tall[row][col] = direction[col][row];
+    multiply(orthogonalizer(tall, arena).transposed(), direction, step, false);
+  }
+  const float rate = step_size * std::sqrt((float)std::max(p.rows, p.cols));
+  for (Index row = 0; row < p.rows; ++row)
+    for_vectors(p.cols, [&](Index col, auto lanes) {
+      float* weight = p.weight + row * p.cols + col;
+      store(weight, load(weight, lanes) * decay - rate * load(step[row] + col), lanes);
+    });
+}
+
+// weight = weight * decay - step_size * sqrt(longer side) * orthogonalized(Nesterov momentum of grad).
+void step(int threads, const std::vector<Tensor>& weights, const std::vector<Tensor>& grads,
+          const std::vector<Tensor>& averages, float momentum, float decay, float step_size) {
+  require(grads.size() == weights.size() && averages.size() == weights.size(), "grads", "has the wrong length");
+  std::vector<Parameter> parameters;
+  Index space = 0;
+  for (std::size_t i = 0; i < weights.size(); ++i) {
+    const Shape shape = shape_of(weights[i], "weight", 2);
+    parameters.push_back({data<float>(weights[i], "weight", shape), data<float>(averages[i], "average", shape),
+                          data<float>(grads[i], "grad", shape), shape[0], shape[1]});
+    space = std::max(space, Arena::space_for(shape[0], shape[1]));
+  }
+  const Scratch<float> scratch(usable_threads(threads, parameters.size()), space);
+  parallel_for(threads, parameters.size(), [&](Index task, int thread) {
+    update(parameters[task], momentum, decay, step_size, Arena{scratch[thread]});
+  });
+}
+
+}  // namespace
+
+void bind_muon(nb::module_& m) { m.def("muon_step", step, WithoutGil()); }
+
+}  // namespace normvit

@@ -1,0 +1,152 @@
+"""The three bodies of a ViBid block, for `ops.residual`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from normvit.ops import batch_norm, products, reference
+from normvit.ops.launch import depthwise, kernels
+
+
+def _matmul_dtype() -> torch.dtype:
+    return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else torch.float32
+
+
+def _input_gradient(grad: Tensor, weight: Tensor) -> Tensor:
+    return products.linear(grad, weight.to(grad.dtype).t(), None)
+
+
+def _weight_gradient(grad: Tensor, x: Tensor, needed: bool) -> Tensor | None:
+    return products.weight_gradient(grad.flatten(0, -2), x.flatten(0, -2)) if needed else None
+
+
+class MlpBody:
+    """Linear, GELU, linear. Its parameters are the first weight and bias, and the second weight."""
+
+    def __init__(self) -> None:
+        self.dtype = _matmul_dtype()
+
+    def forward(self, x: Tensor, parameters: Sequence[Any]) -> tuple[Tensor, list[Tensor]]:
+        first, bias, second = parameters
+        hidden = products.linear(x, first.to(x.dtype), None)
+        activated = hidden.new_empty(hidden.shape)
+        kernels("cpu").affine_forward(hidden, None, None, bias, True, activated)
+        return products.linear(activated, second.to(x.dtype), None), [hidden]
+
+    def backward(
+        self, grad: Tensor, x: Tensor, parameters: Sequence[Any], saved: Sequence[Tensor], needed: Sequence[bool]
+    ) -> list[Any]:
+        (first, bias, second), (hidden,) = parameters, saved
+        grad_hidden, sums = _input_gradient(grad, second), bias.new_empty((2, len(bias)))
+        activated = hidden.new_empty(hidden.shape)
+        kernels("cpu").affine_backward(grad_hidden, hidden, None, None, bias, True, grad_hidden, activated, sums)
+        grad_second = _weight_gradient(grad, activated, needed[2])
+        return [_input_gradient(grad_hidden, first), _weight_gradient(grad_hidden, x, needed[0]), sums[0], grad_second]
+
+    def reference(self, x: Tensor, parameters: Sequence[Any], saved: Sequence[Tensor]) -> Tensor:
+        first, bias, second = parameters
+        return F.linear(F.gelu(F.linear(x, first, bias)), second)
+
+
+class AttentionBody:
+    """BiNorm between two linear layers. Its parameters are the weight and bias of qkv, and the projection's weight."""
+
+    def __init__(self, heads: int) -> None:
+        self.dtype, self.heads = _matmul_dtype(), heads
+
+    def _split(self, qkv: Tensor) -> Sequence[Tensor]:
+        """q, k and v, each (N, tokens, heads, d)."""
+        return qkv.flatten(1, 2).unflatten(2, (3, self.heads, -1)).unbind(2)
+
+    def _attend(self, qkv: Tensor) -> Tensor:
+        q, k, v = self._split(qkv)
+        attended = q.new_empty(q.shape)
+        kernels("cpu").binorm_forward(q, k, v, attended)
+        return attended.view(*qkv.shape[:3], -1)
+
+    def forward(self, x: Tensor, parameters: Sequence[Any]) -> tuple[Tensor, list[Tensor]]:
+        weight, bias, projection = (parameter.to(x.dtype) for parameter in parameters)
+        qkv = products.linear(x, weight, bias)
+        attended = self._attend(qkv)
+        return products.linear(attended, projection, None), [qkv, attended]
+
+    def backward(
+        self, grad: Tensor, x: Tensor, parameters: Sequence[Any], saved: Sequence[Tensor], needed: Sequence[bool]
+    ) -> list[Any]:
+        (weight, bias, projection), (qkv, attended) = parameters, saved
+        q, k, v = self._split(qkv)
+        grad_qkv, sums = qkv.new_empty(qkv.shape), bias.new_empty((1, len(bias)))
+        kernels("cpu").binorm_backward(_input_gradient(grad, projection).view(q.shape), q, k, v, *self._split(grad_qkv))
+        kernels("cpu").sum_rows(grad_qkv, None, None, sums)
+        grad_projection = _weight_gradient(grad, attended, needed[2])
+        return [_input_gradient(grad_qkv, weight), _weight_gradient(grad_qkv, x, needed[0]), sums[0], grad_projection]
+
+    def reference(self, x: Tensor, parameters: Sequence[Any], saved: Sequence[Tensor]) -> Tensor:
+        weight, bias, projection = parameters
+        attended = reference.binorm_tokens_first(*self._split(F.linear(x, weight, bias)))
+        return F.linear(attended.reshape(*x.shape[:3], -1), projection)
+
+
+class LocalBody:
+    """A 3 x 3 depthwise filter, GELU, BatchNorm and another filter, in float32 even under autocast.
+
+    Its parameters are the first filter's weight and bias, BatchNorm's, and the second filter's weight.
+    """
+
+    dtype = torch.float32
+
+    def __init__(self, bn: Any) -> None:
+        self.bn, self.eps, self.training, self.layout = bn, bn.eps, bn.training, [bn.num_features, 3, 3, 0]
+
+    def _filter(self, x: Tensor, weight: Tensor, affine: Tensor) -> Tensor:
+        return depthwise.forward(x, weight.flatten(), affine, self.layout, "none", "cpu")[0]
+
+    def _filter_backward(self, grad: Tensor, x: Tensor, weight: Tensor, affine: Tensor) -> list[Tensor]:
+        grad_x, taps, sums = depthwise.backward(grad, x, weight.flatten(), affine, self.layout, "none", "cpu")
+        return [grad_x, taps.view(weight.shape), sums]
+
+    def forward(self, x: Tensor, parameters: Sequence[Any]) -> tuple[Tensor, list[Tensor]]:
+        first, bias, bn_weight, bn_bias, second = parameters
+        hidden = self._filter(x, first, _identity(bias))
+        activated = _gelu(hidden, bias)
+        stats = batch_norm.statistics(activated, self.bn)
+        return self._filter(activated, second, _folded(stats, bn_weight, bn_bias)), [hidden, stats]
+
+    def backward(
+        self, grad: Tensor, x: Tensor, parameters: Sequence[Any], saved: Sequence[Tensor], needed: Sequence[bool]
+    ) -> list[Any]:
+        (first, bias, bn_weight, bn_bias, second), (hidden, stats) = parameters, saved
+        activated = _gelu(hidden, bias)
+        grad, grad_second, sums = self._filter_backward(grad, activated, second, _folded(stats, bn_weight, bn_bias))
+        sums = torch.stack([sums[1], sums[0] - stats[0] * sums[1]])
+        grad, *grad_bn = batch_norm.finish_gradient(grad, None, activated, stats, bn_weight, sums, self.training)
+        sums = sums.new_empty(sums.shape)
+        kernels("cpu").affine_backward(grad, hidden, None, None, bias, True, grad, None, sums)
+        grad_x, grad_first, _ = self._filter_backward(grad, x, first, _identity(bias))
+        return [grad_x, grad_first, sums[0], *grad_bn, grad_second]
+
+    def reference(self, x: Tensor, parameters: Sequence[Any], saved: Sequence[Tensor]) -> Tensor:
+        first, bias, bn_weight, bn_bias, second = parameters
+        hidden = F.gelu(reference.depthwise(x, first.flatten(), _identity(bias), self.layout, "none") + bias)
+        normed = batch_norm.reference(hidden, bn_weight, bn_bias, saved[1], self.eps, self.training)
+        return reference.depthwise(normed, second.flatten(), _identity(bias), self.layout, "none")
+
+
+def _gelu(x: Tensor, bias: Tensor) -> Tensor:
+    y = x.new_empty(x.shape)
+    kernels("cpu").affine_forward(x, None, None, bias, True, y)
+    return y
+
+
+def _identity(like: Tensor) -> Tensor:
+    """The depthwise kernel's rows scale, shift and bias that change nothing."""
+    return F.pad(like.new_ones(1, len(like)), (0, 0, 0, 2))
+
+
+def _folded(stats: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """BatchNorm as those rows."""
+    scale = stats[1] * weight
+    return torch.stack([scale, bias - stats[0] * scale, torch.zeros_like(bias)])
