@@ -1,5 +1,6 @@
-"""Messages for people. They go to stderr, and only from the first rank, so that stdout holds results alone."""
+"""Messages for people, through the logger `normvit`. They go to stderr, so that stdout holds results alone."""
 
+import logging
 import os
 import re
 import sys
@@ -13,16 +14,34 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+class _ToStderr(logging.Handler):
+    """Shows messages until the program sends its own log to stderr, which would show each twice."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not (logger.propagate and any(getattr(h, "stream", None) is sys.stderr for h in logging.root.handlers)):
+            prefix = "warning: " if record.levelno >= logging.WARNING else ""
+            # Looked up each time, since progress bars and notebooks replace it.
+            print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+logger = logging.getLogger("normvit")
+logger.addHandler(_ToStderr())
+if logger.level == logging.NOTSET:
+    logger.setLevel(logging.INFO)
+
+
+def is_first_rank() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
 def say(message: str) -> None:
-    if os.environ.get("RANK", "0") == "0":
-        print(printable(message), file=sys.stderr, flush=True)
+    if is_first_rank():
+        logger.info(printable(message))
 
 
 def warn(message: str, *, from_any_rank: bool = False) -> None:
-    if from_any_rank:
-        print(printable(f"warning: {message}"), file=sys.stderr, flush=True)
-    else:
-        say(f"warning: {message}")
+    if from_any_rank or is_first_rank():
+        logger.warning(printable(message))
 
 
 def some_of(names: Sequence[object], shown: int = 5) -> str:

@@ -4,21 +4,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from normvit.data.batches.sampler import Plan
+from normvit.data.batches.sampler import Sampler
 
 
 @given(st.integers(1, 60), st.integers(1, 70), st.integers(1, 20), st.integers(1, 5))
 def test_an_epoch_covers_every_image_and_a_step_is_one_batch(images, batch, micro, ranks):
-    plans = [Plan(images, batch, micro, 7, rank, ranks) for rank in range(ranks)]
+    samplers = [Sampler(images, batch, micro, 7, rank, ranks) for rank in range(ranks)]
     seen = Counter()
-    for step in range(plans[0].steps_per_epoch):
-        by_rank = [list(plan.orders(step, step + 1)) for plan in plans]
-        orders = [order for own in by_rank for order in own]
-        assert {len(own) for own in by_rank} == {plans[0].accumulation}
-        assert all(1 <= len(order.indices) <= micro + 1 for order in orders)
-        assert sum(order.share for order in orders) == pytest.approx(1)
-        (alone,) = Plan(images, batch, 1000, 7).orders(step, step + 1)
+    for step in range(samplers[0].steps_per_epoch):
+        by_rank = [list(sampler.micro_batches(step, step + 1)) for sampler in samplers]
+        batches = [part for own in by_rank for part in own]
+        assert {len(own) for own in by_rank} == {samplers[0].accumulation}
+        assert all(1 <= len(part.indices) <= micro + 1 for part in batches)
+        assert sum(part.share for part in batches) == pytest.approx(1)
+        (alone,) = Sampler(images, batch, 1000, 7).micro_batches(step, step + 1)
         if min(images, batch) >= ranks:
-            assert sorted(s for order in orders for s in order.seeds) == sorted(alone.seeds)
-        seen.update(index for order in orders for index in order.indices)
+            assert sorted(s for part in batches for s in part.seeds) == sorted(alone.seeds)
+        seen.update(index for part in batches for index in part.indices)
     assert set(seen) == set(range(images))

@@ -7,10 +7,10 @@ from samples import TINY, TINY_VIBID, assert_same_run, class_folders, flags, las
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import normvit
-from normvit.data.batches.transforms import ClassificationAugmentation
 from normvit.engine.optimizer import learning_rate
 from normvit.recipes.settings import Settings
 from normvit.runs.folder import RunFolder
+from normvit.tasks.classification.augmentation import ClassificationAugmentation
 
 
 def poison(monkeypatch, calls, value):

@@ -11,13 +11,14 @@ from equations import assert_near, randomized
 from samples import TINY, TINY_MVFORMER, TINY_VIBID
 
 import normvit
-from normvit.data.batches.transforms import Preprocessing
+from normvit.data.batches.preprocessing import Preprocessing
 from normvit.exporting import folding, graph, tracing
-from normvit.tasks import Card
+from normvit.runs.card import Card
 
 
-def card_of(name, size=224):
-    return Card(task="classification", architecture=name, classes=["a", "b"], preprocessing=Preprocessing(size=size))
+def exporter_of(name, size=224):
+    card = Card(task="classification", architecture=name, classes=["a", "b"], preprocessing=Preprocessing(size=size))
+    return graph.Exporter(card)
 
 
 def shaken(model):
@@ -46,7 +47,7 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_a_graph_of_standard_operators_runs_at_another_batch_and_size(name):
     model, x = shaken(MODELS[name]()), torch.randn(3, 3, 256, 320)
-    content = graph.checked_graph(model, card_of(name))[0].serialized()
+    content = graph.checked_graph(model, exporter_of(name))[0].serialized()
     onnx.checker.check_model(content, full_check=True)
     assert {node.domain for node in onnx.load_from_string(content).graph.node} == {""}
     session = onnxruntime.InferenceSession(content)
@@ -56,7 +57,7 @@ def test_a_graph_of_standard_operators_runs_at_another_batch_and_size(name):
 
 def test_a_model_of_one_size_has_a_free_batch():
     model = normvit.retrofit(timm.create_model("test_vit"), "mvn", "binorm").eval()
-    session = onnxruntime.InferenceSession(graph.checked_graph(model, card_of("test_vit", 160))[0].serialized())
+    session = onnxruntime.InferenceSession(graph.checked_graph(model, exporter_of("test_vit", 160))[0].serialized())
     assert session.get_inputs()[0].shape == ["batch", 3, 160, 160]
 
 
@@ -66,7 +67,7 @@ def test_torch_export_takes_over_when_the_trace_bakes_in_a_size():
             width = int(x.shape[3]) if torch.jit.is_tracing() else x.shape[3]
             return x.sum((2, 3)) / width
 
-    assert graph.checked_graph(Untraceable(), card_of("mvformer_nano"))[1] < 1e-4
+    assert graph.checked_graph(Untraceable(), exporter_of("mvformer_nano"))[1] < 1e-4
 
 
 def test_mvn_is_exported_as_one_layer_norm_and_two_means():
@@ -109,7 +110,7 @@ def test_dense_models_survive_int8(dense_run, tmp_path, head):
 def test_nothing_is_written_if_the_graph_disagrees(refused, trained, dense_run, tmp_path, monkeypatch, head):
     run = dense_run(head) if head else trained
     monkeypatch.setattr(folding.FoldedNorm, "forward", lambda _, x: x)
-    monkeypatch.setattr(graph, "_trace", lambda *given, by_trace, real=graph._trace: real(*given, by_trace=True))
+    monkeypatch.setattr(graph.Exporter, "tracers", ("torchscript",))
     assert "disagree" in refused("export", run, "--out", tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
 

@@ -14,13 +14,17 @@ from samples import TINY_VIBID, assert_same_run, flags, last_state
 from scenes import DENSE, IDS, save, scene
 
 import normvit
-from normvit.data.batches.dense_transforms import DetectionAugmentation, SegmentationAugmentation
-from normvit.data.batches.transforms import Preprocessing
+from normvit.data.batches.preprocessing import Preprocessing
 from normvit.data.layouts import open_dataset
 from normvit.recipes.settings import Settings
+from normvit.runs.card import Card
 from normvit.runs.folder import RunFolder
-from normvit.tasks import Card, build_model, task_for
-from normvit.tasks.segmentation import PixelCrossEntropy
+from normvit.tasks import kind_for, task_for
+from normvit.tasks.detection.augmentation import DetectionAugmentation
+from normvit.tasks.detection.prediction import Found, FoundObjects
+from normvit.tasks.segmentation.augmentation import SegmentationAugmentation
+from normvit.tasks.segmentation.prediction import PixelClasses
+from normvit.tasks.segmentation.task import PixelCrossEntropy
 
 HEADS = ["mask-rcnn", "retinanet", "semantic-fpn"]
 
@@ -38,7 +42,7 @@ def card(head, classes, architecture="mvformer_nano", **more):
 def test_parameter_counts_are_the_papers(head, classes, millions):
     for name, wanted in zip(("mvformer_t", "mvformer_s"), millions, strict=True):
         with torch.device("meta"):
-            model = build_model(card(head, list(map(str, range(classes))), name))
+            model = task_for(card(head, list(map(str, range(classes))), name)).build_model()
         assert sum(p.numel() for p in model.parameters()) / 1e6 == pytest.approx(wanted, abs=1)
 
 
@@ -95,27 +99,37 @@ def test_masks_are_written_with_the_users_values(cli, refused, dense_run, dense_
 @pytest.mark.parametrize("name", ["coco100", "bccd", "camvid", "ade33"])
 def test_ground_truth_fed_back_scores_1(real_data, name):
     dataset = open_dataset(real_data(name), 11 if name == "camvid" else None)
-    head = "semantic-fpn" if dataset.task == "segmentation" else "mask-rcnn" if dataset.has_masks else "retinanet"
-    task, split, judgements = task_for(card(head, dataset.classes)), dataset.splits["val"], []
+    head = (
+        "semantic-fpn"
+        if kind_for(dataset).name == "segmentation"
+        else "mask-rcnn"
+        if dataset.has_masks
+        else "retinanet"
+    )
+    task, split, outcomes = task_for(card(head, dataset.classes)), dataset.splits["val"], []
     for index in range(min(len(split), 50)):
         target = split.read(index, None)[1]
         if head == "semantic-fpn":
-            judgements.append(task.judge(target.clip(0), target))
+            outcomes.append(task.compare(PixelClasses([], [], target.clip(0)), target))
         else:
-            judgements.append(task.judge([o | {"score": 1} for o in task.judge([], target).truth], target))
-    figures = [value for value in task.summarize(judgements).values() if isinstance(value, float)]
+            truth = task.compare(FoundObjects([], [], []), target).truth
+            found = [Found(o["category_id"], o["bbox"], 1, o.get("segmentation")) for o in truth]
+            outcomes.append(task.compare(FoundObjects([], [], found), target))
+    figures = task.summarize(outcomes).figures.values()
     assert len(figures) >= 2 and set(figures) == {1}
 
 
 def test_miou_comes_from_one_confusion_matrix():
     task = task_for(card("semantic-fpn", ["a", "b", "never"]))
     pairs = [([0, 0, 0, 0], [0, 0, 0, -1]), ([0, 1], [1, 1])]
-    scores = task.summarize([task.judge(np.array(found), np.array(truth)) for found, truth in pairs])
-    assert scores["miou"] == (3 / 4 + 1 / 2) / 2 and scores["per_class"]["never"]["iou"] is None
+    scores = task.summarize(
+        [task.compare(PixelClasses([], [], np.array(found)), np.array(truth)) for found, truth in pairs]
+    )
+    assert scores.figures["miou"] == (3 / 4 + 1 / 2) / 2 and scores.per_class["never"]["iou"] is None
 
 
 def test_a_batch_of_ignored_pixels_has_loss_0():
-    model = build_model(card("semantic-fpn", ["a", "b"], arguments=DENSE["model_args"], head_width=16))
+    model = task_for(card("semantic-fpn", ["a", "b"], arguments=DENSE["model_args"], head_width=16)).build_model()
     loss = PixelCrossEntropy(model)((torch.randn(2, 3, 40, 50), torch.full((2, 40, 50), -1)))
     loss.backward()
     assert loss == 0 and all(p.grad.isfinite().all() for p in model.parameters())

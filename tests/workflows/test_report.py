@@ -9,6 +9,7 @@ from scipy.sparse import coo_array
 
 import normvit
 from normvit.plots.confusion import confusion
+from normvit.reporting.page import render
 
 
 class Page(HTMLParser):
@@ -57,7 +58,7 @@ def test_a_thousand_classes_get_a_picture_and_the_worst_pairs():
     true = np.concatenate([np.arange(1000), np.arange(1000), np.full(5, 7)])
     predicted = np.concatenate([np.arange(1000), np.arange(1000)[::-1], np.full(5, 900)])
     matrix = coo_array((np.ones(len(true), int), (true, predicted)))
-    page = Page("".join(confusion(matrix, [f"c{i}" for i in range(1000)], "images")))
+    page = Page(render("", "", {}, [confusion(matrix, [f"c{i}" for i in range(1000)], "images")]))
     assert len(page.rows) == 31 and page.rows[1] == ["c7", "c900", "5", "71%"] and len(page.sources) == 1
 
 

@@ -10,9 +10,9 @@ from processes import Command, at_step
 from samples import TINY, assert_same_run, class_folders, flags, last_state, small_convformer
 
 import normvit
-from normvit.data.batches.transforms import Preprocessing
+from normvit.data.batches.preprocessing import Preprocessing
 from normvit.models import timm_models
-from normvit.tasks.distillation import Teacher
+from normvit.weights.teachers import Teacher
 
 SIZE = {"dims": [8, 8, 16, 16], "depths": [1, 1, 1, 1]}
 SMALL = TINY | {"img_size": 64, "model_args": SIZE}
@@ -79,11 +79,9 @@ def test_a_teachers_logits_override_wrong_labels_and_match_by_name(trained, colo
 
 
 def test_a_teacher_sees_its_own_size_and_normalization():
-    model, seen = timm.create_model("test_resnet").eval(), []
-    model.conv1.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
-    theirs, ours = Preprocessing(size=32), Preprocessing(size=64, mean=(0.5,) * 3, std=(0.5,) * 3)
-    Teacher(model, ours, None)(theirs.normalize(torch.full((1, 32, 32, 3), 255)), theirs)
-    torch.testing.assert_close(seen[0], torch.ones(1, 3, 64, 64))
+    student, own = Preprocessing(size=32), Preprocessing(size=64, mean=(0.5,) * 3, std=(0.5,) * 3)
+    seen = Teacher("", None, own, []).inputs(student.normalize(torch.full((1, 32, 32, 3), 255)), student)
+    torch.testing.assert_close(seen, torch.ones(1, 3, 64, 64))
 
 
 def test_a_failed_download_names_the_alternatives(refused, colours, files, monkeypatch):

@@ -15,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help="the folder of labelled images")
     parser.add_argument("--out", metavar="DIR", default="runs/check", help="for the sheet of samples (%(default)s)")
     parser.add_argument("--ignore-index", type=int, metavar="N", help="the mask value to leave out")
+    parser.add_argument("--task", metavar="NAME", help="what the data is for, where it allows more than one thing")
     parser.add_argument("--strict", action="store_true", help="fail on a wrong label, a bad file or a duplicate")
     options.add_json(parser)
 
@@ -22,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from normvit.workflows.check import check
 
-    found = check(arguments.data, out=arguments.out, ignore_index=arguments.ignore_index)
+    found = check(arguments.data, out=arguments.out, ignore_index=arguments.ignore_index, task=arguments.task)
     (show_json if arguments.json else _show)(found)
     if arguments.strict and (problems := sum(len(found[key]) for key in ("faults", "unreadable", "duplicates"))):
         raise NormvitError(f"{arguments.data} has {problems:,} problem(s). Mend them, or leave out --strict.")

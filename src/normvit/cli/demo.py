@@ -4,7 +4,7 @@ import argparse
 import os
 import tempfile
 
-from normvit.cli.output import show, show_prediction, show_scores
+from normvit.cli.output import show, show_label, show_scores
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +23,7 @@ def run(arguments: argparse.Namespace) -> None:
     show_scores(scores)
     show("")
     for prediction in predictions:
-        show_prediction(prediction)
+        show_label(prediction)
     show(f"\nHeld-out accuracy {scores['top1']:.1%}. The images and the run are in {folder}")
     show(f"Its report: {os.path.join(folder, 'run', 'report.html')}")
     show("Next, on your own images: normvit train DATA --out RUN")

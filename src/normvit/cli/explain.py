@@ -3,7 +3,7 @@
 import argparse
 
 from normvit.cli import options
-from normvit.cli.output import show_json, show_prediction
+from normvit.cli.output import show_json, show_label
 from normvit.console import say
 from normvit.errors import NormvitError
 
@@ -33,5 +33,5 @@ def run(arguments: argparse.Namespace) -> None:
     for result in results:
         if "heat" in result:
             result["heat"] = result["heat"].astype(float).round(3).tolist()
-        (show_json if arguments.json else show_prediction)(result)
+        (show_json if arguments.json else show_label)(result)
     say(f"wrote the pictures in {out}")

@@ -7,7 +7,7 @@ from typing import Any
 
 from normvit import atomic
 from normvit.cli import options
-from normvit.cli.output import show_json, show_prediction
+from normvit.cli.output import show_json, show_line
 from normvit.console import say, warn
 from normvit.errors import NormvitError
 
@@ -26,30 +26,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from normvit.reporting import prediction_files as outputs
+    from normvit.reporting import table
+    from normvit.reporting.prediction_files import fresh_folder
     from normvit.workflows.predict import load
 
     predictor = load(arguments.run, device=arguments.device, last=arguments.last)
-    task = predictor.task.card.task
+    predictor.task.check_answers()
+    kind = predictor.task.prediction
     given: Any = {name: getattr(arguments, name) for name in ("batch_size", "strict", "min_score", "coco", "image_ids")}
-    out = arguments.out or (outputs.fresh_folder("runs/predict") if task == "segmentation" else None)
-    table, total, unreadable = [outputs.table_header(task)], 0, 0
-    _check_table(arguments, table[0])
-    for result in predictor.stream(arguments.inputs, out=out, **given):
+    out = arguments.out or (fresh_folder("runs/predict") if kind.needs_folder else None)
+    lines, total, unreadable = [table.header(kind)], 0, 0
+    _check_table(arguments, lines[0])
+    for result in predictor.results(arguments.inputs, out=out, **given):
         if arguments.csv:
-            table.append(outputs.table_rows(result, task))
-        if "mask" in result:
-            result["mask"] = result.pop("mask_path")
-        if arguments.csv != _STDOUT:
-            (show_json if arguments.json else show_prediction)(result)
-        total, unreadable = total + 1, unreadable + ("error" in result)
+            lines.append(table.rows(result, kind))
+        if arguments.json:
+            show_json(result.as_json())
+        elif arguments.csv != _STDOUT:
+            show_line(result.path, result.summary())
+        total, unreadable = total + 1, unreadable + (result.prediction is None)
     if unreadable == total:
         raise NormvitError("No image could be read.")
     if arguments.csv == _STDOUT:
-        print("".join(table), end="")
+        print("".join(lines), end="")
     elif arguments.csv:
         # Without the byte-order mark, Excel reads UTF-8 as a Windows encoding.
-        atomic.write_bytes(Path(arguments.csv).expanduser(), "".join(table).encode("utf-8-sig", "backslashreplace"))
+        atomic.write_bytes(Path(arguments.csv).expanduser(), "".join(lines).encode("utf-8-sig", "backslashreplace"))
     if out:
         say(f"wrote the pictures in {out}")
     if unreadable:

@@ -101,10 +101,6 @@ class DataSet:
         """The kind of labels."""
         return type(next(iter(self.splits.values())))
 
-    @property
-    def task(self) -> str:
-        return {"ObjectSplit": "detection", "MaskSplit": "segmentation"}.get(self.labels.__name__, "classification")
-
     def with_classes(self, known: Sequence[str], split: str) -> Split:
         """A split labelled with the indices of `known`. Classes match by name, never by position."""
         position = {name: index for index, name in enumerate(known)}

@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 
+from normvit.console import logger
 from normvit.engine.signals import StopRequest
 from normvit.errors import Interrupted, LostRank, NormvitError
 
@@ -32,7 +33,7 @@ def launch(ranks: int, workflow: Callable[..., Any], **arguments: Any) -> Any:
     if sys.platform == "linux":
         shared["GLOO_SOCKET_IFNAME"] = "lo"
     with tempfile.TemporaryDirectory() as folder, StopRequest() as stop:
-        Path(folder, "job").write_bytes(pickle.dumps((workflow.__module__, workflow.__name__, arguments)))
+        Path(folder, "job").write_bytes(pickle.dumps((workflow.__module__, workflow.__name__, arguments, logger.level)))
         processes = []
         for rank in range(ranks):
             env = os.environ | {key: str(value) for key, value in (shared | {"RANK": rank, "LOCAL_RANK": rank}).items()}
@@ -76,7 +77,8 @@ def _die_with(parent: int) -> None:
 
 def _run_rank(folder: str, parent: str) -> int:
     threading.Thread(target=_die_with, args=(int(parent),), daemon=True).start()
-    module, name, arguments = pickle.loads(Path(folder, "job").read_bytes())
+    module, name, arguments, level = pickle.loads(Path(folder, "job").read_bytes())
+    logger.setLevel(level)
     try:
         outcome = getattr(importlib.import_module(module), name)(**arguments)
     except (NormvitError, Interrupted) as error:

@@ -22,10 +22,12 @@ from normvit.engine.optimizer import create_optimizer
 from normvit.engine.world import World
 from normvit.errors import NormvitError
 from normvit.recipes.settings import Settings
-from normvit.tasks import Objective, bodies
+from normvit.tasks.task import Objective
+from normvit.weights.starts import Start
+from normvit.weights import bodies
 
 
-class Outcome(NamedTuple):
+class StepResult(NamedTuple):
     loss: float
     applied: bool
     # Loss scaling finds its level by overflowing, which is no sign of trouble.
@@ -33,8 +35,8 @@ class Outcome(NamedTuple):
 
 
 class Learner:
-    def __init__(self, objective: Objective, settings: Settings, world: World) -> None:
-        self.objective, self.settings, self.world = objective, settings, world
+    def __init__(self, objective: Objective, start: Start, settings: Settings, world: World) -> None:
+        self.objective, self.start, self.settings, self.world = objective, start, settings, world
         objective.to(world.device).train()
         for parameter in objective.parameters():
             if parameter.dim() == 4:
@@ -67,8 +69,8 @@ class Learner:
         if settings.compile:
             objective.compile_model()
 
-    def step(self, step: int, rate: float, batches: Iterator[TrainingBatch], count: int) -> Outcome:
-        """Every rank comes to the same outcome. A step that is not applied leaves no trace in the model."""
+    def step(self, step: int, rate: float, batches: Iterator[TrainingBatch], count: int) -> StepResult:
+        """Every rank comes to the same result. A step that is not applied leaves no trace in the model."""
         before = self._copy_buffers()
         loss = torch.zeros((), device=self.world.device)
         for turn, batch in zip(range(count), batches, strict=False):
@@ -89,7 +91,7 @@ class Learner:
             self._restore_buffers(before)
         self.scaler.update()
         self.optimizer.zero_grad()
-        return Outcome(total, applied, not applied and math.isfinite(total) and self.scaler.is_enabled())
+        return StepResult(total, applied, not applied and math.isfinite(total) and self.scaler.is_enabled())
 
     def _backward(self, batch: TrainingBatch, seed: int) -> Tensor:
         device, dtype = self.world.device, DTYPES[self.settings.precision]
@@ -127,12 +129,12 @@ class Learner:
         objectives: dict[str, Any] = {"live": self.objective} | ({"ema": self.ema.module} if self.ema else {})
         for objective in objectives.values():
             self.world.broadcast(objective.buffers())
-        return {name: objective.weights() for name, objective in objectives.items()}
+        return {name: self.start.saved_weights(objective.model) for name, objective in objectives.items()}
 
     def state_dict(self) -> dict[str, Any]:
         return {
             # torch.save stores shared tensors once, so `weights` costs nothing beside `objective`.
-            "weights": self.objective.weights(),
+            "weights": self.start.saved_weights(self.objective.model),
             "objective": self.objective.state_dict(),
             "optimizer": self.optimizer.state_dict(),
             "scaler": self.scaler.state_dict(),

@@ -1,4 +1,4 @@
-"""What this machine offers: memory, cores and number formats."""
+"""What a device offers: memory, loader processes and number formats."""
 
 import contextlib
 import ctypes
@@ -11,29 +11,14 @@ import psutil
 import torch
 from torch import Tensor, nn
 
-from normvit.engine.world import local_ranks
+from normvit import host
 from normvit.errors import NormvitError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
-def cores() -> int:
-    """Each rank's share."""
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, usable // local_ranks())
-
-
-def host_memory() -> int:
-    """Each rank's share, in bytes, within any container's limit."""
-    total = psutil.virtual_memory().total
-    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):
-            total = min(total, int(Path(limit).read_text()))
-    return total // local_ranks()
-
-
 def device_memory(device: torch.device) -> int:
-    return torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else host_memory()
+    return torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else host.memory()
 
 
 def native_precision(device: torch.device) -> str:
@@ -46,7 +31,7 @@ def default_workers(device: torch.device) -> int:
     """On a few cores, workers only take time from the model's own threads."""
     if sys.platform != "linux":
         return 0  # Spawned workers would run a user's script again from the top.
-    return min(cores() // 4, 4) if device.type == "cpu" else min(cores() - 1, 12)
+    return min(host.cores() // 4, 4) if device.type == "cpu" else min(host.cores() - 1, 12)
 
 
 def keep_freed_memory() -> None:

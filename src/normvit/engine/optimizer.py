@@ -8,7 +8,8 @@ from timm.models import group_parameters
 
 from normvit.engine import muon
 from normvit.recipes.settings import Settings
-from normvit.tasks import Objective, bodies
+from normvit.tasks.task import Objective
+from normvit.weights import bodies
 
 
 def create_optimizer(objective: Objective, settings: Settings) -> torch.optim.Optimizer:

@@ -1,5 +1,6 @@
 """Shows speed and time left: as a bar on a terminal, as a line now and then in a log."""
 
+import logging
 import sys
 import time
 from datetime import timedelta
@@ -7,7 +8,7 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from normvit.console import say
+from normvit.console import logger, say
 
 _SECONDS_BETWEEN_LINES = 30
 
@@ -17,7 +18,7 @@ class Meter:
         self.first, self.total, self.images_per_step = first_step, total_steps, images_per_step
         self.step, self.started = first_step, time.monotonic()
         self._last_line, self._steps, self._seconds = self.started, 0, 0.0
-        self._live = shown and sys.stderr.isatty()
+        self._live = shown and sys.stderr.isatty() and logger.isEnabledFor(logging.INFO)
         columns = BarColumn(20), TextColumn("{task.description}", markup=False)
         self._bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
         self._task = self._bar.add_task("starting", total=total_steps, completed=first_step)

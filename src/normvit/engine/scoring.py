@@ -1,5 +1,6 @@
 """Scores a model on a split. Each image counts once, however many ranks share the work."""
 
+import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -10,12 +11,14 @@ from normvit.data.batches.cache import Reader
 from normvit.data.batches.loader import PreparedImages, loading
 from normvit.engine.world import World
 from normvit.errors import NormvitError
-from normvit.tasks import Task
+from normvit.runs.scores import Scores
+from normvit.tasks.task import Task
 
 
 class Scored(NamedTuple):
-    summary: dict[str, Any]
-    judgements: dict[int, Any]
+    scores: Scores
+    # By the image's index.
+    outcomes: dict[int, Any]
     unreadable: list[str]
 
 
@@ -48,7 +51,7 @@ def score(
     """None if `should_stop` cut any rank short."""
     starts = range(0, len(read.split), batch_size)[world.rank :: world.size]
     requests = [list(range(start, min(start + batch_size, len(read.split)))) for start in starts]
-    judgements: dict[int, Any] = {}
+    outcomes: dict[int, Any] = {}
     errors: list[str] = []
     with loading(PreparedImages(read, task.prepare), requests, workers) as batches, inference_mode():
         for batch in batches:
@@ -59,13 +62,13 @@ def score(
             good = [image for image in batch if not image.error]
             predictions = task.predict(model, [image.inputs for image in good], world.device) if good else []
             for image, prediction in zip(good, predictions, strict=True):
-                judgements[image.key] = task.judge(prediction, image.target)
-    parts = world.gather((judgements, errors))
-    judgements = dict(sorted((item for part, _ in parts for item in part.items()), key=lambda item: item[0]))
+                outcomes[image.key] = task.compare(prediction, image.target)
+    parts = world.gather((outcomes, errors))
+    outcomes = dict(sorted((item for part, _ in parts for item in part.items()), key=lambda item: item[0]))
     errors = sorted(error for _, part in parts for error in part)
-    if len(judgements) + len(errors) < len(read.split):
+    if len(outcomes) + len(errors) < len(read.split):
         return None
-    if not judgements:
+    if not outcomes:
         raise NormvitError(f"None of the {len(errors):,} images to score can be read. The first: {errors[0]}.")
-    summary = {"count": len(judgements), "skipped": len(errors)} | task.summarize(list(judgements.values()))
-    return Scored(summary, judgements, errors)
+    scores = dataclasses.replace(task.summarize(list(outcomes.values())), count=len(outcomes), skipped=len(errors))
+    return Scored(scores, outcomes, errors)

@@ -1,5 +1,6 @@
-"""The loop over steps. Its whole position is `Record`, so a run can stop after any step and go on to the same bits."""
+"""The loop over steps. Its whole position is `Progress`, so a run can stop after any step and go on to the same bits."""
 
+import math
 import signal
 import time
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from normvit.data.batches.cache import Reader
 from normvit.data.batches.loader import TrainingBatch, TrainingBatches, loading
 from normvit.data.batches.sampler import Plan
 from normvit.engine import tensorboard
-from normvit.engine.learner import Learner, Outcome
+from normvit.engine.learner import Learner, StepResult
 from normvit.engine.optimizer import learning_rate
 from normvit.engine.progress import Meter
 from normvit.engine.scoring import Unreadable, score
@@ -26,13 +27,14 @@ from normvit.runs import saved_model
 from normvit.runs.folder import RunFolder
 from normvit.runs.model_card import model_card
 from normvit.runs.version import FORMAT_VERSION
-from normvit.tasks import Task
+from normvit.engine.job import Job
+from normvit.runs.scores import BestScores, Scores
 
 _MOST_BAD_STEPS = 20
 
 
 @dataclass
-class Record:
+class Progress:
     step: int = 0
     # Over the applied steps of this epoch.
     loss_sum: float = 0.0
@@ -44,44 +46,38 @@ class Record:
     best: dict[str, Any] | None = None
 
 
-@dataclass
 class Trainer:
-    """`plain` is the model of the task's card. Weights are scored in it, so what is scored is what is saved."""
-
-    task: Task
-    learner: Learner
-    plain: nn.Module
-    plan: Plan
-    batches: TrainingBatches
-    validation: Reader
-    run: RunFolder
-
-    def __post_init__(self) -> None:
-        self.settings, self.world = self.learner.settings, self.learner.world
-        self.record, self.stop = Record(), StopRequest()
+    def __init__(self, job: Job, learner: Learner, run: RunFolder) -> None:
+        self.job, self.learner, self.run = job, learner, run
+        self.task, self.settings, self.world = job.task, job.settings, job.world
+        self.sampler, self.batches = job.sampler, job.batches()
+        self.validation = Reader(job.val_samples, job.task.min_side)
+        # The model of the task's card. Weights are scored in it, so what is scored is what is saved.
+        self.plain = job.task.build_model()
+        self.progress, self.stop = Progress(), StopRequest()
         self.unreadable = Unreadable(self.settings.strict)
-        self.total_steps = self.settings.steps or self.settings.epochs * self.plan.steps_per_epoch
-        self.epochs = -(-self.total_steps // self.plan.steps_per_epoch)
+        self.total_steps = self.settings.steps or self.settings.epochs * self.sampler.steps_per_epoch
+        self.epochs = math.ceil(self.total_steps / self.sampler.steps_per_epoch)
         self._saved_at = time.monotonic()
 
-    def fit(self) -> Record:
+    def fit(self) -> Progress:
         with self.stop:
             self._resume_or_begin()
-            if len(self.record.history) == self.epochs:
-                return self.record
+            if len(self.progress.history) == self.epochs:
+                return self.progress
             budget = (self.settings.cache_mb or 0) << 20
             self.validation.fill(max(budget - self.batches.read.fill(budget), 0))
-            orders = self.plan.orders(self.record.step, self.total_steps)
+            micro_batches = self.sampler.micro_batches(self.progress.step, self.total_steps)
             pin = self.world.device.type == "cuda"
             with (
-                loading(self.batches, orders, self.settings.workers or 0, pin) as batches,
-                Meter(self.record.step, self.total_steps, self.plan.step_size, self.world.is_main) as meter,
+                loading(self.batches, micro_batches, self.settings.workers or 0, pin) as batches,
+                Meter(self.progress.step, self.total_steps, self.sampler.step_size, self.world.is_main) as meter,
             ):
-                while (epoch := len(self.record.history) + 1) <= self.epochs:
-                    while self.record.step < min(epoch * self.plan.steps_per_epoch, self.total_steps):
+                while (epoch := len(self.progress.history) + 1) <= self.epochs:
+                    while self.progress.step < min(epoch * self.sampler.steps_per_epoch, self.total_steps):
                         self._step(self._checked(batches), epoch, meter)
                     self._end_epoch(epoch, meter)
-        return self.record
+        return self.progress
 
     def _resume_or_begin(self) -> None:
         state = self.world.on_main(lambda: self.run.checkpoints.load(set_damaged_aside=True))
@@ -89,18 +85,18 @@ class Trainer:
             self._save()
             return
         self.learner.load_state_dict(state)
-        self.record = Record(**state["record"])
-        self.unreadable.seen = set(self.record.unreadable)
-        self.world.on_main(lambda: self.run.write_metrics(self.record.history))
-        finished = len(self.record.history) == self.epochs
+        self.progress = Progress(**state["record"])
+        self.unreadable.seen = set(self.progress.unreadable)
+        self.world.on_main(lambda: self.run.write_metrics(self.progress.history))
+        finished = len(self.progress.history) == self.epochs
         say(
             "this run is already finished"
             if finished
-            else f"resuming at step {self.record.step:,} of {self.total_steps:,}"
+            else f"resuming at step {self.progress.step:,} of {self.total_steps:,}"
         )
 
     def _checked(self, batches: Iterator[TrainingBatch]) -> Iterator[TrainingBatch]:
-        for _ in range(self.plan.accumulation):
+        for _ in range(self.sampler.accumulation):
             batch = next(batches)
             self.unreadable.note(batch.unreadable)
             if batch.content is None:
@@ -108,71 +104,73 @@ class Trainer:
             yield batch
 
     def _step(self, batches: Iterator[TrainingBatch], epoch: int, meter: Meter) -> None:
-        started, step = time.monotonic(), self.record.step
-        self.learner.objective.advance(step / self.total_steps)
-        outcome = self.learner.step(step, self._rate(step), batches, self.plan.accumulation)
-        self._count(outcome)
-        meter.advance(f"epoch {epoch}/{self.epochs}", outcome.loss, time.monotonic() - started)
+        started, step = time.monotonic(), self.progress.step
+        self.job.start.before_step(self.learner.objective.model, step / self.total_steps)
+        result = self.learner.step(step, self._rate(step), batches, self.sampler.accumulation)
+        self._count(result)
+        meter.advance(f"epoch {epoch}/{self.epochs}", result.loss, time.monotonic() - started)
         due = time.monotonic() - self._saved_at >= 60 * self.settings.checkpoint_minutes
-        wishes = torch.tensor([self.stop.signal_number, due], device=self.world.device)
-        stopping, saving = self.world.sum(wishes).tolist()
+        votes = torch.tensor([self.stop.signal_number, due], device=self.world.device)
+        stopping, saving = self.world.sum(votes).tolist()
         if stopping:
             self._save_and_stop()
         if saving:
             self._save()
 
     def _rate(self, step: int) -> float:
-        return learning_rate(self.settings, step, self.plan.steps_per_epoch)
+        return learning_rate(self.settings, step, self.sampler.steps_per_epoch)
 
-    def _count(self, outcome: Outcome) -> None:
-        record = self.record
-        record.step += 1
-        if outcome.applied:
-            record.loss_sum, record.loss_count = record.loss_sum + outcome.loss, record.loss_count + 1
-            record.bad_streak = 0
+    def _count(self, result: StepResult) -> None:
+        progress = self.progress
+        progress.step += 1
+        if result.applied:
+            progress.loss_sum, progress.loss_count = progress.loss_sum + result.loss, progress.loss_count + 1
+            progress.bad_streak = 0
             return
-        record.skipped_steps += 1
-        if outcome.overflowed:
+        progress.skipped_steps += 1
+        if result.overflowed:
             return
-        record.bad_streak += 1
-        if record.bad_streak == 1:
-            warn(f"step {record.step:,} was skipped: its loss or gradients are not finite")
-        if record.bad_streak >= min(_MOST_BAD_STEPS, max(2, self.total_steps // 4)):
+        progress.bad_streak += 1
+        if progress.bad_streak == 1:
+            warn(f"step {progress.step:,} was skipped: its loss or gradients are not finite")
+        if progress.bad_streak >= min(_MOST_BAD_STEPS, max(2, self.total_steps // 4)):
             raise Diverged(
-                f"The loss or its gradients were NaN or infinite for {record.bad_streak} steps in a row, so training "
-                f"stopped at step {record.step:,}. The last good checkpoint is kept in {self.run.path}. "
+                f"The loss or its gradients were NaN or infinite for {progress.bad_streak} steps in a row, so training "
+                f"stopped at step {progress.step:,}. The last good checkpoint is kept in {self.run.path}. "
                 "Start a new run with a lower --lr, a longer --warmup-epochs, or --precision fp32."
             )
 
     def _end_epoch(self, epoch: int, meter: Meter) -> None:
-        record, metric = self.record, self.task.metric
-        loss = record.loss_sum / record.loss_count if record.loss_count else None
-        row: dict[str, Any] = {"epoch": epoch, "step": record.step, "loss": loss, "lr": self._rate(record.step - 1)}
+        progress, metric = self.progress, self.task.metric
+        loss = progress.loss_sum / progress.loss_count if progress.loss_count else None
+        row: dict[str, Any] = {"epoch": epoch, "step": progress.step, "loss": loss, "lr": self._rate(progress.step - 1)}
         candidates = self.learner.candidates()
-        summaries = {name: self._score(weights) for name, weights in candidates.items()}
-        for name, summary in summaries.items():
-            figures = {key: value for key, value in summary.items() if key not in ("per_class", "skipped")}
+        scores = {name: self._score(weights) for name, weights in candidates.items()}
+        for name, scored in scores.items():
+            figures = {"count": scored.count} | scored.figures
             row |= figures if name == "live" else {f"{name}_{key}": value for key, value in figures.items()}
-        winner = max(summaries, key=lambda name: summaries[name][metric])
+        winner = max(scores, key=lambda name: scores[name].figures[metric])
         # Of equal scores the later wins, having trained longer.
-        improved = not record.bad_streak and (record.best is None or summaries[winner][metric] >= record.best[metric])
+        is_best = progress.best is None or scores[winner].figures[metric] >= progress.best[metric]
+        improved = is_best and not progress.bad_streak
         if improved:
-            record.best = best = {"epoch": epoch, "weights": winner} | summaries[winner]
+            best = BestScores(epoch, winner, scores[winner])
+            progress.best = best.as_dict()
             self.world.on_main(lambda: self._save_best(candidates[winner], best))
         self._merge_unreadable()
-        row |= {"skipped_steps": record.skipped_steps, "skipped_images": len(record.unreadable)}
+        row |= {"skipped_steps": progress.skipped_steps, "skipped_images": len(progress.unreadable)}
         row |= {"images_per_second": round(meter.images_per_second, 1), "time": round(time.time(), 1)}
-        record.history.append(row)
-        record.loss_sum, record.loss_count = 0.0, 0
+        progress.history.append(row)
+        progress.loss_sum, progress.loss_count = 0.0, 0
         self.world.on_main(lambda: self._log(row))
-        self._save(even_after_bad_steps=epoch == self.epochs and record.best is not None)
-        scores = "  ".join(f"{key} {row[key]:.4f}" for key in (metric, f"ema_{metric}") if key in row)
-        meter.end_epoch(f"epoch {epoch}/{self.epochs}  loss {loss or 0:.3f}  {scores}{' *' if improved else '  '}")
+        self._save(even_after_bad_steps=epoch == self.epochs and progress.best is not None)
+        shown = "  ".join(f"{key} {row[key]:.4f}" for key in (metric, f"ema_{metric}") if key in row)
+        meter.end_epoch(f"epoch {epoch}/{self.epochs}  loss {loss or 0:.3f}  {shown}{' *' if improved else '  '}")
 
-    def _score(self, weights: dict[str, Tensor]) -> dict[str, Any]:
+    def _score(self, weights: dict[str, Tensor]) -> Scores:
         self.plain.load_state_dict(weights)
         model = optimize(self.plain.to(self.world.device))
-        size, workers = min(self.plan.micro_batch_size, self.task.inference_batch), self.settings.workers or 0
+        size, workers = min(self.sampler.micro_batch_size, self.task.inference_batch), self.settings.workers or 0
         scored = score(
             model,
             self.task,
@@ -185,34 +183,34 @@ class Trainer:
         )
         if scored is None:
             self._save_and_stop()
-        return scored.summary
+        return scored.scores
 
-    def _save_best(self, weights: dict[str, Tensor], scores: dict[str, Any]) -> None:
-        saved_model.save(self.run.best, self.task.card, weights, scores)
-        text = model_card(self.run.read_config(), scores, len(self.batches.read.split))
+    def _save_best(self, weights: dict[str, Tensor], best: BestScores) -> None:
+        saved_model.save(self.run.best, self.task.card, weights, best)
+        text = model_card(self.run.read_config(), best, len(self.job.train), self.task.resizing())
         atomic.write_bytes(self.run.best / "README.md", text.encode())
 
     def _log(self, row: dict[str, Any]) -> None:
-        self.run.write_metrics(self.record.history)
+        self.run.write_metrics(self.progress.history)
         if self.settings.tensorboard:
             tensorboard.log_epoch(self.run.path / "tensorboard", row)
 
     def _merge_unreadable(self) -> None:
         self.unreadable.seen = set().union(*self.world.gather(self.unreadable.seen))
-        self.record.unreadable = sorted(self.unreadable.seen)
+        self.progress.unreadable = sorted(self.unreadable.seen)
 
     def _save(self, even_after_bad_steps: bool = False) -> None:
         """Weights whose last step failed may be the cause, so they do not push the good checkpoints out."""
-        if self.record.bad_streak and not even_after_bad_steps:
+        if self.progress.bad_streak and not even_after_bad_steps:
             return
         self._merge_unreadable()
-        state = {"format_version": FORMAT_VERSION, "step": self.record.step, "record": asdict(self.record)}
-        self.world.on_main(lambda: self.run.checkpoints.save(self.record.step, state | self.learner.state_dict()))
+        state = {"format_version": FORMAT_VERSION, "step": self.progress.step, "record": asdict(self.progress)}
+        self.world.on_main(lambda: self.run.checkpoints.save(self.progress.step, state | self.learner.state_dict()))
         self._saved_at = time.monotonic()
 
     def _save_and_stop(self) -> NoReturn:
         self._save(even_after_bad_steps=True)
         raise Interrupted(
-            f"Stopped and saved at step {self.record.step:,} of {self.total_steps:,}. Run the same command to resume.",
+            f"Stopped and saved at step {self.progress.step:,} of {self.total_steps:,}. Run the same command to resume.",
             self.stop.signal_number or signal.SIGTERM,
         )

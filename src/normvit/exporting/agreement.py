@@ -9,8 +9,6 @@ from normvit.exporting.runtime import OnnxModel
 
 # Of the largest logit; for a detector, of a score, of a mask's value, and of the image's side.
 TOLERANCE = 1e-3
-# Boxes whose scores tie to the last bits may swap places at a cut or in NMS.
-_LEAST_MATCHED = 0.9
 
 
 def trial_images(count: int, height: int, width: int) -> Tensor:
@@ -38,25 +36,7 @@ def logits_error(found: Tensor, wanted: Tensor) -> float:
     return float((found - wanted).abs().max() / wanted.abs().max().clamp_min(1))
 
 
-def objects_error(found: dict[str, Tensor], wanted: list[tuple[Tensor, ...]], side: int) -> float:
-    """How far each object is from its nearest counterpart, leaving out the few that a tie may have swapped."""
-    errors = []
-    for index, (boxes, *others) in enumerate(wanted):
-        ours, theirs = (
-            torch.cat([x.reshape(len(x), -1).float() for x in parts], 1)
-            for parts in (
-                [x[index] / side if name == "boxes" else x[index] for name, x in found.items()],
-                [boxes / side, *others],
-            )
-        )
-        distances = torch.cdist(ours, theirs, p=torch.inf).nan_to_num(torch.inf)
-        for nearest, rows in ((distances.amin(1), ours), (distances.amin(0), theirs)):
-            objects = nearest[rows[:, 4] != 0]
-            errors.append(float(objects.quantile(_LEAST_MATCHED, interpolation="lower")) if len(objects) else 0.0)
-    return max(errors)
-
-
-def insist(error: float, images: Tensor) -> float:
+def check_tolerance(error: float, images: Tensor) -> float:
     if not error <= TOLERANCE:
         raise NormvitError(
             f"The graph and PyTorch disagree by {error:.2g} on {tuple(images.shape)}, so nothing was written. "

@@ -1,7 +1,8 @@
-"""The checked graph of a model of any task."""
+"""A model's ONNX graph, checked against the model."""
 
+import contextlib
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import onnx
 import torch
@@ -9,83 +10,82 @@ from torch import Tensor, nn
 
 from normvit import __version__
 from normvit.errors import NormvitError
-from normvit.exporting import agreement, detectors, tracing
+from normvit.exporting import agreement, tracing
 from normvit.exporting.folding import folded
 from normvit.exporting.runtime import metadata
 from normvit.models import timm_models
-from normvit.tasks import Card
+from normvit.runs.card import Card
 
 _MOST_BYTES = 2_000_000_000
 
 
+class Exporter:
+    """For a model that turns a batch of images into logits. A task whose model does otherwise subclasses it."""
+
+    # Tried in turn.
+    tracers: ClassVar[tuple[str, ...]] = ("torchscript", "torch.export")
+
+    def __init__(self, card: Card) -> None:
+        self.card = card
+
+    @property
+    def takes_any_size(self) -> bool:
+        return bool(self.card.head) or not timm_models.default_cfg(self.card.architecture).fixed_input_size
+
+    def wrapped(self, model: nn.Module) -> nn.Module:
+        """The model with whatever else belongs in the graph."""
+        return model
+
+    def trace(self, model: nn.Module, example: Tensor, tracer: str) -> onnx.ModelProto:
+        """The core of the graph, which is the part that gets quantized."""
+        free_axes = (0, 2, 3) if self.takes_any_size else (0,)
+        return tracing.logits_graph(self.wrapped(model), example, free_axes, tracer == "torchscript")
+
+    def whole(self, core: onnx.ModelProto) -> onnx.ModelProto:
+        return core
+
+    def core_input(self, images: Tensor) -> Any:
+        """A batch of one as the core takes it."""
+        return images.contiguous().numpy()
+
+    def error(self, core: onnx.ModelProto, model: nn.Module, images: Tensor) -> float:
+        found = agreement.run(Graph(self, core).serialized(), images)["logits"]
+        return agreement.logits_error(found, self.wrapped(model)(images))
+
+
 @dataclass(frozen=True)
 class Graph:
-    """`core` is what gets quantized: for a detector, the graph of one image."""
-
-    card: Card
+    exporter: Exporter
     core: onnx.ModelProto
 
     def serialized(self) -> bytes:
-        whole = detectors.batched(self.core) if self.card.task == "detection" else self.core
+        whole = self.exporter.whole(self.core)
         whole.producer_name, whole.producer_version = "normvit", __version__
-        onnx.helper.set_model_props(whole, metadata(self.card))
+        onnx.helper.set_model_props(whole, metadata(self.exporter.card))
         return whole.SerializeToString()
 
     def feed(self, images: Tensor) -> dict[str, Any]:
-        """A batch of one as the input of `core`."""
-        name = self.core.graph.input[0].name
-        return {name: (images[0] if self.card.task == "detection" else images).contiguous().numpy()}
+        return {self.core.graph.input[0].name: self.exporter.core_input(images)}
 
 
-def takes_any_size(card: Card) -> bool:
-    return bool(card.head) or not timm_models.default_cfg(card.architecture).fixed_input_size
-
-
-def checked_graph(model: nn.Module, card: Card) -> tuple[Graph, float]:
+def checked_graph(model: nn.Module, exporter: Exporter) -> tuple[Graph, float]:
     """The graph, and its largest difference from the model."""
     if sum(tensor.nbytes for tensor in model.state_dict().values()) > _MOST_BYTES:
         raise NormvitError("This model is over the 2 GB that one ONNX file can hold. Ship its best/ folder.")
-    try:
-        graph = _trace(model, card, by_trace=True)
-        return graph, _check(graph, model)
-    except NormvitError:
-        if card.task == "detection":
-            raise
-    graph = _trace(model, card, by_trace=False)
-    return graph, _check(graph, model)
+    for tracer in exporter.tracers[:-1]:
+        with contextlib.suppress(NormvitError):
+            return _traced(model, exporter, tracer)
+    return _traced(model, exporter, exporter.tracers[-1])
 
 
-def _trace(model: nn.Module, card: Card, by_trace: bool) -> Graph:
-    size, plain = card.preprocessing.size, folded(model)
+def _traced(model: nn.Module, exporter: Exporter, tracer: str) -> tuple[Graph, float]:
+    """Checked at the run's own size, and at a batch and size that nothing was traced with."""
+    size, errors = exporter.card.preprocessing.size, []
     # The exporters take an axis of length 1 for a constant, so even the last map must be larger.
-    example = agreement.trial_images(2, *((160, 224) if takes_any_size(card) else (size, size)))
-    if card.task == "detection":
-        return Graph(card, detectors.one_image_graph(plain, example[0], card.head == "mask-rcnn"))
-    whole = tracing.PixelLogits(plain) if card.task == "segmentation" else plain
-    return Graph(card, tracing.logits_graph(whole, example, (0, 2, 3) if takes_any_size(card) else (0,), by_trace))
-
-
-def _check(graph: Graph, model: nn.Module) -> float:
-    """The largest error at the run's own size, and at a batch and size that nothing was traced with."""
-    card, size, errors = graph.card, graph.card.preprocessing.size, []
-    other = (min(size, 224) + 32, min(size, 224) + 96) if takes_any_size(card) else (size, size)
+    example = agreement.trial_images(2, *((160, 224) if exporter.takes_any_size else (size, size)))
+    core = exporter.trace(folded(model), example, tracer)
+    other = (min(size, 224) + 32, min(size, 224) + 96) if exporter.takes_any_size else (size, size)
     for images in (agreement.trial_images(1, size, size), agreement.trial_images(3, *other)):
         with torch.inference_mode():
-            error = (_objects_error if card.task == "detection" else _logits_error)(graph, model, images)
-        errors.append(agreement.insist(error, images))
-    return max(errors)
-
-
-def _logits_error(graph: Graph, model: nn.Module, images: Tensor) -> float:
-    wanted = (tracing.PixelLogits(model) if graph.card.task == "segmentation" else model)(images)
-    return agreement.logits_error(agreement.run(graph.serialized(), images)["logits"], wanted)
-
-
-def _objects_error(graph: Graph, model: nn.Module, images: Tensor) -> float:
-    """Made-up images hold few objects or none, so the graph is also tried with its threshold at 0."""
-    errors = []
-    for least in (detectors.thresholding(model).score_thresh, 0.0):
-        found = agreement.run(Graph(graph.card, detectors.with_min_score(graph.core, least)).serialized(), images)
-        wanted = [detectors.OneImage(model)(image, torch.tensor(least)) for image in images]
-        errors.append(agreement.objects_error(found, wanted, max(images.shape)))
-    return max(errors)
+            errors.append(agreement.check_tolerance(exporter.error(core, model, images), images))
+    return Graph(exporter, core), max(errors)

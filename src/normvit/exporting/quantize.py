@@ -45,7 +45,7 @@ def quantize(graph: Graph, images: Iterable[Tensor], squares_in_float: bool = Tr
             )
         finally:
             logging.disable(before)
-        return Graph(graph.card, onnx.load(target))
+        return Graph(graph.exporter, onnx.load(target))
 
 
 def _layers(graph: onnx.GraphProto, squares_in_float: bool) -> list[str]:

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from normvit.errors import NormvitError
-from normvit.runs.saved_model import parse_card
+from normvit.runs.card import Card, parse_card
 from normvit.runs.version import FORMAT_VERSION
-from normvit.tasks import Card
 
 _FATAL_ONLY = 4
 

@@ -1,4 +1,4 @@
-"""Turns a classifier or a segmenter into an ONNX graph."""
+"""Turns a model that gives logits into an ONNX graph."""
 
 import contextlib
 import io
@@ -12,21 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from normvit.errors import NormvitError
-from normvit.tasks.segmentation import pixel_logits
 
 OPSET = 18
 INPUT_AXES = {0: "batch", 2: "height", 3: "width"}
-
-
-class PixelLogits(nn.Module):
-    """A segmenter that takes any size and answers at that size."""
-
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, images: Tensor) -> Tensor:
-        return pixel_logits(self.model, images)
 
 
 def logits_graph(model: nn.Module, example: Tensor, free_axes: tuple[int, ...], by_trace: bool) -> onnx.ModelProto:

@@ -4,69 +4,51 @@ from typing import Any
 
 import torch
 
-from normvit.adapt import convformer, retrofit
+from normvit.adapt import retrofit
 from normvit.console import say
-from normvit.data.batches.transforms import Preprocessing
+from normvit.data.batches.preprocessing import Preprocessing
 from normvit.data.dataset import DataSet
 from normvit.errors import NormvitError
 from normvit.models import timm_models
 from normvit.planning.splits import TrainingData
 from normvit.recipes.settings import Settings
-from normvit.tasks import Card, bodies
-from normvit.workflows.start import is_warm_start, read_weights
-
-_NARROW_HEAD, _FULL_HEAD = 64, 256
-# Below this long side, objects are mostly smaller than the usual 32 px anchor.
-_SMALL_IMAGES = 512
+from normvit.runs.card import Card
+from normvit.tasks import TaskKind
+from normvit.weights import bodies
+from normvit.weights.starts import Start
 
 
-def make_card(dataset: DataSet, settings: Settings, data: TrainingData, start: Card | None) -> Card:
-    """`start` is the card of the run named by --init."""
-    if start is not None and start.architecture != settings.model:
-        raise NormvitError(f"--init is a {start.architecture} run, but the model is {settings.model}. Make them agree.")
+def make_card(kind: TaskKind, dataset: DataSet, settings: Settings, data: TrainingData, start: Start) -> Card:
+    task, earlier = kind.implementation(), start.earlier.card if start.earlier else None
+    if earlier is not None and earlier.architecture != settings.model:
+        raise NormvitError(
+            f"--init is a {earlier.architecture} run, but the model is {settings.model}. Make them agree."
+        )
     if reserved := settings.model_args.keys() & {"num_classes", "in_chans", "pretrained", "checkpoint_path"}:
         raise NormvitError(f"train sets {', '.join(sorted(reserved))} itself. Take it out of --model-args.")
-    fields: dict[str, Any] = {
-        "task": dataset.task,
-        "architecture": settings.model,
-        "arguments": (start.arguments if start else {}) | _fitted_arguments(settings) | settings.model_args,
-        "classes": data.classes,
-        "preprocessing": _preprocessing(settings, start),
-        "holdout": data.holdout,
-        "binorm": bool(start and start.binorm),
-        "mvn": start.mvn if start else {},
-    }
-    if settings.head:
-        same_head = start if start and start.head == settings.head else None
-        fields |= {"head": settings.head, "ids": dataset.ids, "ignore_index": dataset.ignore_index}
-        fields["head_width"] = _NARROW_HEAD if settings.model.endswith("_nano") else _FULL_HEAD
-        fields["anchor_size"] = same_head.anchor_size if same_head else 16 if settings.img_size < _SMALL_IMAGES else 32
-    return _with_retrofit(Card(**fields), settings)
+    arguments = (earlier.arguments if earlier else {}) | task.size_arguments(settings) | start.model_arguments()
+    card = Card(
+        task=kind.name,
+        architecture=settings.model,
+        arguments=arguments | settings.model_args,
+        classes=data.classes,
+        preprocessing=task.preprocessing(settings, _normalization(settings, earlier)),
+        holdout=data.holdout,
+        binorm=bool(earlier and earlier.binorm),
+        mvn=earlier.mvn if earlier else {},
+        head=settings.head,
+        **task.card_fields(settings, dataset, earlier),
+    )
+    return _with_retrofit(card, settings)
 
 
-def _fitted_arguments(settings: Settings) -> dict[str, Any]:
-    name = settings.model
-    if settings.head:
-        fitted = {"img_size": settings.img_size} if timm_models.family(name) == "vibid" else {}
-        fitted |= timm_models.any_size_arguments(name)
-    else:
-        fitted = timm_models.size_arguments(name, settings.img_size, keep_stem=settings.is_warm)
-    if is_warm_start(settings):
-        stem = read_weights(settings.weights).get("stem.conv.weight") if settings.weights else None
-        small_stem = {"stem_stride": 2} if stem is not None and stem.shape[-1] == 3 else {}
-        return fitted | small_stem | {"norm_eps": convformer.NORM_EPS}
-    return fitted
-
-
-def _preprocessing(settings: Settings, start: Card | None) -> Preprocessing:
-    stock = start.preprocessing if start else timm_models.default_cfg(settings.model)
-    if len(stock.mean) != 3:
+def _normalization(settings: Settings, earlier: Card | None) -> Preprocessing:
+    """What the first weights expect."""
+    source = earlier.preprocessing if earlier else timm_models.default_cfg(settings.model)
+    if len(source.mean) != 3:
         raise NormvitError(f"{settings.model} does not take RGB images. Choose another --model.")
-    shared: Any = {"size": settings.img_size, "mean": stock.mean, "std": stock.std}
-    if settings.head:
-        return Preprocessing(short_side=settings.short_side, interpolation="bilinear", **shared)
-    interpolation = stock.interpolation if stock.interpolation in ("bilinear", "bicubic") else "bicubic"
-    return Preprocessing(crop_pct=settings.crop_pct, interpolation=interpolation, **shared)
+    interpolation = source.interpolation if source.interpolation in ("bilinear", "bicubic") else "bicubic"
+    return Preprocessing(size=settings.img_size, mean=source.mean, std=source.std, interpolation=interpolation)
 
 
 def _with_retrofit(card: Card, settings: Settings) -> Card:
@@ -78,7 +60,7 @@ def _with_retrofit(card: Card, settings: Settings) -> Card:
         # At a small size the last stage has one position, and would be taken for a head.
         side = max(side, 128)
     example = torch.randn(1, 3, side, side, generator=torch.Generator().manual_seed(0))
-    model: Any = retrofit(bodies.stock(card), norm, attention, example=example)
+    model: Any = retrofit(bodies.timm_model(card), norm, attention, example=example)
     report = model.retrofit_report
     say(f"retrofit {len(report.replaced)} layers replaced, {len(report.skipped)} skipped")
     for name, reason in report.skipped.items():

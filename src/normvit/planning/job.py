@@ -1,125 +1,90 @@
-"""Works out everything about a run before anything is written."""
+"""Plans a job: a new run, or the rest of the one that is in its folder."""
 
-from dataclasses import dataclass
-from typing import Any
+import dataclasses
 
-from normvit import __version__
 from normvit.console import say, warn
-from normvit.data.batches.cache import Reader
-from normvit.data.batches.loader import TrainingBatches
-from normvit.data.batches.sampler import Order, Plan
+from normvit.data.batches.sampler import MicroBatch
 from normvit.data.dataset import DataSet
 from normvit.engine import machine
+from normvit.engine.job import Job
 from normvit.engine.world import World
 from normvit.errors import NormvitError
 from normvit.ops.dispatch import backend, describe_backend
-from normvit.planning import defaults as choices
-from normvit.planning import resume, splits
+from normvit.planning import defaults, resume, splits
 from normvit.planning.cards import make_card
 from normvit.recipes import papers
 from normvit.recipes.request import Request
 from normvit.recipes.settings import Settings, validated
+from normvit.runs.config import RunConfig
 from normvit.runs.folder import RunFolder
-from normvit.runs.saved_model import SavedModel, parse_card
-from normvit.runs.version import FORMAT_VERSION
-from normvit.tasks import Task, build_model, task_for
+from normvit.tasks import TASKS, TaskKind, task_for
+from normvit.weights.starts import start_for
 
 
-@dataclass
-class Job:
-    request: Request
-    settings: Settings
-    dataset: DataSet
-    data: splits.TrainingData
-    task: Task
-    start: SavedModel | None
-    resuming: bool
-    world: World
-    parameters: int = 0
+def plan_job(kind: TaskKind, dataset: DataSet, run: RunFolder | None, request: Request, world: World) -> Job:
+    """Nothing is written. What was chosen is said."""
+    given, asked = request.values, request.settings
+    existing = world.on_main(run.existing_config) if run else None
+    _check_request(kind, dataset, request)
+    if existing and existing.card.task != kind.name:
+        raise NormvitError(f"--out holds a run for {existing.card.task}, not {kind.name}. Choose another.")
+    data = splits.for_training(kind, dataset, given.get("val_fraction"), asked.seed)
+    resuming = run is not None and world.on_main(lambda: bool(run.checkpoints.by_step()))
+    earlier = world.on_main(RunFolder(asked.init).open_model) if asked.init and not resuming else None
 
-    @property
-    def plan(self) -> Plan:
-        settings, world = self.settings, self.world
-        micro = settings.micro_batch_size or settings.batch_size
-        return Plan(len(self.data.train), settings.batch_size, micro, settings.seed, world.rank, world.size)
+    def afresh() -> Settings:
+        card = earlier.card if earlier else None
+        return world.on_main(lambda: defaults.choose(kind, given, dataset, data.train, world.device, card))
 
-    def batches(self) -> TrainingBatches:
-        augmentation = self.task.augmentation(self.settings)
-        return TrainingBatches(Reader(self.data.train, augmentation.enough), augmentation)
-
-    def config(self) -> dict[str, Any]:
-        return {
-            "format_version": FORMAT_VERSION,
-            "normvit_version": __version__,
-            "data": str(self.dataset.root.resolve()),
-            "recipe": self.request.recipe,
-            "requested": self.request.values,
-            "settings": self.settings.model_dump(mode="json"),
-            "card": self.task.card.model_dump(mode="json"),
-        }
-
-    def announce(self) -> None:
-        s, data, plan, world = self.settings, self.data, self.plan, self.world
-        card = self.task.card
-        arguments = "".join(f", {name}={value}" for name, value in card.arguments.items())
-        origin = (
-            f"from {s.init or s.weights}" if s.init or s.weights else "pretrained" if s.pretrained else "from scratch"
-        )
-        parts = [s.model, *["MVN"] * bool(card.mvn), *["BiNorm"] * card.binorm, *filter(None, [card.head])]
-        length = f"{s.steps:,} steps" if s.steps else f"{s.epochs} epochs"
-        say(
-            f"data     {self.dataset.layout}: {len(data.classes):,} classes, {len(data.train):,} training images, "
-            f"{len(data.val):,} for validation ({data.description})\n"
-            f"model    {' + '.join(parts)} {origin}, {self.parameters / 1e6:.1f} M parameters, "
-            f"{s.img_size} px{arguments}\n"
-            f"recipe   {self.request.recipe or 'small data'}: {length}, batch {plan.step_size}, {s.optimizer}, "
-            f"lr {s.lr:g}, weight decay {s.weight_decay:g}\n"
-            f"device   {world.size} x {world.device.type}, {s.precision}, {describe_backend(world.device)}, "
-            f"{s.workers} workers, {plan.accumulation} micro-batch{'es' * (plan.accumulation > 1)} a step"
-        )
+    if run and existing:
+        head = {"head": defaults.head_for(kind, asked.head, dataset)} if "head" in given else {}
+        settings, card = resume.resumed_settings(run, existing, given | head, afresh), existing.card
+    else:
+        settings = afresh()
+        card = world.on_main(lambda: make_card(kind, dataset, settings, data, start_for(settings, earlier)))
+    settings, task = defaults.for_this_machine(settings, world.device), task_for(card)
+    place = str(dataset.root.resolve())
+    job = Job(
+        RunConfig(data=place, recipe=request.recipe, requested=given, settings=settings, card=card),
+        task,
+        start_for(settings, earlier),
+        dataset,
+        data.train,
+        data.val,
+        task.samples(data.train, settings, training=True),
+        task.samples(data.val, settings, training=False),
+        resuming,
+        world,
+    )
+    parameters, micro_batch_size = world.on_main(lambda: _rehearse(job))
+    fitted = settings.model_copy(update={"micro_batch_size": settings.micro_batch_size or micro_batch_size})
+    job = dataclasses.replace(job, config=job.config.model_copy(update={"settings": fitted}))
+    _announce(job, parameters, data.description)
+    return job
 
 
-def prepare(dataset: DataSet, run: RunFolder | None, request: Request, world: World) -> Job:
-    given, config = request.values, world.on_main(run.existing_config) if run else None
-    asked = validated(given)
+def _check_request(kind: TaskKind, dataset: DataSet, request: Request) -> None:
+    asked, plain = request.settings, Settings()
     if asked.init and asked.loads_weights:
         raise NormvitError("--init, and --pretrained or --weights, both name the starting weights. Give one.")
-    if asked.ignore_index is not None and dataset.task != "segmentation":
-        raise NormvitError(f"--ignore-index is for masks, and {dataset.root} holds data for {dataset.task}.")
-    if asked.teacher and dataset.task != "classification":
-        raise NormvitError("--teacher is for classification. Start a dense model with --init or --pretrained.")
+    for name in request.values.keys() - kind.implementation().own_settings:
+        users = [other.name for other in TASKS if name in other.implementation().own_settings]
+        if users and getattr(asked, name) != getattr(plain, name):
+            raise NormvitError(
+                f"--{name.replace('_', '-')} is for {' and '.join(users)}, and {dataset.root} holds data for "
+                f"{kind.name}. Leave it out."
+            )
     if papers.is_finetuning(request.recipe) and not asked.is_warm:
         warn(
             f"the recipe {request.recipe} fine-tunes a trained model; without --init RUN it starts from random weights"
         )
-    data = splits.for_training(dataset, asked.val_fraction, asked.seed)
-    start = world.on_main(RunFolder(asked.init).open_model) if asked.init and not _has_checkpoint(run, world) else None
-    start_card = start.card if start else None
-
-    def afresh() -> Settings:
-        return world.on_main(lambda: choices.choose(given, dataset, data.train, world.device, start_card))
-
-    if run and config:
-        settings, card = resume.resumed_settings(run, config, given, afresh), parse_card(config, run.config)
-    else:
-        settings = afresh()
-        card = world.on_main(lambda: make_card(dataset, settings, data, start_card))
-    settings = choices.for_this_machine(settings, world.device)
-    job = Job(request, settings, dataset, data, task_for(card), start, _has_checkpoint(run, world), world)
-    job.parameters, micro = world.on_main(lambda: _rehearse(job))
-    job.settings = settings.model_copy(update={"micro_batch_size": settings.micro_batch_size or micro})
-    return job
-
-
-def _has_checkpoint(run: RunFolder | None, world: World) -> bool:
-    return run is not None and world.on_main(lambda: bool(run.checkpoints.by_step()))
 
 
 def _rehearse(job: Job) -> tuple[int, int]:
     """Run two images through a throwaway model. Gives its parameter count and the micro-batch that will fit."""
     settings = job.settings
-    objective = job.task.objective(build_model(job.task.card, settings.drop_path)).train()
-    batch = job.batches()[Order([0, len(job.data.train) - 1], [0, 1], 1.0)]
+    objective = job.task.objective(job.task.build_model(settings.drop_path), settings).train()
+    batch = job.batches()[MicroBatch([0, len(job.train_samples) - 1], [0, 1], 1.0)]
     if batch.content is None:
         raise NormvitError(f"Hardly any training image can be read. The first: {batch.unreadable[0]}.")
     try:
@@ -135,4 +100,21 @@ def _rehearse(job: Job) -> tuple[int, int]:
     if settings.precision != "fp32":
         kept = int(0.6 * kept)
     parameters = sum(p.numel() for p in objective.model.parameters())
-    return parameters, choices.micro_batch_size(kept, parameters, settings.batch_size, job.world.device)
+    return parameters, defaults.micro_batch_size(kept, parameters, settings.batch_size, job.world.device)
+
+
+def _announce(job: Job, parameters: int, validation: str) -> None:
+    settings, card, sampler, world = job.settings, job.task.card, job.sampler, job.world
+    arguments = "".join(f", {name}={value}" for name, value in card.arguments.items())
+    length = f"{settings.steps:,} steps" if settings.steps else f"{settings.epochs} epochs"
+    classes = f"{len(card.classes):,} classes, " if card.classes else ""
+    say(
+        f"data     {job.dataset.layout}: {classes}{len(job.train):,} training images, "
+        f"{len(job.val):,} for validation ({validation})\n"
+        f"model    {card.model_name} {job.start.description}, {parameters / 1e6:.1f} M parameters, "
+        f"{settings.img_size} px{arguments}\n"
+        f"recipe   {job.config.recipe or 'small data'}: {length}, batch {sampler.step_size}, {settings.optimizer}, "
+        f"lr {settings.lr:g}, weight decay {settings.weight_decay:g}\n"
+        f"device   {world.size} x {world.device.type}, {settings.precision}, {describe_backend(world.device)}, "
+        f"{settings.workers} workers, {sampler.accumulation} micro-batch{'es' * (sampler.accumulation > 1)} a step"
+    )

@@ -7,20 +7,18 @@ from typing import Any
 from normvit.data.manifest import differences
 from normvit.errors import NormvitError
 from normvit.recipes.settings import MACHINE, Settings, validated
+from normvit.runs.config import RunConfig
 from normvit.runs.folder import RunFolder
 from normvit.textfile import read_bytes
 
 
 def resumed_settings(
-    run: RunFolder, config: dict[str, Any], given: dict[str, Any], afresh: Callable[[], Settings]
+    run: RunFolder, config: RunConfig, given: dict[str, Any], afresh: Callable[[], Settings]
 ) -> Settings:
     """The run's own settings, with today's machine settings. What was picked for it stays picked, on any machine."""
-    stored = validated(config["settings"]).model_dump()
-    wanted = dict(given)
-    if dropped := config["requested"].keys() - given.keys() - MACHINE:
+    stored, wanted = config.settings.model_dump(), dict(given)
+    if dropped := config.requested.keys() - given.keys() - MACHINE:
         wanted |= afresh().model_dump(include=dropped)
-    if wanted.get("head") == "mask-rcnn" and stored["head"] == "faster-rcnn":
-        del wanted["head"]  # The data has no masks.
     if "model" in wanted:
         wanted["model"] = wanted["model"].removeprefix("timm/")
     changes = [

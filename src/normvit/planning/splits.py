@@ -1,13 +1,17 @@
 """Which images a run trains on, and which it is scored on."""
 
+import os
 from typing import NamedTuple
 
 import numpy as np
 
 from normvit.console import some_of, warn
 from normvit.data.dataset import DataSet, Split, fingerprint, hold_out
+from normvit.data.layouts import open_dataset
+from normvit.tasks.task import Task
 from normvit.errors import NormvitError
-from normvit.tasks.card import Card, Holdout
+from normvit.runs.card import Card, Holdout
+from normvit.tasks import TaskKind, kind_for, kind_named
 
 
 class TrainingData(NamedTuple):
@@ -18,17 +22,15 @@ class TrainingData(NamedTuple):
     description: str
 
 
-def for_training(dataset: DataSet, fraction: float, seed: int) -> TrainingData:
+def for_training(kind: TaskKind, dataset: DataSet, fraction: float | None, seed: int) -> TrainingData:
+    """Without `fraction`, the task says how much to hold out of data that has no validation split."""
+    task = kind.implementation()
     source = _first_of(dataset, "train", "all") or next(iter(dataset.splits))
     if source not in ("train", "all"):
         if len(dataset.splits) > 1:
             raise NormvitError(f"{dataset.root} has no training images, only {some_of([*dataset.splits])}. Add train/.")
         warn(f"{dataset.root} has only a {source} split, so the training images come from it")
-    classes = dataset.classes
-    if dataset.task == "classification":
-        classes = [classes[i] for i in np.flatnonzero(dataset.splits[source].counts(len(classes)))]
-        if len(classes) < 2:
-            raise NormvitError(f"{dataset.root} has one class, {classes[0]}. A classifier needs at least two.")
+    classes = task.classes_to_learn(dataset, dataset.splits[source])
     train = dataset.with_classes(classes, source)
     if (scored := _first_of(dataset, "val", "test")) and scored != source:
         val = dataset.with_classes(classes, scored)
@@ -36,14 +38,21 @@ def for_training(dataset: DataSet, fraction: float, seed: int) -> TrainingData:
         if absent := [classes[i] for i in np.flatnonzero(trained & unseen)]:
             warn(f"the {scored} split has nothing of {some_of(absent)}, so no score covers them")
         return TrainingData(classes, train, val, None, f"the {scored} split")
+    fraction = fraction or task.held_out_share(len(train))
     holdout = Holdout(fraction=fraction, seed=seed, fingerprint=fingerprint(train))
     return TrainingData(classes, *hold_out(train, fraction, seed), holdout, f"{fraction:.0%} held out, seed {seed}")
 
 
+def open_for(task: Task, data: str | os.PathLike[str]) -> DataSet:
+    """Labelled data, read as a trained model's own was."""
+    task.check_answers()
+    return open_dataset(data, task.card.ignore_index)
+
+
 def for_evaluation(dataset: DataSet, card: Card, name: str | None) -> tuple[Split, str]:
     """By default the validation images. If the run held them out of this very data, the same ones again."""
-    if dataset.task != card.task:
-        raise NormvitError(f"This model is for {card.task}, but {dataset.root} holds data for {dataset.task}.")
+    if dataset.labels is not kind_named(card.task).labels:
+        raise NormvitError(f"This model is for {card.task}, but {dataset.root} holds data for {kind_for(dataset).name}.")
     source = _first_of(dataset, "train", "all")
     parts = {}
     if card.holdout and source and card.holdout.fingerprint == fingerprint(dataset.splits[source]):

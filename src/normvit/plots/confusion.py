@@ -7,38 +7,35 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from scipy.sparse import coo_array
 
-from normvit.plots import page
-from normvit.plots.style import png
+from normvit.plots.sections import Matrix, Picture, Section, Table
 
+_TITLE = "Confusion matrix"
 _MOST_IN_A_TABLE, _MOST_CELLS_A_SIDE, _PAIRS = 25, 250, 30
 
 
-def confusion(matrix: coo_array, classes: Sequence[str], unit: str) -> list[page.Html]:
+def confusion(matrix: coo_array, classes: Sequence[str], unit: str) -> Section:
     """`matrix` counts true classes in rows and predicted ones in columns."""
     matrix.sum_duplicates()
     totals = np.maximum(matrix.sum(1), 1)
     if len(classes) <= _MOST_IN_A_TABLE:
-        rows = [
-            [name, *(_cell(count, count / total, unit) for count in counts)]
-            for name, counts, total in zip(classes, matrix.toarray().tolist(), totals, strict=True)
+        cells = [
+            [_cell(count, count / total, unit) for count in counts]
+            for counts, total in zip(matrix.toarray().tolist(), totals.tolist(), strict=True)
         ]
-        return [page.table(["true \\ predicted", *(page.tag("span", name) for name in classes)], rows, "matrix")]
+        return Section(_TITLE, [Matrix(classes, cells)])
     wrong = np.flatnonzero(matrix.row != matrix.col)
     worst = wrong[np.argsort(-matrix.data[wrong], kind="stable")[:_PAIRS]]
     pairs = [
         (classes[true], classes[predicted], f"{count:,}", f"{count / totals[true]:.0%}")
         for true, predicted, count in zip(matrix.row[worst], matrix.col[worst], matrix.data[worst], strict=True)
     ]
-    return [
-        page.image(png(_picture(matrix), 100), "png", "confusion matrix"),
-        page.tag("h3", "The most frequent confusions"),
-        page.table(["true", "predicted", unit, "of the class"], pairs),
-    ]
+    table = Table(["true", "predicted", unit, "of the class"], pairs)
+    picture = Picture.of_figure(_picture(matrix), "confusion matrix", dpi=100)
+    return Section(_TITLE, [picture, "The most frequent confusions:", table])
 
 
-def _cell(count: int, share: float, unit: str) -> page.Html:
-    style = f"background:rgba(31,111,178,{share:.2f});color:{'#fff' if share > 0.6 else 'inherit'}"
-    return page.tag("td", "" if not count else f"{share:.0%}" if unit == "pixels" else f"{count:,}", style=style)
+def _cell(count: int, share: float, unit: str) -> tuple[str, float]:
+    return "" if not count else f"{share:.0%}" if unit == "pixels" else f"{count:,}", share
 
 
 def _picture(matrix: coo_array) -> Figure:

@@ -18,6 +18,11 @@ class Request:
     recipe: str | None
     values: dict[str, Any]
 
+    @property
+    def settings(self) -> Settings:
+        """Over the plain defaults, before anything is chosen from the data."""
+        return validated(self.values)
+
 
 def gather(recipe: str | None, config: str | os.PathLike[str] | None, flags: Mapping[str, Any]) -> Request:
     from_file = _read_toml(Path(config)) if config is not None else {}

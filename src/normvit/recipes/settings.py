@@ -7,7 +7,6 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
 from normvit.errors import NormvitError, suggestion
 
-Head = Literal["mask-rcnn", "faster-rcnn", "retinanet", "semantic-fpn"]
 Share = Annotated[float, Field(gt=0, le=1)]
 
 
@@ -22,7 +21,8 @@ class Settings(BaseModel):
 
     model: str = _setting("model", "mvformer_nano", "any timm model name")
     model_args: dict[str, JsonValue] = _setting("model", {}, "arguments of the model, as a JSON object")
-    head: Head | None = _setting("model", None, "for detection or segmentation; chosen from the data")
+    task: str | None = _setting("model", None, "what to learn, where the data allows more than one thing")
+    head: str | None = _setting("model", None, "what stands on the backbone; chosen from the data")
     pretrained: bool = _setting("model", False, "start from published weights; an MVFormer takes ConvFormer's")
     weights: str | None = _setting("model", None, "take those weights from a local file instead of the hub")
     init: str | None = _setting("model", None, "start from an earlier run, at a new size or with new classes")

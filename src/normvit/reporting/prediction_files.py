@@ -1,4 +1,4 @@
-"""The files that predictions are written to: masks and overlays, COCO results, and a table."""
+"""The files that predictions are written to: masks and overlays, and COCO results."""
 
 import csv
 import io
@@ -17,8 +17,9 @@ from normvit.data import coco_json
 from normvit.data.files import canonical
 from normvit.data.inputs import read_input
 from normvit.errors import NormvitError
-from normvit.reporting import pictures
-from normvit.tasks import Card
+from normvit.plots import files as pictures
+from normvit.plots.files import save
+from normvit.tasks.prediction import Prediction
 
 _MARKER = ".normvit-predictions"
 _LONGEST_JPEG_SIDE = 65_000
@@ -51,20 +52,17 @@ def claim_folder(folder: Path, names: Sequence[str]) -> None:
 
 
 class PictureFolder:
-    def __init__(self, folder: Path, items: Sequence[Any], card: Card) -> None:
-        self.folder, self.items, self.stems, self.card = folder, items, distinct_stems(items), card
+    def __init__(self, folder: Path, items: Sequence[Any]) -> None:
+        self.folder, self.items, self.stems = folder, items, distinct_stems(items)
         claim_folder(folder, ("masks", "overlays"))
 
-    def write(self, index: int, result: dict[str, Any]) -> dict[str, str]:
-        """The paths written, to add to the result."""
-        stem, drawn = (
-            self.stems[index],
-            pictures.with_prediction(read_input(self.items[index], None), result, self.card),
-        )
+    def write(self, index: int, prediction: Prediction) -> dict[str, str]:
+        """The paths written, by name."""
+        stem, drawn = self.stems[index], prediction.drawn(read_input(self.items[index], None))
         suffix = "jpg" if max(drawn.size) <= _LONGEST_JPEG_SIDE else "png"
-        written = {"overlay": pictures.save(drawn, self.folder / "overlays" / f"{stem}.{suffix}")}
-        if "mask" in result:
-            written["mask_path"] = pictures.save(Image.fromarray(result["mask"]), self.folder / "masks" / f"{stem}.png")
+        written = {"overlay": save(drawn, self.folder / "overlays" / f"{stem}.{suffix}")}
+        for name, image in prediction.images().items():
+            written[name] = save(image, self.folder / f"{name}s" / f"{stem}.png")
         return written
 
 
@@ -82,9 +80,8 @@ class CocoResults:
         else:
             self.ids = _listed_ids(annotations, items)
 
-    def add(self, index: int, objects: list[dict[str, Any]]) -> None:
-        keys = ("category_id", "bbox", "score", "segmentation")
-        self.rows += [{"image_id": self.ids[index]} | {k: entry[k] for k in keys if k in entry} for entry in objects]
+    def add(self, index: int, prediction: Prediction) -> None:
+        self.rows += [{"image_id": self.ids[index]} | entry for entry in prediction.coco_results()]
 
     def close(self) -> None:
         atomic.write_bytes(self.path, json.dumps(self.rows).encode())
@@ -103,39 +100,3 @@ def _listed_ids(annotations: Path, items: Sequence[Any]) -> list[Any]:
             raise NormvitError(f"{annotations} does not list {item} just once, so it has no image id. Leave it out.")
         ids.append(found[0][1])
     return ids
-
-
-_COLUMNS = {
-    "classification": ("path", "label", "score", "error"),
-    "detection": ("path", "label", "category_id", "score", "x1", "y1", "x2", "y2", "error"),
-    "segmentation": ("path", "label", "share", "mask", "error"),
-}
-
-
-def table_header(task: str) -> str:
-    return _line(_COLUMNS[task])
-
-
-def table_rows(result: dict[str, Any], task: str) -> str:
-    """CSV lines: one for an image, or for each of its objects or of the classes in its mask."""
-    parts = [
-        entry | dict(zip(("x1", "y1", "x2", "y2"), entry["box"], strict=True)) for entry in result.get("objects", ())
-    ]
-    parts += [{"label": label, "share": share} for label, share in result.get("classes", {}).items()]
-    shared = result | {"mask": result.get("mask_path")}
-    return "".join(_line([(shared | part).get(column) for column in _COLUMNS[task]]) for part in parts or [{}])
-
-
-def _line(cells: Sequence[Any]) -> str:
-    text = io.StringIO()
-    # Quoted, so that a spreadsheet that splits at semicolons or tabs finds no new cell inside one.
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerow(map(_inert, cells))
-    return text.getvalue()
-
-
-def _inert(cell: Any) -> Any:
-    """An apostrophe keeps a spreadsheet from running text as a formula."""
-    starts_formula = isinstance(cell, str) and (
-        cell.lstrip()[:1] in (*"=+-@\uff1d\uff0b\uff0d\uff20",) or cell[:1] in (*"\t\r\n",)
-    )
-    return f"'{cell}" if starts_formula else cell

@@ -10,7 +10,10 @@ from normvit.console import warn
 from normvit.data.files import is_litter
 from normvit.runs import saved_model
 from normvit.runs.checkpoints import Checkpoints
-from normvit.runs.saved_model import SavedModel, parse_card
+from normvit.runs.saved_model import SavedModel
+from normvit.runs.card import parse_card
+from normvit.runs.config import RunConfig
+from normvit.runs.version import parse_document
 from normvit.errors import NormvitError
 from normvit.textfile import read_json
 
@@ -24,12 +27,11 @@ class RunFolder:
         self.best = self.path / "best"
         self.checkpoints = Checkpoints(self.path / "checkpoints")
 
-    def read_config(self) -> dict[str, Any]:
-        config = read_json(self.config)
-        parse_card(config, self.config)
-        if not all(isinstance(config.get(key), dict) for key in ("settings", "requested")):
-            raise NormvitError(f"{self.config} is damaged: it has no settings. Restore it from a copy.")
-        return config
+    def read_config(self) -> RunConfig:
+        return parse_document(RunConfig, read_json(self.config), self.config)
+
+    def write_config(self, config: RunConfig) -> None:
+        atomic.write_json(self.config, config.model_dump(mode="json"))
 
     def whole(self) -> "RunFolder | None":
         """The run that this is, or is the `best/` of. None for a model folder that stands alone."""
@@ -43,11 +45,11 @@ class RunFolder:
         run = self.whole()
         if run is None:
             raise NormvitError(f"{self.path} is one model, and does not say where its data is. Give --data.")
-        if not os.path.exists(place := str(run.read_config().get("data"))):
+        if not os.path.exists(place := run.read_config().data):
             raise NormvitError(f"The run's data is no longer at {place}. Give --data.")
         return place
 
-    def existing_config(self) -> dict[str, Any] | None:
+    def existing_config(self) -> RunConfig | None:
         """The config of the run that is here, or None if the folder is free. Anything else is refused."""
         if not os.path.lexists(self.path):
             return None

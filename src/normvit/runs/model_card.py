@@ -6,49 +6,43 @@ from typing import Any
 
 from normvit.console import printable
 from normvit.recipes.settings import MACHINE
+from normvit.runs.config import RunConfig
+from normvit.runs.scores import BestScores
 
 _MOST_CLASSES = 100
 
 
-def model_card(config: dict[str, Any], scores: dict[str, Any], training_images: int) -> str:
-    card, settings = config["card"], config["settings"]
-    steps, task = card["preprocessing"], card["task"]
-    parts = [card["architecture"], *["MVN"] * bool(card["mvn"]), *["BiNorm"] * card["binorm"], card["head"]]
-    figures = [(key, f"{value:.4f}") for key, value in scores.items() if isinstance(value, float)]
-    per_class = list(scores["per_class"].items())
-    columns = list(per_class[0][1])
-    class_rows = [(name, *(_number(row[key]) for key in columns)) for name, row in per_class[:_MOST_CLASSES]]
+def model_card(config: RunConfig, best: BestScores, training_images: int, resizing: str) -> str:
+    """`resizing` is a sentence on how an image gets to the model's size."""
+    card, scores, steps = config.card, best.scores, config.card.preprocessing
+    class_rows = [(name, *map(_number, row.values())) for name, row in scores.per_class.items()]
     recipe = [
         # A model travels, and the folders of the machine that trained it should not go along.
         (name, _last_name(value) if name in ("init", "weights", "teacher") else value)
-        for name, value in settings.items()
+        for name, value in config.settings.model_dump(mode="json").items()
         if name not in MACHINE and value not in (None, {}, [])
     ]
-    source = "held out of the same data" if card["holdout"] else "from the data's own split"
-    resizing = (
-        f"Resize the short side to {int(steps['size'] / steps['crop_pct'])} px and crop the central {steps['size']} px"
-        if task == "classification"
-        else f"Resize the long side to {steps['size']} px"
-        + (f", or the short side to {steps['short_side']} px if that is smaller" if steps["short_side"] else "")
-    )
+    source = "held out of the same data" if card.holdout else "from the data's own split"
+    classes = f" with {len(card.classes):,} classes" if card.classes else ""
+    call = "predict" if card.classes else "embed"
     sections = [
-        f"---\nlibrary_name: normvit\ntags:\n- {task}\n---",
-        f"# {' + '.join(filter(None, parts))}",
-        f"A {task} model with {len(per_class):,} classes, trained with normvit {config['normvit_version']}.",
-        '```python\nimport normvit\n\nnormvit.load("this/folder").predict("image.jpg")\n```',
+        f"---\nlibrary_name: normvit\ntags:\n- {card.task}\n---",
+        f"# {card.model_name}",
+        f"A {card.task} model{classes}, trained with normvit {config.normvit_version}.",
+        f'```python\nimport normvit\n\nnormvit.load("this/folder").{call}("image.jpg")\n```',
         "## Data",
-        f"{_text(_last_name(config['data']))}: {training_images:,} training images, and {scores['count']:,} for "
+        f"{_text(_last_name(config.data))}: {training_images:,} training images, and {scores.count:,} for "
         f"validation, {source}.",
         "## Score",
-        f"On the validation images at epoch {scores['epoch']}, with the {scores['weights']} weights. The epoch was "
+        f"On the validation images at epoch {best.epoch}, with the {best.weights} weights. The epoch was "
         "chosen on these same images, so expect a little less on new ones.",
-        _table([("figure", "value"), *figures]),
-        _table([("class", *columns), *class_rows]),
-        *[f"config.json names all {len(per_class):,} classes."] * (len(per_class) > _MOST_CLASSES),
+        _table([("figure", "value"), *((name, f"{value:.4f}") for name, value in scores.figures.items())]),
+        *[_table([("class", *scores.class_columns), *class_rows[:_MOST_CLASSES]])] * bool(class_rows),
+        *[f"config.json names all {len(class_rows):,} classes."] * (len(class_rows) > _MOST_CLASSES),
         "## Input",
-        f"Upright RGB. {resizing} ({steps['interpolation']}), scale to 0..1, subtract {tuple(steps['mean'])} and "
-        f"divide by {tuple(steps['std'])}.",
-        f"## Recipe: {_text(config['recipe'] or 'small data')}",
+        f"Upright RGB. {resizing} ({steps.interpolation}), scale to 0..1, subtract {steps.mean} and "
+        f"divide by {steps.std}.",
+        f"## Recipe: {_text(config.recipe or 'small data')}",
         _table([("setting", "value"), *recipe]),
     ]
     return "\n\n".join(sections) + "\n"

@@ -9,9 +9,10 @@ from pydantic import ValidationError
 from torch import Tensor, nn
 
 from normvit import atomic
-from normvit.runs.version import FORMAT_VERSION, check_version
+from normvit.runs.version import FORMAT_VERSION
 from normvit.errors import NormvitError
-from normvit.tasks import Card, build_model
+from normvit.runs.card import Card, parse_card
+from normvit.runs.scores import BestScores
 from normvit.models.timm_models import default_cfg
 from normvit.textfile import read_json
 
@@ -23,8 +24,7 @@ class SavedModel(NamedTuple):
     weights: dict[str, Tensor]
     source: Path
 
-    def build(self) -> nn.Module:
-        model = build_model(self.card)
+    def load_into(self, model: nn.Module) -> nn.Module:
         try:
             model.load_state_dict(self.weights)
         except RuntimeError as error:
@@ -33,18 +33,18 @@ class SavedModel(NamedTuple):
         return model.eval()
 
 
-def save(folder: Path, card: Card, weights: dict[str, Tensor], scores: dict[str, Any]) -> None:
+def save(folder: Path, card: Card, weights: dict[str, Tensor], best: BestScores) -> None:
     """The scores go inside the weights' file, so that one rename replaces both."""
     atomic.write_json(folder / "config.json", _config(card))
     dense = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in weights.items()}
     # One key only: safetensors writes several in no fixed order.
-    atomic.write_bytes(folder / WEIGHTS, safetensors.torch.save(dense, {"scores": json.dumps(scores)}))
+    atomic.write_bytes(folder / WEIGHTS, safetensors.torch.save(dense, {"scores": json.dumps(best.as_dict())}))
 
 
 def _config(card: Card) -> dict[str, Any]:
     stock, ours = default_cfg(card.architecture), card.preprocessing
     own = {"normvit": {"format_version": FORMAT_VERSION, "card": card.model_dump(mode="json")}}
-    if card.task != "classification" or card.mvn or card.binorm:
+    if card.head or card.mvn or card.binorm:
         # timm would build the stock model, and for BiNorm load the weights into it without a word.
         return {"architecture": "open_with_normvit.load"} | own
     return own | {
@@ -67,16 +67,6 @@ def _config(card: Card) -> dict[str, Any]:
     }
 
 
-def parse_card(document: Any, path: Path) -> Card:
-    check_version(document, path)
-    try:
-        return Card.model_validate(document.get("card"))
-    except ValidationError as error:
-        problem = error.errors()[0]
-        where = ".".join(map(str, ("card", *problem["loc"])))
-        raise NormvitError(f"{path} is damaged at {where}: {problem['msg']}. Restore it from a copy.") from None
-
-
 def load(folder: Path) -> SavedModel:
     config = read_json(folder / "config.json")
     card = parse_card(config.get("normvit") if isinstance(config, dict) else None, folder / "config.json")
@@ -88,7 +78,10 @@ def load(folder: Path) -> SavedModel:
         ) from error
 
 
-def read_scores(folder: Path) -> dict[str, Any]:
-    """What the weights scored when they were saved, or nothing."""
+def read_scores(folder: Path) -> BestScores | None:
+    """What the weights scored when they were saved."""
+    if not (folder / WEIGHTS).exists():
+        return None
     with safetensors.safe_open(folder / WEIGHTS, "pt") as file:
-        return json.loads((file.metadata() or {}).get("scores", "{}"))
+        text = (file.metadata() or {}).get("scores")
+    return BestScores.from_dict(json.loads(text)) if text else None

@@ -1,24 +1,39 @@
-"""What differs between kinds of model. A task knows nothing of ranks, devices or files."""
+"""What differs between kinds of model. A task is one package here and a line in TASKS. Listing them needs no torch."""
 
-from torch import nn
+from typing import TYPE_CHECKING
 
-from normvit.tasks import bodies
-from normvit.tasks.card import Card
-from normvit.tasks.classification import Classification
-from normvit.tasks.detection import Detection
-from normvit.tasks.protocol import Objective, Task
-from normvit.tasks.segmentation import Segmentation
+from normvit.data.dataset import DataSet
+from normvit.errors import NormvitError, suggestion
+from normvit.tasks import classification, detection, pretraining, segmentation
+from normvit.tasks.kind import TaskKind
 
-TASKS: dict[str, type[Task]] = {"classification": Classification, "detection": Detection, "segmentation": Segmentation}
+if TYPE_CHECKING:
+    from normvit.runs.card import Card
+    from normvit.tasks.task import Task
 
-
-def task_for(card: Card) -> Task:
-    return TASKS[card.task](card)
-
-
-def build_model(card: Card, drop_path: float = 0.0) -> nn.Module:
-    """The model that a card describes, with fresh weights."""
-    return task_for(card).assemble(bodies.retrofitted(bodies.stock(card, drop_path), card))
+# Where several read the same labels, the first is taken unless --task names another.
+TASKS: list[TaskKind] = [classification.KIND, detection.KIND, segmentation.KIND, pretraining.KIND]
 
 
-__all__ = ["TASKS", "Card", "Objective", "Task", "build_model", "task_for"]
+def kind_named(name: str) -> TaskKind:
+    kinds = {kind.name: kind for kind in TASKS}
+    if name not in kinds:
+        raise NormvitError(f"There is no task {name!r}.{suggestion(name, kinds)} This normvit has {', '.join(kinds)}.")
+    return kinds[name]
+
+
+def kind_for(dataset: DataSet, name: str | None = None) -> TaskKind:
+    """The named task, or else the one that the data's labels are for."""
+    if name is not None:
+        return kind_named(name)
+    for kind in TASKS:
+        if kind.labels is dataset.labels:
+            return kind
+    raise NormvitError(f"{dataset.root} holds {dataset.labels.kind}, which no task learns.")
+
+
+def task_for(card: "Card") -> "Task":
+    return kind_named(card.task).implementation()(card)
+
+
+__all__ = ["TASKS", "TaskKind", "kind_for", "kind_named", "task_for"]

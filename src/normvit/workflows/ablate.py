@@ -14,7 +14,7 @@ from normvit.plots.style import png
 from normvit.recipes.request import gather
 from normvit.recipes.studies import STUDIES, Variant
 from normvit.runs.folder import RunFolder
-from normvit.tasks import TASKS
+from normvit.tasks import task_for
 from normvit.workflows.train import Location, train
 
 
@@ -28,9 +28,18 @@ def ablate(
     config: Location | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Train each variant with each seed in `out`, resuming what is there, and write results.json and loss.png.
+    """Train each variant of a paper's ablation study with each seed, and write results.json and loss.png.
 
     A score is the last epoch's, not the best one's, so that nothing is selected on the validation images.
+
+    Args:
+        study: The study's name; `normvit ablate --help` lists them.
+        data: The data set.
+        out: The folder for the runs and the results. What is there resumes.
+        seeds: Runs of each variant.
+        recipe: As for `train`.
+        config: As for `train`.
+        **settings: As for `train`.
     """
     if study not in STUDIES:
         raise NormvitError(
@@ -59,7 +68,7 @@ def ablate(
                 warn(str(error))
                 continue
             histories[variant.name].append(run.read_metrics())
-            metric = TASKS[run.read_config()["card"]["task"]].metric
+            metric = task_for(run.read_config().card).metric
     rows = [_row(variant, histories[variant.name], metric, seeds) for variant in chosen.variants]
     report = {"study": study, "title": chosen.title, "model": model, "paper_model": chosen.paper_model}
     results = report | {"metric": metric, "seeds": seeds, "rows": rows}

@@ -12,34 +12,39 @@ from normvit.console import say
 from normvit.data.audit import audit
 from normvit.data.dataset import DataSet
 from normvit.data.layouts import inspect_dataset
-from normvit.engine import machine
+from normvit import host
+from normvit.tasks import TaskKind, kind_for, kind_named
 from normvit.errors import UnreadableImage
 from normvit.plots import overlays
-from normvit.reporting import pictures
+from normvit.plots.files import save
 
-_UNITS = {"classification": "images", "detection": "objects", "segmentation": "pixels"}
 
 
 def check(
-    data: str | os.PathLike[str], *, out: str | os.PathLike[str] | None = None, ignore_index: int | None = None
+    data: str | os.PathLike[str], *, out: str | os.PathLike[str] | None = None, ignore_index: int | None = None, task: str | None = None,
 ) -> dict[str, Any]:
     """Read every image and label. `faults` stop training; the other findings do not.
 
-    With `out`, a sheet of labelled samples is drawn in that folder.
+    Args:
+        data: The data set.
+        out: A folder in which to draw a sheet of labelled samples.
+        ignore_index: The mask value to leave out.
+        task: What the data is for, where it allows more than one thing.
     """
-    dataset = inspect_dataset(data, ignore_index)
+    dataset = inspect_dataset(data, ignore_index, labels=kind_named(task).labels if task else None)
+    kind = kind_for(dataset, task)
     say(f"reading {sum(map(len, dataset.splits.values())):,} images")
-    found, classes = audit(dataset, min(machine.cores(), 8)), dataset.classes
+    found, classes = audit(dataset, min(host.cores(), 8)), dataset.classes
     counts = {name: split.counts(len(classes)) for name, split in dataset.splits.items()}
     used = sum(counts.values(), np.zeros(len(classes))) > 0
     missing = {name: [classes[i] for i in np.flatnonzero(used & (row == 0))] for name, row in counts.items()}
     sides = dict(zip(("width", "height"), np.array(found.sizes).reshape(-1, 2).T, strict=True)) if found.sizes else {}
-    sheet = _sheet(dataset) if out is not None else None
+    sheet = _sheet(dataset, kind) if out is not None else None
     return {
-        "task": dataset.task,
+        "task": kind.name,
         "layout": dataset.layout,
         "classes": classes,
-        "unit": _UNITS[dataset.task],
+        "unit": kind.unit,
         "splits": {
             name: {"images": len(dataset.splits[name]), "counts": dict(zip(classes, row.tolist(), strict=True))}
             for name, row in counts.items()
@@ -51,13 +56,13 @@ def check(
         "copies_within_a_class": found.copies_within_a_class,
         "missing_classes": {name: absent for name, absent in missing.items() if absent},
         "notes": dataset.notes,
-        "sheet": pictures.save(sheet, Path(out, "samples.png").expanduser()) if sheet and out is not None else None,
+        "sheet": save(sheet, Path(out, "samples.png").expanduser()) if sheet and out is not None else None,
     }
 
 
-def _sheet(dataset: DataSet) -> Image.Image | None:
+def _sheet(dataset: DataSet, kind: TaskKind) -> Image.Image | None:
     """From every split, and class by class in turn, so that rare classes show too."""
-    count, side, columns = (40, 160, 8) if dataset.task == "classification" else (12, 400, 4)
+    count, side, columns = (12, 400, 4) if kind.draw_labels else (40, 160, 8)
     cells = []
     for name, split in dataset.splits.items():
         shuffled = np.random.RandomState(0).permutation(len(split))
@@ -67,8 +72,8 @@ def _sheet(dataset: DataSet) -> Image.Image | None:
         for index in by_class[np.sort(np.argsort(turn, kind="stable")[: count // len(dataset.splits)])].tolist():
             with contextlib.suppress(UnreadableImage):
                 image, target = split.read(index, side)
-                caption = dataset.classes[target] if isinstance(target, int) else os.path.basename(split.path(index))
-                drawn = pictures.with_truth(image, target, dataset.classes)
+                caption = kind.name_labels(target, dataset.classes) if kind.name_labels else os.path.basename(split.path(index))
+                drawn = kind.draw_labels(image, target, dataset.classes) if kind.draw_labels else image
                 drawn.thumbnail((side, side))
                 cells.append((drawn, f"{name}: {caption}"))
     return overlays.sheet(cells, side, columns) if cells else None

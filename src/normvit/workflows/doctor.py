@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from normvit import __version__
+from normvit import __version__, host
 from normvit.engine import machine
 from normvit.engine.world import pick_device
 from normvit.errors import BackendError
@@ -23,7 +23,7 @@ def diagnose() -> dict[str, Any]:
     found |= {
         "platform": platform.platform(),
         "threads": torch.get_num_threads(),
-        "memory": f"{machine.host_memory() / 2**30:.0f} GiB",
+        "memory": f"{host.memory() / 2**30:.0f} GiB",
         "gpus": ", ".join(torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())) or "none",
         "device": f"{device}, {machine.native_precision(device)}",
     }

@@ -13,7 +13,8 @@ from normvit.engine.scoring import Scored, Unreadable, score
 from normvit.engine.world import World, joined, was_launched
 from normvit.errors import NormvitError
 from normvit.planning import splits
-from normvit.workflows.predict import Predictor, is_exported, load
+from normvit.serving.loading import is_exported, load
+from normvit.serving.predictor import Predictor
 
 
 def evaluate(
@@ -28,9 +29,22 @@ def evaluate(
     workers: int | None = None,
     strict: bool = False,
 ) -> dict[str, Any]:
-    """`count`, the task's figures from 0 to 1, `per_class`, and the `unreadable` files, which are never scored.
+    """Score a trained model on labelled images.
 
-    Without `split`, the validation images; if the run held them out of this data itself, the same ones again.
+    Args:
+        run: A run folder, its `best/` folder, or an exported ONNX file.
+        data: The data set.
+        split: train, val, test or all. By default the validation images; if the run held them out of this data
+            itself, the same ones again.
+        last: Take the run's last checkpoint instead of its best model.
+        device: auto, cpu, cuda, cuda:N or mps.
+        devices: Processes to start, one a device.
+        batch_size: Images at once.
+        workers: Loader processes for each device.
+        strict: Raise at an unreadable image instead of skipping it.
+
+    Returns:
+        `count`, the task's figures from 0 to 1, `per_class`, and the `unreadable` files, which are never scored.
     """
     if devices < 1 or (batch_size is not None and batch_size < 1) or (workers or 0) < 0:
         raise NormvitError("--devices and --batch-size must be at least 1, and --workers at least 0.")
@@ -39,21 +53,9 @@ def evaluate(
         return launch(devices, evaluate, run=run, data=data, strict=strict, **options)
     with joined("cpu" if device == "auto" and is_exported(run) else device) as world:
         predictor = load(run, device=str(world.device), last=last)
-        dataset = open_dataset(data, predictor.task.card.ignore_index)
+        dataset = splits.open_for(predictor.task, data)
         images, name = splits.for_evaluation(dataset, predictor.task.card, split)
         if name == "all" and split is None and predictor.task.card.holdout:
             warn(f"scoring all {len(images):,} images: the run held its validation images out of other data")
-        scored = score_split(predictor, images, world, batch_size, workers, strict)
-    return {"split": name, **scored.summary, "unreadable": scored.unreadable}
-
-
-def score_split(
-    predictor: Predictor, images: Split, world: World, batch_size: int | None, workers: int | None, strict: bool
-) -> Scored:
-    task = predictor.task
-    workers = machine.default_workers(world.device) if workers is None else workers
-    with machine.explaining_memory("Lower --batch-size."):
-        read, size = Reader(images, task.enough), batch_size or task.inference_batch
-        scored = score(predictor.optimized, task, read, world, size, workers, Unreadable(strict))
-    assert scored is not None
-    return scored
+        scored = predictor.score(images, world, batch_size, workers, strict)
+    return {"split": name, **scored.scores.as_dict(), "unreadable": scored.unreadable}

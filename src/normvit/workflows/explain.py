@@ -12,20 +12,21 @@ from normvit.data.inputs import expand, read_input
 from normvit.engine.scoring import Unreadable
 from normvit.errors import NormvitError, UnreadableImage, suggestion
 from normvit.plots import heat, overlays
-from normvit.reporting import pictures
+from normvit.plots.files import save
 from normvit.reporting.prediction_files import claim_folder, distinct_stems
 from normvit.saliency import norm_views
 from normvit.saliency.alignment import aligned
 from normvit.saliency.class_attention import class_attention, has_class_attention
 from normvit.saliency.grad_cam import grad_cam
-from normvit.workflows.predict import Predictor, is_exported, load
+from normvit.serving.loading import is_exported, load
+from normvit.serving.predictor import Predictor
 
 Location = str | os.PathLike[str]
 
 _PANEL = 288
 
 
-class _Look(NamedTuple):
+class _Explanation(NamedTuple):
     label: str
     score: float
     heat: np.ndarray
@@ -44,10 +45,23 @@ def explain(
     device: str = "auto",
     strict: bool = False,
 ) -> list[dict[str, Any]]:
-    """One dict an image: `path`, the `label` explained and its `score`, and the files written under `out`.
+    """Draw what a classifier looks at.
 
-    `grad_cam` has a panel for `run` and for `compare`; `norms` shows the image under each view of MVN; a ViBid also
-    gives `attention`. `heat` is the Grad-CAM map, from 0 to 1, over the part of the image that the model sees.
+    Args:
+        run: A run folder, or its `best/` folder.
+        images: A file, folder, glob, PIL image or array, or a list of them.
+        out: The folder for the pictures.
+        compare: A second run, whose Grad-CAM is drawn beside the first's.
+        label: The class to explain, by default the predicted one.
+        stage: The feature map to explain, from 1. By default the last of at least 4 x 4.
+        last: Take the run's last checkpoint instead of its best model.
+        device: auto, cpu, cuda, cuda:N or mps.
+        strict: Raise at an unreadable image instead of skipping it.
+
+    Returns:
+        One dict an image: `path`, the `label` explained and its `score`, and the files written. `grad_cam` has a panel
+        for each run; `norms` shows the image under each view of MVN; a ViBid also gives `attention`. `heat` is the
+        Grad-CAM map, from 0 to 1, over the part of the image that the model sees.
     """
     runs = [run] if compare is None else [run, compare]
     models, items = [_open(each, label, last, device) for each in runs], expand(images)
@@ -59,23 +73,23 @@ def explain(
     for item, stem in zip(items, stems, strict=True):
         result: dict[str, Any] = {"path": item if isinstance(item, str) else None}
         try:
-            image = read_input(item, models[0].task.enough)
+            image = read_input(item, models[0].task.min_side)
         except UnreadableImage as error:
             unreadable.note([str(error)])
             results.append(result | {"error": str(error)})
             continue
-        looks, shown = [_look(model, image, label, stage) for model in models], _at_panel_size(image)
+        explanations, shown = [_explained(model, image, label, stage) for model in models], _at_panel_size(image)
         panels = [
-            (_over(shown, look.heat, model), f"{look.score:.2f} {look.label}" + f" ({title})" * (len(runs) > 1))
-            for model, look, title in zip(models, looks, titles, strict=True)
+            (_over(shown, explanation.heat, model), f"{explanation.score:.2f} {explanation.label}" + f" ({title})" * (len(runs) > 1))
+            for model, explanation, title in zip(models, explanations, titles, strict=True)
         ]
         sheets = {"grad_cam": overlays.sheet([(shown, "image"), *panels], _PANEL, 3), "norms": _norms(shown, models[0])}
         if has_class_attention(models[0].model):
-            sheets["attention"] = _attention(shown, models[0], looks[0].inputs)
+            sheets["attention"] = _attention(shown, models[0], explanations[0].inputs)
         for kind, sheet in sheets.items():
-            result[kind] = pictures.save(sheet, folder / f"{stem}-{kind.replace('_', '-')}.png")
-        evidence = aligned(looks[0].heat, models[0].model)
-        results.append(result | {"label": looks[0].label, "score": looks[0].score, "heat": evidence})
+            result[kind] = save(sheet, folder / f"{stem}-{kind.replace('_', '-')}.png")
+        evidence = aligned(explanations[0].heat, models[0].model)
+        results.append(result | {"label": explanations[0].label, "score": explanations[0].score, "heat": evidence})
     return results
 
 
@@ -83,7 +97,7 @@ def _open(run: Location, label: str | None, last: bool, device: str) -> Predicto
     if is_exported(run):
         raise NormvitError(f"{run} has no gradients to explain. Give the run folder that it came from.")
     model = load(run, last=last, device=device)
-    if model.task.card.task != "classification":
+    if not model.task.is_explainable:
         raise NormvitError(f"explain is for classifiers. `normvit predict --out DIR` draws what {run} finds.")
     if label is not None and label not in model.classes:
         raise NormvitError(f"{run} has no class {label!r}.{suggestion(label, model.classes)}")
@@ -91,12 +105,12 @@ def _open(run: Location, label: str | None, last: bool, device: str) -> Predicto
     return model
 
 
-def _look(model: Predictor, image: Image.Image, label: str | None, stage: int | None) -> _Look:
+def _explained(model: Predictor, image: Image.Image, label: str | None, stage: int | None) -> _Explanation:
     inputs = model.task.card.preprocessing.stack([model.task.prepare(image)]).to(model.device)
     with torch.no_grad():
         scores = model.model(inputs)[0].float().softmax(0)
     index = int(scores.argmax()) if label is None else model.classes.index(label)
-    return _Look(model.classes[index], float(scores[index]), grad_cam(model.model, inputs, index, stage), inputs)
+    return _Explanation(model.classes[index], float(scores[index]), grad_cam(model.model, inputs, index, stage), inputs)
 
 
 def _at_panel_size(image: Image.Image) -> Image.Image:

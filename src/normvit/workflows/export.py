@@ -21,9 +21,9 @@ from normvit.engine.world import World
 from normvit.errors import NormvitError
 from normvit.planning import splits
 from normvit.runs.folder import RunFolder
-from normvit.tasks import Task
-from normvit.workflows.evaluate import score_split
-from normvit.workflows.predict import Predictor, is_exported, load
+from normvit.tasks.task import Task
+from normvit.serving.loading import is_exported, load
+from normvit.serving.predictor import Predictor
 
 Location = str | os.PathLike[str]
 
@@ -34,10 +34,18 @@ _CPU = torch.device("cpu")
 def export(
     run: Location, out: Location, *, last: bool = False, int8: bool = False, data: Location | None = None
 ) -> dict[str, Any]:
-    """`path`, `bytes`, and `error`, the float graph's largest difference from PyTorch.
+    """Write a trained model as one ONNX file.
 
-    `int8` calibrates on the training images of `data`, by default the run's own, and adds `float32` and `int8`: each
-    one's score on the validation images, its bytes, and its milliseconds an image.
+    Args:
+        run: A run folder, or its `best/` folder.
+        out: The file to write, ending in .onnx.
+        last: Take the run's last checkpoint instead of its best model.
+        int8: Quantize it, calibrating on training images.
+        data: The data set for `int8`, by default the run's own.
+
+    Returns:
+        `path`, `bytes`, and `error`, the float graph's largest difference from PyTorch. `int8` adds `float32` and
+        `int8`: each one's score on the validation images, its bytes, and its milliseconds an image.
     """
     exporting.require("onnx", "onnxruntime", "onnxscript")
     from normvit.exporting import graph
@@ -49,12 +57,12 @@ def export(
         raise NormvitError("--data names the images that --int8 calibrates on. Add --int8, or leave it out.")
     _check_target(path)
     predictor = load(run, device="cpu", last=last)
-    card = predictor.task.card
-    dataset = open_dataset(data or RunFolder(run).data(), card.ignore_index) if int8 else None
+    card, exporter = predictor.task.card, predictor.task.exporter()
+    dataset = splits.open_for(predictor.task, data or RunFolder(run).data()) if int8 else None
     validation = splits.for_evaluation(dataset, card, None)[0] if dataset else None
     with machine.explaining_memory("Export on a machine with more memory."):
         say(f"tracing {card.architecture}")
-        traced, error = graph.checked_graph(predictor.model, card)
+        traced, error = graph.checked_graph(predictor.model, exporter)
         result: dict[str, Any] = {"path": str(path), "error": error}
         say(f"ONNX Runtime agrees with PyTorch to {error:.0e}")
         content = traced.serialized()
@@ -65,7 +73,7 @@ def export(
             small = quantize(traced, _tensors(predictor.task, _calibration_split(dataset, predictor))).serialized()
             result |= _compare(predictor.task, {"float32": content, "int8": small}, validation)
             content = small
-    if not graph.takes_any_size(card):
+    if not exporter.takes_any_size:
         warn(f"{card.architecture} runs at one size, so only the batch of this graph is dynamic")
     atomic.write_bytes(path, content)
     return result | {"bytes": len(content)}
@@ -90,14 +98,14 @@ def _calibration_split(dataset: DataSet, predictor: Predictor) -> Split:
 
 
 def _tensors(task: Task, images: Split) -> Iterator[Tensor]:
-    prepared, errors = PreparedImages(Reader(images, task.enough), task.prepare), []
+    prepared, errors = PreparedImages(Reader(images, task.min_side), task.prepare), []
     chosen = np.random.RandomState(0).permutation(len(images))[:_CALIBRATION_IMAGES].tolist()
     for image in map(prepared.one, chosen):
         if image.error:
             errors.append(image.error)
             warn(f"skipped {image.error}")
         else:
-            yield task.card.preprocessing.stack([getattr(image.inputs, "pixels", image.inputs)])
+            yield task.as_batch(image.inputs)
     if len(errors) == len(chosen):
         raise NormvitError(f"None of {len(errors):,} sampled images can be read. The first: {errors[0]}.")
 
@@ -108,13 +116,13 @@ def _compare(task: Task, files: dict[str, bytes], images: Split) -> dict[str, An
     say(f"scoring both on {len(images):,} images")
     models, example = {name: OnnxModel(content) for name, content in files.items()}, next(_tensors(task, images))
     scores = {
-        name: score_split(Predictor(task, model, _CPU), images, World(_CPU), None, 0, False).summary
+        name: Predictor(task, model, _CPU).score(images, World(_CPU), workers=0).scores
         for name, model in models.items()
     }
     work: Any = {f"ONNX {name}": lambda model=model: model.outputs(example) for name, model in models.items()}
     times = race(work, 2, _CPU)
     rows = {
-        name: {task.metric: scores[name][task.metric], "bytes": len(files[name]), "ms": times[f"ONNX {name}"]}
+        name: {task.metric: scores[name].figures[task.metric], "bytes": len(files[name]), "ms": times[f"ONNX {name}"]}
         for name in files
     }
-    return {"metric": task.metric, "count": scores["int8"]["count"], **rows}
+    return {"metric": task.metric, "count": scores["int8"].count, **rows}

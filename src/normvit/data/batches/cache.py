@@ -1,7 +1,7 @@
 """Keeps a small data set decoded in memory. It changes the speed and never a pixel."""
 
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from PIL import Image
@@ -14,16 +14,24 @@ _SAMPLES = 16
 _OVERHEAD = 1000
 
 
-class Reader:
-    """Reads a split at a size that is `enough`. Filled before workers fork, so that they share one copy."""
+class Samples(Protocol):
+    """Images with a target each. A `Split` is one."""
 
-    def __init__(self, split: Split, enough: int | None) -> None:
-        self.split, self.enough = split, enough
+    def __len__(self) -> int: ...
+
+    def read(self, index: int, min_side: int | None, /) -> tuple[Image.Image, Any]: ...
+
+
+class Reader:
+    """Reads a split with a short side of at least `min_side`. Filled before workers fork, so that they share one copy."""
+
+    def __init__(self, split: Samples, min_side: int | None) -> None:
+        self.split, self.min_side = split, min_side
         self._kept: list[tuple[Image.Image, Any] | None] = []
 
     def __call__(self, index: int) -> tuple[Image.Image, Any]:
         kept = self._kept[index] if index < len(self._kept) else None
-        return kept or self.split.read(index, self.enough)
+        return kept or self.split.read(index, self.min_side)
 
     def fill(self, budget: int) -> int:
         """Decode everything if it seems to fit in `budget` bytes. Returns the bytes used."""
@@ -40,7 +48,7 @@ class Reader:
 
     def _try(self, index: int) -> tuple[Image.Image, Any] | None:
         try:
-            return self.split.read(index, self.enough)
+            return self.split.read(index, self.min_side)
         except UnreadableImage:  # Reported when a batch asks for it.
             return None
 

@@ -13,7 +13,7 @@ from PIL import Image
 from torch.utils.data import DataLoader, Dataset
 
 from normvit.data.batches.cache import Reader
-from normvit.data.batches.sampler import Order, derive_seed
+from normvit.data.batches.sampler import MicroBatch, derive_seed
 from normvit.errors import UnreadableImage
 
 _MOST_STAND_INS = 100
@@ -22,7 +22,7 @@ _MOST_STAND_INS = 100
 class Augmentation(Protocol):
     """May use the global random generators, which are seeded for each image and each batch."""
 
-    enough: int | None
+    min_side: int | None
 
     def __call__(self, image: Image.Image, target: Any) -> Any: ...
 
@@ -67,9 +67,9 @@ class TrainingBatches(Dataset[TrainingBatch]):
     def __init__(self, read: Reader, augmentation: Augmentation) -> None:
         self.read, self.augmentation = read, augmentation
 
-    def __getitem__(self, order: Order) -> TrainingBatch:
+    def __getitem__(self, micro_batch: MicroBatch) -> TrainingBatch:
         samples, unreadable = [], []
-        for index, seed in zip(order.indices, order.seeds, strict=True):
+        for index, seed in zip(micro_batch.indices, micro_batch.seeds, strict=True):
             for attempt in range(_MOST_STAND_INS):
                 try:
                     image, target = self.read(index)
@@ -81,9 +81,9 @@ class TrainingBatches(Dataset[TrainingBatch]):
                 samples.append(self.augmentation(image, target))
                 break
             else:
-                return TrainingBatch(None, order.share, unreadable)
-        seed_generators(derive_seed(order.seeds[0], "batch"))
-        return TrainingBatch(self.augmentation.collate(samples), order.share, unreadable)
+                return TrainingBatch(None, micro_batch.share, unreadable)
+        seed_generators(derive_seed(micro_batch.seeds[0], "batch"))
+        return TrainingBatch(self.augmentation.collate(samples), micro_batch.share, unreadable)
 
 
 class PreparedImages(Dataset[list[Prepared]]):

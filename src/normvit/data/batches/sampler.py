@@ -12,7 +12,7 @@ def derive_seed(*parts: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=4).digest(), "little")
 
 
-class Order(NamedTuple):
+class MicroBatch(NamedTuple):
     """One micro-batch. `share` is its part of the step's images, and each image has its own seed."""
 
     indices: list[int]
@@ -21,7 +21,7 @@ class Order(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class Sampler:
     """An epoch's last batch is filled from the start of its shuffle, so every step has the same size."""
 
     images: int
@@ -44,7 +44,7 @@ class Plan:
         # Every rank needs an image in every turn, even where that takes it one over its limit.
         return min(-(-self.step_size // (self.ranks * self.micro_batch_size)), self.step_size // self.ranks)
 
-    def orders(self, first_step: int, last_step: int) -> Iterator[Order]:
+    def micro_batches(self, first_step: int, last_step: int) -> Iterator[MicroBatch]:
         """This rank's micro-batches, `accumulation` to a step."""
         shuffled_for, shuffle = -1, np.empty(0, int)
         parts = np.array_split(np.arange(self.step_size), self.accumulation * self.ranks)[self.rank :: self.ranks]
@@ -57,4 +57,4 @@ class Plan:
             for slots in parts:
                 indices = shuffle[(within * self.step_size + slots) % self.images].tolist()
                 seeds = [derive_seed(self.seed, "image", step, slot) for slot in slots.tolist()]
-                yield Order(indices, seeds, len(slots) / self.step_size)
+                yield MicroBatch(indices, seeds, len(slots) / self.step_size)

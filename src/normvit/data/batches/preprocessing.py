@@ -1,0 +1,63 @@
+"""How an image becomes a model's input."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from pydantic import BaseModel, Field
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, Mixup, create_transform, str_to_pil_interp
+from timm.data.random_erasing import RandomErasing
+from torch import Tensor
+
+from normvit.errors import NormvitError
+from normvit.recipes.settings import Settings
+
+# Below this a reduced decode saves little, so such images are always read whole.
+SMALLEST_REDUCTION = 256
+
+
+class Preprocessing(BaseModel):
+    size: int = Field(ge=1, le=4096)
+    short_side: int | None = Field(default=None, ge=1, le=4096)
+    crop_pct: float = Field(default=1.0, gt=0, le=1)
+    interpolation: str = "bicubic"
+    mean: tuple[float, float, float] = IMAGENET_DEFAULT_MEAN
+    std: tuple[float, float, float] = IMAGENET_DEFAULT_STD
+
+    @property
+    def min_side(self) -> int:
+        """The short side from which a reduced decode changes no prediction by much."""
+        return max(SMALLEST_REDUCTION, int(2 * self.size / self.crop_pct))
+
+    def fitted(self, image_size: tuple[int, int]) -> tuple[int, int]:
+        """For boxes and masks: the largest size of the image's shape that is within `size` and `short_side`."""
+        scale = min(self.size / max(image_size), (self.short_side or self.size) / min(image_size))
+        return max(1, round(image_size[0] * scale)), max(1, round(image_size[1] * scale))
+
+    def crop_box(self, image_size: tuple[int, int]) -> tuple[float, float, float, float]:
+        """The part of an image that a classifier sees."""
+        short = int(self.size / self.crop_pct)
+        box = []
+        for side in image_size:
+            resized = int(short * side / min(image_size))
+            start = round((resized - self.size) / 2)
+            box.append((start * side / resized, (start + self.size) * side / resized))
+        (left, right), (top, bottom) = box
+        return left, top, right, bottom
+
+    def centre_crop(self, image: Image.Image) -> Image.Image:
+        """timm's resize and centre crop in one step, so that a very long image is never enlarged whole."""
+        return image.resize((self.size, self.size), str_to_pil_interp(self.interpolation), self.crop_box(image.size))
+
+    def normalize(self, pixels: Tensor) -> Tensor:
+        """Bytes in (..., H, W, 3) as floats in (..., 3, H, W), still channels-last in memory."""
+        mean, std = (torch.tensor(values, device=pixels.device) * 255 for values in (self.mean, self.std))
+        return pixels.float().sub_(mean).div_(std).movedim(-1, -3)
+
+    def stack(self, images: Sequence[Any]) -> Tensor:
+        return self.normalize(torch.from_numpy(np.stack(images)))
+
+

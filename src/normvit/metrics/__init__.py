@@ -1,1 +1,0 @@
-"""Scores of whole data sets."""

@@ -1,0 +1,51 @@
+"""All that is needed, beside its weights, to rebuild a trained model and feed it."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from normvit.data.batches.preprocessing import Preprocessing
+from normvit.runs.version import parse_document
+
+
+class Holdout(BaseModel):
+    """How the validation images were set aside, so that `evaluate` can find them again."""
+
+    fraction: float
+    seed: int
+    fingerprint: str
+
+
+class Card(BaseModel):
+    task: str
+    architecture: str
+    arguments: dict[str, Any] = {}
+    classes: list[str]
+    preprocessing: Preprocessing
+    holdout: Holdout | None = None
+    # A retrofit: each replaced norm's layout and channels, so that loading never depends on surveying it again.
+    mvn: dict[str, tuple[Literal["channels last", "channels first"], int]] = {}
+    binorm: bool = False
+    # What stands on the timm model's feature maps, if the timm model is not the whole.
+    head: str | None = None
+    head_width: int = 256
+    anchor_size: int = 32
+    # The user's own category ids or mask values.
+    ids: list[int] = []
+    ignore_index: int | None = None
+    # Whatever else the task must know to rebuild or run its model. Only the task reads it.
+    details: dict[str, Any] = {}
+
+    @property
+    def model_name(self) -> str:
+        parts = [self.architecture, *["MVN"] * bool(self.mvn), *["BiNorm"] * self.binorm, self.head]
+        return " + ".join(filter(None, parts))
+
+
+class _WithCard(BaseModel):
+    card: Card
+
+
+def parse_card(document: Any, path: Path) -> Card:
+    return parse_document(_WithCard, document, path).card

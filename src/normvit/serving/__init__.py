@@ -1,0 +1,1 @@
+"""A trained model in use: opening it, predicting with it and scoring it."""

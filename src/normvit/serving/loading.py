@@ -1,0 +1,40 @@
+"""Opens a trained model, from a run folder or an ONNX file."""
+
+import os
+from pathlib import Path
+
+import torch
+
+from normvit import exporting
+from normvit.data.batches.loader import generators_restored
+from normvit.engine.world import pick_device
+from normvit.errors import NormvitError
+from normvit.runs.folder import RunFolder
+from normvit.serving.predictor import Predictor
+from normvit.tasks import task_for
+
+
+def is_exported(run: str | os.PathLike[str]) -> bool:
+    return os.fspath(run).lower().endswith(".onnx") and not os.path.isdir(os.path.expanduser(run))
+
+
+def load(run: str | os.PathLike[str], *, device: str = "auto", last: bool = False) -> Predictor:
+    """Open a trained model, to predict with.
+
+    Args:
+        run: A run folder, its `best/` folder alone, or an exported ONNX file.
+        device: auto, cpu, cuda, cuda:N or mps.
+        last: Take the run's last checkpoint instead of its best model.
+    """
+    if is_exported(run):
+        exporting.require("onnxruntime")
+        from normvit.exporting.runtime import open_exported
+
+        if last or device not in ("auto", "cpu"):
+            raise NormvitError("An ONNX file is one model, and runs here on the CPU. Leave out --last and --device.")
+        card, model = open_exported(Path(run).expanduser())
+        return Predictor(task_for(card), model, torch.device("cpu"))
+    saved, chosen = RunFolder(run).open_model(last), pick_device(device)
+    with generators_restored():
+        task = task_for(saved.card)
+        return Predictor(task, saved.load_into(task.build_model()).to(chosen), chosen)

@@ -1,0 +1,8 @@
+"""One class an image."""
+
+from normvit.data.dataset import Split
+from normvit.tasks.kind import TaskKind
+
+KIND = TaskKind(
+    "classification", Split, f"{__name__}.task:Classification", name_labels=lambda label, classes: classes[label]
+)

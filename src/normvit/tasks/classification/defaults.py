@@ -1,0 +1,51 @@
+"""A classifier's settings, from its data and the machine."""
+
+import statistics
+from typing import Any
+
+from normvit.models import timm_models
+from normvit.recipes.settings import Settings
+from normvit.tasks.facts import Facts
+
+# AdamW's peak rate at a batch of 32, from scratch.
+_SCRATCH_RATES = {"mvformer": 3e-4, "vibid": 5e-4}
+
+
+def defaults(facts: Facts) -> dict[str, Any]:
+    asked, earlier, images, on_cpu = facts.asked, facts.earlier, facts.images, facts.on_cpu
+    cfg, warm = timm_models.default_cfg(asked.model), asked.is_warm
+    largest = cfg.input_size[-1] if not on_cpu else 128 if warm else 96
+    size = max(min(16 * round(statistics.median(map(min, facts.sizes)) / 16), largest), 64 if warm else 32)
+    chosen: dict[str, Any] = {"img_size": cfg.input_size[-1] if cfg.fixed_input_size else size}
+    if not warm and (asked.model == "vibid_nano" or (asked.model == "mvformer_nano" and asked.teacher)):
+        # Under AdamW these are still far from fitting their data, or their teacher, when a short run ends.
+        chosen["optimizer"] = "muon"
+    if warm:
+        chosen["crop_pct"] = earlier.preprocessing.crop_pct if earlier else cfg.crop_pct
+    if facts.given.get("img_size", earlier.preprocessing.size if earlier else chosen["img_size"]) <= 64:
+        # Small images are framed tightly already.
+        chosen |= {"crop_scale": 0.7, "crop_pct": 1.0}
+    chosen["batch_size"] = 16 if images < 500 else 32 if images < 10_000 else 64 if on_cpu else 256
+    budget = (20_000 if warm else 100_000) * (1 if on_cpu else 20)
+    return chosen | {"epochs": min(max(round(budget / images), 5 if warm else 10), 30 if warm else 100)}
+
+
+def learning_rate(settings: Settings) -> float:
+    model, family = settings.model, timm_models.family(settings.model)
+    if settings.optimizer == "sgd":
+        rate = 0.01 if settings.is_warm else 0.07
+    elif settings.is_warm:
+        rate = 7e-4 if _is_batch_normed(model) else 2e-4
+    elif settings.optimizer == "muon" and family == "mvformer":
+        rate = 1e-3
+    else:
+        rate = _SCRATCH_RATES.get(family, 1.4e-3 if _is_batch_normed(model) else 5e-4)
+    return rate * min(settings.batch_size / 32, 8) ** 0.5
+
+
+def _is_batch_normed(name: str) -> bool:
+    """Such networks take, and need, about three times a transformer's rate."""
+    kinds = [type(module).__name__ for module in timm_models.create(name, False, 0.0).modules()]
+    return any("BatchNorm" in kind for kind in kinds) and not any("LayerNorm" in kind for kind in kinds)
+
+

@@ -1,0 +1,62 @@
+"""Learning from a teacher: its features always, and its logits where it knows the student's classes."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from normvit.console import say
+from normvit.runs.card import Card
+from normvit.tasks.classification.loss import logits_of
+from normvit.tasks.task import Objective
+from normvit.weights.teachers import Teacher
+
+TEMPERATURE = 2.0
+# Hints come from the last two scales. The last alone says little more than the logits do.
+_HINTS = 2
+
+
+def _logits_and_maps(model: Any, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+    if hasattr(model, "forward_intermediates"):
+        final, maps = model.forward_intermediates(images, _HINTS)
+        if all(torch.is_tensor(x) and x.dim() == 4 for x in maps):
+            return logits_of(model.forward_head(final)), maps
+    final = model.forward_features(images)
+    return logits_of(model.forward_head(final)), [model.forward_head(final, pre_logits=True)[..., None, None]]
+
+
+class Distillation(Objective):
+    def __init__(self, model: nn.Module, card: Card, teacher: Teacher, weight: float) -> None:
+        super().__init__(model)
+        self.preprocessing, self.teacher, self.weight = card.preprocessing, teacher, weight
+        # Which of the teacher's logits stands for each of the student's classes, if it knows them all.
+        knows_all = set(card.classes) <= set(teacher.classes)
+        self.columns = [teacher.classes.index(label) for label in card.classes] if knows_all else None
+        taught = "features and logits" if knows_all else "features only, as its classes differ"
+        say(f"teacher  {teacher.name} at {teacher.preprocessing.size} px: {taught}")
+        blank = torch.zeros(2, 3, card.preprocessing.size, card.preprocessing.size)
+        with torch.no_grad():
+            pairs = zip(_logits_and_maps(model.eval(), blank)[1][::-1], self._taught(blank)[1][::-1], strict=False)
+        self.projections = nn.ModuleList(nn.Linear(ours.shape[1], theirs.shape[1]) for ours, theirs in pairs)
+
+    @torch.no_grad()
+    def _taught(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        return _logits_and_maps(self.teacher.on(images.device), self.teacher.inputs(images, self.preprocessing))
+
+    def forward(self, batch: tuple[Tensor, Tensor]) -> Tensor:
+        images, targets = batch
+        logits, maps = _logits_and_maps(self.model, images)
+        taught, hints = self._taught(images)
+        teacher_loss = logits.new_zeros(())
+        for project, ours, theirs in zip(self.projections, maps[::-1], hints[::-1], strict=False):
+            size = min(ours.shape[2], theirs.shape[2]), min(ours.shape[3], theirs.shape[3])
+            ours, theirs = (F.adaptive_avg_pool2d(x.float(), size).permute(0, 2, 3, 1) for x in (ours, theirs))
+            # Standardized position by position, so that the loss has one scale for every teacher.
+            found = project(F.layer_norm(ours, ours.shape[-1:])).float()
+            teacher_loss = teacher_loss + 4 * F.mse_loss(found, F.layer_norm(theirs, theirs.shape[-1:])) / len(self.projections)
+        if self.columns is not None:
+            soft = (taught[:, self.columns] / TEMPERATURE).softmax(1)
+            divergence = F.kl_div((logits / TEMPERATURE).log_softmax(1), soft, reduction="batchmean")
+            teacher_loss = teacher_loss + TEMPERATURE**2 * divergence
+        return F.cross_entropy(logits, targets) + self.weight * teacher_loss

@@ -1,0 +1,52 @@
+"""Cuts an image and its objects with one window."""
+
+import math
+import random
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from pycocotools import mask as rle
+from torch import Tensor
+
+from normvit.data.batches.preprocessing import Preprocessing
+from normvit.data.masks import IGNORED
+from normvit.data.objects import Objects
+from normvit.recipes.settings import Settings
+
+
+from normvit.data.batches.windows import WindowAugmentation, padded
+
+
+class DetectionAugmentation(WindowAugmentation):
+    """Crowds are not trained on, nor is an object with less than this share of its box left in the window."""
+
+    LEAST_VISIBLE = 0.25
+
+    def __init__(self, preprocessing: Preprocessing, settings: Settings, with_masks: bool) -> None:
+        super().__init__(preprocessing, settings)
+        self.with_masks = with_masks
+
+    def __call__(self, image: Image.Image, target: Objects) -> tuple[Tensor, dict[str, Tensor]]:
+        window = self.window(image)
+        whole = window.move(target.boxes)
+        boxes = whole.clip(0, window.size * 2)
+        sides = boxes[:, 2:] - boxes[:, :2]
+        visible = sides.prod(1) >= self.LEAST_VISIBLE * (whole[:, 2:] - whole[:, :2]).prod(1)
+        kept = np.flatnonzero(visible & (sides.min(1) >= 1) & ~target.crowd)
+        pixels = self.pixels(image, window)
+        objects = {
+            "boxes": torch.from_numpy(boxes[kept]).float(),
+            "labels": torch.from_numpy(target.labels[kept]).long(),
+        }
+        if self.with_masks:
+            masks = np.zeros((len(kept), *window.size[::-1]), np.uint8)
+            for mask, index in zip(masks, kept, strict=True):
+                mask[:] = window.cut(Image.fromarray(rle.decode((target.masks or [])[index])), Image.Resampling.NEAREST)
+            objects["masks"] = padded(torch.from_numpy(masks), pixels.shape[1:], 0)
+        return pixels, objects
+
+    def collate(self, samples: list[tuple[Tensor, dict[str, Tensor]]]) -> tuple[list[Tensor], list[dict[str, Tensor]]]:
+        return [image for image, _ in samples], [objects for _, objects in samples]

@@ -1,0 +1,58 @@
+"""Exports a detector, and holds the graph's objects against PyTorch's."""
+
+from typing import Any
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from normvit.exporting import agreement
+from normvit.exporting.graph import Exporter, Graph
+from normvit.tasks.detection import graphs
+
+# Boxes whose scores tie to the last bits may swap places at a cut or in NMS.
+_LEAST_MATCHED = 0.9
+
+
+class DetectorExporter(Exporter):
+    """The core is the graph of one image."""
+
+    tracers = ("torchscript",)
+
+    def trace(self, model: nn.Module, example: Tensor, tracer: str) -> onnx.ModelProto:
+        return graphs.one_image_graph(model, example[0], self.card.head == "mask-rcnn")
+
+    def whole(self, core: onnx.ModelProto) -> onnx.ModelProto:
+        return graphs.batched(core)
+
+    def core_input(self, images: Tensor) -> Any:
+        return super().core_input(images[0])
+
+    def error(self, core: onnx.ModelProto, model: nn.Module, images: Tensor) -> float:
+        """Made-up images hold few objects or none, so the graph is also tried with its threshold at 0."""
+        errors = []
+        for least in (graphs.thresholding(model).score_thresh, 0.0):
+            found = agreement.run(Graph(self, graphs.with_min_score(core, least)).serialized(), images)
+            wanted = [graphs.OneImage(model)(image, torch.tensor(least)) for image in images]
+            errors.append(_objects_error(found, wanted, max(images.shape)))
+        return max(errors)
+
+
+def _objects_error(found: dict[str, Tensor], wanted: list[tuple[Tensor, ...]], side: int) -> float:
+    """How far each object is from its nearest counterpart, leaving out the few that a tie may have swapped."""
+    errors = []
+    for index, (boxes, *others) in enumerate(wanted):
+        ours, theirs = (
+            torch.cat([x.reshape(len(x), -1).float() for x in parts], 1)
+            for parts in (
+                [x[index] / side if name == "boxes" else x[index] for name, x in found.items()],
+                [boxes / side, *others],
+            )
+        )
+        distances = torch.cdist(ours, theirs, p=torch.inf).nan_to_num(torch.inf)
+        for nearest, rows in ((distances.amin(1), ours), (distances.amin(0), theirs)):
+            objects = nearest[rows[:, 4] != 0]
+            errors.append(float(objects.quantile(_LEAST_MATCHED, interpolation="lower")) if len(objects) else 0.0)
+    return max(errors)
+
+

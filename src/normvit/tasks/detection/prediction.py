@@ -1,0 +1,75 @@
+"""The objects in an image, found or labelled."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from PIL import Image
+
+from normvit.data.objects import Objects
+from normvit.plots import overlays
+from normvit.tasks.prediction import Prediction
+
+
+class Found(NamedTuple):
+    """One object, in the original image's frame. `bbox` is COCO's x, y, width, height, and `mask` its RLE."""
+
+    label: int
+    bbox: list[float]
+    score: float
+    mask: dict[str, Any] | None = None
+
+    def as_coco(self, category_id: int) -> dict[str, Any]:
+        mask = {} if self.mask is None else {"segmentation": self.mask}
+        return {"category_id": category_id, "bbox": self.bbox, "score": self.score} | mask
+
+    @property
+    def box(self) -> list[float]:
+        """x1, y1, x2, y2."""
+        x, y, width, height = self.bbox
+        return [x, y, round(x + width, 2), round(y + height, 2)]
+
+
+@dataclass(frozen=True)
+class FoundObjects(Prediction):
+    columns = ("label", "category_id", "score", "x1", "y1", "x2", "y2")
+    has_coco_results = True
+
+    classes: list[str]
+    # The user's own category id for each class.
+    ids: list[int]
+    # The highest score first.
+    objects: list[Found]
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "objects": [
+                {"label": self.classes[found.label], **found.as_coco(self.ids[found.label]), "box": found.box}
+                for found in self.objects
+            ]
+        }
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [entry | dict(zip(self.columns[-4:], entry["box"], strict=True)) for entry in self.as_dict()["objects"]]
+
+    def summary(self) -> str:
+        counts = Counter(self.classes[found.label] for found in self.objects)
+        return ", ".join(f"{count} {label}" for label, count in counts.most_common()) or "no objects"
+
+    def drawn(self, image: Image.Image) -> Image.Image:
+        return overlays.with_objects(image, self.as_dict()["objects"], self.classes)
+
+    def above(self, min_score: float) -> Self:
+        return dataclasses.replace(self, objects=[found for found in self.objects if found.score >= min_score])
+
+    def coco_results(self) -> list[dict[str, Any]]:
+        return [found.as_coco(self.ids[found.label]) for found in self.objects]
+
+
+def draw_labels(image: Image.Image, target: Objects, classes: Sequence[str]) -> Image.Image:
+    objects = [{"label": classes[i], "box": box} for i, box in zip(target.labels, target.boxes.tolist(), strict=True)]
+    for entry, mask in zip(objects, target.masks or (), strict=False):
+        entry["segmentation"] = mask
+    return overlays.with_objects(image, objects, classes)

@@ -1,0 +1,32 @@
+"""What can be said of a task without a model, and so without importing torch."""
+
+import pkgutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from PIL import Image
+
+from normvit.data.dataset import Split
+
+if TYPE_CHECKING:
+    from normvit.tasks.task import Task
+
+DrawLabels = Callable[[Image.Image, Any, Sequence[str]], Image.Image]
+
+
+@dataclass(frozen=True)
+class TaskKind:
+    name: str
+    # The kind of labels that it learns from.
+    labels: type[Split]
+    # Its `Task`, or where to import that from, as "module:class".
+    task: "type[Task] | str"
+    # What the labels' counts count.
+    unit: str = "images"
+    # Each is given an image's labels and the class names: to draw them over the image, or to put them in words.
+    draw_labels: DrawLabels | None = None
+    name_labels: Callable[[Any, Sequence[str]], str] | None = None
+
+    def implementation(self) -> "type[Task]":
+        return pkgutil.resolve_name(self.task) if isinstance(self.task, str) else self.task

@@ -1,0 +1,187 @@
+"""What planning, the engine and the commands ask of a task. A task knows nothing of ranks or run folders."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from normvit.data.batches.cache import Samples
+from normvit.data.batches.loader import Augmentation
+from normvit.data.batches.preprocessing import Preprocessing
+from normvit.data.dataset import DataSet, Split
+from normvit.errors import NormvitError
+from normvit.plots.sections import Section
+from normvit.recipes.settings import Settings
+from normvit.runs.card import Card
+from normvit.runs.saved_model import SavedModel
+from normvit.runs.scores import Scores
+from normvit.tasks.facts import Facts
+from normvit.tasks.prediction import Prediction
+from normvit.weights import bodies
+from normvit.weights.teachers import Teacher
+
+if TYPE_CHECKING:
+    from normvit.exporting.graph import Exporter
+
+
+class Objective(nn.Module):
+    """A model in training. Called on a collated batch, it returns the loss."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model: Any = model
+
+    def no_weight_decay(self) -> set[str]:
+        prefix, body = bodies.find(self.model)
+        return {f"model.{prefix}{name}" for name in getattr(body, "no_weight_decay", set)()}
+
+    def compile_model(self) -> None:
+        """Heads may loop over images and objects, so where there is one, only the backbone is compiled."""
+        prefix, _ = bodies.find(self.model)
+        (self.model.get_submodule(prefix.removesuffix(".body.")) if prefix else self).compile()
+
+
+@dataclass(frozen=True)
+class ScoredImages:
+    """What a report can draw on. `outcomes` are those of `Task.compare`, by index in `images`."""
+
+    images: Split
+    outcomes: Mapping[int, Any]
+    predict: Callable[[Image.Image], Prediction]
+
+
+class Task(ABC):
+    """The class methods plan a new run. An instance serves the model that its card describes."""
+
+    # The figure of `summarize` by which the best model is chosen. Higher is better.
+    metric: ClassVar[str]
+    prediction: ClassVar[type[Prediction]]
+    # What may stand on the timm model's feature maps, the default first. Without any, the timm model is the whole.
+    heads: ClassVar[tuple[str, ...]] = ()
+    # Settings that mean something to only some tasks, this one among them.
+    own_settings: ClassVar[frozenset[str]] = frozenset()
+    # Whether the model gives one logit a class, which `explain` needs.
+    is_explainable: ClassVar[bool] = False
+
+    # The short side from which a reduced decode changes no prediction by much, or None to read images whole.
+    min_side: int | None = None
+    # How many images to predict at once unless told otherwise.
+    inference_batch = 4
+
+    def __init__(self, card: Card) -> None:
+        self.card = card
+
+    # Planning.
+
+    @classmethod
+    def classes_to_learn(cls, dataset: DataSet, train: Split) -> list[str]:
+        return dataset.classes
+
+    @classmethod
+    def held_out_share(cls, images: int) -> float:
+        """Of data that has no validation split."""
+        return Settings.model_fields["val_fraction"].default
+
+    @classmethod
+    def default_model(cls, facts: Facts) -> str:
+        return "mvformer_nano"
+
+    @classmethod
+    def head_for(cls, asked: str | None, dataset: DataSet) -> str | None:
+        """`asked` is one of `heads`, or None."""
+        return asked or next(iter(cls.heads), None)
+
+    @classmethod
+    @abstractmethod
+    def defaults(cls, facts: Facts) -> dict[str, Any]:
+        """Settings for this data and machine: `img_size`, `batch_size` and `epochs` at least."""
+
+    @classmethod
+    @abstractmethod
+    def learning_rate(cls, settings: Settings) -> float:
+        """The default, given all other settings."""
+
+    @classmethod
+    @abstractmethod
+    def size_arguments(cls, settings: Settings) -> dict[str, Any]:
+        """The timm model's arguments that fit it to the run's images."""
+
+    @classmethod
+    @abstractmethod
+    def preprocessing(cls, settings: Settings, normalization: Preprocessing) -> Preprocessing:
+        """`normalization` has the mean, deviation and interpolation that the first weights expect."""
+
+    @classmethod
+    def card_fields(cls, settings: Settings, dataset: DataSet, earlier: Card | None) -> dict[str, Any]:
+        """The fields of the card that are this task's to fill."""
+        return {}
+
+    # The model.
+
+    def assemble(self, body: nn.Module) -> nn.Module:
+        """The whole model around a timm model."""
+        return body
+
+    def build_model(self, drop_path: float = 0.0) -> nn.Module:
+        """With random weights."""
+        return self.assemble(bodies.retrofitted(bodies.timm_model(self.card, drop_path), self.card))
+
+    def load_head(self, model: nn.Module, earlier: SavedModel) -> None:  # noqa: B027 - most tasks have no head to load
+        """Take what fits of an earlier model's weights outside its body."""
+
+    # Training.
+
+    def samples(self, images: Split, settings: Settings, training: bool) -> Samples:
+        """What an epoch, or the scoring after it, goes through."""
+        return images
+
+    @abstractmethod
+    def augmentation(self, settings: Settings) -> Augmentation: ...
+
+    @abstractmethod
+    def objective(self, model: nn.Module, settings: Settings) -> Objective: ...
+
+    def taught_objective(self, model: nn.Module, settings: Settings, teacher: Teacher) -> Objective:
+        """For a task whose `own_settings` has "teacher"."""
+        raise NotImplementedError
+
+    # Predicting and scoring.
+
+    def check_answers(self) -> None:  # noqa: B027 - nearly every model has answers
+        """Raise if the model says nothing that a user could ask for."""
+
+    @abstractmethod
+    def prepare(self, image: Image.Image) -> Any:
+        """One image as `predict` takes it."""
+
+    def as_batch(self, prepared: Any) -> Tensor:
+        """One prepared image as a normalized batch of one."""
+        return self.card.preprocessing.stack([prepared])
+
+    @abstractmethod
+    def predict(self, model: nn.Module, inputs: Sequence[Any], device: torch.device) -> Sequence[Any]:
+        """A `prediction` for each prepared image."""
+
+    @abstractmethod
+    def compare(self, prediction: Any, target: Any) -> Any:
+        """What `summarize` needs to know of one image's prediction and labels."""
+
+    @abstractmethod
+    def summarize(self, outcomes: Sequence[Any]) -> Scores: ...
+
+    # Reporting and export.
+
+    @abstractmethod
+    def resizing(self) -> str:
+        """A sentence for the model card, on how an image gets to the model's size."""
+
+    def report_sections(self, scored: ScoredImages) -> list[Section]:
+        return []
+
+    def exporter(self) -> "Exporter":
+        """Import ONNX's packages inside it, as they are optional."""
+        raise NormvitError(f"A model for {self.card.task} cannot be exported. Ship its best/ folder.")

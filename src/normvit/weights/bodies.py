@@ -1,0 +1,45 @@
+"""The timm model inside every model: the whole of a classifier, and the backbone of any other."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from normvit.adapt.surgery import swap_attention, swap_norms
+from normvit.errors import NormvitError
+from normvit.models import timm_models
+from normvit.models.pyramid import Levels
+from normvit.runs.card import Card
+
+# A model with a head of ours holds its body under this name.
+_INSIDE = "levels.body."
+
+
+def timm_model(card: Card, drop_path: float = 0.0, pretrained: bool = False) -> nn.Module:
+    """As timm builds it, before any retrofit."""
+    arguments = card.arguments | {"num_classes": 0 if card.head else len(card.classes)}
+    return timm_models.create(card.architecture, pretrained, drop_path, **arguments)
+
+
+def retrofitted(body: nn.Module, card: Card) -> nn.Module:
+    """Makes whichever of the card's replacements the body still lacks."""
+    try:
+        swap_norms(body, dict(card.mvn))
+    except AttributeError as error:
+        raise NormvitError(
+            f"This timm builds {card.architecture} without a norm that the run replaced: {error}."
+        ) from None
+    if card.binorm:
+        swap_attention(body)
+    return body
+
+
+def find(model: nn.Module) -> tuple[str, Any]:
+    """The prefix of the body's parameter names, and the body."""
+    bodies = ((f"{name}.", part) for name, part in model.named_modules() if f"{name}.".endswith(_INSIDE))
+    return next(bodies, ("", model))
+
+
+def split_weights(weights: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """The body's weights, under its own names, and all the others."""
+    body = {name.partition(_INSIDE)[2]: value for name, value in weights.items() if _INSIDE in name}
+    return (body, {name: value for name, value in weights.items() if _INSIDE not in name}) if body else (weights, {})

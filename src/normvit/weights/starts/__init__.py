@@ -1,0 +1,19 @@
+"""The ways to get a model's first weights, one a file."""
+
+from normvit.recipes.settings import Settings
+from normvit.runs.saved_model import SavedModel
+from normvit.weights.starts.convformer import FromConvFormer
+from normvit.weights.starts.file import FromFile
+from normvit.weights.starts.hub import FromHub
+from normvit.weights.starts.run import FromRun
+from normvit.weights.starts.start import Start
+
+# The first that is asked for is taken. The last, from scratch, always is.
+STARTS: list[type[Start]] = [FromRun, FromConvFormer, FromFile, FromHub, Start]
+
+
+def start_for(settings: Settings, earlier: SavedModel | None = None) -> Start:
+    return next(start for start in STARTS if start.is_asked_for(settings))(settings, earlier)
+
+
+__all__ = ["STARTS", "Start", "start_for"]

@@ -1,0 +1,52 @@
+"""What training asks of a start."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from torch import Tensor, nn
+
+from normvit.recipes.settings import Settings
+from normvit.runs.card import Card
+from normvit.runs.saved_model import SavedModel
+from normvit.weights import bodies
+
+# Gives this many batches of the run's training images, preprocessed. The same on every rank.
+SampleBatches = Callable[[int], Iterator[Tensor]]
+
+
+class Start:
+    """Random weights. Every other start overrides what it does differently."""
+
+    # Whether the first body has batch statistics that must be measured on the run's images.
+    needs_calibration = False
+
+    def __init__(self, settings: Settings, earlier: SavedModel | None = None) -> None:
+        """`earlier` is the trained model that --init names. A run that has a checkpoint does without it."""
+        self.settings, self.earlier = settings, earlier
+
+    @classmethod
+    def is_asked_for(cls, settings: Settings) -> bool:
+        return True
+
+    @property
+    def description(self) -> str:
+        return "from scratch"
+
+    def model_arguments(self) -> dict[str, Any]:
+        """What the model must be built with to take these weights."""
+        return {}
+
+    def first_body(self, card: Card, sample: SampleBatches) -> nn.Module:
+        """The timm model with its first weights. Retrofits that it lacks are made afterwards."""
+        return bodies.timm_model(card, self.settings.drop_path)
+
+    def resumed_body(self, card: Card) -> nn.Module:
+        """One that a checkpoint fits. It needs neither the network nor the files that the run started from."""
+        return bodies.retrofitted(bodies.timm_model(card, self.settings.drop_path), card)
+
+    def before_step(self, model: nn.Module, progress: float) -> None:
+        """`progress` is the share of the training that is done."""
+
+    def saved_weights(self, model: nn.Module) -> dict[str, Tensor]:
+        """The state of the model that the card describes, without anything that only training needs."""
+        return model.state_dict()

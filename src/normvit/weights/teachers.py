@@ -1,0 +1,74 @@
+"""The trained model that --teacher names."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from normvit.data.batches.preprocessing import Preprocessing
+from normvit.errors import NormvitError
+from normvit.models import timm_models
+from normvit.runs.folder import RunFolder
+from normvit.weights import bodies
+
+
+@dataclass
+class Teacher:
+    """Not a module, so that it is in no checkpoint, optimizer or moving average."""
+
+    name: str
+    model: Any
+    preprocessing: Preprocessing
+    # What its logits stand for, where that is known.
+    classes: list[str]
+
+    def __deepcopy__(self, _: object) -> "Teacher":
+        return self
+
+    def inputs(self, images: Tensor, student: Preprocessing) -> Tensor:
+        """A batch that was made for the student, at the teacher's own size and normalization."""
+        own = self.preprocessing
+        statistics = images.new_tensor([student.mean, student.std, own.mean, own.std])
+        mean, std, own_mean, own_std = statistics[..., None, None]
+        images = (images * std + mean - own_mean) / own_std
+        if own.size != student.size:
+            images = F.interpolate(images, own.size, mode="bicubic", antialias=own.size < student.size)
+        return images.contiguous(memory_format=torch.channels_last)
+
+    def on(self, device: torch.device) -> Any:
+        if next(self.model.parameters()).device != device:
+            self.model.to(device)
+        return self.model
+
+
+def open_teacher(name: str, size: int | None) -> Teacher:
+    """`size` is the side of the images that it will see, if not its own."""
+    model, preprocessing, classes = (_from_run if _names_a_run(name) else _from_timm)(name, size)
+    model = model.eval().requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return Teacher(name.removeprefix("timm/"), model, preprocessing, classes)
+
+
+def _names_a_run(name: str) -> bool:
+    return os.path.isdir(os.path.expanduser(name)) or os.sep in name.removeprefix("timm/")
+
+
+def _from_run(name: str, size: int | None) -> tuple[nn.Module, Preprocessing, list[str]]:
+    saved = RunFolder(name).open_model()
+    card, preprocessing = saved.card, saved.card.preprocessing
+    if card.head:
+        raise NormvitError(f"The teacher {name} is a {card.task} model. Give a classifier.")
+    if size and timm_models.default_cfg(card.architecture).fixed_input_size:
+        raise NormvitError(f"The teacher {name} runs only at {preprocessing.size} px. Leave out --teacher-size.")
+    model = saved.load_into(bodies.retrofitted(bodies.timm_model(card), card))
+    return model, preprocessing.model_copy(update={"size": size or preprocessing.size}), card.classes
+
+
+def _from_timm(name: str, size: int | None) -> tuple[nn.Module, Preprocessing, list[str]]:
+    name = name.removeprefix("timm/")
+    cfg = timm_models.default_cfg(name)
+    preprocessing = Preprocessing(size=size or cfg.input_size[-1], mean=cfg.mean, std=cfg.std)
+    arguments = timm_models.size_arguments(name, preprocessing.size, keep_stem=True)
+    return timm_models.create(name, True, 0.0, **arguments), preprocessing, []
