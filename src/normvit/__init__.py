@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from normvit.workflows.explain import explain
     from normvit.workflows.export import export
     from normvit.workflows.predict import load
+    from normvit.workflows.pretrain import pretrain
     from normvit.workflows.report import report
     from normvit.workflows.train import train
 
@@ -41,6 +42,7 @@ __all__ = [
     "from_convformer",
     "load",
     "optimize",
+    "pretrain",
     "read_image",
     "report",
     "retrofit",
@@ -68,6 +70,7 @@ _HOMES = {
     "ablate": "workflows.ablate",
     "explain": "workflows.explain",
     "export": "workflows.export",
+    "pretrain": "workflows.pretrain",
     "report": "workflows.report",
     "train": "workflows.train",
 }

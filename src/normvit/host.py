@@ -24,5 +24,3 @@ def memory() -> int:
         with contextlib.suppress(OSError, ValueError):
             total = min(total, int(Path(limit).read_text()))
     return total // local_ranks()
-
-

@@ -9,11 +9,25 @@ import warnings
 from collections.abc import Sequence
 
 from normvit import __version__
-from normvit.cli import ablate, bench, check, demo, doctor, evaluate, explain, export, models, predict, report, train
+from normvit.cli import (
+    ablate,
+    bench,
+    check,
+    demo,
+    doctor,
+    evaluate,
+    explain,
+    export,
+    models,
+    predict,
+    pretrain,
+    report,
+    train,
+)
 from normvit.console import printable, say
 from normvit.errors import Interrupted, NormvitError
 
-COMMANDS = (demo, check, train, evaluate, predict, report, explain, export, ablate, bench, models, doctor)
+COMMANDS = (demo, check, train, pretrain, evaluate, predict, report, explain, export, ablate, bench, models, doctor)
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -27,6 +27,13 @@ def add_model_use(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--strict", action="store_true", help="stop at an unreadable image instead of skipping it")
 
 
+def add_run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", metavar="RUN", help="where to write the run")
+    parser.add_argument("--dry-run", action="store_true", help="print the resolved settings as JSON and stop")
+    add_json(parser, "the best model's figures as one JSON object")
+    add_settings(parser)
+
+
 def add_settings(parser: argparse.ArgumentParser, without: tuple[str, ...] = ()) -> None:
     """A flag for each setting. Values stay text here, so that the settings' own checks word the errors."""
     parser.add_argument("--recipe", metavar="NAME", help="a paper's recipe; `normvit models` lists them")

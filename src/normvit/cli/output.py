@@ -1,11 +1,9 @@
 """Prints results. Under a launcher, only the first rank does."""
 
 import json
-import os
-from collections import Counter
 from typing import Any
 
-from normvit.console import is_first_rank, printable, some_of, table
+from normvit.console import is_first_rank, printable, table
 
 
 def show(text: str) -> None:
@@ -15,6 +13,16 @@ def show(text: str) -> None:
 
 def show_json(value: Any) -> None:
     show(json.dumps(value))
+
+
+def show_run(result: dict[str, Any], is_dry: bool, as_json: bool) -> None:
+    if is_dry:
+        show(json.dumps(result, indent=2))
+    elif as_json:
+        show_json(result)
+    else:
+        figures = "  ".join(f"{key} {value:.4f}" for key, value in result.items() if isinstance(value, float))
+        show(f"{figures}  on {result['count']:,} validation images")
 
 
 def show_scores(scores: dict[str, Any]) -> None:

@@ -23,8 +23,8 @@ from normvit.engine.world import World
 from normvit.errors import NormvitError
 from normvit.recipes.settings import Settings
 from normvit.tasks.task import Objective
-from normvit.weights.starts import Start
 from normvit.weights import bodies
+from normvit.weights.starts import Start
 
 
 class StepResult(NamedTuple):

@@ -2,12 +2,9 @@
 
 import contextlib
 import ctypes
-import os
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 
-import psutil
 import torch
 from torch import Tensor, nn
 

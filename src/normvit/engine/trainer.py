@@ -1,4 +1,4 @@
-"""The loop over steps. Its whole position is `Progress`, so a run can stop after any step and go on to the same bits."""
+"""The loop over steps. Its whole position is `Progress`, so a run can stop at any step and go on to the same bits."""
 
 import math
 import signal
@@ -8,14 +8,14 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NoReturn
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from normvit import atomic
 from normvit.console import say, warn
 from normvit.data.batches.cache import Reader
-from normvit.data.batches.loader import TrainingBatch, TrainingBatches, loading
-from normvit.data.batches.sampler import Plan
+from normvit.data.batches.loader import TrainingBatch, loading
 from normvit.engine import tensorboard
+from normvit.engine.job import Job
 from normvit.engine.learner import Learner, StepResult
 from normvit.engine.optimizer import learning_rate
 from normvit.engine.progress import Meter
@@ -26,9 +26,8 @@ from normvit.inference import optimize
 from normvit.runs import saved_model
 from normvit.runs.folder import RunFolder
 from normvit.runs.model_card import model_card
-from normvit.runs.version import FORMAT_VERSION
-from normvit.engine.job import Job
 from normvit.runs.scores import BestScores, Scores
+from normvit.runs.version import FORMAT_VERSION
 
 _MOST_BAD_STEPS = 20
 
@@ -210,7 +209,8 @@ class Trainer:
 
     def _save_and_stop(self) -> NoReturn:
         self._save(even_after_bad_steps=True)
+        step = self.progress.step
         raise Interrupted(
-            f"Stopped and saved at step {self.progress.step:,} of {self.total_steps:,}. Run the same command to resume.",
+            f"Stopped and saved at step {step:,} of {self.total_steps:,}. Run the same command to resume.",
             self.stop.signal_number or signal.SIGTERM,
         )

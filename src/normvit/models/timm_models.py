@@ -8,15 +8,31 @@ import torch
 from timm.models import get_pretrained_cfg, split_model_name_tag
 from torch import nn
 
-from normvit.errors import NoPretrainedWeights, NormvitError, suggestion
+from normvit.errors import NormvitError, suggestion
+from normvit.models import hub
 
 
 def family(name: str) -> str:
-    return name.partition("_")[0]
+    return architecture_of(name).partition("_")[0]
+
+
+def architecture_of(name: str) -> str:
+    """The name that timm has registered, which a name from the hub stands for."""
+    return hub.describe(name).architecture if hub.is_named(name) else name.removeprefix("timm/")
+
+
+def own_arguments(name: str) -> dict[str, Any]:
+    """Those that a model from the hub was saved with."""
+    return hub.describe(name).arguments if hub.is_named(name) else {}
 
 
 def default_cfg(name: str) -> Any:
-    """timm's description of a model. Only registered names pass, so a name can never point at a hub or a file."""
+    """timm's description of a model."""
+    if hub.is_named(name):
+        described = hub.describe(name)
+        if not timm.is_model(described.architecture):
+            raise NormvitError(f"timm cannot build {name}. If normvit trained it, give its folder to --init.")
+        return described.cfg
     name = name.removeprefix("timm/")
     architecture, tag = split_model_name_tag(name)
     if not timm.is_model(architecture):
@@ -51,7 +67,7 @@ def any_size_arguments(name: str) -> dict[str, Any]:
     ways: list[dict[str, Any]] = [{"dynamic_img_size": True}, {"strict_img_size": False}]
     for arguments in ways:
         with contextlib.suppress(TypeError, RuntimeError, AssertionError, ValueError), torch.device("meta"):
-            timm.create_model(name, **arguments)(torch.empty(2, 3, 96, 160))
+            timm.create_model(architecture_of(name), **own_arguments(name) | arguments)(torch.empty(2, 3, 96, 160))
             return arguments
     raise NormvitError(f"{name} takes one image size only, so it cannot carry a dense head. Choose another --model.")
 
@@ -61,18 +77,15 @@ def create(name: str, pretrained: bool, drop_path: float, **arguments: Any) -> n
     if drop_path:
         arguments["drop_path_rate"] = drop_path
     try:
-        model = timm.create_model(name, **arguments)
+        model = timm.create_model(architecture_of(name), **own_arguments(name) | arguments)
     except (TypeError, ValueError, AssertionError, KeyError, IndexError) as error:
         raise NormvitError(f"{name} cannot be built with {arguments}: {error}. Check --model-args.") from error
     if not pretrained:
         return model
     try:
-        return timm.create_model(name, pretrained=True, **arguments)
+        source, overlay = hub.timm_arguments(name)
+        return timm.create_model(source, pretrained=True, **overlay | arguments)
     except NormvitError:
         raise
     except Exception as error:  # The hub's client raises many kinds.
-        reason = (str(error) or type(error).__name__).splitlines()[0]
-        raise NoPretrainedWeights(
-            f"Cannot load pretrained weights for {name}: {reason} Check the connection, give a local file with "
-            "--weights FILE, start from an earlier run with --init RUN, or leave out --pretrained."
-        ) from error
+        raise hub.unavailable(name, error) from error

@@ -20,16 +20,18 @@ from normvit.weights.starts import Start
 
 def make_card(kind: TaskKind, dataset: DataSet, settings: Settings, data: TrainingData, start: Start) -> Card:
     task, earlier = kind.implementation(), start.earlier.card if start.earlier else None
-    if earlier is not None and earlier.architecture != settings.model:
+    architecture = timm_models.architecture_of(settings.model)
+    if earlier is not None and earlier.architecture != architecture:
         raise NormvitError(
             f"--init is a {earlier.architecture} run, but the model is {settings.model}. Make them agree."
         )
     if reserved := settings.model_args.keys() & {"num_classes", "in_chans", "pretrained", "checkpoint_path"}:
         raise NormvitError(f"train sets {', '.join(sorted(reserved))} itself. Take it out of --model-args.")
-    arguments = (earlier.arguments if earlier else {}) | task.size_arguments(settings) | start.model_arguments()
+    arguments = earlier.arguments if earlier else timm_models.own_arguments(settings.model)
+    arguments = arguments | task.size_arguments(settings) | start.model_arguments()
     card = Card(
         task=kind.name,
-        architecture=settings.model,
+        architecture=architecture,
         arguments=arguments | settings.model_args,
         classes=data.classes,
         preprocessing=task.preprocessing(settings, _normalization(settings, earlier)),

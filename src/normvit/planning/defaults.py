@@ -10,6 +10,7 @@ from normvit import host
 from normvit.data.dataset import DataSet, Split
 from normvit.engine import machine
 from normvit.errors import NormvitError, UnreadableImage
+from normvit.models import hub
 from normvit.recipes.settings import Settings, validated
 from normvit.runs.card import Card
 from normvit.tasks import TaskKind
@@ -24,7 +25,10 @@ def choose(
     """`earlier` is the card of the run named by --init."""
     task = kind.implementation()
     facts = Facts(validated(given), given, dataset, train, _some_sizes(train), device.type == "cpu", earlier)
-    fixed = {"head": head_for(kind, facts.asked.head, dataset), "model": _model(kind, facts)}
+    fixed: dict[str, Any] = {"head": head_for(kind, facts.asked.head, dataset), "model": _model(kind, facts)}
+    if hub.is_named(fixed["model"]) and not facts.asked.is_warm:
+        # Such a name is the name of some weights.
+        fixed["pretrained"] = given.get("pretrained", True)
     facts = dataclasses.replace(facts, asked=facts.asked.model_copy(update=fixed))
     chosen = ({"layer_decay": 0.9} if facts.asked.is_warm else {}) | task.defaults(facts)
     if earlier is not None and earlier.task == kind.name:

@@ -14,7 +14,7 @@ from normvit.planning import defaults, resume, splits
 from normvit.planning.cards import make_card
 from normvit.recipes import papers
 from normvit.recipes.request import Request
-from normvit.recipes.settings import Settings, validated
+from normvit.recipes.settings import Settings
 from normvit.runs.config import RunConfig
 from normvit.runs.folder import RunFolder
 from normvit.tasks import TASKS, TaskKind, task_for

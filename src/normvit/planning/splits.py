@@ -8,10 +8,10 @@ import numpy as np
 from normvit.console import some_of, warn
 from normvit.data.dataset import DataSet, Split, fingerprint, hold_out
 from normvit.data.layouts import open_dataset
-from normvit.tasks.task import Task
 from normvit.errors import NormvitError
 from normvit.runs.card import Card, Holdout
 from normvit.tasks import TaskKind, kind_for, kind_named
+from normvit.tasks.task import Task
 
 
 class TrainingData(NamedTuple):
@@ -52,7 +52,9 @@ def open_for(task: Task, data: str | os.PathLike[str]) -> DataSet:
 def for_evaluation(dataset: DataSet, card: Card, name: str | None) -> tuple[Split, str]:
     """By default the validation images. If the run held them out of this very data, the same ones again."""
     if dataset.labels is not kind_named(card.task).labels:
-        raise NormvitError(f"This model is for {card.task}, but {dataset.root} holds data for {kind_for(dataset).name}.")
+        raise NormvitError(
+            f"This model is for {card.task}, but {dataset.root} holds data for {kind_for(dataset).name}."
+        )
     source = _first_of(dataset, "train", "all")
     parts = {}
     if card.holdout and source and card.holdout.fingerprint == fingerprint(dataset.splits[source]):

@@ -32,6 +32,8 @@ class Settings(BaseModel):
     teacher: str | None = _setting("model", None, "distil from a run, or from a pretrained timm model")
     teacher_size: int | None = _setting("model", None, "the teacher's image size, if not its own", ge=4, le=4096)
     teacher_weight: float = _setting("model", 1.0, "weight of the teacher's loss beside the labels'", ge=0)
+    views: int = _setting("model", 3, "pretrain: crops of each image that the teacher describes", ge=1, le=1000)
+    teacher_cache_gb: float = _setting("model", 8, "pretrain: keep the teacher's outputs if they fit in this", ge=0)
     freeze_stages: int = _setting("model", 0, "keep the stem and this many stages as they start", ge=0)
     drop_path: float = _setting("model", 0.0, "stochastic depth", ge=0, lt=1)
     batch_stats: Literal["local", "sync", "frozen"] = _setting(
@@ -75,6 +77,7 @@ class Settings(BaseModel):
     micro_batch_size: int | None = _setting("machine", None, "most images on a device at once", ge=1)
     workers: int | None = _setting("machine", None, "loader processes for each device", ge=0)
     cache_mb: int | None = _setting("machine", None, "memory for decoded images; 0 turns the cache off", ge=0)
+    teacher_cache: str | None = _setting("machine", None, "pretrain: a folder for the teacher's outputs")
     compile: bool = _setting("machine", False, "use torch.compile")
     grad_checkpointing: bool = _setting("machine", False, "recompute blocks in backward to save memory")
     checkpoint_minutes: float = _setting("machine", 10, "also save this often within an epoch", ge=0)

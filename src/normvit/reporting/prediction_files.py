@@ -1,7 +1,5 @@
 """The files that predictions are written to: masks and overlays, and COCO results."""
 
-import csv
-import io
 import itertools
 import json
 import os
@@ -9,15 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
-
 from normvit import atomic
 from normvit.console import warn
 from normvit.data import coco_json
 from normvit.data.files import canonical
 from normvit.data.inputs import read_input
 from normvit.errors import NormvitError
-from normvit.plots import files as pictures
 from normvit.plots.files import save
 from normvit.tasks.prediction import Prediction
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from normvit.data.batches.preprocessing import Preprocessing
 from normvit.runs.version import parse_document
@@ -19,7 +19,8 @@ class Holdout(BaseModel):
 
 class Card(BaseModel):
     task: str
-    architecture: str
+    # A name that timm has registered. Never one on a hub, so that opening a model reads nothing but its own files.
+    architecture: str = Field(pattern=r"^[^:/]+$")
     arguments: dict[str, Any] = {}
     classes: list[str]
     preprocessing: Preprocessing

@@ -8,13 +8,13 @@ from typing import Any
 from normvit import atomic
 from normvit.console import warn
 from normvit.data.files import is_litter
-from normvit.runs import saved_model
-from normvit.runs.checkpoints import Checkpoints
-from normvit.runs.saved_model import SavedModel
-from normvit.runs.card import parse_card
-from normvit.runs.config import RunConfig
-from normvit.runs.version import parse_document
 from normvit.errors import NormvitError
+from normvit.runs import saved_model
+from normvit.runs.card import parse_card
+from normvit.runs.checkpoints import Checkpoints
+from normvit.runs.config import RunConfig
+from normvit.runs.saved_model import SavedModel
+from normvit.runs.version import parse_document
 from normvit.textfile import read_json
 
 

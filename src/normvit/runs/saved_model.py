@@ -5,15 +5,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import safetensors.torch
-from pydantic import ValidationError
 from torch import Tensor, nn
 
 from normvit import atomic
-from normvit.runs.version import FORMAT_VERSION
 from normvit.errors import NormvitError
+from normvit.models.timm_models import default_cfg
 from normvit.runs.card import Card, parse_card
 from normvit.runs.scores import BestScores
-from normvit.models.timm_models import default_cfg
+from normvit.runs.version import FORMAT_VERSION
 from normvit.textfile import read_json
 
 WEIGHTS = "model.safetensors"

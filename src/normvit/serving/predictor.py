@@ -116,7 +116,12 @@ class Predictor:
         return self._run([self.task.prepare(image)])[0].above(MIN_SCORE)
 
     def score(
-        self, images: Split, world: World, batch_size: int | None = None, workers: int | None = None, strict: bool = False
+        self,
+        images: Split,
+        world: World,
+        batch_size: int | None = None,
+        workers: int | None = None,
+        strict: bool = False,
     ) -> Scored:
         """The model's scores on labelled images.
 

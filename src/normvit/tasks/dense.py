@@ -2,30 +2,23 @@
 
 import math
 import statistics
-from typing import ClassVar, NamedTuple
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from normvit.data.batches.loader import Augmentation
 from normvit.data.batches.preprocessing import Preprocessing
-from normvit.data.dataset import DataSet, Split
-from normvit.errors import NormvitError
+from normvit.data.dataset import DataSet
 from normvit.models import timm_models
-from normvit.plots.sections import Section
+from normvit.plots.sections import Example, Gallery, Section
 from normvit.recipes.settings import Settings
 from normvit.runs.card import Card
-from normvit.runs.scores import Scores
-from normvit.tasks.facts import Facts
-from normvit.tasks.task import Objective, ScoredImages, Task
-from normvit.weights.teachers import Teacher
-from normvit.plots.sections import Example, Gallery
 from normvit.runs.saved_model import SavedModel
+from normvit.tasks.facts import Facts
 from normvit.tasks.kind import DrawLabels
+from normvit.tasks.task import ScoredImages, Task
 from normvit.weights import bodies
 
 _NARROW_HEAD, _FULL_HEAD = 64, 256

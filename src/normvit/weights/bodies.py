@@ -7,17 +7,16 @@ from torch import Tensor, nn
 from normvit.adapt.surgery import swap_attention, swap_norms
 from normvit.errors import NormvitError
 from normvit.models import timm_models
-from normvit.models.pyramid import Levels
 from normvit.runs.card import Card
 
 # A model with a head of ours holds its body under this name.
 _INSIDE = "levels.body."
 
 
-def timm_model(card: Card, drop_path: float = 0.0, pretrained: bool = False) -> nn.Module:
-    """As timm builds it, before any retrofit."""
+def timm_model(card: Card, drop_path: float = 0.0, weights_of: str | None = None) -> nn.Module:
+    """As timm builds it, before any retrofit. `weights_of` names the pretrained model whose weights it gets."""
     arguments = card.arguments | {"num_classes": 0 if card.head else len(card.classes)}
-    return timm_models.create(card.architecture, pretrained, drop_path, **arguments)
+    return timm_models.create(weights_of or card.architecture, weights_of is not None, drop_path, **arguments)
 
 
 def retrofitted(body: nn.Module, card: Card) -> nn.Module:

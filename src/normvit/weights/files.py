@@ -57,5 +57,3 @@ def load_body(body: Any, weights: dict[str, Tensor], classes: list[str], card: C
         raise NormvitError(f"{fault}, which needs {some_of(missing, 3)}. Check --model.")
     if missing:
         warn(f"{source} has no weights for these, which start afresh: {some_of(missing, 3)}")
-
-

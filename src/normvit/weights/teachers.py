@@ -1,5 +1,6 @@
 """The trained model that --teacher names."""
 
+import hashlib
 import os
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 
 from normvit.data.batches.preprocessing import Preprocessing
 from normvit.errors import NormvitError
-from normvit.models import timm_models
+from normvit.models import hub, timm_models
 from normvit.runs.folder import RunFolder
 from normvit.weights import bodies
 
@@ -38,6 +39,14 @@ class Teacher:
             images = F.interpolate(images, own.size, mode="bicubic", antialias=own.size < student.size)
         return images.contiguous(memory_format=torch.channels_last)
 
+    @property
+    def digest(self) -> str:
+        """Of its weights, as they were opened."""
+        digest = hashlib.sha256()
+        for tensor in self.model.state_dict().values():
+            digest.update(tensor.detach().cpu().float().contiguous().numpy().tobytes())
+        return digest.hexdigest()
+
     def on(self, device: torch.device) -> Any:
         if next(self.model.parameters()).device != device:
             self.model.to(device)
@@ -46,13 +55,13 @@ class Teacher:
 
 def open_teacher(name: str, size: int | None) -> Teacher:
     """`size` is the side of the images that it will see, if not its own."""
-    model, preprocessing, classes = (_from_run if _names_a_run(name) else _from_timm)(name, size)
+    model, preprocessing, classes = (_from_run if names_a_run(name) else _from_timm)(name, size)
     model = model.eval().requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     return Teacher(name.removeprefix("timm/"), model, preprocessing, classes)
 
 
-def _names_a_run(name: str) -> bool:
-    return os.path.isdir(os.path.expanduser(name)) or os.sep in name.removeprefix("timm/")
+def names_a_run(name: str) -> bool:
+    return os.path.isdir(os.path.expanduser(name)) or (os.sep in name.removeprefix("timm/") and not hub.is_named(name))
 
 
 def _from_run(name: str, size: int | None) -> tuple[nn.Module, Preprocessing, list[str]]:

@@ -8,20 +8,23 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from normvit import host
 from normvit.console import say
 from normvit.data.audit import audit
 from normvit.data.dataset import DataSet
 from normvit.data.layouts import inspect_dataset
-from normvit import host
-from normvit.tasks import TaskKind, kind_for, kind_named
 from normvit.errors import UnreadableImage
 from normvit.plots import overlays
 from normvit.plots.files import save
-
+from normvit.tasks import TaskKind, kind_for, kind_named
 
 
 def check(
-    data: str | os.PathLike[str], *, out: str | os.PathLike[str] | None = None, ignore_index: int | None = None, task: str | None = None,
+    data: str | os.PathLike[str],
+    *,
+    out: str | os.PathLike[str] | None = None,
+    ignore_index: int | None = None,
+    task: str | None = None,
 ) -> dict[str, Any]:
     """Read every image and label. `faults` stop training; the other findings do not.
 
@@ -72,7 +75,11 @@ def _sheet(dataset: DataSet, kind: TaskKind) -> Image.Image | None:
         for index in by_class[np.sort(np.argsort(turn, kind="stable")[: count // len(dataset.splits)])].tolist():
             with contextlib.suppress(UnreadableImage):
                 image, target = split.read(index, side)
-                caption = kind.name_labels(target, dataset.classes) if kind.name_labels else os.path.basename(split.path(index))
+                caption = (
+                    kind.name_labels(target, dataset.classes)
+                    if kind.name_labels
+                    else os.path.basename(split.path(index))
+                )
                 drawn = kind.draw_labels(image, target, dataset.classes) if kind.draw_labels else image
                 drawn.thumbnail((side, side))
                 cells.append((drawn, f"{name}: {caption}"))

@@ -4,17 +4,11 @@ import os
 from typing import Any
 
 from normvit.console import warn
-from normvit.data.batches.cache import Reader
-from normvit.data.dataset import Split
-from normvit.data.layouts import open_dataset
-from normvit.engine import machine
 from normvit.engine.launch import launch
-from normvit.engine.scoring import Scored, Unreadable, score
-from normvit.engine.world import World, joined, was_launched
+from normvit.engine.world import joined, was_launched
 from normvit.errors import NormvitError
 from normvit.planning import splits
 from normvit.serving.loading import is_exported, load
-from normvit.serving.predictor import Predictor
 
 
 def evaluate(

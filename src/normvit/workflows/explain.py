@@ -80,7 +80,10 @@ def explain(
             continue
         explanations, shown = [_explained(model, image, label, stage) for model in models], _at_panel_size(image)
         panels = [
-            (_over(shown, explanation.heat, model), f"{explanation.score:.2f} {explanation.label}" + f" ({title})" * (len(runs) > 1))
+            (
+                _over(shown, explanation.heat, model),
+                f"{explanation.score:.2f} {explanation.label}" + f" ({title})" * (len(runs) > 1),
+            )
             for model, explanation, title in zip(models, explanations, titles, strict=True)
         ]
         sheets = {"grad_cam": overlays.sheet([(shown, "image"), *panels], _PANEL, 3), "norms": _norms(shown, models[0])}

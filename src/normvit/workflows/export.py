@@ -15,15 +15,14 @@ from normvit.console import say, warn
 from normvit.data.batches.cache import Reader
 from normvit.data.batches.loader import PreparedImages
 from normvit.data.dataset import DataSet, Split
-from normvit.data.layouts import open_dataset
 from normvit.engine import machine
 from normvit.engine.world import World
 from normvit.errors import NormvitError
 from normvit.planning import splits
 from normvit.runs.folder import RunFolder
-from normvit.tasks.task import Task
 from normvit.serving.loading import is_exported, load
 from normvit.serving.predictor import Predictor
+from normvit.tasks.task import Task
 
 Location = str | os.PathLike[str]
 

@@ -6,7 +6,6 @@ from typing import Any, Protocol
 import torch
 from PIL import Image
 
-from normvit.data.dataset import Split
 from normvit.errors import UnreadableImage
 
 _SAMPLES = 16
@@ -23,7 +22,7 @@ class Samples(Protocol):
 
 
 class Reader:
-    """Reads a split with a short side of at least `min_side`. Filled before workers fork, so that they share one copy."""
+    """Reads images, reduced to no less than `min_side`. Filled before workers fork, so that they share one copy."""
 
     def __init__(self, split: Samples, min_side: int | None) -> None:
         self.split, self.min_side = split, min_side
@@ -54,4 +53,6 @@ class Reader:
 
 
 def _bytes(sample: tuple[Image.Image, Any] | None) -> int:
-    return 0 if sample is None else 4 * sample[0].width * sample[0].height + _OVERHEAD
+    if sample is None:
+        return 0
+    return 4 * sample[0].width * sample[0].height + getattr(sample[1], "nbytes", 0) + _OVERHEAD

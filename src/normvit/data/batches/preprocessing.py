@@ -5,15 +5,10 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from PIL import Image
 from pydantic import BaseModel, Field
-from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, Mixup, create_transform, str_to_pil_interp
-from timm.data.random_erasing import RandomErasing
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, str_to_pil_interp
 from torch import Tensor
-
-from normvit.errors import NormvitError
-from normvit.recipes.settings import Settings
 
 # Below this a reduced decode saves little, so such images are always read whole.
 SMALLEST_REDUCTION = 256
@@ -59,5 +54,3 @@ class Preprocessing(BaseModel):
 
     def stack(self, images: Sequence[Any]) -> Tensor:
         return self.normalize(torch.from_numpy(np.stack(images)))
-
-

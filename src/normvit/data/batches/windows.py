@@ -8,12 +8,9 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
-from pycocotools import mask as rle
 from torch import Tensor
 
 from normvit.data.batches.preprocessing import Preprocessing
-from normvit.data.masks import IGNORED
-from normvit.data.objects import Objects
 from normvit.recipes.settings import Settings
 
 
@@ -64,5 +61,3 @@ class WindowAugmentation:
 
 def padded(x: Tensor, shape: Any, value: int) -> Tensor:
     return F.pad(x, (0, shape[1] - x.shape[-1], 0, shape[0] - x.shape[-2]), value=value)
-
-

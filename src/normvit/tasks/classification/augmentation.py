@@ -1,21 +1,16 @@
 """Random changes to an image that keep its class."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
-from pydantic import BaseModel, Field
-from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, Mixup, create_transform, str_to_pil_interp
+from timm.data import Mixup, create_transform
 from timm.data.random_erasing import RandomErasing
 from torch import Tensor
 
+from normvit.data.batches.preprocessing import SMALLEST_REDUCTION, Preprocessing
 from normvit.errors import NormvitError
 from normvit.recipes.settings import Settings
-
-from normvit.data.batches.preprocessing import SMALLEST_REDUCTION, Preprocessing
 
 
 class ClassificationAugmentation:

@@ -47,5 +47,3 @@ def _is_batch_normed(name: str) -> bool:
     """Such networks take, and need, about three times a transformer's rate."""
     kinds = [type(module).__name__ for module in timm_models.create(name, False, 0.0).modules()]
     return any("BatchNorm" in kind for kind in kinds) and not any("LayerNorm" in kind for kind in kinds)
-
-

@@ -54,7 +54,9 @@ class Distillation(Objective):
             ours, theirs = (F.adaptive_avg_pool2d(x.float(), size).permute(0, 2, 3, 1) for x in (ours, theirs))
             # Standardized position by position, so that the loss has one scale for every teacher.
             found = project(F.layer_norm(ours, ours.shape[-1:])).float()
-            teacher_loss = teacher_loss + 4 * F.mse_loss(found, F.layer_norm(theirs, theirs.shape[-1:])) / len(self.projections)
+            teacher_loss = teacher_loss + 4 * F.mse_loss(found, F.layer_norm(theirs, theirs.shape[-1:])) / len(
+                self.projections
+            )
         if self.columns is not None:
             soft = (taught[:, self.columns] / TEMPERATURE).softmax(1)
             divergence = F.kl_div((logits / TEMPERATURE).log_softmax(1), soft, reduction="batchmean")

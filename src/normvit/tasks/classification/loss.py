@@ -17,5 +17,3 @@ class CrossEntropy(Objective):
 def logits_of(output: Any) -> Tensor:
     """A few timm models add auxiliary outputs in training."""
     return (output[0] if isinstance(output, tuple | list) else output).float()
-
-

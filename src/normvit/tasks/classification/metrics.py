@@ -1,7 +1,7 @@
 """Top-1, top-5 and per-class figures."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor, nn
+from torch import nn
 
 from normvit.data.batches.loader import Augmentation
 from normvit.data.batches.preprocessing import Preprocessing
@@ -17,14 +17,14 @@ from normvit.plots.sections import Section
 from normvit.recipes.settings import Settings
 from normvit.runs.card import Card
 from normvit.runs.scores import Scores
-from normvit.tasks.facts import Facts
-from normvit.tasks.task import Objective, ScoredImages, Task
-from normvit.weights.teachers import Teacher
 from normvit.tasks.classification import defaults, metrics, report
 from normvit.tasks.classification.augmentation import ClassificationAugmentation
 from normvit.tasks.classification.distillation import Distillation
 from normvit.tasks.classification.loss import CrossEntropy, logits_of
 from normvit.tasks.classification.prediction import TopClasses
+from normvit.tasks.facts import Facts
+from normvit.tasks.task import Objective, ScoredImages, Task
+from normvit.weights.teachers import Teacher
 
 if TYPE_CHECKING:
     from normvit.exporting.graph import Exporter

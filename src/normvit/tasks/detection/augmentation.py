@@ -1,23 +1,15 @@
 """Cuts an image and its objects with one window."""
 
-import math
-import random
-from typing import Any, NamedTuple
-
 import numpy as np
 import torch
-import torch.nn.functional as F
 from PIL import Image
 from pycocotools import mask as rle
 from torch import Tensor
 
 from normvit.data.batches.preprocessing import Preprocessing
-from normvit.data.masks import IGNORED
+from normvit.data.batches.windows import WindowAugmentation, padded
 from normvit.data.objects import Objects
 from normvit.recipes.settings import Settings
-
-
-from normvit.data.batches.windows import WindowAugmentation, padded
 
 
 class DetectionAugmentation(WindowAugmentation):

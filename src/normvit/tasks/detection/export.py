@@ -54,5 +54,3 @@ def _objects_error(found: dict[str, Tensor], wanted: list[tuple[Tensor, ...]], s
             objects = nearest[rows[:, 4] != 0]
             errors.append(float(objects.quantile(_LEAST_MATCHED, interpolation="lower")) if len(objects) else 0.0)
     return max(errors)
-
-

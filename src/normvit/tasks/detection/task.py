@@ -1,32 +1,24 @@
 """torchvision's detectors on any backbone."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor, nn
+from torchvision.models.detection.roi_heads import paste_masks_in_image
 
 from normvit.data.batches.loader import Augmentation
-from normvit.data.batches.preprocessing import Preprocessing
-from normvit.data.dataset import DataSet, Split
-from normvit.errors import NormvitError
-from normvit.models import timm_models
+from normvit.data.dataset import DataSet
+from normvit.data.objects import Objects, encode
 from normvit.plots.sections import Section
 from normvit.recipes.settings import Settings
-from normvit.runs.card import Card
 from normvit.runs.scores import Scores
-from normvit.tasks.facts import Facts
-from normvit.tasks.task import Objective, ScoredImages, Task
-from normvit.weights.teachers import Teacher
-from torchvision.models.detection.roi_heads import paste_masks_in_image
-from normvit.data.objects import Objects, encode
 from normvit.tasks.dense import Dense, Resized
 from normvit.tasks.detection import metrics, models
 from normvit.tasks.detection.augmentation import DetectionAugmentation
 from normvit.tasks.detection.models import first_label
 from normvit.tasks.detection.prediction import Found, FoundObjects, draw_labels
+from normvit.tasks.task import Objective, ScoredImages
 
 if TYPE_CHECKING:
     from normvit.exporting.graph import Exporter

@@ -2,14 +2,46 @@
 
 import math
 import random
+from collections.abc import Callable
+from dataclasses import dataclass
 
+import numpy as np
 from PIL import Image
 
 from normvit.data.batches.sampler import derive_seed
+from normvit.data.dataset import Split
 
 # The least share of an image's area in its first view, and in the others.
 _FIRST_AREA, _OTHER_AREA = 0.7, 0.2
 _MOST_STRETCH = 4 / 3
+
+
+@dataclass(frozen=True)
+class Views:
+    """`count` views of each image, `side` pixels square."""
+
+    images: Split
+    count: int
+    side: int
+    # The teacher's outputs, by an image's number and its view's. Without it, `read` gives the whole image and None.
+    outputs: Callable[[int, int], np.ndarray] | None = None
+
+    def __len__(self) -> int:
+        return len(self.images) * self.count
+
+    def read(self, index: int, min_side: int | None, /) -> tuple[Image.Image, np.ndarray | None]:
+        if self.outputs is None:
+            return self.images.read(index // self.count, 2 * self.side)[0], None
+        return self.view(index), self.outputs(int(self.images.targets[index // self.count]), index % self.count)
+
+    def view(self, index: int) -> Image.Image:
+        image, number = self.images.read(index // self.count, 2 * self.side)
+        return numbered_view(image, number, index % self.count, self.side)
+
+
+def view_side(img_size: int) -> int:
+    """A view is larger than what the student sees, which leaves room for random crops of it."""
+    return round(img_size * 4 / 3)
 
 
 def numbered_view(image: Image.Image, index: int, number: int, side: int) -> Image.Image:

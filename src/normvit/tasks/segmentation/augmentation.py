@@ -1,23 +1,12 @@
 """Cuts an image and its mask with one window."""
 
-import math
-import random
-from typing import Any, NamedTuple
-
 import numpy as np
 import torch
-import torch.nn.functional as F
 from PIL import Image
-from pycocotools import mask as rle
 from torch import Tensor
 
-from normvit.data.batches.preprocessing import Preprocessing
-from normvit.data.masks import IGNORED
-from normvit.data.objects import Objects
-from normvit.recipes.settings import Settings
-
-
 from normvit.data.batches.windows import WindowAugmentation, padded
+from normvit.data.masks import IGNORED
 
 
 class SegmentationAugmentation(WindowAugmentation):
@@ -31,5 +20,3 @@ class SegmentationAugmentation(WindowAugmentation):
         images = torch.stack([padded(image, shape, 0) for image, _ in samples])
         masks = torch.stack([padded(mask, shape, IGNORED) for _, mask in samples])
         return images.contiguous(memory_format=torch.channels_last), masks
-
-

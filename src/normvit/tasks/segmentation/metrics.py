@@ -1,7 +1,6 @@
 """mIoU, from one confusion matrix over the whole set."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 

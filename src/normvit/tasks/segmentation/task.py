@@ -1,35 +1,27 @@
 """Semantic FPN on any backbone."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from PIL import Image
+import torch.nn.functional as F
+from scipy.sparse import coo_array
 from torch import Tensor, nn
 
 from normvit.data.batches.loader import Augmentation
-from normvit.data.batches.preprocessing import Preprocessing
-from normvit.data.dataset import DataSet, Split
-from normvit.errors import NormvitError
-from normvit.models import timm_models
-from normvit.plots.sections import Section
-from normvit.recipes.settings import Settings
-from normvit.runs.card import Card
-from normvit.runs.scores import Scores
-from normvit.tasks.facts import Facts
-from normvit.tasks.task import Objective, ScoredImages, Task
-from normvit.weights.teachers import Teacher
-import torch.nn.functional as F
-from scipy.sparse import coo_array
 from normvit.data.masks import IGNORED
 from normvit.plots.confusion import confusion
 from normvit.plots.overlays import with_mask
+from normvit.plots.sections import Section
+from normvit.recipes.settings import Settings
+from normvit.runs.scores import Scores
 from normvit.tasks.dense import Dense, Resized
 from normvit.tasks.segmentation import metrics
 from normvit.tasks.segmentation.augmentation import SegmentationAugmentation
 from normvit.tasks.segmentation.prediction import PixelClasses
 from normvit.tasks.segmentation.semantic_fpn import SemanticFPN, pixel_logits
+from normvit.tasks.task import Objective, ScoredImages
 
 if TYPE_CHECKING:
     from normvit.exporting.graph import Exporter

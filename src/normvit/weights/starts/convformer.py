@@ -12,8 +12,7 @@ from normvit.models import timm_models
 from normvit.recipes.settings import Settings
 from normvit.runs.card import Card
 from normvit.runs.folder import RunFolder
-from normvit.weights import bodies
-from normvit.weights.files import load_body, read_weights
+from normvit.weights.files import read_weights
 from normvit.weights.starts.start import SampleBatches, Start
 
 # The share of a run by which the remainder is gone.
@@ -77,5 +76,3 @@ def _classes_of(run: Path) -> list[str]:
         return RunFolder(run).open_model().card.classes
     except NormvitError:
         return []
-
-

@@ -1,19 +1,10 @@
 """Starts from the weights that timm publishes for a model."""
 
-from pathlib import Path
-from typing import Any
+from torch import nn
 
-from torch import Tensor, nn
-
-from normvit.adapt import convformer
-from normvit.console import say
-from normvit.errors import NoPretrainedWeights, NormvitError
-from normvit.models import timm_models
 from normvit.recipes.settings import Settings
 from normvit.runs.card import Card
-from normvit.runs.folder import RunFolder
 from normvit.weights import bodies
-from normvit.weights.files import load_body, read_weights
 from normvit.weights.starts.start import SampleBatches, Start
 
 
@@ -27,4 +18,4 @@ class FromHub(Start):
         return "pretrained"
 
     def first_body(self, card: Card, sample: SampleBatches) -> nn.Module:
-        return bodies.timm_model(card, self.settings.drop_path, pretrained=True)
+        return bodies.timm_model(card, self.settings.drop_path, self.settings.model)

@@ -1,19 +1,11 @@
 """Starts from an earlier run, of any task."""
 
-from pathlib import Path
-from typing import Any
+from torch import nn
 
-from torch import Tensor, nn
-
-from normvit.adapt import convformer
-from normvit.console import say
-from normvit.errors import NoPretrainedWeights, NormvitError
-from normvit.models import timm_models
 from normvit.recipes.settings import Settings
 from normvit.runs.card import Card
-from normvit.runs.folder import RunFolder
 from normvit.weights import bodies
-from normvit.weights.files import load_body, read_weights
+from normvit.weights.files import load_body
 from normvit.weights.starts.start import SampleBatches, Start
 
 

@@ -1,0 +1,22 @@
+"""Teach a model a foundation model's features, on images that have no labels."""
+
+import argparse
+
+from normvit.cli import options
+from normvit.cli.output import show_run
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "normvit pretrain IMAGES... --out RUN [--model M] [--teacher T] [train's options]"
+    parser.add_argument("images", metavar="IMAGES", nargs="+", help="a folder, an archive, or a quoted glob")
+    parser.add_argument("--probe", metavar="DATA", help="labelled images, to score a linear classifier on the result")
+    options.add_run(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from normvit.engine.machine import keep_freed_memory
+    from normvit.workflows.pretrain import pretrain
+
+    keep_freed_memory()
+    given = options.given_settings(arguments) | {"probe": arguments.probe, "dry_run": arguments.dry_run}
+    show_run(pretrain(arguments.images, arguments.out, **given), arguments.dry_run, arguments.json)

@@ -1,0 +1,59 @@
+"""Models that are named by where their weights are: on the Hugging Face hub, or in a folder as timm saves one."""
+
+import functools
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from timm.models import PretrainedCfg, get_pretrained_cfg, load_model_config_from_hf, parse_model_name
+from timm.models._hub import load_model_config_from_path
+
+from normvit.errors import NoPretrainedWeights
+from normvit.models import dinov2
+
+
+@dataclass(frozen=True)
+class HubModel:
+    # What timm builds it from. A saved model keeps these, so that it opens without the hub.
+    architecture: str
+    arguments: dict[str, Any]
+    cfg: PretrainedCfg
+
+
+def is_named(name: str) -> bool:
+    return name in dinov2.ARCHITECTURES or name.startswith(("hf-hub:", "hf_hub:", "local-dir:"))
+
+
+def describe(name: str) -> HubModel:
+    if name in dinov2.ARCHITECTURES:
+        cfg: Any = get_pretrained_cfg(dinov2.ARCHITECTURES[name])
+        return HubModel(dinov2.ARCHITECTURES[name], {}, cfg)
+    source, place = parse_model_name(name)
+    try:
+        fields, architecture, arguments = _from_hub(place) if source == "hf-hub" else _from_folder(place)
+    except Exception as error:  # The hub's client raises many kinds.
+        raise unavailable(name, error) from error
+    known = PretrainedCfg.__dataclass_fields__
+    return HubModel(architecture, arguments, PretrainedCfg(**{k: x for k, x in fields.items() if k in known}))
+
+
+_from_hub = functools.cache(load_model_config_from_hf)
+
+
+def _from_folder(place: str) -> Any:
+    return load_model_config_from_path(os.path.expanduser(place))
+
+
+def timm_arguments(name: str) -> tuple[str, dict[str, Any]]:
+    """The name and arguments with which `timm.create_model(pretrained=True)` loads a model's weights."""
+    if name in dinov2.ARCHITECTURES:
+        return dinov2.ARCHITECTURES[name], {"pretrained_cfg_overlay": {"state_dict": dinov2.download(name)}}
+    return (f"local-dir:{os.path.expanduser(name.partition(':')[2])}" if name.startswith("local-dir:") else name), {}
+
+
+def unavailable(name: str, error: Exception) -> NoPretrainedWeights:
+    reason = (str(error) or type(error).__name__).splitlines()[0]
+    return NoPretrainedWeights(
+        f"Cannot load pretrained weights for {name}: {reason} Check the name and the connection. Offline, name a "
+        "folder as local-dir:FOLDER or an earlier run, give a file with --weights FILE, or leave out --pretrained."
+    )

@@ -1,0 +1,41 @@
+"""What a model scored on a set of images."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Scores:
+    figures: dict[str, float]
+    # For each class, first how much of it there is and then its figures. One with nothing to count is None.
+    per_class: dict[str, dict[str, float | None]] = field(default_factory=dict)
+    count: int = 0
+    skipped: int = 0
+
+    @property
+    def class_columns(self) -> list[str]:
+        return list(next(iter(self.per_class.values()), ()))
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"count": self.count, "skipped": self.skipped, **self.figures, "per_class": self.per_class}
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "Scores":
+        figures = {name: value for name, value in values.items() if isinstance(value, float)}
+        return cls(figures, values["per_class"], values["count"], values["skipped"])
+
+
+@dataclass(frozen=True)
+class BestScores:
+    """Those of a run's best model. `weights` is "live", or "ema" for the moving average."""
+
+    epoch: int
+    weights: str
+    scores: Scores
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"epoch": self.epoch, "weights": self.weights} | self.scores.as_dict()
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "BestScores":
+        return cls(values["epoch"], values["weights"], Scores.from_dict(values))

@@ -1,0 +1,46 @@
+"""Random crops of a view, with where each lies in it, so that the teacher's tokens can be cut to match."""
+
+import random
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from normvit.data.batches.preprocessing import Preprocessing
+from normvit.recipes.settings import Settings
+from normvit.tasks.pretraining.targets import teacher_pixels
+from normvit.tasks.pretraining.views import random_view, view_side
+
+
+class Crops(NamedTuple):
+    images: Tensor
+    # (N, 2, 3): from each crop's coordinates to its view's, as `affine_grid` takes them.
+    placements: Tensor
+    # The teacher's outputs where they were kept, and otherwise the bytes of the views that it must be run on.
+    targets: Tensor
+
+
+class CropAugmentation:
+    min_side: int | None = None
+
+    def __init__(self, preprocessing: Preprocessing, settings: Settings, teacher_size: int) -> None:
+        self.preprocessing, self.settings, self.teacher_size = preprocessing, settings, teacher_size
+
+    def __call__(self, image: Image.Image, target: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        size = self.preprocessing.size
+        if target is None:
+            image = random_view(image, view_side(size))
+            target = teacher_pixels(image, self.teacher_size)
+        width, height = (random.uniform(self.settings.crop_scale**0.5, 1) for _ in range(2))
+        left, top = random.uniform(0, 1 - width), random.uniform(0, 1 - height)
+        box = [min(edge, 1) * image.width for edge in (left, top, left + width, top + height)]
+        pixels = np.asarray(image.resize((size, size), Image.Resampling.BICUBIC, (box[0], box[1], box[2], box[3])))
+        direction = -1 if random.random() < self.settings.hflip else 1
+        placement = [[direction * width, 0, 2 * left + width - 1], [0, height, 2 * top + height - 1]]
+        return pixels[:, ::direction], np.array(placement, np.float32), target
+
+    def collate(self, samples: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Crops:
+        pixels, placements, targets = zip(*samples, strict=True)
+        return Crops(self.preprocessing.stack(pixels), *(torch.from_numpy(np.stack(x)) for x in (placements, targets)))

@@ -1,0 +1,86 @@
+"""A teacher's outputs for a view, as one vector: its pooled features, then its tokens row by row."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from normvit.errors import NormvitError, UnreadableImage
+from normvit.tasks.pretraining.views import Views
+from normvit.weights.teachers import Teacher
+
+_BATCH, _VIEWS_FOR_STATISTICS = 16, 128
+
+
+class Layout(NamedTuple):
+    pooled_width: int
+    token_width: int
+    grid: int
+
+    @property
+    def length(self) -> int:
+        return self.pooled_width + self.grid**2 * self.token_width
+
+    def split(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """(N, pooled width), and (N, token width, grid, grid)."""
+        tokens = vectors[:, self.pooled_width :].unflatten(1, (self.grid, self.grid, self.token_width))
+        return vectors[:, : self.pooled_width], tokens.permute(0, 3, 1, 2)
+
+
+def layout_of(teacher: Teacher) -> Layout:
+    if not hasattr(teacher.model, "forward_intermediates"):
+        raise NormvitError(f"timm gives no feature maps of {teacher.name}. Choose another --teacher.")
+    pooled, tokens = _features(teacher.model, torch.zeros(1, 3, *[teacher.preprocessing.size] * 2))
+    return Layout(pooled.shape[1], *tokens.shape[1:3])
+
+
+@torch.no_grad()
+def _features(model: Any, images: Tensor) -> tuple[Tensor, Tensor]:
+    final, (tokens,) = model.forward_intermediates(images, 1, norm=True)
+    return model.forward_head(final, pre_logits=True), tokens
+
+
+class Targets:
+    """Runs a teacher. A few of its channels hold most of the variance, so each is standardized over some `views`."""
+
+    def __init__(self, teacher: Teacher, views: Views, device: torch.device, dtype: torch.dtype) -> None:
+        self.teacher, self.layout, self.device, self.dtype = teacher, layout_of(teacher), device, dtype
+        teacher.on(device).to(dtype)
+        spread = np.unique(np.linspace(0, len(views) - 1, _VIEWS_FOR_STATISTICS).astype(int)).tolist()
+        sample = torch.from_numpy(self.of_views(views, spread)).float()
+        pooled, tokens = self.layout.split(sample[sample.any(1)])
+        parts = torch.std_mean(pooled, 0, correction=0), torch.std_mean(tokens, (0, 2, 3), correction=0)
+        std, mean = (torch.cat([one, many.repeat(self.layout.grid**2)]) for one, many in zip(*parts, strict=True))
+        self._mean, self._scale = mean, 1 / std.clamp_min(0.05 * std.mean())
+
+    def __deepcopy__(self, _: object) -> "Targets":
+        return self
+
+    def of_pixels(self, pixels: Tensor) -> Tensor:
+        """`pixels` are bytes in (N, H, W, 3), at the teacher's size."""
+        images = self.teacher.preprocessing.normalize(pixels.to(self.device)).to(self.dtype)
+        pooled, tokens = _features(self.teacher.model, images)
+        return torch.cat([pooled, tokens.permute(0, 2, 3, 1).flatten(1)], 1)
+
+    def of_views(self, views: Views, indices: Sequence[int]) -> np.ndarray:
+        """In float16, not standardized. An unreadable image's rows are zero; training reports it."""
+        rows = np.zeros((len(indices), self.layout.length), np.float16)
+        for start in range(0, len(indices), _BATCH):
+            pixels = {}
+            for row in range(start, min(start + _BATCH, len(indices))):
+                with contextlib.suppress(UnreadableImage):
+                    pixels[row] = teacher_pixels(views.view(indices[row]), self.teacher.preprocessing.size)
+            if pixels:
+                rows[list(pixels)] = self.of_pixels(torch.from_numpy(np.stack(list(pixels.values())))).half().cpu()
+        return rows
+
+    def standardized(self, vectors: Tensor) -> Tensor:
+        return (vectors.float() - self._mean.to(vectors.device)) * self._scale.to(vectors.device)
+
+
+def teacher_pixels(view: Image.Image, size: int) -> np.ndarray:
+    return np.asarray(view.resize((size, size), Image.Resampling.BICUBIC))

@@ -1,0 +1,28 @@
+"""Images without labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from normvit.data.dataset import Split
+
+
+@dataclass(frozen=True)
+class Unlabelled(Split):
+    """An image's target is its place in the whole set, under which the teacher's outputs for it are kept."""
+
+    kind: ClassVar[str] = "no labels (`normvit pretrain` takes such images)"
+
+    def label_text(self, index: int, classes: Sequence[str]) -> str:
+        return ""
+
+    def strata(self) -> np.ndarray:
+        return np.zeros(len(self), int)
+
+    def counts(self, classes: int) -> np.ndarray:
+        return np.zeros(classes, int)
+
+    def relabelled(self, new_index: np.ndarray, classes: int | None = None) -> Split:
+        return self

@@ -1,0 +1,67 @@
+"""Pretrains a model on unlabelled images, or resumes the run that is already in the folder."""
+
+import dataclasses
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from normvit.data.dataset import DataSet
+from normvit.data.layouts import open_unlabelled
+from normvit.engine.launch import launch
+from normvit.engine.world import was_launched
+from normvit.errors import NormvitError
+from normvit.planning.execution import execute
+from normvit.planning.teacher_outputs import with_teacher_outputs
+from normvit.recipes.request import gather
+from normvit.runs.folder import RunFolder
+from normvit.tasks.pretraining import Unlabelled
+
+Location = str | os.PathLike[str]
+
+
+def pretrain(
+    images: Location | Iterable[Location],
+    out: Location | None = None,
+    *,
+    probe: Location | None = None,
+    recipe: str | None = None,
+    config: Location | None = None,
+    dry_run: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Teach a model a teacher's tokens, with no labels. The same call again resumes the run.
+
+    Args:
+        images: A folder, archive or glob of images, or several. Any labels in them are not used.
+        out: The run folder to write, which `train` takes as `init`.
+        probe: Labelled images for a classifier. A linear one is fitted on the result's features, and scored.
+        recipe: As for `train`.
+        config: As for `train`.
+        dry_run: Write nothing, and return the resolved settings.
+        **settings: As for `train`; `model` and `teacher` above all.
+
+    Returns:
+        `run`, and the best model's `epoch`, `held_out_loss` and `similarity` to the teacher, and any `probe_top1`.
+    """
+    places = [images] if isinstance(images, str | os.PathLike) else list(images)
+    request = gather(recipe, config, settings)
+    if request.settings.task is not None:
+        raise NormvitError("pretrain uses no labels, so it has no --task. Leave it out.")
+    if request.settings.devices > 1 and out is not None and not (was_launched() or dry_run):
+        options = {"probe": probe, "recipe": recipe, "config": config}
+        return launch(request.settings.devices, pretrain, images=places, out=out, **options, **settings)
+    run = None if out is None else RunFolder(out)
+    return execute(request, lambda: _open(places), run, dry_run, with_teacher_outputs)
+
+
+def _open(places: list[Location]) -> DataSet:
+    found = open_unlabelled(places)
+    if len(found) < 4:
+        raise NormvitError(f"There are {len(found)} images, and pretraining needs thousands to be of use. Give more.")
+    fields = {field.name: getattr(found, field.name) for field in dataclasses.fields(found)}
+    numbered = Unlabelled(**fields | {"targets": np.arange(len(found))})
+    root = Path(os.path.commonpath([os.path.abspath(os.path.expanduser(place)) for place in places]))
+    return DataSet("unlabelled images", root, [], {"all": numbered})
