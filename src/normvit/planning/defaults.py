@@ -15,6 +15,7 @@ from normvit.recipes.settings import Settings, validated
 from normvit.runs.card import Card
 from normvit.tasks import TaskKind
 from normvit.tasks.facts import Facts
+from normvit.weights.starts import start_for
 
 _SIZES_SAMPLED = 64
 
@@ -33,11 +34,15 @@ def choose(
     chosen = ({"layer_decay": 0.9} if facts.asked.is_warm else {}) | task.defaults(facts)
     if earlier is not None and earlier.task == kind.name:
         chosen["img_size"] = earlier.preprocessing.size
+    so_far = validated(chosen | given | fixed)
+    wanted = start_for(so_far).defaults(so_far)
+    chosen |= wanted
     if facts.asked.steps:
         steps_per_epoch = math.ceil(len(train) / given.get("batch_size", chosen["batch_size"]))
         chosen["epochs"] = math.ceil(facts.asked.steps / steps_per_epoch)
     chosen.setdefault("warmup_epochs", round(0.1 * given.get("epochs", chosen["epochs"]), 3))
-    chosen["lr"] = float(f"{task.learning_rate(validated(chosen | given | fixed)):.2g}")
+    rate = wanted.get("lr") or task.learning_rate(validated(chosen | given | fixed))
+    chosen["lr"] = float(f"{rate:.2g}")
     return validated(chosen | given | fixed)
 
 

@@ -28,6 +28,11 @@ class Start:
     def is_asked_for(cls, settings: Settings) -> bool:
         return True
 
+    @classmethod
+    def defaults(cls, settings: Settings) -> dict[str, Any]:
+        """Settings that this start wants, over the task's and under the user's. `settings` has both of those."""
+        return {}
+
     @property
     def description(self) -> str:
         return "from scratch"
