@@ -117,6 +117,10 @@ class Learner:
         if self.ema is not None:
             self.ema.update(self.objective)
 
+    def restart_average(self) -> None:
+        if self.ema is not None:
+            self.ema.module.load_state_dict(self.objective.state_dict())
+
     def _copy_buffers(self) -> list[tuple[Tensor, Tensor]]:
         return [(buffer, buffer.clone()) for buffer in self.objective.buffers()]
 

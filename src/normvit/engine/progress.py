@@ -51,5 +51,5 @@ class Meter:
             say(f"  {text}  (step {self.step:,} of {self.total:,})")
 
     def end_epoch(self, text: str) -> None:
-        say(f"{text}  {self.pace()}")
+        say(f"{text}  {self.pace()}" if self.step else text)
         self._last_line, self._steps, self._seconds = time.monotonic(), 0, 0.0

@@ -15,6 +15,7 @@ from normvit.console import say, warn
 from normvit.data.batches.cache import Reader
 from normvit.data.batches.loader import TrainingBatch, loading
 from normvit.engine import tensorboard
+from normvit.engine.fitted_head import fit_head
 from normvit.engine.job import Job
 from normvit.engine.learner import Learner, StepResult
 from normvit.engine.optimizer import learning_rate
@@ -44,6 +45,11 @@ class Progress:
     history: list[dict[str, Any]] = field(default_factory=list)
     best: dict[str, Any] | None = None
 
+    @property
+    def epoch(self) -> int:
+        """The last that has ended."""
+        return self.history[-1]["epoch"] if self.history else 0
+
 
 class Trainer:
     def __init__(self, job: Job, learner: Learner, run: RunFolder) -> None:
@@ -62,7 +68,7 @@ class Trainer:
     def fit(self) -> Progress:
         with self.stop:
             self._resume_or_begin()
-            if len(self.progress.history) == self.epochs:
+            if self.progress.epoch == self.epochs:
                 return self.progress
             budget = (self.settings.cache_mb or 0) << 20
             self.validation.fill(max(budget - self.batches.read.fill(budget), 0))
@@ -72,7 +78,9 @@ class Trainer:
                 loading(self.batches, micro_batches, self.settings.workers or 0, pin) as batches,
                 Meter(self.progress.step, self.total_steps, self.sampler.step_size, self.world.is_main) as meter,
             ):
-                while (epoch := len(self.progress.history) + 1) <= self.epochs:
+                if self.settings.fit_head and not self.progress.history:
+                    self._end_epoch(0, meter)
+                while (epoch := self.progress.epoch + 1) <= self.epochs:
                     while self.progress.step < min(epoch * self.sampler.steps_per_epoch, self.total_steps):
                         self._step(self._checked(batches), epoch, meter)
                     self._end_epoch(epoch, meter)
@@ -81,13 +89,16 @@ class Trainer:
     def _resume_or_begin(self) -> None:
         state = self.world.on_main(lambda: self.run.checkpoints.load(set_damaged_aside=True))
         if state is None:
+            if self.settings.fit_head and not self.job.start.trained_classes(self.task.card):
+                fit_head(self.job, self.learner.objective.model)
+                self.learner.restart_average()
             self._save()
             return
         self.learner.load_state_dict(state)
         self.progress = Progress(**state["record"])
         self.unreadable.seen = set(self.progress.unreadable)
         self.world.on_main(lambda: self.run.write_metrics(self.progress.history))
-        finished = len(self.progress.history) == self.epochs
+        finished = self.progress.epoch == self.epochs
         say(
             "this run is already finished"
             if finished
@@ -142,7 +153,12 @@ class Trainer:
     def _end_epoch(self, epoch: int, meter: Meter) -> None:
         progress, metric = self.progress, self.task.metric
         loss = progress.loss_sum / progress.loss_count if progress.loss_count else None
-        row: dict[str, Any] = {"epoch": epoch, "step": progress.step, "loss": loss, "lr": self._rate(progress.step - 1)}
+        row: dict[str, Any] = {
+            "epoch": epoch,
+            "step": progress.step,
+            "loss": loss,
+            "lr": self._rate(max(progress.step - 1, 0)),
+        }
         candidates = self.learner.candidates()
         scores = {name: self._score(weights) for name, weights in candidates.items()}
         for name, scored in scores.items():
@@ -164,7 +180,8 @@ class Trainer:
         self.world.on_main(lambda: self._log(row))
         self._save(even_after_bad_steps=epoch == self.epochs and progress.best is not None)
         shown = "  ".join(f"{key} {row[key]:.4f}" for key in (metric, f"ema_{metric}") if key in row)
-        meter.end_epoch(f"epoch {epoch}/{self.epochs}  loss {loss or 0:.3f}  {shown}{' *' if improved else '  '}")
+        trained = f"loss {loss or 0:.3f}" if epoch else "the start "
+        meter.end_epoch(f"epoch {epoch}/{self.epochs}  {trained}  {shown}{' *' if improved else '  '}")
 
     def _score(self, weights: dict[str, Tensor]) -> Scores:
         self.plain.load_state_dict(weights)

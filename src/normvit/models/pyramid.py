@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch.nn.functional as F
 from timm.layers import LayerNorm2d
 from torch import Tensor, nn
 
@@ -19,6 +20,8 @@ class Levels(nn.Module):
         if not hasattr(body, "forward_intermediates"):
             raise NormvitError(f"timm gives no feature maps of {type(body).__name__}. Choose another --model.")
         info = list(body.feature_info)
+        # Patches of 14 px would drift off the heads' grid, so such a model sees the image at 14/16 of its size.
+        self.zoom = 14 / 16 if info[-1]["reduction"] == 14 else 1.0
         by_stride = {entry["reduction"]: index for index, entry in enumerate(info)}
         strides, self.resizers = (4, 8, 16, 32)[-count:], nn.ModuleList()
         if all(stride in by_stride for stride in strides):
@@ -27,7 +30,7 @@ class Levels(nn.Module):
         else:
             indices, self.channels = [len(info) - 1], []
             for stride in strides:
-                resizer, channels = _resizer(info[-1]["num_chs"], info[-1]["reduction"], stride)
+                resizer, channels = _resizer(info[-1]["num_chs"], round(info[-1]["reduction"] / self.zoom), stride)
                 self.resizers.append(resizer)
                 self.channels.append(channels)
         self.indices = list(body.prune_intermediate_layers(indices, prune_norm=True))
@@ -35,6 +38,8 @@ class Levels(nn.Module):
         self.norms = nn.ModuleList(LayerNorm2d(channels) for channels in self.channels)
 
     def forward(self, images: Tensor) -> list[Tensor]:
+        if self.zoom != 1:
+            images = F.interpolate(images, scale_factor=self.zoom, mode="bilinear")
         maps = self.body.forward_intermediates(images, self.indices, stop_early=True, intermediates_only=True)
         if self.resizers:
             maps = [resizer(maps[0]) for resizer in self.resizers]

@@ -47,6 +47,11 @@ def default_cfg(name: str) -> Any:
         raise NormvitError(f"{architecture} has no weights tagged {tag!r}.{suggestion(name, tagged)}") from None
 
 
+def patch_size(name: str) -> int:
+    """What the sides of a model's input are best a multiple of."""
+    return 14 if "patch14" in architecture_of(name) else 16
+
+
 def size_arguments(name: str, size: int, keep_stem: bool) -> dict[str, Any]:
     """The arguments that fit a model to an image size. Small images get a smaller stem stride."""
     arguments: dict[str, Any] = {}
@@ -65,9 +70,10 @@ def any_size_arguments(name: str) -> dict[str, Any]:
     if not default_cfg(name).fixed_input_size:
         return {}
     ways: list[dict[str, Any]] = [{"dynamic_img_size": True}, {"strict_img_size": False}]
+    example = torch.empty(2, 3, 6 * patch_size(name), 10 * patch_size(name), device="meta")
     for arguments in ways:
         with contextlib.suppress(TypeError, RuntimeError, AssertionError, ValueError), torch.device("meta"):
-            timm.create_model(architecture_of(name), **own_arguments(name) | arguments)(torch.empty(2, 3, 96, 160))
+            timm.create_model(architecture_of(name), **own_arguments(name) | arguments)(example)
             return arguments
     raise NormvitError(f"{name} takes one image size only, so it cannot carry a dense head. Choose another --model.")
 

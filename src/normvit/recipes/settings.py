@@ -34,6 +34,7 @@ class Settings(BaseModel):
     teacher_weight: float = _setting("model", 1.0, "weight of the teacher's loss beside the labels'", ge=0)
     views: int = _setting("model", 3, "pretrain: crops of each image that the teacher describes", ge=1, le=1000)
     teacher_cache_gb: float = _setting("model", 8, "pretrain: keep the teacher's outputs if they fit in this", ge=0)
+    fit_head: bool = _setting("model", False, "begin with a classifier fitted on frozen features, as epoch 0")
     freeze_stages: int = _setting("model", 0, "keep the stem and this many stages as they start", ge=0)
     drop_path: float = _setting("model", 0.0, "stochastic depth", ge=0, lt=1)
     batch_stats: Literal["local", "sync", "frozen"] = _setting(
@@ -101,7 +102,7 @@ def group_of(name: str) -> str:
 # These say how to run, not what to train, so they may change when a run resumes.
 MACHINE = frozenset(name for name in Settings.model_fields if group_of(name) == "machine")
 CHOSEN = {"model", "img_size", "epochs", "batch_size", "lr", "warmup_epochs", "batch_stats", "layer_decay"}
-CHOSEN |= {"optimizer", "micro_batch_size", "workers", "cache_mb"}
+CHOSEN |= {"pretrained", "fit_head", "optimizer", "micro_batch_size", "workers", "cache_mb"}
 
 
 def validated(values: Mapping[str, Any]) -> Settings:

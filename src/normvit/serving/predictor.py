@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import nn
@@ -19,7 +20,7 @@ from normvit.data.inputs import expand, read_input
 from normvit.engine import machine
 from normvit.engine.scoring import Scored, Unreadable, score
 from normvit.engine.world import World
-from normvit.errors import NormvitError, suggestion
+from normvit.errors import NormvitError, UnreadableImage, suggestion
 from normvit.inference import optimize
 from normvit.reporting.prediction_files import CocoResults, PictureFolder
 from normvit.reporting.result import Result
@@ -106,6 +107,33 @@ class Predictor:
             yield Result(path, prediction, files=folder.write(index, prediction) if folder else {})
         if coco_file:
             coco_file.close()
+
+    def embed(self, images: Any, *, batch_size: int | None = None) -> np.ndarray:
+        """Each image's features, as float32 in (images, features). An unreadable image raises, to keep rows in order.
+
+        Args:
+            images: As for `predict`.
+            batch_size: Images at once.
+        """
+        if next(self.model.parameters(), None) is None:
+            raise NormvitError("An ONNX file gives its answers alone. Load the run that it came from to embed images.")
+        rows = []
+        for batch in self._batches(expand(images), batch_size, strict=False):
+            if errors := [image.error for image in batch if image.error]:
+                raise UnreadableImage(f"Cannot embed {errors[0]}. Mend it, or leave it out.")
+            rows.append(self.features([image.inputs for image in batch]))
+        if not rows:
+            raise NormvitError("There are no images to embed.")
+        return np.concatenate(rows)
+
+    def features(self, inputs: list[Any]) -> np.ndarray:
+        """`embed`, of images that the task has prepared.
+
+        Args:
+            inputs: From `task.prepare`.
+        """
+        with machine.explaining_memory("Lower batch_size."), torch.inference_mode():
+            return self.task.embed(self.model, inputs, self.device).float().cpu().numpy()
 
     def prediction_for(self, image: Image.Image) -> Prediction:
         """What `predict` would give for one image, as the task's own record.

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from normvit.data.batches.preprocessing import Preprocessing
+from normvit.data.batches.windows import padded
 from normvit.data.dataset import DataSet
 from normvit.models import timm_models
 from normvit.plots.sections import Example, Gallery, Section
@@ -72,7 +74,7 @@ class Dense(Task):
         return {
             "ids": dataset.ids,
             "ignore_index": dataset.ignore_index,
-            "head_width": _NARROW_HEAD if settings.model.endswith("_nano") else _FULL_HEAD,
+            "head_width": _NARROW_HEAD if settings.model.partition(".")[0].endswith("_nano") else _FULL_HEAD,
             "anchor_size": earlier.anchor_size if earlier and earlier.head == settings.head else anchor_size,
         }
 
@@ -97,6 +99,15 @@ class Dense(Task):
 
     def tensor(self, image: Resized, device: torch.device) -> Tensor:
         return self.card.preprocessing.normalize(torch.from_numpy(image.pixels).to(device))
+
+    def embed(self, model: nn.Module, inputs: Sequence[Resized], device: torch.device) -> Tensor:
+        """The mean of the backbone's coarsest map."""
+        levels, features = model.get_submodule(bodies.find(model)[0].removesuffix(".body.")), []
+        for image in inputs:
+            height, width = image.pixels.shape[:2]
+            whole = padded(self.tensor(image, device)[None], (height + -height % 32, width + -width % 32), 0)
+            features.append(levels(whole)[-1].mean((2, 3)))
+        return torch.cat(features)
 
     def resizing(self) -> str:
         size, short = self.card.preprocessing.size, self.card.preprocessing.short_side

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
@@ -26,6 +27,7 @@ from normvit.weights.teachers import Teacher
 
 if TYPE_CHECKING:
     from normvit.exporting.graph import Exporter
+    from normvit.tasks.linear_fit import LinearFit
 
 
 class Objective(nn.Module):
@@ -139,6 +141,10 @@ class Task(ABC):
         """What an epoch, or the scoring after it, goes through."""
         return images
 
+    def fit_head(self, features: np.ndarray, targets: Sequence[Any], settings: Settings) -> "LinearFit":
+        """The timm model's last layer, from its inputs. For a task whose `own_settings` has "fit_head"."""
+        raise NotImplementedError
+
     @abstractmethod
     def augmentation(self, settings: Settings) -> Augmentation: ...
 
@@ -165,6 +171,12 @@ class Task(ABC):
     @abstractmethod
     def predict(self, model: nn.Module, inputs: Sequence[Any], device: torch.device) -> Sequence[Any]:
         """A `prediction` for each prepared image."""
+
+    def embed(self, model: nn.Module, inputs: Sequence[Any], device: torch.device) -> Tensor:
+        """(N, features): the timm model's pooled features."""
+        body = bodies.find(model)[1]
+        features = body.forward_features(torch.cat([self.as_batch(image) for image in inputs]).to(device))
+        return body.forward_head(features, pre_logits=True)
 
     @abstractmethod
     def compare(self, prediction: Any, target: Any) -> Any:

@@ -8,15 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from normvit.data.dataset import DataSet
-from normvit.data.layouts import open_unlabelled
+from normvit.console import is_first_rank, say
+from normvit.data.dataset import DataSet, Split
+from normvit.data.layouts import open_dataset, open_unlabelled
 from normvit.engine.launch import launch
 from normvit.engine.world import was_launched
 from normvit.errors import NormvitError
+from normvit.planning import splits
 from normvit.planning.execution import execute
 from normvit.planning.teacher_outputs import with_teacher_outputs
 from normvit.recipes.request import gather
 from normvit.runs.folder import RunFolder
+from normvit.serving.loading import load
+from normvit.serving.probe import probe_top1
+from normvit.tasks import kind_for
 from normvit.tasks.pretraining import Unlabelled
 
 Location = str | os.PathLike[str]
@@ -54,7 +59,17 @@ def pretrain(
         options = {"probe": probe, "recipe": recipe, "config": config}
         return launch(request.settings.devices, pretrain, images=places, out=out, **options, **settings)
     run = None if out is None else RunFolder(out)
-    return execute(request, lambda: _open(places), run, dry_run, with_teacher_outputs)
+    labelled = None
+    if probe is not None:
+        # Opened first, so that a mistake in it does not wait for the end of the training.
+        dataset = open_dataset(probe, labels=Split)
+        labelled = splits.for_training(kind_for(dataset), dataset, None, request.settings.seed)
+    result = execute(request, lambda: _open(places), run, dry_run, with_teacher_outputs)
+    if labelled is None or run is None or dry_run or not is_first_rank():
+        return result
+    say(f"probing with {len(labelled.train):,} labelled images")
+    model = load(run.path, device=request.settings.device)
+    return result | {"probe_top1": probe_top1(model, labelled.train, labelled.val, labelled.classes)}
 
 
 def _open(places: list[Location]) -> DataSet:

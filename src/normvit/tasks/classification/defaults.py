@@ -21,6 +21,7 @@ def defaults(facts: Facts) -> dict[str, Any]:
         # Under AdamW these are still far from fitting their data, or their teacher, when a short run ends.
         chosen["optimizer"] = "muon"
     if warm:
+        chosen["fit_head"] = True
         chosen["crop_pct"] = earlier.preprocessing.crop_pct if earlier else cfg.crop_pct
     if facts.given.get("img_size", earlier.preprocessing.size if earlier else chosen["img_size"]) <= 64:
         # Small images are framed tightly already.

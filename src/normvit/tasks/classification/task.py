@@ -28,12 +28,13 @@ from normvit.weights.teachers import Teacher
 
 if TYPE_CHECKING:
     from normvit.exporting.graph import Exporter
+    from normvit.tasks.linear_fit import LinearFit
 
 
 class Classification(Task):
     metric = "top1"
     prediction = TopClasses
-    own_settings = frozenset({"teacher"})
+    own_settings = frozenset({"teacher", "fit_head"})
     is_explainable = True
 
     def __init__(self, card: Card) -> None:
@@ -67,6 +68,12 @@ class Classification(Task):
     @classmethod
     def preprocessing(cls, settings: Settings, normalization: Preprocessing) -> Preprocessing:
         return normalization.model_copy(update={"crop_pct": settings.crop_pct})
+
+    def fit_head(self, features: np.ndarray, targets: Sequence[int], settings: Settings) -> "LinearFit":
+        # scikit-learn takes a second to import, which predicting should not wait for.
+        from normvit.tasks.linear_fit import fit_classes
+
+        return fit_classes(features, np.array(targets), len(self.card.classes))
 
     def augmentation(self, settings: Settings) -> Augmentation:
         return ClassificationAugmentation(self.card.preprocessing, len(self.card.classes), settings)

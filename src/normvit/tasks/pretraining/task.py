@@ -60,7 +60,7 @@ class Pretraining(Task):
         chosen = {"img_size": size, "teacher": teacher, "optimizer": "muon", "crop_scale": 0.4, "layer_decay": None}
         if not names_a_run(teacher):
             # As many tokens as a stride of 16 gives the view.
-            patch = 14 if "dinov2" in teacher or "patch14" in teacher else 16
+            patch = timm_models.patch_size(teacher)
             chosen["teacher_size"] = patch * max(2, round(view_side(facts.given.get("img_size", size)) / 16))
         budget = 200_000 if facts.on_cpu else 5_000_000
         batch_size = 32 if views < 5_000 else 128 if facts.on_cpu else 512

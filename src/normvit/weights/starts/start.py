@@ -37,6 +37,11 @@ class Start:
     def description(self) -> str:
         return "from scratch"
 
+    def trained_classes(self, card: Card) -> list[str]:
+        """Those of the card's classes whose rows come trained, so that no fitted head may replace them."""
+        earlier = self.earlier.card if self.earlier else None
+        return [name for name in card.classes if earlier and not earlier.head and name in earlier.classes]
+
     def model_arguments(self) -> dict[str, Any]:
         """What the model must be built with to take these weights."""
         return {}

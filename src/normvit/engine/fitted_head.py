@@ -1,0 +1,122 @@
+"""Fits a classifier's last layer on frozen features, so that fine-tuning starts from a model that already works."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from normvit.console import say
+from normvit.data.batches.cache import Reader
+from normvit.data.batches.loader import PreparedImages, loading
+from normvit.data.batches.sampler import derive_seed
+from normvit.engine.job import Job
+from normvit.engine.machine import DTYPES
+
+_MOST_IMAGES, _IMAGES_FOR_STATISTICS = 10_000, 512
+
+
+def fit_head(job: Job, model: nn.Module) -> None:
+    """`model` is in training mode, so that a BatchNorm that is not is one that the user froze.
+
+    Statistics from other images can be far off, and training will replace them, so the head is also fitted after
+    measuring them again. Whichever predicts held-out training images better is kept.
+    """
+    layers = _last_layers(model)
+    if not layers:
+        return
+    indices = _chosen_images(job)
+    say(f"head     fitting on {len(indices):,} images")
+    norms = [module for module in model.modules() if isinstance(module, _BatchNorm) and module.training]
+    with _evaluating(model):
+        fits = _fits(job, model, layers, indices)
+        if norms:
+            stored = [(buffer, buffer.clone()) for norm in norms for buffer in norm.buffers()]
+            _measure_statistics(job, model, norms, indices[:_IMAGES_FOR_STATISTICS])
+            refreshed = _fits(job, model, layers, indices)
+            if fits and refreshed and refreshed[0].loss < fits[0].loss:
+                fits = refreshed
+            else:
+                for buffer, copy in stored:
+                    buffer.copy_(copy)
+        for layer, fit in zip(layers, fits, strict=False):
+            layer.weight.copy_(torch.from_numpy(fit.weight).view_as(layer.weight))
+            layer.bias.copy_(torch.from_numpy(fit.bias))
+        job.world.broadcast(model.state_dict().values())
+
+
+def _last_layers(model: Any) -> list[Any]:
+    """A few models, such as the distilled DeiTs, have two classifiers and take their mean."""
+    found, layers = model.get_classifier(), []
+    for classifier in found if isinstance(found, tuple | list) else [found]:
+        layers += [part for part in classifier.modules() if isinstance(part, nn.Linear | nn.Conv2d)][-1:]
+    return layers if all(layer.bias is not None for layer in layers) else []
+
+
+def _chosen_images(job: Job) -> list[int]:
+    """In a random order. Of a large set, classes take turns, so that the rare ones are kept whole."""
+    shuffled = np.random.RandomState(derive_seed(job.settings.seed, "head")).permutation(len(job.train))
+    strata = job.train.strata()[shuffled]
+    by_class = np.argsort(strata, kind="stable")
+    turns = np.arange(len(strata)) - np.searchsorted(strata[by_class], strata[by_class])
+    return shuffled[np.sort(by_class[np.argsort(turns, kind="stable")[:_MOST_IMAGES]])].tolist()
+
+
+@contextlib.contextmanager
+def _evaluating(model: nn.Module) -> Iterator[None]:
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for module, training in modes.items():
+            module.training = training
+
+
+def _forward(job: Job, model: nn.Module, indices: Sequence[int], least: int = 1) -> list[Any]:
+    """Run the model on those images that can be read, in batches of at least `least`. Gives their targets."""
+    task, device, dtype, targets = job.task, job.world.device, DTYPES[job.settings.precision], []
+    size = max(least, min(job.sampler.micro_batch_size, task.inference_batch))
+    requests = [list(indices[start : start + size]) for start in range(0, len(indices), size)]
+    images = PreparedImages(Reader(job.train, task.min_side), task.prepare)
+    with loading(images, requests, job.settings.workers or 0) as batches:
+        for batch in batches:
+            if len(readable := [image for image in batch if not image.error]) >= least:
+                with torch.autocast(device.type, dtype) if dtype != torch.float32 else contextlib.nullcontext():
+                    model(torch.cat([task.as_batch(image.inputs) for image in readable]).to(device))
+                targets += [image.target for image in readable]
+    return targets
+
+
+def _fits(job: Job, model: nn.Module, layers: list[Any], indices: list[int]) -> list[Any]:
+    """One for each layer, or none if the features are not finite."""
+    seen: dict[nn.Module, list[np.ndarray]] = {layer: [] for layer in layers}
+
+    def note(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        features = inputs[0].movedim(1, -1) if isinstance(layer, nn.Conv2d) else inputs[0]
+        seen[layer].append(features.float().reshape(len(features), -1, features.shape[-1]).mean(1).cpu().numpy())
+
+    with contextlib.ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_pre_hook(note))
+        own_targets = _forward(job, model, indices[job.world.rank :: job.world.size])
+    parts = job.world.gather((own_targets, list(seen.values())))
+    targets = [target for part, _ in parts for target in part]
+    batches = [[batch for _, part in parts for batch in part[index]] for index in range(len(layers))]
+    if not all(each and all(np.isfinite(batch).all() for batch in each) for each in batches):
+        return []
+    return job.world.on_main(lambda: [job.task.fit_head(np.concatenate(x), targets, job.settings) for x in batches])
+
+
+def _measure_statistics(job: Job, model: nn.Module, norms: Sequence[Any], indices: list[int]) -> None:
+    momenta = [norm.momentum for norm in norms]
+    for norm in norms:
+        norm.reset_running_stats()
+        norm.train().momentum = None
+    _forward(job, model, indices, least=2)
+    for norm, momentum in zip(norms, momenta, strict=True):
+        norm.eval().momentum = momentum

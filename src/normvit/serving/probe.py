@@ -1,0 +1,33 @@
+"""Scores a model's frozen features, by a linear classifier on them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from normvit.data.batches.cache import Reader
+from normvit.data.batches.loader import PreparedImages
+from normvit.data.dataset import Split
+from normvit.engine.scoring import Unreadable
+from normvit.errors import NormvitError
+from normvit.serving.predictor import Predictor
+from normvit.tasks.linear_fit import fit_classes
+
+
+def probe_top1(model: Predictor, train: Split, val: Split, classes: Sequence[str]) -> float:
+    fit = fit_classes(*_features(model, train), len(classes))
+    features, labels = _features(model, val)
+    return float((fit.logits(features).argmax(1) == labels).mean())
+
+
+def _features(model: Predictor, images: Split) -> tuple[np.ndarray, np.ndarray]:
+    task, features, labels, unreadable = model.task, [], [], Unreadable(strict=False)
+    prepared = PreparedImages(Reader(images, task.min_side), task.prepare)
+    for start in range(0, len(images), task.inference_batch):
+        batch = prepared[list(range(start, min(start + task.inference_batch, len(images))))]
+        unreadable.note(image.error for image in batch if image.error)
+        if readable := [image for image in batch if not image.error]:
+            features.append(model.features([image.inputs for image in readable]))
+            labels += [image.target for image in readable]
+    if not labels:
+        raise NormvitError(f"None of the images in {images.root} can be read, so there is nothing to probe with.")
+    return np.concatenate(features), np.array(labels)

@@ -1,0 +1,72 @@
+"""Logistic regression on frozen features, as the weights of a linear layer."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import log_softmax
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+
+# scikit-learn's C, for features whose mean square is 1. From the strongest penalty to the weakest.
+_STRENGTHS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
+_FOLDS = 5
+# Folds are tried until this many images have been held out.
+_ENOUGH_HELD_OUT = 500
+
+
+class LinearFit(NamedTuple):
+    weight: np.ndarray
+    bias: np.ndarray
+    # On images that were held out of a like fit, to compare features by.
+    loss: float
+
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        return features @ self.weight.T + self.bias
+
+
+def fit_classes(features: np.ndarray, labels: np.ndarray, classes: int, balanced: bool = False) -> LinearFit:
+    """The penalty is chosen by cross-validation. `balanced` gives each class the same weight in all."""
+    mean, scale = features.mean(0), max(float(features.std(0).mean()), 1e-6)
+    inputs = (features - mean) / scale
+    weights = 1 / np.bincount(labels)[labels] if balanced else np.ones(len(labels))
+    weights /= weights.mean()
+    losses, tried = np.zeros(len(_STRENGTHS)), 0.0
+    for held in _held_out_parts(labels):
+        fits = _fits(inputs[~held], labels[~held], weights[~held], classes, _STRENGTHS)
+        chances = (log_softmax(fit.logits(inputs[held]), 1)[np.arange(held.sum()), labels[held]] for fit in fits)
+        losses, tried = losses - [chance @ weights[held] for chance in chances], tried + weights[held].sum()
+    # With one image a class nothing can be held out, and a middling penalty serves.
+    best = int(losses.argmin()) if tried else len(_STRENGTHS) // 2
+    fit = _fits(inputs, labels, weights, classes, _STRENGTHS[best : best + 1])[0]
+    return LinearFit(fit.weight / scale, fit.bias - fit.weight @ mean / scale, float(losses[best] / max(tried, 1e-9)))
+
+
+def _held_out_parts(labels: np.ndarray) -> list[np.ndarray]:
+    """Each class is dealt out over the folds. One with a single image is never held out."""
+    order, folds = np.argsort(labels, kind="stable"), np.empty(len(labels), int)
+    folds[order] = np.arange(len(labels)) % _FOLDS
+    folds[np.bincount(labels)[labels] == 1] = -1
+    parts = [part for fold in range(_FOLDS) if (part := folds == fold).any()]
+    return parts[: 1 + _ENOUGH_HELD_OUT * _FOLDS // len(labels)]
+
+
+def _fits(
+    inputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, classes: int, strengths: tuple[float, ...]
+) -> list[LinearFit]:
+    """A class that has no image is never the answer."""
+    present, fits = np.unique(labels), []
+    regression = LogisticRegression(max_iter=200, warm_start=True)
+    for strength in strengths:
+        weight, bias = np.zeros((classes, inputs.shape[1]), np.float32), np.full(classes, -10, np.float32)
+        bias[present] = 0
+        if len(present) > 1:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", ConvergenceWarning)
+                warnings.filterwarnings("ignore", "The number of unique classes")
+                regression.set_params(C=strength).fit(inputs, labels, weights)
+            # For two classes scikit-learn gives one row, the difference of theirs.
+            rows = np.array([[-0.5], [0.5]]) if len(present) == 2 else np.eye(len(present))
+            weight[present], bias[present] = rows @ regression.coef_, rows @ regression.intercept_
+        fits.append(LinearFit(weight, bias, 0.0))
+    return fits

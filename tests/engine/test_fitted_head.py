@@ -1,0 +1,70 @@
+"""Fine-tuning starts from a head fitted on frozen features."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import timm
+import torch
+from samples import TINY, last_state
+
+import normvit
+from normvit.runs.folder import RunFolder
+from normvit.tasks.linear_fit import fit_classes
+
+RESNET = TINY | {"model": "test_resnet", "model_args": {}, "img_size": 64, "epochs": 1}
+
+
+def weights_file(path, spoil_statistics=False):
+    state = timm.create_model("test_resnet").state_dict()
+    if spoil_statistics:
+        # The first ReLU then lets nothing through.
+        state["bn1.running_mean"] += 1000
+    torch.save(state, path)
+    return path
+
+
+def test_the_start_is_scored_and_survives_training_that_ruins_it(colours, tmp_path):
+    weights = weights_file(tmp_path / "w.pth")
+    result = normvit.train(colours, tmp_path / "run", **RESNET, weights=weights, lr=30, optimizer="sgd", clip_grad=None)
+    start, end = RunFolder(tmp_path / "run").read_metrics()
+    assert (start["epoch"], start["step"], start["top1"]) == (0, 0, 1) and end["top1"] < 1
+    assert result["epoch"] == 0 and normvit.evaluate(tmp_path / "run", colours)["top1"] == 1
+    best = normvit.load(tmp_path / "run").model
+    assert torch.equal(best.layer2[0].conv1.weight, torch.load(weights)["layer2.0.conv1.weight"])
+
+
+@pytest.mark.parametrize("batch_stats", ["local", "frozen"])
+def test_statistics_that_are_far_off_are_measured_again_unless_frozen(colours, tmp_path, batch_stats):
+    weights = weights_file(tmp_path / "w.pth", spoil_statistics=True)
+    normvit.train(colours, tmp_path / "run", **RESNET, weights=weights, lr=0, batch_stats=batch_stats, ema_decay=0.99)
+    start = RunFolder(tmp_path / "run").read_metrics()[0]
+    assert start["top1"] == start["ema_top1"] == pytest.approx(1 if batch_stats == "local" else 1 / 3)
+
+
+def test_a_trained_head_is_not_fitted_again(colours, trained, tmp_path):
+    normvit.train(colours, tmp_path, init=trained, epochs=1, lr=0, precision="fp32")
+    assert torch.equal(
+        last_state(tmp_path)["weights"]["head.fc.fc2.weight"], normvit.load(trained).model.head.fc.fc2.weight
+    )
+    assert RunFolder(tmp_path).read_metrics()[0]["epoch"] == 0
+
+
+@pytest.mark.parametrize("counts", [(30, 30), (30, 1, 30), (1, 1, 1), (20, 0, 20, 20)])
+def test_a_linear_fit_separates_what_can_be_separated(counts):
+    labels = np.repeat(np.arange(len(counts)), counts)
+    features = 500 + 40 * np.eye(8)[labels] + np.random.default_rng(0).normal(size=(len(labels), 8))
+    answers = fit_classes(features, labels, len(counts), balanced=True).logits(features).argmax(1)
+    assert answers.tolist() == labels.tolist()
+
+
+def test_embed_gives_what_the_head_sees(colours, trained, tmp_path):
+    model = normvit.load(trained)
+    features, results = model.embed(colours / "val", batch_size=4), model.predict(colours / "val")
+    assert features.shape == (9, 16) and features.dtype == np.float32
+    scores = model.model.head.fc(torch.from_numpy(features)).softmax(1).amax(1)
+    assert scores.tolist() == pytest.approx([result["score"] for result in results], abs=1e-4)
+    assert normvit.load(Path(__file__).parents[1] / "formats/v1/retinanet").embed(colours / "val").shape[0] == 9
+    (tmp_path / "bad.png").write_text("no")
+    with pytest.raises(normvit.NormvitError, match=r"bad\.png"):
+        model.embed([colours / "val", tmp_path / "bad.png"])
