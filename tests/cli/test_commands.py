@@ -31,7 +31,7 @@ def test_train_says_what_it_chose_and_keeps_best_and_last(cli, colours, tmp_path
 def test_evaluate(cli, trained, colours):
     scores = json.loads(cli("evaluate", trained, colours, "--json")[1])
     assert (scores["count"], scores["top1"], scores["top5"]) == (9, 1, 1)
-    assert scores["per_class"]["red"] == {"count": 3, "top1": 1, "precision": 1}
+    assert scores["per_class"]["red"] == {"count": 3, "top1": 1, "precision": 1, "f1": 1, "auroc": 1}
     assert "green" in cli("evaluate", trained / "best", colours / "val")[1]
     assert normvit.evaluate(trained, colours, split="train")["count"] == 24
 
@@ -41,9 +41,9 @@ def test_evaluate_matches_classes_by_name_and_counts_mistakes(trained, tmp_path)
     picture(tmp_path / "green/really red.png")
     scores = normvit.evaluate(trained, tmp_path)
     assert (scores["count"], scores["top1"]) == (5, 0.8)
-    assert scores["per_class"]["green"] == {"count": 3, "top1": 2 / 3, "precision": 1}
-    assert scores["per_class"]["red"] == {"count": 2, "top1": 1, "precision": 2 / 3}
-    assert scores["per_class"]["blue"] == {"count": 0, "top1": None, "precision": None}
+    assert scores["per_class"]["green"].items() >= {"count": 3, "top1": 2 / 3, "precision": 1, "f1": 0.8}.items()
+    assert scores["per_class"]["red"].items() >= {"count": 2, "top1": 1, "precision": 2 / 3, "f1": 0.8}.items()
+    assert scores["per_class"]["blue"] == {"count": 0, "top1": None, "precision": None, "f1": None, "auroc": None}
 
 
 def test_evaluate_finds_the_images_that_train_held_out(tmp_path):

@@ -19,5 +19,6 @@ def run(arguments: argparse.Namespace) -> None:
     from normvit.workflows.evaluate import evaluate
 
     names = ("split", "last", "device", "devices", "batch_size", "workers", "strict")
-    scores = evaluate(arguments.run, arguments.data, **{name: getattr(arguments, name) for name in names})
+    given = {name: getattr(arguments, name) for name in names} | options.given_sizes(arguments)
+    scores = evaluate(arguments.run, arguments.data, **given)
     (show_json if arguments.json else show_scores)(scores)

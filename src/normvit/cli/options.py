@@ -25,6 +25,13 @@ def add_model_use(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
     parser.add_argument("--batch-size", type=int, metavar="N", help="images at once")
     parser.add_argument("--strict", action="store_true", help="stop at an unreadable image instead of skipping it")
+    parser.add_argument("--img-size", type=int, metavar="N", help="run at this size instead of the model's own")
+    parser.add_argument("--tile", type=int, metavar="N", help="boxes and masks: cut images into tiles of this side")
+    parser.add_argument("--max-objects", type=int, metavar="N", help="boxes: the most to find in an image")
+
+
+def given_sizes(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in ("img_size", "tile", "max_objects")}
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from normvit.data.batches.cache import Reader, Samples
 from normvit.data.batches.loader import TrainingBatches
 from normvit.data.batches.sampler import Sampler
@@ -27,6 +29,8 @@ class Job:
     # Whether the run has a checkpoint.
     resuming: bool
     world: World
+    # How often an epoch draws each training sample, on average. None for once each.
+    repeats: np.ndarray | None = None
 
     @property
     def settings(self) -> Settings:
@@ -36,7 +40,8 @@ class Job:
     def sampler(self) -> Sampler:
         settings, world = self.settings, self.world
         micro = settings.micro_batch_size or settings.batch_size
-        return Sampler(len(self.train_samples), settings.batch_size, micro, settings.seed, world.rank, world.size)
+        draws = len(self.train_samples) if self.repeats is None else round(self.repeats.sum())
+        return Sampler(draws, settings.batch_size, micro, settings.seed, world.rank, world.size, self.repeats)
 
     def batches(self) -> TrainingBatches:
         augmentation = self.task.augmentation(self.settings)

@@ -11,6 +11,7 @@ from normvit.data.batches.cache import Reader
 from normvit.data.batches.loader import PreparedImages, loading
 from normvit.engine.world import World
 from normvit.errors import NormvitError
+from normvit.runs.card import Card
 from normvit.runs.scores import Scores
 from normvit.tasks.task import Task
 
@@ -20,6 +21,8 @@ class Scored(NamedTuple):
     # By the image's index.
     outcomes: dict[int, Any]
     unreadable: list[str]
+    # That of the model as it was scored.
+    card: Card
 
 
 class Unreadable:
@@ -47,8 +50,9 @@ def score(
     workers: int,
     unreadable: Unreadable,
     should_stop: Callable[[], object] = bool,
+    tune: bool = False,
 ) -> Scored | None:
-    """None if `should_stop` cut any rank short."""
+    """None if `should_stop` cut any rank short. With `tune`, the task first fits its thresholds to these images."""
     starts = range(0, len(read.split), batch_size)[world.rank :: world.size]
     requests = [list(range(start, min(start + batch_size, len(read.split)))) for start in starts]
     outcomes: dict[int, Any] = {}
@@ -70,5 +74,6 @@ def score(
         return None
     if not outcomes:
         raise NormvitError(f"None of the {len(errors):,} images to score can be read. The first: {errors[0]}.")
+    task = task.tuned(list(outcomes.values())) if tune else task
     scores = dataclasses.replace(task.summarize(list(outcomes.values())), count=len(outcomes), skipped=len(errors))
-    return Scored(scores, outcomes, errors)
+    return Scored(scores, outcomes, errors, task.card)

@@ -14,20 +14,21 @@ from normvit import atomic
 from normvit.console import say, warn
 from normvit.data.batches.cache import Reader
 from normvit.data.batches.loader import TrainingBatch, loading
-from normvit.engine import tensorboard
+from normvit.engine import patience, tensorboard
 from normvit.engine.fitted_head import fit_head
 from normvit.engine.job import Job
 from normvit.engine.learner import Learner, StepResult
 from normvit.engine.optimizer import learning_rate
 from normvit.engine.progress import Meter
-from normvit.engine.scoring import Unreadable, score
+from normvit.engine.scoring import Scored, Unreadable, score
 from normvit.engine.signals import StopRequest
 from normvit.errors import Diverged, Interrupted, NormvitError
 from normvit.inference import optimize
 from normvit.runs import saved_model
+from normvit.runs.card import Card
 from normvit.runs.folder import RunFolder
 from normvit.runs.model_card import model_card
-from normvit.runs.scores import BestScores, Scores
+from normvit.runs.scores import BestScores
 from normvit.runs.version import FORMAT_VERSION
 
 _MOST_BAD_STEPS = 20
@@ -44,6 +45,8 @@ class Progress:
     unreadable: list[str] = field(default_factory=list)
     history: list[dict[str, Any]] = field(default_factory=list)
     best: dict[str, Any] | None = None
+    # The card's `details` as tuned for the live weights at the last epoch's end.
+    details: dict[str, Any] = field(default_factory=dict)
 
     @property
     def epoch(self) -> int:
@@ -68,7 +71,7 @@ class Trainer:
     def fit(self) -> Progress:
         with self.stop:
             self._resume_or_begin()
-            if self.progress.epoch == self.epochs:
+            if self._is_finished:
                 return self.progress
             budget = (self.settings.cache_mb or 0) << 20
             self.validation.fill(max(budget - self.batches.read.fill(budget), 0))
@@ -80,11 +83,19 @@ class Trainer:
             ):
                 if self.settings.fit_head and not self.progress.history:
                     self._end_epoch(0, meter)
-                while (epoch := self.progress.epoch + 1) <= self.epochs:
+                while not self._is_finished:
+                    epoch = self.progress.epoch + 1
                     while self.progress.step < min(epoch * self.sampler.steps_per_epoch, self.total_steps):
                         self._step(self._checked(batches), epoch, meter)
                     self._end_epoch(epoch, meter)
+            if self.progress.epoch < self.epochs:
+                say(f"stopped early: {self.settings.patience} epoch(s) brought no better {self.task.metric}")
         return self.progress
+
+    @property
+    def _is_finished(self) -> bool:
+        is_exhausted = patience.is_exhausted(self.settings.patience, self.progress.history, self.task.metric)
+        return self.progress.epoch == self.epochs or is_exhausted
 
     def _resume_or_begin(self) -> None:
         state = self.world.on_main(lambda: self.run.checkpoints.load(set_damaged_aside=True))
@@ -98,10 +109,9 @@ class Trainer:
         self.progress = Progress(**state["record"])
         self.unreadable.seen = set(self.progress.unreadable)
         self.world.on_main(lambda: self.run.write_metrics(self.progress.history))
-        finished = self.progress.epoch == self.epochs
         say(
             "this run is already finished"
-            if finished
+            if self._is_finished
             else f"resuming at step {self.progress.step:,} of {self.total_steps:,}"
         )
 
@@ -160,30 +170,31 @@ class Trainer:
             "lr": self._rate(max(progress.step - 1, 0)),
         }
         candidates = self.learner.candidates()
-        scores = {name: self._score(weights) for name, weights in candidates.items()}
+        results = {name: self._score(weights) for name, weights in candidates.items()}
+        scores, progress.details = {name: x.scores for name, x in results.items()}, results["live"].card.details
         for name, scored in scores.items():
             figures = {"count": scored.count} | scored.figures
             row |= figures if name == "live" else {f"{name}_{key}": value for key, value in figures.items()}
-        winner = max(scores, key=lambda name: scores[name].figures[metric])
+        winner = max(scores, key=lambda name: scores[name].figure(metric))
         # Of equal scores the later wins, having trained longer.
         is_best = progress.best is None or scores[winner].figures[metric] >= progress.best[metric]
         improved = is_best and not progress.bad_streak
         if improved:
             best = BestScores(epoch, winner, scores[winner])
             progress.best = best.as_dict()
-            self.world.on_main(lambda: self._save_best(candidates[winner], best))
+            self.world.on_main(lambda: self._save_best(results[winner].card, candidates[winner], best))
         self._merge_unreadable()
         row |= {"skipped_steps": progress.skipped_steps, "skipped_images": len(progress.unreadable)}
         row |= {"images_per_second": round(meter.images_per_second, 1), "time": round(time.time(), 1)}
         progress.history.append(row)
         progress.loss_sum, progress.loss_count = 0.0, 0
         self.world.on_main(lambda: self._log(row))
-        self._save(even_after_bad_steps=epoch == self.epochs and progress.best is not None)
+        self._save(even_after_bad_steps=self._is_finished and progress.best is not None)
         shown = "  ".join(f"{key} {row[key]:.4f}" for key in (metric, f"ema_{metric}") if key in row)
         trained = f"loss {loss or 0:.3f}" if epoch else "the start "
         meter.end_epoch(f"epoch {epoch}/{self.epochs}  {trained}  {shown}{' *' if improved else '  '}")
 
-    def _score(self, weights: dict[str, Tensor]) -> Scores:
+    def _score(self, weights: dict[str, Tensor]) -> Scored:
         self.plain.load_state_dict(weights)
         model = optimize(self.plain.to(self.world.device))
         size, workers = min(self.sampler.micro_batch_size, self.task.inference_batch), self.settings.workers or 0
@@ -196,13 +207,14 @@ class Trainer:
             workers,
             self.unreadable,
             lambda: self.stop.signal_number,
+            tune=True,
         )
         if scored is None:
             self._save_and_stop()
-        return scored.scores
+        return scored
 
-    def _save_best(self, weights: dict[str, Tensor], best: BestScores) -> None:
-        saved_model.save(self.run.best, self.task.card, weights, best)
+    def _save_best(self, card: Card, weights: dict[str, Tensor], best: BestScores) -> None:
+        saved_model.save(self.run.best, card, weights, best)
         text = model_card(self.run.read_config(), best, len(self.job.train), self.task.resizing())
         atomic.write_bytes(self.run.best / "README.md", text.encode())
 

@@ -19,6 +19,8 @@ def metadata(card: Card) -> dict[str, str]:
     """`normvit` is what we read back. The other keys repeat parts of it for other programs."""
     ours = card.model_dump(mode="json")
     values = {key: ours[key] for key in ("classes", "preprocessing", *["ids"] * bool(card.ids))}
+    # Such as the thresholds of each label.
+    values |= ours["details"]
     values["normvit"] = {"format_version": FORMAT_VERSION, "card": ours}
     return {"task": card.task} | {key: json.dumps(value) for key, value in values.items()}
 

@@ -39,6 +39,8 @@ def make_card(kind: TaskKind, dataset: DataSet, settings: Settings, data: Traini
         binorm=bool(earlier and earlier.binorm),
         mvn=earlier.mvn if earlier else {},
         head=settings.head,
+        metric=settings.metric,
+        class_counts=data.train.counts(len(data.classes)).tolist() if settings.balance else [],
         **task.card_fields(settings, dataset, earlier),
     )
     return _with_retrofit(card, settings)

@@ -31,7 +31,7 @@ def choose(
         # Such a name is the name of some weights.
         fixed["pretrained"] = given.get("pretrained", True)
     facts = dataclasses.replace(facts, asked=facts.asked.model_copy(update=fixed))
-    chosen = ({"layer_decay": 0.9} if facts.asked.is_warm else {}) | task.defaults(facts)
+    chosen = ({"layer_decay": 0.9} if facts.asked.is_warm else {}) | task.defaults(facts) | task.data_defaults(facts)
     if earlier is not None and earlier.task == kind.name:
         chosen["img_size"] = earlier.preprocessing.size
     so_far = validated(chosen | given | fixed)
@@ -43,7 +43,10 @@ def choose(
     chosen.setdefault("warmup_epochs", round(0.1 * given.get("epochs", chosen["epochs"]), 3))
     rate = wanted.get("lr") or task.learning_rate(validated(chosen | given | fixed))
     chosen["lr"] = float(f"{rate:.2g}")
-    return validated(chosen | given | fixed)
+    settings = validated(chosen | given | fixed)
+    if settings.metric not in (None, *(metrics := task.metrics(settings))):
+        raise NormvitError(f"This model has no figure {settings.metric!r}. Give --metric one of {', '.join(metrics)}.")
+    return settings
 
 
 def head_for(kind: TaskKind, asked: str | None, dataset: DataSet) -> str | None:

@@ -55,11 +55,14 @@ def plan_job(kind: TaskKind, dataset: DataSet, run: RunFolder | None, request: R
         task.samples(data.val, settings, training=False),
         resuming,
         world,
+        world.on_main(lambda: task.repeats(data.train, settings)),
     )
     parameters, micro_batch_size = world.on_main(lambda: _rehearse(job))
     fitted = settings.model_copy(update={"micro_batch_size": settings.micro_batch_size or micro_batch_size})
     job = dataclasses.replace(job, config=job.config.model_copy(update={"settings": fitted}))
     _announce(job, parameters, data.description)
+    for line in task.announcements(settings):
+        say(line)
     return job
 
 

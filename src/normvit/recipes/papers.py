@@ -19,6 +19,8 @@ _IMAGENET: Recipe = {
     "cutmix": 1.0,
     "layer_decay": None,
     "ema_decay": None,
+    "resize": "crop",
+    "balance": None,
 }
 
 
@@ -63,7 +65,7 @@ def _vibid(size: str, base_lr: float, drop_path: float, magnitude: int) -> dict[
 
 def _dense(size: str, drop_path: float) -> dict[str, Recipe]:
     shared: Recipe = {"model": f"mvformer_{size}", "optimizer": "adamw", "weight_decay": 0.05, "drop_path": drop_path}
-    shared |= {"hflip": 0.5, "clip_grad": None, "layer_decay": None, "warmup_lr": 1e-7}
+    shared |= {"hflip": 0.5, "clip_grad": None, "layer_decay": None, "warmup_lr": 1e-7, "balance": None}
     coco = shared | {"img_size": 1333, "short_side": 800, "scale_jitter": 1.0, "batch_size": 16, "warmup_steps": 500}
     schedules = {"1x": (12, [8 / 12, 11 / 12]), "3x": (36, [27 / 36, 33 / 36])}
     recipes = {

@@ -45,12 +45,20 @@ class Settings(BaseModel):
     short_side: int | None = _setting("data", None, "boxes and masks: also limit the short side", ge=4, le=4096)
     crop_size: int | None = _setting("data", None, "boxes and masks: train on square crops", ge=32, le=4096)
     scale_jitter: float = _setting("data", 1.25, "boxes and masks: zoom in or out by up to this", ge=1, le=8)
+    tile: int | None = _setting("data", None, "boxes and masks: cut large images into tiles of this side", ge=32)
+    max_objects: int | None = _setting("data", None, "boxes: the most to find in an image, if not 100", ge=1, le=10**5)
+    resize: Literal["crop", "squash", "pad"] = _setting("data", "crop", "how a classifier's image is made square")
+    balance: Literal["weights", "resample", "both"] | None = _setting(
+        "data", None, "favour rare classes in the loss, in the draw of images, in both, or `none`"
+    )
     ignore_index: int | None = _setting("data", None, "the mask value to leave out", ge=0, lt=2**16)
     val_fraction: float = _setting("data", 0.2, "share held out when the data has no validation split", gt=0, lt=1)
     seed: int = _setting("data", 0, "seed of the split, the weights, the order and the augmentation", ge=0, lt=2**63)
     crop_scale: float = _setting("data", 0.35, "smallest share of an image's area in a training crop", gt=0, le=1)
     crop_pct: float = _setting("data", 0.95, "share of the short side kept by the validation crop", gt=0, le=1)
     hflip: float = _setting("data", 0.5, "chance of a mirror image; use 0 for text and digits", ge=0, le=1)
+    vflip: float = _setting("data", 0.0, "chance of a flip from top to bottom", ge=0, le=1)
+    quarter_turns: bool = _setting("data", False, "turn images by random multiples of 90 degrees")
     rand_augment: str | None = _setting("data", None, "timm's RandAugment string, such as rand-m9-mstd0.5-inc1")
     random_erasing: float = _setting("data", 0.0, "chance of erasing a patch", ge=0, le=1)
     mixup: float = _setting("data", 0.0, "Mixup's alpha", ge=0)
@@ -59,6 +67,8 @@ class Settings(BaseModel):
 
     epochs: int = _setting("schedule", 30, "passes over the training images", ge=1)
     steps: int | None = _setting("schedule", None, "train for this many steps instead", ge=1)
+    metric: str | None = _setting("schedule", None, "the validation figure that picks the best model")
+    patience: int | None = _setting("schedule", None, "stop after this many epochs without a better figure", ge=1)
     batch_size: int = _setting("schedule", 64, "images in one step, over all devices", ge=1)
     optimizer: Literal["adamw", "muon", "sgd"] = _setting("schedule", "adamw", "SGD has momentum 0.9")
     lr: float = _setting("schedule", 2e-3, "peak learning rate", ge=0)
@@ -103,6 +113,7 @@ def group_of(name: str) -> str:
 MACHINE = frozenset(name for name in Settings.model_fields if group_of(name) == "machine")
 CHOSEN = {"model", "img_size", "epochs", "batch_size", "lr", "warmup_epochs", "batch_stats", "layer_decay"}
 CHOSEN |= {"pretrained", "fit_head", "optimizer", "micro_batch_size", "workers", "cache_mb"}
+CHOSEN |= {"resize", "balance", "metric"}
 
 
 def validated(values: Mapping[str, Any]) -> Settings:

@@ -35,6 +35,12 @@ class Card(BaseModel):
     # The user's own category ids or mask values.
     ids: list[int] = []
     ignore_index: int | None = None
+    # The figure that picked the best model, if not the task's usual one.
+    metric: str | None = None
+    # How much of each class the training images hold. Only where the run balances them.
+    class_counts: list[int] = []
+    # The most objects to find in an image. Without it, 100 in each image or tile.
+    max_objects: int | None = None
     # Whatever else the task must know to rebuild or run its model. Only the task reads it.
     details: dict[str, Any] = {}
 

@@ -94,4 +94,5 @@ class RunFolder:
             raise NormvitError(f"{self.path} holds no weights. Run its train command again.")
         if not last:
             warn(f"{self.path} has no best model; using its checkpoint from step {state['step']}")
+        card = card.model_copy(update={"details": card.details | state["record"].get("details", {})})
         return SavedModel(card, state["weights"], self.checkpoints.folder)

@@ -56,7 +56,7 @@ def _config(card: Card) -> dict[str, Any]:
             "input_size": [3, ours.size, ours.size],
             "fixed_input_size": stock.fixed_input_size,
             "crop_pct": ours.crop_pct,
-            "crop_mode": "center",
+            "crop_mode": {"crop": "center", "squash": "squash", "pad": "border"}[ours.resize],
             "interpolation": ours.interpolation,
             "mean": ours.mean,
             "std": ours.std,

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from normvit.errors import NormvitError
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -15,6 +17,14 @@ class Scores:
     @property
     def class_columns(self) -> list[str]:
         return list(next(iter(self.per_class.values()), ()))
+
+    def figure(self, name: str) -> float:
+        if name not in self.figures:
+            raise NormvitError(
+                f"The validation images give no {name}, as they lack the labels that it needs. Add some, or train "
+                f"with another --metric: {', '.join(self.figures)}."
+            )
+        return self.figures[name]
 
     def as_dict(self) -> dict[str, Any]:
         return {"count": self.count, "skipped": self.skipped, **self.figures, "per_class": self.per_class}

@@ -12,20 +12,33 @@ from normvit.errors import NormvitError
 from normvit.runs.folder import RunFolder
 from normvit.serving.predictor import Predictor
 from normvit.tasks import task_for
+from normvit.tasks.overrides import Overrides
 
 
 def is_exported(run: str | os.PathLike[str]) -> bool:
     return os.fspath(run).lower().endswith(".onnx") and not os.path.isdir(os.path.expanduser(run))
 
 
-def load(run: str | os.PathLike[str], *, device: str = "auto", last: bool = False) -> Predictor:
+def load(
+    run: str | os.PathLike[str],
+    *,
+    device: str = "auto",
+    last: bool = False,
+    tile: int | None = None,
+    img_size: int | None = None,
+    max_objects: int | None = None,
+) -> Predictor:
     """Open a trained model, to predict with.
 
     Args:
         run: A run folder, its `best/` folder alone, or an exported ONNX file.
         device: auto, cpu, cuda, cuda:N or mps.
         last: Take the run's last checkpoint instead of its best model.
+        tile: For boxes and masks: cut each image into overlapping tiles of this side, in its own pixels.
+        img_size: The size that an image or a tile is run at, if not the one that the model was trained at.
+        max_objects: For boxes: the most to find in an image.
     """
+    overrides = Overrides(tile, img_size, max_objects)
     if is_exported(run):
         exporting.require("onnxruntime")
         from normvit.exporting.runtime import open_exported
@@ -33,8 +46,10 @@ def load(run: str | os.PathLike[str], *, device: str = "auto", last: bool = Fals
         if last or device not in ("auto", "cpu"):
             raise NormvitError("An ONNX file is one model, and runs here on the CPU. Leave out --last and --device.")
         card, model = open_exported(Path(run).expanduser())
-        return Predictor(task_for(card), model, torch.device("cpu"))
+        if max_objects not in (None, card.max_objects):
+            raise NormvitError("An ONNX file's --max-objects is fixed. Give the run folder that it came from.")
+        return Predictor(task_for(card).overridden(overrides), model, torch.device("cpu"))
     saved, chosen = RunFolder(run).open_model(last), pick_device(device)
     with generators_restored():
-        task = task_for(saved.card)
+        task = task_for(saved.card).overridden(overrides)
         return Predictor(task, saved.load_into(task.build_model()).to(chosen), chosen)

@@ -27,6 +27,8 @@ class TaskKind:
     # Each is given an image's labels and the class names: to draw them over the image, or to put them in words.
     draw_labels: DrawLabels | None = None
     name_labels: Callable[[Any, Sequence[str]], str] | None = None
+    # What `check` should warn of, given each image's width and height.
+    size_warnings: Callable[[Sequence[tuple[int, int]]], list[str]] = lambda _: []
 
     def implementation(self) -> "type[Task]":
         return pkgutil.resolve_name(self.task) if isinstance(self.task, str) else self.task

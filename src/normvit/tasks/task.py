@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -15,12 +15,14 @@ from normvit.data.batches.loader import Augmentation
 from normvit.data.batches.preprocessing import Preprocessing
 from normvit.data.dataset import DataSet, Split
 from normvit.errors import NormvitError
+from normvit.models import timm_models
 from normvit.plots.sections import Section
 from normvit.recipes.settings import Settings
 from normvit.runs.card import Card
 from normvit.runs.saved_model import SavedModel
 from normvit.runs.scores import Scores
 from normvit.tasks.facts import Facts
+from normvit.tasks.overrides import Overrides
 from normvit.tasks.prediction import Prediction
 from normvit.weights import bodies
 from normvit.weights.teachers import Teacher
@@ -59,8 +61,8 @@ class ScoredImages:
 class Task(ABC):
     """The class methods plan a new run. An instance serves the model that its card describes."""
 
-    # The figure of `summarize` by which the best model is chosen. Higher is better.
-    metric: ClassVar[str]
+    # The figure of `summarize` by which the best model is chosen, unless the card names another. Higher is better.
+    metric: str
     prediction: ClassVar[type[Prediction]]
     # What may stand on the timm model's feature maps, the default first. Without any, the timm model is the whole.
     heads: ClassVar[tuple[str, ...]] = ()
@@ -76,6 +78,7 @@ class Task(ABC):
 
     def __init__(self, card: Card) -> None:
         self.card = card
+        self.metric = card.metric or self.metric
 
     # Planning.
 
@@ -101,6 +104,16 @@ class Task(ABC):
     @abstractmethod
     def defaults(cls, facts: Facts) -> dict[str, Any]:
         """Settings for this data and machine: `img_size`, `batch_size` and `epochs` at least."""
+
+    @classmethod
+    def data_defaults(cls, facts: Facts) -> dict[str, Any]:
+        """What rare classes, odd shapes or large images call for, over `defaults`. It is empty for ordinary data."""
+        return {}
+
+    @classmethod
+    def metrics(cls, settings: Settings) -> Sequence[str]:
+        """The figures of `summarize` that may choose the best model."""
+        return (cls.metric,)
 
     @classmethod
     @abstractmethod
@@ -137,6 +150,14 @@ class Task(ABC):
 
     # Training.
 
+    def announcements(self, settings: Settings) -> list[str]:
+        """Lines for `train` to say, on what it does about this data."""
+        return []
+
+    def repeats(self, images: Split, settings: Settings) -> np.ndarray | None:
+        """How often an epoch draws each training image, on average. None for once each."""
+        return None
+
     def samples(self, images: Split, settings: Settings, training: bool) -> Samples:
         """What an epoch, or the scoring after it, goes through."""
         return images
@@ -156,6 +177,17 @@ class Task(ABC):
         raise NotImplementedError
 
     # Predicting and scoring.
+
+    def overridden(self, overrides: Overrides) -> Self:
+        """The same model, run as the user now asks."""
+        overrides.check(self.card.task, self.own_settings | {"img_size"})
+        return type(self)(self._overridden_card(overrides))
+
+    def _overridden_card(self, overrides: Overrides) -> Card:
+        card, size = self.card, overrides.img_size or self.card.preprocessing.size
+        if size != card.preprocessing.size and timm_models.default_cfg(card.architecture).fixed_input_size:
+            raise NormvitError(f"{card.architecture} runs only at {card.preprocessing.size} px. Leave out --img-size.")
+        return card.model_copy(update={"preprocessing": card.preprocessing.model_copy(update={"size": size})})
 
     def check_answers(self) -> None:  # noqa: B027 - nearly every model has answers
         """Raise if the model says nothing that a user could ask for."""
@@ -184,6 +216,10 @@ class Task(ABC):
 
     @abstractmethod
     def summarize(self, outcomes: Sequence[Any]) -> Scores: ...
+
+    def tuned(self, outcomes: Sequence[Any]) -> Self:
+        """With whatever is chosen on validation images, such as thresholds, in its card's `details`."""
+        return self
 
     # Reporting and export.
 

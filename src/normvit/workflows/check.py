@@ -58,7 +58,7 @@ def check(
         "duplicates": found.duplicates,
         "copies_within_a_class": found.copies_within_a_class,
         "missing_classes": {name: absent for name, absent in missing.items() if absent},
-        "notes": dataset.notes,
+        "notes": [*dataset.notes, *kind.size_warnings(found.sizes)],
         "sheet": save(sheet, Path(out, "samples.png").expanduser()) if sheet and out is not None else None,
     }
 

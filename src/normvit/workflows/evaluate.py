@@ -22,6 +22,9 @@ def evaluate(
     batch_size: int | None = None,
     workers: int | None = None,
     strict: bool = False,
+    tile: int | None = None,
+    img_size: int | None = None,
+    max_objects: int | None = None,
 ) -> dict[str, Any]:
     """Score a trained model on labelled images.
 
@@ -36,17 +39,21 @@ def evaluate(
         batch_size: Images at once.
         workers: Loader processes for each device.
         strict: Raise at an unreadable image instead of skipping it.
+        tile: As for `load`.
+        img_size: As for `load`.
+        max_objects: As for `load`.
 
     Returns:
         `count`, the task's figures from 0 to 1, `per_class`, and the `unreadable` files, which are never scored.
     """
     if devices < 1 or (batch_size is not None and batch_size < 1) or (workers or 0) < 0:
         raise NormvitError("--devices and --batch-size must be at least 1, and --workers at least 0.")
+    sizes: dict[str, Any] = {"tile": tile, "img_size": img_size, "max_objects": max_objects}
     if devices > 1 and not was_launched():
         options = {"split": split, "last": last, "device": device, "batch_size": batch_size, "workers": workers}
-        return launch(devices, evaluate, run=run, data=data, strict=strict, **options)
+        return launch(devices, evaluate, run=run, data=data, strict=strict, **options, **sizes)
     with joined("cpu" if device == "auto" and is_exported(run) else device) as world:
-        predictor = load(run, device=str(world.device), last=last)
+        predictor = load(run, device=str(world.device), last=last, **sizes)
         dataset = splits.open_for(predictor.task, data)
         images, name = splits.for_evaluation(dataset, predictor.task.card, split)
         if name == "all" and split is None and predictor.task.card.holdout:

@@ -121,7 +121,7 @@ def _compare(task: Task, files: dict[str, bytes], images: Split) -> dict[str, An
     work: Any = {f"ONNX {name}": lambda model=model: model.outputs(example) for name, model in models.items()}
     times = race(work, 2, _CPU)
     rows = {
-        name: {task.metric: scores[name].figures[task.metric], "bytes": len(files[name]), "ms": times[f"ONNX {name}"]}
+        name: {task.metric: scores[name].figure(task.metric), "bytes": len(files[name]), "ms": times[f"ONNX {name}"]}
         for name in files
     }
     return {"metric": task.metric, "count": scores["int8"].count, **rows}

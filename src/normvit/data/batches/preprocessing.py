@@ -1,7 +1,7 @@
 """How an image becomes a model's input."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -18,6 +18,11 @@ class Preprocessing(BaseModel):
     size: int = Field(ge=1, le=4096)
     short_side: int | None = Field(default=None, ge=1, le=4096)
     crop_pct: float = Field(default=1.0, gt=0, le=1)
+    resize: Literal["crop", "squash", "pad"] = "crop"
+    # For boxes and masks: the side, in the image's own pixels, of tiles that each stand in for an image.
+    tile: int | None = Field(default=None, ge=1)
+    # The most that an image is enlarged. A model that learned from tiles knows objects at one scale.
+    max_zoom: float | None = Field(default=None, gt=0)
     interpolation: str = "bicubic"
     mean: tuple[float, float, float] = IMAGENET_DEFAULT_MEAN
     std: tuple[float, float, float] = IMAGENET_DEFAULT_STD
@@ -30,10 +35,20 @@ class Preprocessing(BaseModel):
     def fitted(self, image_size: tuple[int, int]) -> tuple[int, int]:
         """For boxes and masks: the largest size of the image's shape that is within `size` and `short_side`."""
         scale = min(self.size / max(image_size), (self.short_side or self.size) / min(image_size))
+        scale = min(scale, self.max_zoom or scale)
         return max(1, round(image_size[0] * scale)), max(1, round(image_size[1] * scale))
 
     def crop_box(self, image_size: tuple[int, int]) -> tuple[float, float, float, float]:
-        """The part of an image that a classifier sees."""
+        """The part of an image that a classifier sees. Where the image is padded, it reaches past the edges."""
+        width, height = image_size
+        if self.resize == "squash":
+            return 0, 0, width, height
+        if self.resize == "pad":
+            side = max(image_size)
+            return (width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2
+        return self._centre_box(image_size)
+
+    def _centre_box(self, image_size: tuple[int, int]) -> tuple[float, float, float, float]:
         short = int(self.size / self.crop_pct)
         box = []
         for side in image_size:
@@ -45,7 +60,18 @@ class Preprocessing(BaseModel):
 
     def centre_crop(self, image: Image.Image) -> Image.Image:
         """timm's resize and centre crop in one step, so that a very long image is never enlarged whole."""
-        return image.resize((self.size, self.size), str_to_pil_interp(self.interpolation), self.crop_box(image.size))
+        return image.resize((self.size, self.size), str_to_pil_interp(self.interpolation), self._centre_box(image.size))
+
+    def resized(self, image: Image.Image) -> Image.Image:
+        """The square that a classifier is given."""
+        if self.resize == "crop":
+            return self.centre_crop(image)
+        size = self.fitted(image.size) if self.resize == "pad" else (self.size, self.size)
+        red, green, blue = (round(255 * value) for value in self.mean)
+        square = Image.new("RGB", (self.size, self.size), (red, green, blue))
+        corner = (self.size - size[0]) // 2, (self.size - size[1]) // 2
+        square.paste(image.resize(size, str_to_pil_interp(self.interpolation)), corner)
+        return square
 
     def normalize(self, pixels: Tensor) -> Tensor:
         """Bytes in (..., H, W, 3) as floats in (..., 3, H, W), still channels-last in memory."""

@@ -30,6 +30,8 @@ class Sampler:
     seed: int
     rank: int = 0
     ranks: int = 1
+    # Where an epoch is not each image once: its `images` draws are shared among the images in these proportions.
+    repeats: np.ndarray | None = None
 
     @property
     def step_size(self) -> int:
@@ -51,10 +53,20 @@ class Sampler:
         for step in range(first_step, last_step):
             epoch, within = divmod(step, self.steps_per_epoch)
             if epoch != shuffled_for:
-                # RandomState's stream is frozen across NumPy's versions; Generator's is not.
-                generator = np.random.RandomState(derive_seed(self.seed, "order", epoch))
-                shuffled_for, shuffle = epoch, generator.permutation(self.images)
+                shuffled_for, shuffle = epoch, self._order(epoch)
             for slots in parts:
                 indices = shuffle[(within * self.step_size + slots) % self.images].tolist()
                 seeds = [derive_seed(self.seed, "image", step, slot) for slot in slots.tolist()]
                 yield MicroBatch(indices, seeds, len(slots) / self.step_size)
+
+    def _order(self, epoch: int) -> np.ndarray:
+        # RandomState's stream is frozen across NumPy's versions; Generator's is not.
+        generator = np.random.RandomState(derive_seed(self.seed, "order", epoch))
+        shuffle = generator.permutation(self.images)
+        if self.repeats is None:
+            return shuffle
+        # Systematic sampling: an image that is due 2.3 times is drawn two or three times, never none or six.
+        images = generator.permutation(len(self.repeats))
+        ends = np.cumsum(self.repeats[images])
+        points = (shuffle + generator.random_sample()) * (ends[-1] / self.images)
+        return images[np.searchsorted(ends[:-1], points, side="right")]

@@ -1,8 +1,13 @@
 """One class an image."""
 
 from normvit.data.dataset import Split
+from normvit.tasks.classification.shapes import crop_warnings
 from normvit.tasks.kind import TaskKind
 
 KIND = TaskKind(
-    "classification", Split, f"{__name__}.task:Classification", name_labels=lambda label, classes: classes[label]
+    "classification",
+    Split,
+    f"{__name__}.task:Classification",
+    name_labels=lambda label, classes: classes[label],
+    size_warnings=crop_warnings,
 )

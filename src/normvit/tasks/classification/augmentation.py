@@ -1,4 +1,8 @@
-"""Random changes to an image that keep its class."""
+"""Random changes to an image that keep its labels."""
+
+import math
+import random
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,18 +17,19 @@ from normvit.errors import NormvitError
 from normvit.recipes.settings import Settings
 
 
-class ClassificationAugmentation:
-    """timm's crop, flip, RandAugment, erasing, Mixup and CutMix. Targets come out as smoothed probabilities."""
+class ImageAugmentation:
+    """Crops, flips and turns, and timm's RandAugment and erasing. A subclass collates its own kind of labels."""
 
-    def __init__(self, preprocessing: Preprocessing, classes: int, settings: Settings) -> None:
-        self.preprocessing, self.classes, self.smoothing = preprocessing, classes, settings.label_smoothing
+    def __init__(self, preprocessing: Preprocessing, settings: Settings) -> None:
+        self.preprocessing, self.settings = preprocessing, settings
         self.min_side: int | None = max(SMALLEST_REDUCTION, int(preprocessing.size / settings.crop_scale**0.5))
         try:
-            self.geometry, self.colour, _ = create_transform(
+            self.crop, self.colour, _ = create_transform(
                 preprocessing.size,
                 is_training=True,
                 scale=(settings.crop_scale, 1.0),
                 hflip=settings.hflip,
+                vflip=settings.vflip,
                 color_jitter=None,  # type: ignore[arg-type]
                 auto_augment=settings.rand_augment,
                 interpolation=preprocessing.interpolation,
@@ -34,21 +39,59 @@ class ClassificationAugmentation:
         except (AssertionError, ValueError) as error:
             raise NormvitError(f"--rand-augment {settings.rand_augment} is not like rand-m9-mstd0.5-inc1.") from error
         self.erase = RandomErasing(settings.random_erasing, mode="pixel", device="cpu")
-        self.mix = None
-        if settings.mixup or settings.cutmix:
-            self.mix = Mixup(settings.mixup, settings.cutmix, label_smoothing=self.smoothing, num_classes=classes)
 
-    def __call__(self, image: Image.Image, target: int) -> tuple[np.ndarray, int]:
-        return np.asarray(self.colour(self.geometry(image))), target
+    def __call__(self, image: Image.Image, target: Any) -> tuple[np.ndarray, Any]:
+        square = self.crop(image) if self.preprocessing.resize == "crop" else self._keeping_shape(image)
+        if self.settings.quarter_turns:
+            square = square.rotate(90 * random.randrange(4))
+        return np.asarray(self.colour(square)), target
+
+    def _keeping_shape(self, image: Image.Image) -> Image.Image:
+        """timm's crop is always near square. This one is near the image's own shape, and then squashed or padded."""
+        shares = (random.uniform(math.sqrt(self.settings.crop_scale), 1) for _ in image.size)
+        width, height = (math.ceil(side * share) for side, share in zip(image.size, shares, strict=True))
+        left, top = random.randint(0, image.width - width), random.randint(0, image.height - height)
+        square = self.preprocessing.resized(image.crop((left, top, left + width, top + height)))
+        if random.random() < self.settings.hflip:
+            square = square.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+        if random.random() < self.settings.vflip:
+            square = square.transpose(Image.Transpose.FLIP_TOP_BOTTOM)
+        return square
+
+    @property
+    def mixes(self) -> bool:
+        return bool(self.settings.mixup or self.settings.cutmix)
+
+    def mixed(
+        self, images: list[np.ndarray], labels: list[int], classes: int, smoothing: float
+    ) -> tuple[Tensor, Tensor]:
+        """The batch after erasing, Mixup and CutMix, and each image's smoothed share of each class."""
+        count = len(images)
+        if self.mixes and count % 2:
+            # timm pairs each image with its mirror in the batch, and needs an even count.
+            images, labels = [*images, images[-1]], [*labels, labels[-1]]
+        batch = self.erase(self.preprocessing.stack(images))
+        if not self.mixes:
+            return batch, F.one_hot(torch.tensor(labels), classes) * (1.0 - smoothing) + smoothing / classes
+        mix = Mixup(self.settings.mixup, self.settings.cutmix, label_smoothing=smoothing, num_classes=classes)
+        batch, shares = mix(batch, torch.tensor(labels))
+        return batch[:count], shares[:count]
+
+
+class ClassificationAugmentation(ImageAugmentation):
+    """Targets come out as smoothed probabilities. With `weights`, each row is times the weight of its image's class."""
+
+    def __init__(
+        self, preprocessing: Preprocessing, classes: int, settings: Settings, weights: np.ndarray | None = None
+    ) -> None:
+        super().__init__(preprocessing, settings)
+        self.classes, self.weights = classes, None if weights is None else torch.from_numpy(weights).float()
 
     def collate(self, samples: list[tuple[np.ndarray, int]]) -> tuple[Tensor, Tensor]:
-        count = len(samples)
-        if self.mix is not None and count % 2:
-            # timm pairs each image with its mirror in the batch, and needs an even count.
-            samples = [*samples, samples[-1]]
-        images = self.erase(self.preprocessing.stack([pixels for pixels, _ in samples]))
-        labels = torch.tensor([label for _, label in samples])
-        if self.mix is None:
-            return images, F.one_hot(labels, self.classes) * (1.0 - self.smoothing) + self.smoothing / self.classes
-        images, targets = self.mix(images, labels)
-        return images[:count], targets[:count]
+        smoothing = self.settings.label_smoothing
+        images, targets = self.mixed([x for x, _ in samples], [label for _, label in samples], self.classes, smoothing)
+        if self.weights is None:
+            return images, targets
+        # Cross-entropy's own `weight` would also weigh the smoothing, and so pull every image to the rarest class.
+        unsmoothed = (targets - smoothing / self.classes) / (1 - smoothing)
+        return images, targets * (unsmoothed @ self.weights)[:, None]

@@ -1,12 +1,21 @@
 """The likeliest classes of an image."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from PIL import Image
 
 from normvit.plots import overlays
 from normvit.tasks.prediction import Prediction
+
+# Scoring keeps this many of an image's probabilities and takes the others for 0, so that its memory has a bound.
+KEPT_CLASSES = 100
+
+
+class Likeliest(NamedTuple):
+    indices: np.ndarray
+    scores: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -17,6 +26,8 @@ class TopClasses(Prediction):
     # The likeliest first.
     indices: list[int]
     scores: list[float]
+    # The same for up to KEPT_CLASSES, for scoring.
+    likeliest: Likeliest
 
     def as_dict(self) -> dict[str, Any]:
         top = [{"label": self.classes[i], "score": score} for i, score in zip(self.indices, self.scores, strict=True)]

@@ -6,7 +6,10 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from normvit.plots.confusion import confusion
+from normvit.plots.precision_recall import precision_recall
 from normvit.plots.sections import Example, Gallery, Section
+from normvit.tasks import ranking
+from normvit.tasks.classification.metrics import class_scores
 from normvit.tasks.task import ScoredImages
 
 _MISTAKES, _THUMBNAIL = 28, 136
@@ -16,7 +19,15 @@ def sections(scored: ScoredImages, classes: Sequence[str]) -> list[Section]:
     outcomes = list(scored.outcomes.values())
     cells = [outcome.label for outcome in outcomes], [outcome.predicted for outcome in outcomes]
     matrix = coo_array((np.ones(len(outcomes), int), cells), (len(classes), len(classes)))
-    return [confusion(matrix, classes, "images"), _mistakes(scored, classes)]
+    labels, predicted = np.array(cells)
+    curves = (
+        ranking.curve(classes[index], labels == index, scores, predicted == index)
+        for index, scores in enumerate(class_scores(outcomes, len(classes)))
+    )
+    trade_offs = precision_recall(
+        curves, "AP", "The dot is where the model stands when it answers its likeliest class."
+    )
+    return [confusion(matrix, classes, "images"), *trade_offs, _mistakes(scored, classes)]
 
 
 def _mistakes(scored: ScoredImages, classes: Sequence[str]) -> Section:

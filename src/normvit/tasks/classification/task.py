@@ -1,4 +1,4 @@
-"""A timm classifier that sees the middle of each image."""
+"""A timm classifier that sees each image as one square."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -17,11 +17,14 @@ from normvit.plots.sections import Section
 from normvit.recipes.settings import Settings
 from normvit.runs.card import Card
 from normvit.runs.scores import Scores
-from normvit.tasks.classification import defaults, metrics, report
+from normvit.tasks import balance
+from normvit.tasks.classification import defaults, report
 from normvit.tasks.classification.augmentation import ClassificationAugmentation
+from normvit.tasks.classification.data_defaults import data_defaults
 from normvit.tasks.classification.distillation import Distillation
 from normvit.tasks.classification.loss import CrossEntropy, logits_of
-from normvit.tasks.classification.prediction import TopClasses
+from normvit.tasks.classification.metrics import METRICS, Outcome, summarize
+from normvit.tasks.classification.prediction import KEPT_CLASSES, Likeliest, TopClasses
 from normvit.tasks.facts import Facts
 from normvit.tasks.task import Objective, ScoredImages, Task
 from normvit.weights.teachers import Teacher
@@ -34,7 +37,7 @@ if TYPE_CHECKING:
 class Classification(Task):
     metric = "top1"
     prediction = TopClasses
-    own_settings = frozenset({"teacher", "fit_head"})
+    own_settings = frozenset({"teacher", "fit_head", "resize", "balance", "vflip", "quarter_turns"})
     is_explainable = True
 
     def __init__(self, card: Card) -> None:
@@ -58,6 +61,14 @@ class Classification(Task):
         return defaults.defaults(facts)
 
     @classmethod
+    def data_defaults(cls, facts: Facts) -> dict[str, Any]:
+        return data_defaults(facts)
+
+    @classmethod
+    def metrics(cls, settings: Settings) -> Sequence[str]:
+        return METRICS
+
+    @classmethod
     def learning_rate(cls, settings: Settings) -> float:
         return defaults.learning_rate(settings)
 
@@ -67,16 +78,31 @@ class Classification(Task):
 
     @classmethod
     def preprocessing(cls, settings: Settings, normalization: Preprocessing) -> Preprocessing:
-        return normalization.model_copy(update={"crop_pct": settings.crop_pct})
+        kept = settings.crop_pct if settings.resize == "crop" else 1.0
+        return normalization.model_copy(update={"crop_pct": kept, "resize": settings.resize})
 
     def fit_head(self, features: np.ndarray, targets: Sequence[int], settings: Settings) -> "LinearFit":
         # scikit-learn takes a second to import, which predicting should not wait for.
         from normvit.tasks.linear_fit import fit_classes
 
-        return fit_classes(features, np.array(targets), len(self.card.classes))
+        return fit_classes(features, np.array(targets), len(self.card.classes), balanced=bool(settings.balance))
 
     def augmentation(self, settings: Settings) -> Augmentation:
-        return ClassificationAugmentation(self.card.preprocessing, len(self.card.classes), settings)
+        weights = self._class_weights() if balance.reweighs(settings) else None
+        return ClassificationAugmentation(self.card.preprocessing, len(self.card.classes), settings, weights)
+
+    def repeats(self, images: Split, settings: Settings) -> np.ndarray | None:
+        return self._class_weights()[images.targets] if balance.resamples(settings) else None
+
+    def _class_weights(self) -> np.ndarray:
+        """Their mean over the training images is 1."""
+        counts = np.array(self.card.class_counts)
+        weights = balance.class_weights(counts)
+        return weights / np.average(weights, weights=counts)
+
+    def announcements(self, settings: Settings) -> list[str]:
+        whole = [f"resize   {settings.resize}, so that the whole of each image is seen"] * (settings.resize != "crop")
+        return [*balance.announcements(self.card, settings, self.metric, "images"), *whole]
 
     def objective(self, model: nn.Module, settings: Settings) -> Objective:
         return CrossEntropy(model)
@@ -85,21 +111,29 @@ class Classification(Task):
         return Distillation(model, self.card, teacher, settings.teacher_weight)
 
     def prepare(self, image: Image.Image) -> np.ndarray:
-        return np.asarray(self.card.preprocessing.centre_crop(image))
+        return np.asarray(self.card.preprocessing.resized(image))
 
     def predict(self, model: nn.Module, inputs: Sequence[np.ndarray], device: torch.device) -> list[TopClasses]:
         probabilities = logits_of(model(self.card.preprocessing.stack(inputs).to(device))).softmax(1)
         scores, indices = probabilities.nan_to_num().topk(min(5, len(self.card.classes)))
-        return [TopClasses(self.card.classes, *row) for row in zip(indices.tolist(), scores.tolist(), strict=True)]
+        kept = probabilities.nan_to_num().topk(min(KEPT_CLASSES, len(self.card.classes)))
+        likeliest = map(Likeliest, kept.indices.int().cpu().numpy(), kept.values.cpu().numpy())
+        rows = zip(indices.tolist(), scores.tolist(), likeliest, strict=True)
+        return [TopClasses(self.card.classes, *row) for row in rows]
 
-    def compare(self, prediction: TopClasses, target: int) -> metrics.Outcome:
-        return metrics.Outcome(target, prediction.indices[0], prediction.scores[0], target in prediction.indices)
+    def compare(self, prediction: TopClasses, target: int) -> Outcome:
+        top = prediction.indices
+        return Outcome(target, top[0], prediction.scores[0], target in top, prediction.likeliest)
 
-    def summarize(self, outcomes: Sequence[metrics.Outcome]) -> Scores:
-        return metrics.summarize(outcomes, self.card.classes)
+    def summarize(self, outcomes: Sequence[Outcome]) -> Scores:
+        return summarize(outcomes, self.card.classes)
 
     def resizing(self) -> str:
         size, kept = self.card.preprocessing.size, self.card.preprocessing.crop_pct
+        if self.card.preprocessing.resize == "squash":
+            return f"Resize both sides to {size} px"
+        if self.card.preprocessing.resize == "pad":
+            return f"Resize the long side to {size} px and centre the image on a square of the mean colour"
         return f"Resize the short side to {int(size / kept)} px and crop the central {size} px"
 
     def report_sections(self, scored: ScoredImages) -> list[Section]:

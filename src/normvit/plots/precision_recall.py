@@ -1,0 +1,56 @@
+"""Precision against recall, a panel for each class."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from normvit.plots.overlays import shortened
+from normvit.plots.sections import Picture, Section
+from normvit.plots.style import OURS, THEIRS, literal
+
+_COLUMNS, _MOST_PANELS = 6, 96
+
+
+class Curve(NamedTuple):
+    name: str
+    # What the classes are ranked by, such as average precision.
+    score: float
+    # Rising. Each precision holds from the recall before it.
+    recall: np.ndarray
+    precision: np.ndarray
+    # The recall and precision of the model's own answers, if it ever answers this class.
+    point: tuple[float, float] | None
+
+
+def precision_recall(curves: Iterable[Curve | None], score: str, note: str) -> list[Section]:
+    """None stands for a class with nothing to find. `score` names the figure in each title."""
+    ranked = sorted((curve for curve in curves if curve is not None), key=lambda curve: curve.score)
+    if not ranked:
+        return []
+    order = (
+        f"The weakest {_MOST_PANELS} of {len(ranked):,} classes." if len(ranked) > _MOST_PANELS else "Weakest first."
+    )
+    picture = Picture.of_figure(_panels(ranked[:_MOST_PANELS], score), "precision against recall", dpi=100)
+    return [Section("Precision against recall", [f"{order} {note}", picture])]
+
+
+def _panels(curves: Sequence[Curve], score: str) -> Figure:
+    columns, rows = min(len(curves), _COLUMNS), math.ceil(len(curves) / _COLUMNS)
+    width, height = 1.75 * columns + 0.6, 2 * rows + 0.4
+    figure = Figure((width, height))
+    # Fixed margins, as a layout engine takes many seconds over a hundred panels.
+    figure.subplots_adjust(0.6 / width, 0.5 / height, 1 - 0.1 / width, 1 - 0.45 / height, wspace=0.2, hspace=0.55)
+    for index, curve in enumerate(curves):
+        axes = figure.add_subplot(rows, columns, index + 1)
+        axes.step(curve.recall, curve.precision, where="pre", color=OURS, linewidth=1.3)
+        if curve.point is not None:
+            axes.plot(*curve.point, "o", color=THEIRS, markersize=5)
+        axes.set_title(f"{literal(shortened(curve.name, 22))}\n{score} {curve.score:.2f}", fontsize=9)
+        axes.set(xlim=(-0.04, 1.04), ylim=(-0.04, 1.04), xticks=(0, 0.5, 1), yticks=(0, 0.5, 1))
+        axes.tick_params(labelsize=8, labelleft=index % columns == 0)
+        axes.set_ylabel("precision" * (index % columns == 0), fontsize=9)
+        axes.set_xlabel("recall" * (index + columns >= len(curves)), fontsize=9)
+    return figure

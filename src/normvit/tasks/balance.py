@@ -1,0 +1,55 @@
+"""How much to favour rare classes."""
+
+import numpy as np
+
+from normvit.recipes.settings import Settings
+from normvit.runs.card import Card
+
+_WAYS = {
+    "weights": "weigh more in the loss",
+    "resample": "are drawn more often",
+    "both": "weigh more in the loss and are drawn more often",
+}
+
+
+def imbalance(counts: np.ndarray) -> float:
+    """The commonest class over the rarest, of those that occur."""
+    return float(counts.max() / counts[counts > 0].min()) if counts.any() else 1.0
+
+
+def class_weights(counts: np.ndarray) -> np.ndarray:
+    """The square root of each class's rarity, 1 for the commonest.
+
+    The whole ratio would let a few images, and any wrong label among them, outweigh all the others.
+    """
+    return np.sqrt(max(counts.max(), 1) / np.maximum(counts, 1))
+
+
+def reweighs(settings: Settings) -> bool:
+    return settings.balance in ("weights", "both")
+
+
+def resamples(settings: Settings) -> bool:
+    return settings.balance in ("resample", "both")
+
+
+def repeats_by_rarest(present: np.ndarray) -> np.ndarray:
+    """Each image as often as its rarest class calls for, in an epoch of the same length. `present` has a row an image.
+
+    This is the repeat factor of Gupta et al. (LVIS).
+    """
+    weights = np.ones(len(present))
+    for column, weight in zip(present.T, class_weights(present.sum(0)), strict=True):
+        np.maximum(weights, weight, out=weights, where=column > 0)
+    return weights / weights.mean()
+
+
+def announcements(card: Card, settings: Settings, metric: str, unit: str) -> list[str]:
+    counts = np.array(card.class_counts)
+    if settings.balance is None or not counts.any():
+        return []
+    common, rare = counts.argmax(), np.where(counts > 0, counts, np.inf).argmin()
+    return [
+        f"balance  {card.classes[common]} has {counts[common]:,} {unit} and {card.classes[rare]} {counts[rare]:,}, so "
+        f"rare classes {_WAYS[settings.balance]} (--balance none turns this off); {metric} picks the best model"
+    ]

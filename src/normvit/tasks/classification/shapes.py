@@ -1,0 +1,17 @@
+"""Whether a centre crop suits a set of images."""
+
+import statistics
+from collections.abc import Sequence
+
+# A 3:2 photo loses a third of itself to a square, and its subject is mostly in the rest.
+_MUCH_HIDDEN, _MANY_IMAGES = 0.4, 0.2
+
+
+def crop_warnings(sizes: Sequence[tuple[int, int]]) -> list[str]:
+    hidden = [share for size in sizes if (share := 1 - min(size) / max(size)) > _MUCH_HIDDEN]
+    if not hidden or len(hidden) < _MANY_IMAGES * len(sizes):
+        return []
+    return [
+        f"{len(hidden) / len(sizes):.0%} of the images are far from square, and a centre crop would hide about "
+        f"{statistics.median(hidden):.0%} of each. --resize squash and --resize pad keep the whole image."
+    ]

@@ -1,0 +1,36 @@
+"""How well one class's scores rank its images above the others. scikit-learn is slow to import, so it waits."""
+
+import numpy as np
+
+from normvit.plots.precision_recall import Curve
+
+
+def auroc(truth: np.ndarray, scores: np.ndarray) -> float | None:
+    """None without both an image of the class and one that is not."""
+    from sklearn.metrics import roc_auc_score
+
+    return float(roc_auc_score(truth, scores)) if truth.any() and not truth.all() else None
+
+
+def average_precision(truth: np.ndarray, scores: np.ndarray) -> float | None:
+    from sklearn.metrics import average_precision_score
+
+    return float(average_precision_score(truth, scores)) if truth.any() else None
+
+
+def curve(name: str, truth: np.ndarray, scores: np.ndarray, chosen: np.ndarray) -> Curve | None:
+    """`chosen` marks the images that the model gives to the class."""
+    from sklearn.metrics import precision_recall_curve
+
+    if (area := average_precision(truth, scores)) is None:
+        return None
+    precision, recall, _ = precision_recall_curve(truth, scores)
+    hits = (truth & chosen).sum()
+    point = (hits / truth.sum(), hits / chosen.sum()) if chosen.any() else None
+    return Curve(name, area, recall[::-1], precision[::-1], point)
+
+
+def means(columns: dict[str, list[float | None]]) -> dict[str, float]:
+    """Each figure's mean over the classes that have it. One that no class has is left out."""
+    known = {name: [value for value in values if value is not None] for name, values in columns.items()}
+    return {name: sum(values) / len(values) for name, values in known.items() if values}
