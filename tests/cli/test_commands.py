@@ -110,7 +110,7 @@ def test_mistakes_get_one_clear_message(refused, colours, trained, tmp_path):
     assert "--lr" in refused(*train, "--lr", "nan")
     assert "depht" in refused(*train, "--model-args", '{"depht": 2}')
     assert "--rand-augment" in refused(*train, "--rand-augment", "strong")
-    assert "No pretrained weights" in refused(*train, "--model", "vibid_nano", "--pretrained")
+    assert "No pretrained weights" in refused(*train, "--model", "vibid_u", "--pretrained")
     assert "--img-size" in refused(*train, "--model", "test_vit", "--img-size", 8)
     assert "--device cpu" in refused(*train, "--device", "cuda:99")
     assert not out.exists()

@@ -65,7 +65,7 @@ def test_factory_arguments(name):
     assert model(torch.randn(1, 1, 16, 16, dtype=torch.float64)).shape == (1, model.num_features)
     assert all(t.is_meta for t in timm.create_model(name, device="meta").state_dict().values())
     with pytest.raises(RuntimeError, match="No pretrained weights exist"):
-        timm.create_model(name, pretrained=True)
+        timm.create_model(f"{name}.untrained", pretrained=True)
 
 
 @pytest.mark.parametrize("wrapper", [{}, {"feature_cls": "getter"}, {"feature_cls": "hook"}, {"feature_cls": "fx"}])

@@ -103,7 +103,7 @@ def test_wrong_weights_are_refused(refused, colours, files, tmp_path):
     assert "not the weights of a ConvFormer" in refused(*train, *flags(**SMALL, weights=files / "resnet.pth"))
     assert "do not fit" in refused(*train, *flags(**RESNET, weights=files / "convformer.safetensors"))
     assert "damaged" in refused(*train, *flags(**RESNET, weights=colours / "val/red/0.png"))
-    assert "--teacher" in refused(*train, "--model", "mvformer_nano", "--pretrained")
+    assert "--teacher" in refused(*train, "--model", "mvformer_xt", "--pretrained")
 
 
 def test_pretrained_resnet50_keeps_every_prediction(real_data):

@@ -11,6 +11,7 @@ from timm.models._features import feature_take_indices
 from torch import Tensor, nn
 
 from normvit.errors import NoPretrainedWeights
+from normvit.models import bundled
 
 
 class Backbone(nn.Module):
@@ -113,10 +114,21 @@ def default_cfg(**overrides: Any) -> dict[str, Any]:
 def build(
     family: Callable[..., Backbone], name: str, pretrained: bool, out_indices: tuple[int, ...], **arguments: Any
 ) -> Any:
-    cfg = resolve_pretrained_cfg(name, arguments.get("pretrained_cfg"), arguments.get("pretrained_cfg_overlay"))
+    overlay = arguments.get("pretrained_cfg_overlay") or {}
+    names_own_weights = any(overlay.get(key) for key in ("file", "state_dict", "url", "hf_hub_id"))
+    if not arguments.get("pretrained_cfg") and (names_own_weights or not pretrained):
+        # Not the default tag's config, which describes the bundled weights: their size, and no classes.
+        arguments["pretrained_cfg"] = "untrained"
+    cfg = resolve_pretrained_cfg(name, arguments.get("pretrained_cfg"), overlay)
+    if pretrained and bundled.is_file(cfg.file):
+        # timm would drop the classifier that the filter adds, and then stop checking the other names.
+        classes = arguments.get("num_classes") or 0
+        arguments["pretrained_cfg_overlay"] = overlay | {"num_classes": classes}
+        arguments["pretrained_filter_fn"] = bundled.for_model
     if pretrained and not (cfg.has_weights or cfg.state_dict):
         raise NoPretrainedWeights(
             f"No pretrained weights exist for {name} yet: its paper released none. Use pretrained=False, "
+            f"take {' or '.join(bundled.TAGS)}, which come with weights, "
             "start an MVFormer from timm's ConvFormer with normvit.from_convformer, "
             'or open a run that you trained with timm.create_model("local-dir:RUN/best", pretrained=True).'
         )

@@ -7,7 +7,8 @@ import torch
 from huggingface_hub import hf_hub_download
 from torch import Tensor
 
-ARCHITECTURES = {f"facebook/dinov2-{size}": f"vit_{size}_patch14_dinov2" for size in ("small", "base", "large")}
+DEPTHS = {"facebook/dinov2-small": 12, "facebook/dinov2-base": 12, "facebook/dinov2-large": 24}
+ARCHITECTURES = {name: f"vit_{name.partition('-')[2]}_patch14_dinov2" for name in DEPTHS}
 
 # From transformers' names to timm's.
 _RENAMES = (

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from normvit.layers import MultiViewNorm, MultiViewTokenMixer
 from normvit.layers.mvn import VIEWS
 from normvit.layers.mvtm import GLOBAL_KERNELS, GLOBAL_STRIPS, SPLITS
+from normvit.models import bundled
 from normvit.models.backbone import Backbone, build, default_cfg, initialize
 from normvit.models.mvformer_blocks import Block, Downsample, Head, Stage, Stem, plain_norm
 
@@ -118,7 +119,10 @@ def _by_stage(name: str, value: Any) -> list[Any]:
 
 
 _CFG = default_cfg(pool_size=(7, 7), crop_pct=1.0, first_conv="stem.conv", classifier="head.fc.fc2")
-default_cfgs = generate_default_cfgs({f"mvformer_{size}.untrained": _CFG for size in ("nano", "xt", "t", "s", "b")})
+default_cfgs = generate_default_cfgs(
+    {f"mvformer_{size}.untrained": _CFG for size in ("nano", "xt", "t", "s", "b")}
+    | bundled.cfgs("mvformer_nano", _CFG, 32)
+)
 
 
 def _create(name: str, pretrained: bool, dims: Sequence[int], depths: Sequence[int], arguments: dict[str, Any]) -> Any:

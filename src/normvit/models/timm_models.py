@@ -9,7 +9,7 @@ from timm.models import get_pretrained_cfg, split_model_name_tag
 from torch import nn
 
 from normvit.errors import NormvitError, suggestion
-from normvit.models import hub
+from normvit.models import bundled, hub
 
 
 def family(name: str) -> str:
@@ -40,6 +40,8 @@ def default_cfg(name: str) -> Any:
             f"There is no model {name!r}.{suggestion(architecture, timm.list_models())} "
             "`normvit models` lists ours, and `normvit models PATTERN` searches timm's."
         )
+    if not tag and bundled.has_weights(name):
+        name += ".untrained"
     try:
         return get_pretrained_cfg(name) or timm.models.PretrainedCfg()
     except RuntimeError:

@@ -8,6 +8,7 @@ from timm.layers import to_2tuple
 from timm.models import generate_default_cfgs, register_model
 from torch import nn
 
+from normvit.models import bundled
 from normvit.models.backbone import Backbone, build, default_cfg, initialize
 from normvit.models.vibid_blocks import Block, Head, Stem
 
@@ -80,7 +81,10 @@ class ViBid(Backbone):
 
 
 _CFG = default_cfg(pool_size=(14, 14), crop_pct=0.875, first_conv="stem.convs.0", classifier="head.fc")
-default_cfgs = generate_default_cfgs({f"vibid_{size}.untrained": _CFG for size in ("nano", "u", "t", "s", "m", "b")})
+default_cfgs = generate_default_cfgs(
+    {f"vibid_{size}.untrained": _CFG for size in ("nano", "u", "t", "s", "m", "b")}
+    | bundled.cfgs("vibid_nano", _CFG, 16)
+)
 
 
 def _create(name: str, pretrained: bool, size: tuple[int, int, int, int], arguments: dict[str, Any]) -> Any:

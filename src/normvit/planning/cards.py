@@ -21,7 +21,7 @@ from normvit.weights.starts import Start
 def make_card(kind: TaskKind, dataset: DataSet, settings: Settings, data: TrainingData, start: Start) -> Card:
     task, earlier = kind.implementation(), start.earlier.card if start.earlier else None
     architecture = timm_models.architecture_of(settings.model)
-    if earlier is not None and earlier.architecture != architecture:
+    if earlier is not None and earlier.architecture.partition(".")[0] != architecture.partition(".")[0]:
         raise NormvitError(
             f"--init is a {earlier.architecture} run, but the model is {settings.model}. Make them agree."
         )

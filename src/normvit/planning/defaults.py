@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from normvit import host
+from normvit.console import warn
 from normvit.data.dataset import DataSet, Split
 from normvit.engine import machine
 from normvit.errors import NormvitError, UnreadableImage
@@ -15,7 +16,7 @@ from normvit.recipes.settings import Settings, validated
 from normvit.runs.card import Card
 from normvit.tasks import TaskKind
 from normvit.tasks.facts import Facts
-from normvit.weights.starts import start_for
+from normvit.weights.starts import bundle, start_for
 
 _SIZES_SAMPLED = 64
 
@@ -26,10 +27,7 @@ def choose(
     """`earlier` is the card of the run named by --init."""
     task = kind.implementation()
     facts = Facts(validated(given), given, dataset, train, _some_sizes(train), device.type == "cpu", earlier)
-    fixed: dict[str, Any] = {"head": head_for(kind, facts.asked.head, dataset), "model": _model(kind, facts)}
-    if hub.is_named(fixed["model"]) and not facts.asked.is_warm:
-        # Such a name is the name of some weights.
-        fixed["pretrained"] = given.get("pretrained", True)
+    fixed = {"head": head_for(kind, facts.asked.head, dataset), **_model(kind, facts)}
     facts = dataclasses.replace(facts, asked=facts.asked.model_copy(update=fixed))
     chosen = ({"layer_decay": 0.9} if facts.asked.is_warm else {}) | task.defaults(facts) | task.data_defaults(facts)
     if earlier is not None and earlier.task == kind.name:
@@ -57,16 +55,25 @@ def head_for(kind: TaskKind, asked: str | None, dataset: DataSet) -> str | None:
     return task.head_for(asked, dataset)
 
 
-def _model(kind: TaskKind, facts: Facts) -> str:
+def _model(kind: TaskKind, facts: Facts) -> dict[str, Any]:
+    """`model`, and `pretrained` where that follows from the choice."""
+    asked, small = facts.asked, kind.implementation().default_model(facts)
     if "model" in facts.given:
-        return facts.asked.model.removeprefix("timm/")
+        name = asked.model.removeprefix("timm/")
+        # A name on the hub is the name of some weights.
+        implied = hub.is_named(name) and not asked.is_warm and "pretrained" not in facts.given
+        return {"model": name, "pretrained": asked.pretrained or implied}
     if facts.earlier is not None:
-        return facts.earlier.architecture
-    if facts.asked.loads_weights:
-        return "mvformer_t"
+        return {"model": facts.earlier.architecture}
+    if asked.weights is not None:
+        return {"model": "mvformer_t"}
+    if asked.init is None and facts.given.get("pretrained", True):
+        if asked.pretrained or bundle.fits(small, asked.model_args):
+            return {"model": small, "pretrained": True}
+        warn(f"the bundled weights do not fit {small} with these --model-args, so it starts from random ones")
     if facts.on_cpu or facts.images < 20_000:
-        return kind.implementation().default_model(facts)
-    return "mvformer_xt" if facts.images < 200_000 else "mvformer_t"
+        return {"model": small}
+    return {"model": "mvformer_xt" if facts.images < 200_000 else "mvformer_t"}
 
 
 def for_this_machine(settings: Settings, device: torch.device) -> Settings:

@@ -20,6 +20,9 @@ from normvit.runs.folder import RunFolder
 from normvit.tasks import TASKS, TaskKind, task_for
 from normvit.weights.starts import start_for
 
+# With this many, where a model starts matters little.
+_MANY_IMAGES = 100_000
+
 
 def plan_job(kind: TaskKind, dataset: DataSet, run: RunFolder | None, request: Request, world: World) -> Job:
     """Nothing is written. What was chosen is said."""
@@ -121,3 +124,5 @@ def _announce(job: Job, parameters: int, validation: str) -> None:
         f"device   {world.size} x {world.device.type}, {settings.precision}, {describe_backend(world.device)}, "
         f"{settings.workers} workers, {sampler.accumulation} micro-batch{'es' * (sampler.accumulation > 1)} a step"
     )
+    if job.start.advice and card.classes and len(job.train) < _MANY_IMAGES and not (job.resuming or job.config.recipe):
+        say(f"tip      {job.start.advice}")

@@ -19,11 +19,13 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=())
 
-    model: str = _setting("model", "mvformer_nano", "any timm model name")
+    model: str = _setting(
+        "model", "mvformer_nano", "any timm name, facebook/dinov2-small, hf-hub:ID or local-dir:FOLDER"
+    )
     model_args: dict[str, JsonValue] = _setting("model", {}, "arguments of the model, as a JSON object")
     task: str | None = _setting("model", None, "what to learn, where the data allows more than one thing")
     head: str | None = _setting("model", None, "what stands on the backbone; chosen from the data")
-    pretrained: bool = _setting("model", False, "start from published weights; an MVFormer takes ConvFormer's")
+    pretrained: bool = _setting("model", False, "start from trained weights; on unless --model is given")
     weights: str | None = _setting("model", None, "take those weights from a local file instead of the hub")
     init: str | None = _setting("model", None, "start from an earlier run, at a new size or with new classes")
     norm: Literal["mvn"] | None = _setting("model", None, "replace the model's norms with MVN")

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from normvit.data.batches.preprocessing import Preprocessing
 from normvit.data.batches.windows import padded
 from normvit.data.dataset import DataSet
-from normvit.models import timm_models
+from normvit.models import bundled, timm_models
 from normvit.plots.sections import Example, Gallery, Section
 from normvit.recipes.settings import Settings
 from normvit.runs.card import Card
@@ -45,7 +45,13 @@ class Dense(Task):
         images, on_cpu, warm = facts.images, facts.on_cpu, facts.asked.is_warm
         size = max(min(32 * round(statistics.median(map(max, facts.sizes)) / 32), 320 if on_cpu else 800), 64)
         budget = (5_000 if warm else 12_000) * (1 if on_cpu else 10)
-        return {
+        start: dict[str, Any] = {}
+        if facts.dinov2_blocks:
+            # Its frozen features are what it is known for, and a new head's first gradients would spoil them.
+            start = {"freeze_stages": facts.dinov2_blocks}
+        elif facts.is_distilled_nano:
+            start = {"optimizer": "muon"}
+        return start | {
             "img_size": size,
             "batch_size": 2 if images < 32 else 4 if images < 2_000 else 8 if on_cpu else 16,
             "epochs": min(max(round(budget / images), 12), 100),
@@ -57,7 +63,8 @@ class Dense(Task):
     def learning_rate(cls, settings: Settings) -> float:
         if settings.optimizer == "sgd":
             return 0.01 * min(settings.batch_size / 32, 8) ** 0.5
-        return (3e-4 if settings.is_warm else 1e-3) * min(settings.batch_size / 4, 4) ** 0.5
+        is_small = bundled.has_weights(settings.model) and settings.optimizer == "muon"
+        return (3e-4 if settings.is_warm and not is_small else 1e-3) * min(settings.batch_size / 4, 4) ** 0.5
 
     @classmethod
     def size_arguments(cls, settings: Settings) -> dict[str, Any]:

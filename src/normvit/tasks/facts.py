@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from normvit.data.dataset import DataSet, Split
+from normvit.models import bundled, dinov2
 from normvit.recipes.settings import Settings
 from normvit.runs.card import Card
 
@@ -24,3 +25,14 @@ class Facts:
     @property
     def images(self) -> int:
         return len(self.train)
+
+    @property
+    def is_distilled_nano(self) -> bool:
+        """Whether the model is a nano that starts from the bundled weights, or from a run of `pretrain`."""
+        asked, is_pretraining = self.asked, self.earlier is not None and not self.earlier.classes
+        return bundled.has_weights(asked.model) and (is_pretraining or (asked.pretrained and asked.weights is None))
+
+    @property
+    def dinov2_blocks(self) -> int | None:
+        """How deep the model is, if it starts from DINOv2's weights by the name that they have on the hub."""
+        return dinov2.DEPTHS.get(self.asked.model) if self.asked.is_warm else None

@@ -3,7 +3,7 @@
 import statistics
 from typing import Any
 
-from normvit.models import timm_models
+from normvit.models import bundled, dinov2, timm_models
 from normvit.recipes.settings import Settings
 from normvit.tasks.facts import Facts
 
@@ -28,13 +28,42 @@ def defaults(facts: Facts) -> dict[str, Any]:
         chosen |= {"crop_scale": 0.7, "crop_pct": 1.0}
     chosen["batch_size"] = 16 if images < 500 else 32 if images < 10_000 else 64 if on_cpu else 256
     budget = (20_000 if warm else 100_000) * (1 if on_cpu else 20)
-    return chosen | {"epochs": min(max(round(budget / images), 5 if warm else 10), 30 if warm else 100)}
+    chosen["epochs"] = min(max(round(budget / images), 5 if warm else 10), 30 if warm else 100)
+    if facts.dinov2_blocks:
+        return chosen | _from_dinov2(facts, facts.dinov2_blocks)
+    return chosen | (_from_distilled_nano(facts) if facts.is_distilled_nano else {})
+
+
+def _from_distilled_nano(facts: Facts) -> dict[str, Any]:
+    """So small a model still has much to learn, and its filters are made for objects of about 100 px."""
+    side = statistics.median(map(min, facts.sizes))
+    largest = bundled.SIZE if facts.on_cpu else 224
+    budget = 32_000 if facts.on_cpu else 400_000
+    return {
+        "img_size": max(min(32 * round(side / 32), largest), 96),
+        "optimizer": "muon",
+        "crop_pct": 1.0,
+        "epochs": min(max(round(budget / facts.images), 5), 40),
+    }
+
+
+def _from_dinov2(facts: Facts, blocks: int) -> dict[str, Any]:
+    """A head on its frozen features is hard to beat, so a CPU spends little on trying."""
+    side = 14 * round(statistics.median(map(min, facts.sizes)) / 14)
+    if not facts.on_cpu:
+        return {"img_size": max(min(side, 224), 112)}
+    epochs = min(max(round(3_000 / facts.images), 1), 10)
+    return {"img_size": max(min(side, 140), 112), "freeze_stages": blocks * 2 // 3, "epochs": epochs}
 
 
 def learning_rate(settings: Settings) -> float:
     model, family = settings.model, timm_models.family(settings.model)
     if settings.optimizer == "sgd":
         rate = 0.01 if settings.is_warm else 0.07
+    elif settings.is_warm and model in dinov2.DEPTHS:
+        rate = 2e-5
+    elif settings.is_warm and settings.optimizer == "muon" and bundled.has_weights(model):
+        rate = 5e-4
     elif settings.is_warm:
         rate = 7e-4 if _is_batch_normed(model) else 2e-4
     elif settings.optimizer == "muon" and family == "mvformer":

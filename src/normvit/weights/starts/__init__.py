@@ -2,14 +2,16 @@
 
 from normvit.recipes.settings import Settings
 from normvit.runs.saved_model import SavedModel
+from normvit.weights.starts.bundle import FromBundle
 from normvit.weights.starts.convformer import FromConvFormer
 from normvit.weights.starts.file import FromFile
 from normvit.weights.starts.hub import FromHub
 from normvit.weights.starts.run import FromRun
+from normvit.weights.starts.scratch import FromScratch
 from normvit.weights.starts.start import Start
 
 # The first that is asked for is taken. The last, from scratch, always is.
-STARTS: list[type[Start]] = [FromRun, FromConvFormer, FromFile, FromHub, Start]
+STARTS: list[type[Start]] = [FromRun, FromBundle, FromConvFormer, FromFile, FromHub, FromScratch]
 
 
 def start_for(settings: Settings, earlier: SavedModel | None = None) -> Start:

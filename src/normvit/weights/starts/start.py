@@ -15,10 +15,12 @@ SampleBatches = Callable[[int], Iterator[Tensor]]
 
 
 class Start:
-    """Random weights. Every other start overrides what it does differently."""
+    """As it stands, random weights. A start overrides what it does differently."""
 
     # Whether the first body has batch statistics that must be measured on the run's images.
     needs_calibration = False
+    # Another start that would probably score higher on a small data set, and what it costs.
+    advice: str | None = None
 
     def __init__(self, settings: Settings, earlier: SavedModel | None = None) -> None:
         """`earlier` is the trained model that --init names. A run that has a checkpoint does without it."""

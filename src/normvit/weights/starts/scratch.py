@@ -1,0 +1,10 @@
+"""Starts from random weights."""
+
+from normvit.weights.starts.start import Start
+
+
+class FromScratch(Start):
+    advice = (
+        "pretrained weights would probably score much higher. Without --model and --no-pretrained, train starts from "
+        "the bundled ones, which need no download and take no longer"
+    )
