@@ -30,7 +30,12 @@ endif()
 find_package(nanobind CONFIG REQUIRED)
 find_package(OpenMP)
 option(NORMVIT_SANITIZE "Build with AddressSanitizer" OFF)
-file(GLOB sources CONFIGURE_DEPENDS csrc/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.cpp)
+# An assembler from before 2021 does not know AVX-VNNI. The AVX2 build then does without it.
+check_cxx_source_compiles([[int main() { asm("%{vex%} vpdpbusd %%ymm0, %%ymm1, %%ymm2" :); }]] NORMVIT_ASSEMBLES_AVX_VNNI)
+if(NORMVIT_ASSEMBLES_AVX_VNNI)
+  add_compile_definitions(NORMVIT_ASSEMBLES_AVX_VNNI)
+endif()
 
 # One module for each instruction set, so that no wide instruction can leak into code that an older CPU runs.
 function(add_kernels name)

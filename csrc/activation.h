@@ -18,7 +18,9 @@ inline Activation activation_named(const std::string& name) {
 }
 
 // Written so that NaN passes through.
-NORMVIT_INLINE Vec relu(Vec x) { return x < 0 ? Vec{} : x; }
+NORMVIT_INLINE Vec relu(Vec x) { return maximum(Vec{}, x); }
+
+NORMVIT_INLINE Vec squared_relu(Vec x) { return relu(x) * relu(x); }
 
 // Abramowitz and Stegun's formula 7.1.28: erfc(z) is a sextic in z to the power -16, within 3e-7.
 NORMVIT_INLINE Vec gelu(Vec x) {
@@ -34,7 +36,7 @@ NORMVIT_INLINE Vec gelu(Vec x) {
 
 NORMVIT_INLINE Vec activate(Vec x, Activation activation) {
   if (activation == Activation::kNone) return x;
-  return activation == Activation::kGelu ? gelu(x) : relu(x) * relu(x);
+  return activation == Activation::kGelu ? gelu(x) : squared_relu(x);
 }
 
 }  // namespace normvit

@@ -105,19 +105,51 @@ NORMVIT_INLINE void store(T* to, Vec v, Tail tail) {
     if (i < tail.count) to[i] = padded[i];
 }
 
-NORMVIT_INLINE float sum_lanes(Vec v) {
+// Folds the lanes in halves with combine(a, b), which takes floats or vectors of any width.
+template <class Combine>
+NORMVIT_INLINE float reduce_lanes(Vec v, Combine combine) {
 #if defined(__AVX2__)
 #if defined(__AVX512F__)
-  const __m256 eight = _mm512_maskz_extractf32x8_ps(0xff, v, 0) + _mm512_maskz_extractf32x8_ps(0xff, v, 1);
+  const __m256 eight = combine(_mm512_maskz_extractf32x8_ps(0xff, v, 0), _mm512_maskz_extractf32x8_ps(0xff, v, 1));
 #else
   const __m256 eight = v;
 #endif
-  const __m128 four = _mm256_castps256_ps128(eight) + _mm256_extractf128_ps(eight, 1);
-  const __m128 two = four + _mm_movehl_ps(four, four);
-  return two[0] + two[1];
+  const __m128 four = combine(_mm256_castps256_ps128(eight), _mm256_extractf128_ps(eight, 1));
+  const __m128 two = combine(four, _mm_movehl_ps(four, four));
+  return combine(two[0], two[1]);
 #else
-  return (v[0] + v[2]) + (v[1] + v[3]);
+  return combine(combine(v[0], v[2]), combine(v[1], v[3]));
 #endif
+}
+
+NORMVIT_INLINE float sum_lanes(Vec v) {
+  return reduce_lanes(v, [](auto a, auto b) NORMVIT_INLINE_LAMBDA { return a + b; });
+}
+
+// Each gives b where either is NaN, as the x86 instructions do. Compilers may not find those by themselves.
+#if defined(__AVX512F__)
+NORMVIT_INLINE Vec minimum(Vec a, Vec b) { return _mm512_maskz_min_ps(0xffff, a, b); }
+NORMVIT_INLINE Vec maximum(Vec a, Vec b) { return _mm512_maskz_max_ps(0xffff, a, b); }
+#elif defined(__AVX2__)
+NORMVIT_INLINE Vec minimum(Vec a, Vec b) { return _mm256_min_ps(a, b); }
+NORMVIT_INLINE Vec maximum(Vec a, Vec b) { return _mm256_max_ps(a, b); }
+#else
+NORMVIT_INLINE Vec minimum(Vec a, Vec b) { return a < b ? a : b; }
+NORMVIT_INLINE Vec maximum(Vec a, Vec b) { return a > b ? a : b; }
+#endif
+
+NORMVIT_INLINE bool all_finite(Vec v) {
+  const Vec zero_or_nan = v - v;
+#if defined(__AVX512F__)
+  return !_mm512_cmp_ps_mask(zero_or_nan, zero_or_nan, _CMP_UNORD_Q);
+#else
+  return sum_lanes(zero_or_nan) == 0;
+#endif
+}
+
+NORMVIT_INLINE Vec square_root(Vec v) {
+  for (int i = 0; i < kLanes; ++i) v[i] = __builtin_sqrtf(v[i]);
+  return v;
 }
 
 // Calls body(offset, lanes) over `count` values, a vector at a time.
