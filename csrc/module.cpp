@@ -8,10 +8,11 @@ namespace normvit {
 
 void bind_binorm(nb::module_&);
 void bind_depthwise(nb::module_&);
+void bind_inference(nb::module_&);
 void bind_layer_norm(nb::module_&);
+void bind_linear(nb::module_&);
 void bind_muon(nb::module_&);
 void bind_mvn(nb::module_&);
-void bind_packed_conv(nb::module_&);
 void bind_pointwise(nb::module_&);
 void bind_star_relu(nb::module_&);
 void bind_weight_gradient(nb::module_&);
@@ -50,10 +51,11 @@ NORMVIT_DEFINE_MODULE(NORMVIT_MODULE) {
   m.def("instruction_sets", instruction_sets);
   bind_binorm(m);
   bind_depthwise(m);
+  bind_inference(m);
   bind_layer_norm(m);
+  bind_linear(m);
   bind_muon(m);
   bind_mvn(m);
-  bind_packed_conv(m);
   bind_pointwise(m);
   bind_star_relu(m);
   bind_weight_gradient(m);

@@ -27,7 +27,6 @@ def valid_calls():
         "depthwise_backward": [x, x, *filters, out(), torch.ones(54), torch.ones(3, 6)],
         "binorm_forward": [x, x, x, out()],
         "binorm_backward": [x, x, x, x, out(), out(), out()],
-        "packed_conv": [x, torch.ones(1, 1, 1, 6, 16), torch.ones(6), 1, "gelu", torch.ones(6), out()],
     }
 
 

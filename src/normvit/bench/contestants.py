@@ -9,9 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from normvit.bench.race import Work
-from normvit.inference.packed import PackedConv
 from normvit.models.timm_models import size_arguments
-from normvit.ops import backend, cpu
+from normvit.ops import backend
 
 
 def model_at(name: str, side: int, device: torch.device) -> nn.Module:
@@ -98,7 +97,4 @@ def product_floors(model: nn.Module, x: Tensor) -> dict[str, Work]:
         ops = torch.ops.mkldnn
         reordered = [(a[0, 0], ops._reorder_linear_weight(w, a.shape[2])) for a, _, w in products]
         floors["oneDNN"] = lambda: all(ops._linear_pointwise(a, w, None, "none", [], "").dim() for a, w in reordered)
-    if cpu.kernels is not None:
-        packed = [(a, y, PackedConv(w, None)) for a, y, w in products]
-        floors["ours"] = lambda: [layer.into(y, a) for a, y, layer in packed]
     return floors

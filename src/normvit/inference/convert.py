@@ -1,48 +1,111 @@
 """Makes the inference-only copy of a model."""
 
+import contextlib
 import copy
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 import torch
-from timm.layers import DropPath
-from torch import nn
-from torchvision.ops import FrozenBatchNorm2d
+from torch import Tensor, nn
 
+from normvit.errors import BackendError, NormvitError
 from normvit.inference import mvformer, vibid
-from normvit.layers import BiNormAttention, MultiViewNorm, MultiViewTokenMixer, StarReLU
+from normvit.inference.calibration import sample_inputs
+from normvit.inference.native import Fused, library
+from normvit.inference.packing import Packer
+from normvit.inference.stock import is_stock
 from normvit.models import MVFormer, ViBid, mvformer_blocks, vibid_blocks
-from normvit.ops.dispatch import is_plain, select
+from normvit.ops import cpu
+from normvit.ops.dispatch import select
 
 Model = TypeVar("Model", bound=nn.Module)
 
-_PARTS = {
-    *(nn.Conv2d, nn.Linear, nn.LayerNorm, nn.GELU, nn.Identity, nn.Sequential, nn.ModuleDict, DropPath),
-    *(nn.BatchNorm2d, nn.SyncBatchNorm, FrozenBatchNorm2d),
-    *(BiNormAttention, MultiViewNorm, MultiViewTokenMixer, StarReLU),
-    *(part for blocks in (mvformer_blocks, vibid_blocks) for part in vars(blocks).values() if isinstance(part, type)),
-}
+PRECISIONS = ("fp32", "int8")
+
+_FUSERS = mvformer.FUSERS | vibid.FUSERS
+# A subclass of one of these, or a new `forward` on one, may reach into its parts, so they must stay as they are.
+_CONTAINERS = (MVFormer, ViBid, mvformer_blocks.Stage, vibid_blocks.Head)
 
 
-def optimize(model: Model) -> Model:
-    """An inference-only copy with the same outputs. The model itself is left as it was.
+def optimize(model: Model, precision: str = "fp32", calibration: Iterable[Any] | None = None) -> Model:
+    """An inference-only copy of a model, which is left as it was.
 
-    On the CPU kernels, each float32 MVFormer or ViBid in it gets folded, packed weights and reused buffers.
-    Everything else is put in eval mode and channels-last memory.
+    On the CPU kernels, the float32 parts of each MVFormer or ViBid in it are fused into native calls. A part with a
+    replaced layer, a hook or a parametrization stays as it is. All else is put in eval mode and channels-last memory.
+
+    Args:
+        model: Any module: a classifier, a feature extractor, or a detector or segmenter around one.
+        precision: "fp32" gives the model's own outputs. "int8" runs the fused parts' matrix products in 8 bits, and
+            raises a NormvitError where it cannot: off the CPU kernels, or with nothing to fuse.
+        calibration: For int8, a few batches of typical images, prepared as the model takes them, or a data loader of
+            (images, labels). They show which channels hold outliers. A few dozen images are enough.
     """
-    fast: Any = copy.deepcopy(model).eval().requires_grad_(False)
-    for module in list(fast.modules()):
+    if precision not in PRECISIONS:
+        raise NormvitError(f"The precision for inference is {' or '.join(PRECISIONS)}, and not {precision!r}.")
+    if calibration is not None and precision != "int8":
+        raise NormvitError('Calibration is for int8. Pass precision="int8" too, or leave it out.')
+    # The root is a child too, so that it can be replaced like any other.
+    root = nn.Sequential(_copy(model)).eval().requires_grad_(False)
+    places = list(_fusable(root)) if _kernels_run() else []
+    packer = Packer()
+    if precision == "int8":
+        _require_int8(model, bool(places))
+        layers = [layer for *_, part in places for layer in part.modules() if _is_product(layer)]
+        packer = Packer(True, {} if calibration is None else sample_inputs(root, layers, calibration))
+    with torch.autocast("cpu", enabled=False):
+        for parent, name, part in places:
+            # The kernels refuse sizes that PyTorch would broadcast, such as one scale for all channels.
+            with contextlib.suppress(ValueError):
+                setattr(parent, name, _FUSERS[type(part)](part, packer))
+    for module in root.modules():
         if isinstance(module, nn.Conv2d) and isinstance(module.weight, nn.Parameter):
             module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last)
-    for module in list(fast.modules()):
-        if isinstance(module, MVFormer | ViBid) and _can_pack(module):
-            (mvformer if isinstance(module, MVFormer) else vibid).pack(module)
-    return fast.eval().requires_grad_(False)
+    fast: Any = root.eval().requires_grad_(False)[0]
+    return fast
 
 
-def _can_pack(model: MVFormer | ViBid) -> bool:
-    """Packing reads the weights and drops the modules, so it would lose a user's hook or replacement."""
-    like = next(model.parameters())
-    if like.dtype != torch.float32 or select(like) != "cpu":
-        return False
-    parts = [*model.stem.modules(), *model.stages.modules()]
-    return all(is_plain(part, type(part)) and type(part) in _PARTS for part in parts)
+def _copy(model: nn.Module) -> nn.Module:
+    # Pruning and weight_norm leave computed weights on a module, which deepcopy refuses.
+    tensors = [value for module in model.modules() for value in vars(module).values() if isinstance(value, Tensor)]
+    return copy.deepcopy(model, {id(tensor): tensor.detach().clone() for tensor in tensors if not tensor.is_leaf})
+
+
+def _kernels_run() -> bool:
+    with contextlib.suppress(BackendError):
+        return select(torch.ones(1, dtype=torch.float32, device="cpu")) == "cpu"
+    return False
+
+
+def _fusable(parent: nn.Module) -> Iterator[tuple[nn.Module, str, nn.Module]]:
+    """The largest parts that can be fused, each after its parent and its name there."""
+    if isinstance(parent, _CONTAINERS) and (type(parent) not in _CONTAINERS or "forward" in vars(parent)):
+        return
+    for name, child in parent._modules.items():
+        if child is not None:
+            yield from [(parent, name, child)] if is_stock(child, *_FUSERS) else _fusable(child)
+
+
+def _is_product(layer: nn.Module) -> bool:
+    return isinstance(layer, nn.Linear) or (isinstance(layer, nn.Conv2d) and layer.groups == 1)
+
+
+def _require_int8(model: nn.Module, has_fusable_parts: bool) -> None:
+    remedy = "`normvit export RUN --int8` quantizes any model for ONNX Runtime."
+    devices = {parameter.device.type for parameter in model.parameters()} - {"cpu"}
+    if devices:
+        raise NormvitError(
+            f"int8 runs on the CPU, and this model is on {min(devices)}. Use the CPU (--device cpu), or fp32."
+        )
+    if cpu.kernels is None:
+        raise NormvitError(f"int8 needs the CPU kernels, but {cpu.why_missing}. {remedy}")
+    if not library().has_int8:
+        raise NormvitError(f"The int8 kernels need an x86 CPU with AVX2, and the portable ones are in use. {remedy}")
+    if not _kernels_run():
+        raise NormvitError("int8 needs the CPU kernels. Set normvit.backend or NORMVIT_BACKEND to auto or cpu.")
+    if any(isinstance(module, Fused) for module in model.modules()):
+        raise NormvitError("This model is optimized already. Make the int8 copy from the original.")
+    if not has_fusable_parts:
+        raise NormvitError(
+            f"int8 is for MVFormer and ViBid in float32, and this {type(model).__name__} holds no unchanged part of "
+            f"either. {remedy}"
+        )

@@ -1,96 +1,71 @@
-"""MVFormer, packed."""
+"""MVFormer's parts as native steps."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from normvit.inference.packed import PackedConv, PackedMlp, Workspace, channels_last, kernels
-from normvit.layers import MultiViewNorm
-from normvit.ops.depthwise import describe
+from normvit.inference.native import Call, Fused, library
+from normvit.inference.packing import Dense, Packer, norm_of
+from normvit.models.mvformer_blocks import Block, Downsample, Stage, Stem
 
 
-def pack(model: Any) -> None:
-    workspace = Workspace()
-    model.stem = _Stem(model.stem)
-    for index, stage in enumerate(model.stages):
-        model.stages[index] = _Stage(stage, workspace)
+def _stem(stem: Any, packer: Packer) -> list[Call]:
+    return [packer.conv(stem.conv, packer.read(stem.conv)), Call("normalize", norm_of(stem.norm))]
 
 
-class _Stem(nn.Module):
-    def __init__(self, stem: Any) -> None:
-        super().__init__()
-        self.conv, self.norm = PackedConv.of(stem.conv), stem.norm
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.norm(self.conv(channels_last(x))).permute(0, 3, 1, 2)
+def _downsample(downsample: Any, packer: Packer) -> list[Call]:
+    return [Call("normalize", norm_of(downsample.norm)), packer.conv(downsample.conv, packer.read(downsample.conv))]
 
 
-class _Stage(nn.Module):
-    def __init__(self, stage: Any, workspace: Workspace) -> None:
-        super().__init__()
-        down = stage.downsample
-        self.downsample = None if isinstance(down, nn.Identity) else nn.Sequential(down.norm, PackedConv.of(down.conv))
-        self.blocks = nn.ModuleList(_Block(block, workspace) for block in stage.blocks)
-
-    def forward(self, x: Tensor) -> Tensor:
-        # The blocks work in place, on a tensor that is this stage's own.
-        x = channels_last(x).clone() if self.downsample is None else self.downsample(channels_last(x))
-        for block in self.blocks if len(x) else ():
-            block(x)
-        return x.permute(0, 3, 1, 2)
+def _stage(stage: Any, packer: Packer) -> list[Call]:
+    steps = [] if isinstance(stage.downsample, nn.Identity) else _downsample(stage.downsample, packer)
+    return steps + [step for block in stage.blocks for step in _block(block, packer)]
 
 
-class _Norm(nn.Module):
-    rows: Tensor
-    batch: Tensor
-
-    def __init__(self, norm: MultiViewNorm, workspace: Workspace) -> None:
-        super().__init__()
-        self.eps, self.groups, self.workspace = [norm.bn.eps, norm.layer_eps, norm.eps], norm.layer_groups, workspace
-        self.register_buffer("rows", norm.stacked_parameters())
-        mean, variance = norm.bn.running_mean, norm.bn.running_var
-        self.register_buffer("batch", torch.stack([mean, variance, torch.ones_like(mean)]).double())
-
-    def forward(self, x: Tensor) -> Tensor:
-        n, h, w, c = x.shape
-        take = self.workspace.take
-        instance, y = take("instance", n, 2, c, dtype=torch.float64), take("normed", n, h, w, c)
-        kernels().mvn_moments(x, instance, None)
-        kernels().mvn_apply(
-            x, self.rows, instance, self.batch.double(), self.eps, self.groups, take("rows", n, h * w, 3), y
-        )
-        return y
+def _block(block: Any, packer: Packer) -> list[Call]:
+    ones = torch.ones_like(block.mlp.fc1.weight[0])
+    first, second = (ones if part.scale is None else part.scale for part in (block.res_scale1, block.res_scale2))
+    return [_token_mixer(block.norm1, block.token_mixer, first, packer), _mlp(block.norm2, block.mlp, second, packer)]
 
 
-class _Block(nn.Module):
-    taps: Tensor
-    affine: Tensor
-    keep: Tensor
+def _token_mixer(norm: nn.Module, mixer: Any, residual_scale: Tensor, packer: Packer) -> Call:
+    """StarReLU's scale folds into the layers on either side. Its bias cannot, as the filters pad with zeros."""
+    scale, panel = mixer.act1.scale, library().panel
+    sign = -1.0 if scale < 0 else 1.0
 
-    def __init__(self, block: Any, workspace: Workspace) -> None:
-        super().__init__()
-        mixer, mlp, self.workspace = block.token_mixer, block.mlp, workspace
-        self.norm1, self.norm2 = (
-            _Norm(norm, workspace) if isinstance(norm, MultiViewNorm) else norm for norm in (block.norm1, block.norm2)
-        )
-        keep1, keep2 = (
-            torch.ones_like(block.norm1.weight) if residual.scale is None else residual.scale.clone()
-            for residual in (block.res_scale1, block.res_scale2)
-        )
-        taps, self.layout = describe(mixer.groups())
-        self.register_buffer("taps", taps)
-        self.register_buffer("affine", mixer.affine().contiguous())
-        self.register_buffer("keep", keep1)
-        self.widen, self.narrow = PackedConv(mixer.pwconv1.weight, None), PackedConv(mixer.pwconv2.weight, None)
-        # StarReLU's scale and bias fold into the layer that follows it.
-        second = PackedConv(mlp.fc2.weight * mlp.act.scale, mlp.fc2.weight.sum(1) * mlp.act.bias)
-        self.mlp = PackedMlp(PackedConv(mlp.fc1.weight, None, "squared_relu"), second, keep2, workspace)
+    def in_whole_panels(x: Tensor) -> Tensor:
+        """Pads each filter's channels, along the last axis."""
+        return torch.cat([F.pad(group, (0, -group.shape[-1] % panel)) for group in x.split(mixer.widths, -1)], -1)
 
-    def forward(self, x: Tensor) -> None:
-        wide = (*x.shape[:3], self.widen.outputs)
-        hidden = self.widen.into(self.workspace.take("hidden", *wide), self.norm1(x))
-        mixed = self.workspace.take("mixed", *wide)
-        kernels().depthwise_forward(hidden, self.taps, self.affine, self.layout, "squared_relu", False, mixed)
-        self.narrow.into(x, mixed, self.keep)
-        self.mlp(self.norm2(x), x)
+    widen, narrow = packer.read(mixer.pwconv1).then(scale.abs().sqrt()), packer.read(mixer.pwconv2)
+    widen = replace(widen, weight=in_whole_panels(widen.weight.T).T, bias=in_whole_panels(widen.bias))
+    samples = None if narrow.samples is None else in_whole_panels(sign * narrow.samples)
+    narrow = Dense(in_whole_panels(sign * narrow.weight), narrow.bias, samples)
+    filters = [
+        [Call("filter", F.pad(conv.weight[:, 0], (0, 0, 0, 0, 0, -conv.out_channels % panel))) for conv in group]
+        for group in mixer.filters.values()
+    ]
+    shift = sign * mixer.act1.bias[0]
+    return Call(
+        "token_mixer", norm_of(norm), packer.linear(widen), shift, filters, packer.linear(narrow), residual_scale
+    )
+
+
+def _mlp(norm: nn.Module, mlp: Any, residual_scale: Tensor, packer: Packer) -> Call:
+    """StarReLU's scale and bias fold into the second layer, whose input then has one sign and exact zeros."""
+    first, second = packer.read(mlp.fc1), packer.read(mlp.fc2)
+    hidden = None if first.samples is None else F.linear(first.samples, first.weight, first.bias).relu().square()
+    second = Dense(second.weight * mlp.act.scale, second.bias + second.weight.sum(1) * mlp.act.bias, hidden)
+    return packer.mlp(norm, first, "squared_relu", second, residual_scale)
+
+
+FUSERS: dict[type, Callable[[Any, Packer], nn.Module]] = {
+    Stem: lambda stem, packer: Fused(_stem(stem, packer), packer.workspace, channels_first=True),
+    Stage: lambda stage, packer: Fused(_stage(stage, packer), packer.workspace, channels_first=True),
+    Downsample: lambda part, packer: Fused(_downsample(part, packer), packer.workspace, channels_first=False),
+    Block: lambda block, packer: Fused(_block(block, packer), packer.workspace, channels_first=False),
+}

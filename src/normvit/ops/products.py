@@ -11,7 +11,6 @@ from normvit.ops import cpu
 from normvit.ops.dispatch import is_traced, select
 from normvit.ops.launch import kernels
 
-PANEL = 16
 # With fewer rows than this, packing the weight costs more than it gains.
 _MIN_ROWS = 128
 
@@ -21,10 +20,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if not _uses_kernel(x, weight, bias):
         return F.linear(x, weight, bias)
     outputs, inputs = weight.shape
-    packed, y = x.new_empty(-(-outputs // PANEL), 1, 1, inputs, PANEL), x.new_empty(*x.shape[:-1], outputs)
-    kernels("cpu").pack_linear(weight, packed)
-    rows, bias = x.contiguous().view(1, 1, -1, inputs), x.new_zeros(outputs) if bias is None else bias.contiguous()
-    kernels("cpu").packed_conv(rows, packed, bias, 1, "none", None, y.view(1, 1, -1, outputs))
+    y, bias = x.new_empty(*x.shape[:-1], outputs), None if bias is None else bias.contiguous()
+    kernels("cpu").linear(x.contiguous().view(-1, inputs), weight, bias, y.view(-1, outputs))
     return y
 
 

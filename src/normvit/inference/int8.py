@@ -1,0 +1,60 @@
+"""Rounds a layer's weights to int8, after moving its input's outliers into them. The kernels round the tokens."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+_TOKEN_LEVELS = 255
+# How much of a channel's size moves from the input to the weights, as in SmoothQuant (Xiao et al., 2023).
+_STRENGTHS = (0.25, 0.5, 0.75)
+
+
+class Int8Weights(NamedTuple):
+    """The layer is (x * input_scale + input_shift) @ (codes * weight_scale[:, None]).T + bias."""
+
+    codes: Tensor
+    bias: Tensor
+    weight_scale: Tensor
+    input_scale: Tensor
+    input_shift: Tensor
+
+
+def quantize(weight: Tensor, bias: Tensor, samples: Tensor | None, centre: bool, largest: int) -> Int8Weights:
+    """Codes from -`largest` to `largest`, with one scale for each output.
+
+    `samples` are (tokens, inputs) that the layer has seen. With `centre`, each input's mean moves into the bias. An
+    input that is mostly zero is better left where it is, since the kernels keep zero exact.
+    """
+    mean = weight.new_zeros(weight.shape[1]) if samples is None else samples.mean(0)
+    offset = mean if centre else torch.zeros_like(mean)
+    divisor = torch.ones_like(mean) if samples is None else _best_divisor(weight, samples - offset, largest)
+    smoothed = weight * divisor
+    weight_scale = smoothed.abs().amax(1).clamp_min(1e-30) / largest
+    codes = (smoothed / weight_scale[:, None]).round()
+    # The bias also takes back what rounding adds to the output's mean.
+    bias = bias + weight @ mean - (codes @ ((mean - offset) / divisor)) * weight_scale
+    return Int8Weights(codes.to(torch.int8), bias, weight_scale, 1 / divisor, -offset / divisor)
+
+
+def _best_divisor(weight: Tensor, samples: Tensor, largest: int) -> Tensor:
+    """What to divide each input by, and multiply its weights by, so that rounding both adds the least noise."""
+    sizes = weight.abs()
+    input_size, weight_size = _floored(samples.abs().amax(0)), _floored(sizes.amax(0))
+    input_power, weight_power = samples.square().mean(0), weight.square().sum(0)
+
+    def noise(divisor: Tensor) -> float:
+        tokens = samples / divisor
+        token_steps = (tokens.amax(1).clamp_min(0) - tokens.amin(1).clamp_max(0)) / _TOKEN_LEVELS
+        weight_steps = (sizes * divisor).amax(1) / largest
+        from_tokens = token_steps.square().mean() * (weight_power * divisor**2).sum()
+        return float(from_tokens + weight_steps.square().sum() * (input_power / divisor**2).sum())
+
+    candidates = [input_size**strength / weight_size ** (1 - strength) for strength in _STRENGTHS]
+    return min([torch.ones_like(input_size), *candidates], key=noise)
+
+
+def _floored(sizes: Tensor) -> Tensor:
+    """A channel that was quiet in the samples may not be so later, and must not then be magnified."""
+    active = sizes[sizes > 0]
+    return sizes.clamp_min(active.median() / 2) if len(active) else torch.ones_like(sizes)

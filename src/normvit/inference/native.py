@@ -1,0 +1,148 @@
+"""The module that stands in for fused layers, and runs them in one call of the C++ kernels."""
+
+import importlib
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.dlpack import to_dlpack
+
+from normvit.errors import BackendError
+from normvit.ops import cpu
+from normvit.ops.dispatch import is_traced
+from normvit.ops.tensors import is_readable, materialize
+
+_CANNOT_TRACE = (
+    "A model from normvit.optimize runs in native calls that a tracer or a function transform cannot follow. "
+    "Trace, script, export or transform the original model."
+)
+
+
+def library() -> ModuleType:
+    """csrc/inference, in the build for this CPU."""
+    if cpu.kernels is None:
+        raise BackendError(f"This model was optimized for the CPU kernels, but {cpu.why_missing}.")
+    return importlib.import_module(f"normvit._{cpu.kernels.instruction_set}").inference
+
+
+class Call:
+    """A call of one of the library's functions, to be made later. Unlike its result, it can be copied and pickled.
+
+    An argument may be a tensor, another call, a plain value, or a list of any of those. A tensor with no axes is
+    passed as a number.
+    """
+
+    def __init__(self, function: str, *arguments: Any) -> None:
+        self.function, self.arguments = function, list(arguments)
+
+
+@dataclass(frozen=True)
+class _ParameterName:
+    name: str
+
+
+class Workspace(threading.local):
+    """Memory that a model's layers reuse from call to call. Each thread has its own."""
+
+    def __init__(self) -> None:
+        self.by_library: dict[ModuleType, Any] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Workspace, ()
+
+    def of(self, built_by: ModuleType) -> Any:
+        if built_by not in self.by_library:
+            self.by_library[built_by] = built_by.Workspace()
+        return self.by_library[built_by]
+
+
+class Fused(nn.Module):
+    """Native steps over float32 maps. `channels_first` maps are (N, C, H, W), and the others (N, H, W, C)."""
+
+    def __init__(self, steps: list[Call], workspace: Workspace, channels_first: bool) -> None:
+        super().__init__()
+        self.workspace, self.channels_first = workspace, channels_first
+        self._plan = self._keep_tensors(Call("sequence", steps))
+        self._built: tuple[ModuleType, Any] | None = None
+        self._build()
+
+    def _keep_tensors(self, value: Any) -> Any:
+        if isinstance(value, Call):
+            return Call(value.function, *self._keep_tensors(value.arguments))
+        if isinstance(value, list):
+            return [self._keep_tensors(entry) for entry in value]
+        if not isinstance(value, Tensor):
+            return value
+        name = f"tensor{len(self._parameters)}"
+        self.register_parameter(name, nn.Parameter(value.detach().contiguous(), requires_grad=False))
+        return _ParameterName(name)
+
+    def _build(self) -> tuple[ModuleType, Any]:
+        functions = library()
+
+        def evaluate(value: Any) -> Any:
+            if isinstance(value, Call):
+                # A pickled model may wake up on another CPU.
+                options = [functions.has_vnni] if value.function == "int8_linear" else []
+                return getattr(functions, value.function)(*evaluate(value.arguments), *options)
+            if isinstance(value, list):
+                return [evaluate(entry) for entry in value]
+            if not isinstance(value, _ParameterName):
+                return value
+            tensor = getattr(self, value.name).detach()
+            return to_dlpack(tensor) if tensor.dim() else tensor.item()
+
+        self._built = built = functions, evaluate(self._plan)
+        return built
+
+    def forward(self, x: Tensor) -> Tensor:
+        if torch.compiler.is_compiling() and not torch.compiler.is_exporting():
+            return torch.compiler.disable(self._run)(x)
+        return self._run(x)
+
+    def _run(self, x: Tensor) -> Tensor:
+        if _is_followed(x):
+            raise BackendError(_CANNOT_TRACE)
+        if not x.is_cpu:
+            raise BackendError(
+                "This model was optimized on the CPU. Move the original to its device, then optimize it."
+            )
+        functions, sequence = self._built or self._build()
+        x = materialize(x.detach().as_subclass(Tensor)).float()
+        x = (x.permute(0, 2, 3, 1) if self.channels_first else x).contiguous()
+        y = x.new_empty(sequence.output_shape(x.shape))
+        if y.shape[0]:
+            if not is_readable(x):
+                raise ValueError(f"An optimized model cannot read this input of shape {tuple(x.shape)}")
+            sequence.run(torch.get_num_threads(), self.workspace.of(functions), to_dlpack(x), to_dlpack(y))
+        return y.permute(0, 3, 1, 2) if self.channels_first else y
+
+    def __prepare_scriptable__(self) -> None:
+        raise BackendError(_CANNOT_TRACE)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_built": None}
+
+    def _apply(self, function: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        # The native steps point into the tensors, which this may move.
+        self._built = None
+        return super()._apply(function, recurse)
+
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        self._built = None
+        super()._load_from_state_dict(*arguments)
+
+
+def _is_followed(x: object) -> bool:
+    """Whether something records or transforms the operators, and so would miss the native call."""
+    return (
+        not isinstance(x, Tensor)
+        or torch.jit.is_tracing()
+        or is_traced()
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+    )

@@ -1,0 +1,102 @@
+"""Turns layers' weights into the calls that make their native twins, in float32 or int8."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.dlpack import to_dlpack
+
+from normvit.inference import int8
+from normvit.inference.native import Call, Workspace, library
+from normvit.layers import MultiViewNorm
+
+# A wider hidden layer, or a longer patch, goes a slice at a time, to stay in a core's cache.
+_MOST_INPUTS = 512
+# A convolution on colours holds few weights, and loses the most in int8.
+_LEAST_INT8_CHANNELS = 8
+
+
+@dataclass(frozen=True)
+class Dense:
+    """A linear layer: (outputs, inputs), (outputs,), and (tokens, inputs) that it saw in calibration."""
+
+    weight: Tensor
+    bias: Tensor
+    samples: Tensor | None
+
+    def then(self, scale: Tensor, shift: Tensor | float = 0.0) -> "Dense":
+        """With its output scaled and shifted, channel by channel."""
+        return replace(self, weight=self.weight * scale[:, None], bias=self.bias * scale + shift)
+
+    def split_inputs(self, size: int) -> list["Dense"]:
+        """Layers of `size` inputs each, whose outputs add up to this one's."""
+        return [
+            Dense(
+                self.weight[:, first : first + size],
+                self.bias * (first == 0),
+                None if self.samples is None else self.samples[:, first : first + size],
+            )
+            for first in range(0, self.weight.shape[1], size)
+        ]
+
+
+@dataclass(frozen=True)
+class Packer:
+    """What all the fused parts of one model share."""
+
+    is_int8: bool = False
+    samples: dict[nn.Module, Tensor] = field(default_factory=dict)
+    workspace: Workspace = field(default_factory=Workspace)
+
+    def read(self, layer: Any) -> Dense:
+        """A Linear, or a Conv2d as a linear layer on patches of (rows, columns, channels)."""
+        weight = layer.weight.movedim(1, -1).flatten(1)
+        return Dense(weight, bias_of(layer), self.samples.get(layer))
+
+    def linear(self, dense: Dense, centre: bool = True) -> Call:
+        return self.split_outputs(dense, len(dense.weight), centre)[0]
+
+    def split_outputs(self, dense: Dense, size: int, centre: bool = True) -> list[Call]:
+        """Layers of `size` outputs each, which quantize their common input alike."""
+        if not self.is_int8:
+            parts = zip(dense.weight.split(size), dense.bias.split(size), strict=True)
+            return [Call("float_linear", packed(weight), bias) for weight, bias in parts]
+        largest = 127 if library().has_vnni else library().largest_weight_without_vnni
+        codes, bias, weight_scale, *smoothing = int8.quantize(dense.weight, dense.bias, dense.samples, centre, largest)
+        slices = zip(codes.split(size), bias.split(size), weight_scale.split(size), strict=True)
+        return [Call("int8_linear", packed(part), *rest, *smoothing) for part, *rest in slices]
+
+    def conv(self, conv: Any, dense: Dense, activation: str = "none") -> Call:
+        """`dense` has the weights, with anything that was folded into them."""
+        size, inputs = conv.kernel_size[0], dense.weight.shape[1]
+        packer = self if conv.in_channels >= _LEAST_INT8_CHANNELS else Packer()
+        parts = dense.split_inputs(inputs if inputs <= _MOST_INPUTS else inputs // size)
+        return Call("conv", [packer.linear(part) for part in parts], size, conv.stride[0], conv.padding[0], activation)
+
+    def mlp(self, norm: nn.Module, first: Dense, activation: str, second: Dense, residual_scale: Tensor) -> Call:
+        slices = zip(self.split_outputs(first, _MOST_INPUTS), second.split_inputs(_MOST_INPUTS), strict=True)
+        layers = [[widen, self.linear(narrow, centre=False)] for widen, narrow in slices]
+        return Call("mlp", norm_of(norm), layers, activation, residual_scale)
+
+
+def packed(weight: Tensor) -> Tensor:
+    """An (outputs, inputs) weight in the order that the kernels read it."""
+    weight = weight.detach().contiguous()
+    result = weight.new_empty(library().packed_shape(to_dlpack(weight)))
+    library().pack(to_dlpack(weight), to_dlpack(result))
+    return result
+
+
+def bias_of(layer: Any) -> Tensor:
+    return layer.weight.new_zeros(len(layer.weight)) if layer.bias is None else layer.bias
+
+
+def norm_of(norm: Any) -> Call:
+    if isinstance(norm, MultiViewNorm):
+        alpha_bn, alpha_ln, alpha_in, weight, bias = norm.stacked_parameters()
+        batch_gain = alpha_bn * weight * torch.rsqrt(norm.bn.running_var + norm.bn.eps)
+        layer_view = Call("layer_norm", alpha_ln * weight, bias, norm.layer_eps)
+        return Call("multi_view_norm", layer_view, alpha_in * weight, norm.eps, batch_gain, norm.bn.running_mean)
+    gain = torch.ones(norm.normalized_shape, dtype=torch.float32, device="cpu") if norm.weight is None else norm.weight
+    return Call("layer_norm", gain, torch.zeros_like(gain) if norm.bias is None else norm.bias, norm.eps)
