@@ -31,13 +31,16 @@ def shortened(text: str, longest: int = _LONGEST_LABEL) -> str:
     return text if len(text) <= longest else f"{text[: longest - 1]}…"
 
 
-def tag(canvas: Image.Image, at: tuple[float, float], text: str, fill: tuple[int, int, int]) -> None:
-    """Text on a patch of colour, moved inside the image if need be."""
-    draw, face = ImageDraw.Draw(canvas), font(max(10, min(canvas.size) // 36))
+def tag(
+    canvas: Image.Image, at: tuple[float, float], text: str, fill: tuple[int, int, int], size: int | None = None
+) -> float:
+    """Text on a patch of colour, moved inside the image if need be. Gives the row below it."""
+    draw, face = ImageDraw.Draw(canvas), font(max(10, size or min(canvas.size) // 36))
     width, height = draw.textlength(text, face) + 4, face.size + 3
     x, y = max(0, min(at[0], canvas.width - width)), max(0, min(at[1], canvas.height - height))
     draw.rectangle((x, y, x + width, y + height), fill)
     draw.text((x + 2, y), text, "black" if np.dot(fill, (0.3, 0.6, 0.1)) > 110 else "white", face)
+    return y + height + 1
 
 
 def with_objects(image: Image.Image, objects: Sequence[dict[str, Any]], classes: Sequence[str]) -> Image.Image:
@@ -46,10 +49,13 @@ def with_objects(image: Image.Image, objects: Sequence[dict[str, Any]], classes:
     for entry, fill in zip(objects[::-1], colours[::-1], strict=True):
         if "segmentation" in entry:
             canvas.paste(fill, mask=Image.fromarray(rle.decode(entry["segmentation"]) * np.uint8(110)))
+    # In a large image of small objects, text in step with the image would bury them.
+    sides = [max(right - left, bottom - top) for left, top, right, bottom in (entry["box"] for entry in objects)]
+    size = max(1, min(min(image.size) // 36, int(np.median(sides or [0])) // 5))
     for entry, fill in zip(objects[::-1], colours[::-1], strict=True):
-        ImageDraw.Draw(canvas).rectangle(entry["box"], outline=fill, width=max(1, min(image.size) // 200))
+        ImageDraw.Draw(canvas).rectangle(entry["box"], outline=fill, width=max(1, size // 5))
         score = f" {entry['score']:.2f}" if "score" in entry else ""
-        tag(canvas, (entry["box"][0], entry["box"][1]), shortened(entry["label"]) + score, fill)
+        tag(canvas, (entry["box"][0], entry["box"][1]), shortened(entry["label"]) + score, fill, size)
     return canvas
 
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from normvit.data.dataset import DataSet
 from normvit.errors import NormvitError, suggestion
-from normvit.tasks import classification, detection, pretraining, segmentation
+from normvit.tasks import classification, detection, multilabel, pretraining, segmentation
 from normvit.tasks.kind import TaskKind
 
 if TYPE_CHECKING:
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from normvit.tasks.task import Task
 
 # Where several read the same labels, the first is taken unless --task names another.
-TASKS: list[TaskKind] = [classification.KIND, detection.KIND, segmentation.KIND, pretraining.KIND]
+TASKS: list[TaskKind] = [classification.KIND, multilabel.KIND, detection.KIND, segmentation.KIND, pretraining.KIND]
 
 
 def kind_named(name: str) -> TaskKind:

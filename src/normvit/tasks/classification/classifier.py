@@ -1,0 +1,75 @@
+"""What tasks share whose model is a timm classifier, which sees each image as one square."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from normvit.data.batches.preprocessing import Preprocessing
+from normvit.models import timm_models
+from normvit.recipes.settings import Settings
+from normvit.runs.card import Card
+from normvit.tasks import balance
+from normvit.tasks.classification import defaults
+from normvit.tasks.classification.loss import logits_of
+from normvit.tasks.facts import Facts
+from normvit.tasks.task import Task
+
+if TYPE_CHECKING:
+    from normvit.exporting.graph import Exporter
+
+
+class Classifier(Task):
+    own_settings = frozenset({"fit_head", "resize", "balance", "vflip", "quarter_turns"})
+
+    def __init__(self, card: Card) -> None:
+        super().__init__(card)
+        self.min_side = card.preprocessing.min_side
+        self.inference_batch = max(1, min(256, 32 * 224**2 // card.preprocessing.size**2))
+
+    @classmethod
+    def default_model(cls, facts: Facts) -> str:
+        return "vibid_nano"
+
+    @classmethod
+    def defaults(cls, facts: Facts) -> dict[str, Any]:
+        return defaults.defaults(facts)
+
+    @classmethod
+    def learning_rate(cls, settings: Settings) -> float:
+        return defaults.learning_rate(settings)
+
+    @classmethod
+    def size_arguments(cls, settings: Settings) -> dict[str, Any]:
+        return timm_models.size_arguments(settings.model, settings.img_size, keep_stem=settings.is_warm)
+
+    @classmethod
+    def preprocessing(cls, settings: Settings, normalization: Preprocessing) -> Preprocessing:
+        kept = settings.crop_pct if settings.resize == "crop" else 1.0
+        return normalization.model_copy(update={"crop_pct": kept, "resize": settings.resize})
+
+    def announcements(self, settings: Settings) -> list[str]:
+        whole = [f"resize   {settings.resize}, so that the whole of each image is seen"] * (settings.resize != "crop")
+        return [*balance.announcements(self.card, settings, self.metric, "images"), *whole]
+
+    def prepare(self, image: Image.Image) -> np.ndarray:
+        return np.asarray(self.card.preprocessing.resized(image))
+
+    def logits(self, model: nn.Module, inputs: Sequence[np.ndarray], device: torch.device) -> Tensor:
+        return logits_of(model(self.card.preprocessing.stack(inputs).to(device)))
+
+    def resizing(self) -> str:
+        size, kept = self.card.preprocessing.size, self.card.preprocessing.crop_pct
+        if self.card.preprocessing.resize == "squash":
+            return f"Resize both sides to {size} px"
+        if self.card.preprocessing.resize == "pad":
+            return f"Resize the long side to {size} px and centre the image on a square of the mean colour"
+        return f"Resize the short side to {int(size / kept)} px and crop the central {size} px"
+
+    def exporter(self) -> "Exporter":
+        from normvit.exporting.graph import Exporter
+
+        return Exporter(self.card)

@@ -1,0 +1,15 @@
+"""Any number of labels an image."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from normvit.data.tags import TagSplit
+from normvit.tasks.kind import TaskKind
+
+
+def name_labels(truth: np.ndarray, classes: Sequence[str]) -> str:
+    return ", ".join(classes[index] for index in np.flatnonzero(truth)) or "no label"
+
+
+KIND = TaskKind("multilabel", TagSplit, f"{__name__}.task:Multilabel", name_labels=name_labels)

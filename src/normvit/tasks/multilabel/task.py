@@ -1,0 +1,99 @@
+"""A timm classifier with a sigmoid and a threshold for each label."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import torch
+from torch import nn
+
+from normvit.console import some_of, warn
+from normvit.data.batches.loader import Augmentation
+from normvit.data.dataset import DataSet, Split
+from normvit.errors import NormvitError
+from normvit.plots.sections import Section
+from normvit.recipes.settings import Settings
+from normvit.runs.scores import Scores
+from normvit.tasks import balance
+from normvit.tasks.classification.classifier import Classifier
+from normvit.tasks.classification.data_defaults import IMBALANCED, resizing
+from normvit.tasks.facts import Facts
+from normvit.tasks.multilabel import report
+from normvit.tasks.multilabel.metrics import METRICS, PLAIN_THRESHOLD, Outcome, best_threshold, stacked, summarize
+from normvit.tasks.multilabel.prediction import Labels
+from normvit.tasks.multilabel.training import BinaryCrossEntropy, MultilabelAugmentation
+from normvit.tasks.task import Objective, ScoredImages
+
+if TYPE_CHECKING:
+    from normvit.tasks.linear_fit import LinearFit
+
+_MOST_WEIGHT = 10
+
+
+class Multilabel(Classifier):
+    metric = "map"
+    prediction = Labels
+
+    @classmethod
+    def classes_to_learn(cls, dataset: DataSet, train: Split) -> list[str]:
+        """A label that only validation images have is kept, so that they can still be scored."""
+        counts = [split.counts(len(dataset.classes)) for split in dataset.splits.values()]
+        trained = train.counts(len(dataset.classes))
+        if not trained.any():
+            raise NormvitError(f"No training image of {dataset.root} has a label. Label some, or name --label-column.")
+        if unseen := [dataset.classes[index] for index in np.flatnonzero(trained == 0)]:
+            warn(f"no training image has {some_of(unseen)}, so the model cannot learn them")
+        return [dataset.classes[index] for index in np.flatnonzero(np.sum(counts, 0))]
+
+    @classmethod
+    def data_defaults(cls, facts: Facts) -> dict[str, Any]:
+        is_imbalanced = balance.imbalance(facts.train.targets.sum(0)) >= IMBALANCED
+        # Smoothing would give each absent label a floor that is above a rare label's whole frequency.
+        chosen = {"label_smoothing": 0.0, "balance": "weights" if is_imbalanced else None}
+        return chosen | resizing(facts, "squash")
+
+    @classmethod
+    def metrics(cls, settings: Settings) -> Sequence[str]:
+        return METRICS
+
+    def _weights(self, favours_rare: bool) -> np.ndarray:
+        if not favours_rare:
+            return np.ones(len(self.card.classes))
+        return balance.class_weights(np.array(self.card.class_counts)).clip(max=_MOST_WEIGHT)
+
+    def repeats(self, images: Split, settings: Settings) -> np.ndarray | None:
+        return balance.repeats_by_rarest(images.targets) if balance.resamples(settings) else None
+
+    def fit_head(self, features: np.ndarray, targets: Sequence[np.ndarray], settings: Settings) -> "LinearFit":
+        # scikit-learn takes a second to import, which predicting should not wait for.
+        from normvit.tasks.multilabel.linear_fit import fit_labels
+
+        return fit_labels(features, np.stack(targets) > 0, self._weights(bool(settings.balance)))
+
+    def augmentation(self, settings: Settings) -> Augmentation:
+        return MultilabelAugmentation(self.card.preprocessing, settings)
+
+    def objective(self, model: nn.Module, settings: Settings) -> Objective:
+        return BinaryCrossEntropy(model, self._weights(balance.reweighs(settings)))
+
+    @property
+    def thresholds(self) -> np.ndarray:
+        return np.array(self.card.details.get("thresholds", [PLAIN_THRESHOLD] * len(self.card.classes)))
+
+    def predict(self, model: nn.Module, inputs: Sequence[np.ndarray], device: torch.device) -> list[Labels]:
+        scores = self.logits(model, inputs, device).sigmoid().nan_to_num().cpu().numpy()
+        return [Labels(self.card.classes, row, self.thresholds) for row in scores]
+
+    def compare(self, prediction: Labels, target: np.ndarray) -> Outcome:
+        return Outcome(target > 0, prediction.scores)
+
+    def tuned(self, outcomes: Sequence[Outcome]) -> Self:
+        truth, scores = stacked(outcomes)
+        details = self.card.details | {"thresholds": list(map(best_threshold, truth.T, scores.T))}
+        return type(self)(self.card.model_copy(update={"details": details}))
+
+    def summarize(self, outcomes: Sequence[Outcome]) -> Scores:
+        return summarize(outcomes, self.card.classes, self.thresholds)
+
+    def report_sections(self, scored: ScoredImages) -> list[Section]:
+        return report.sections(scored, self.card.classes, self.thresholds)

@@ -1,0 +1,32 @@
+"""A yes or no for each label: its batches and its loss."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from normvit.tasks.classification.augmentation import ImageAugmentation
+from normvit.tasks.classification.loss import logits_of
+from normvit.tasks.task import Objective
+
+
+class MultilabelAugmentation(ImageAugmentation):
+    def collate(self, samples: list[tuple[np.ndarray, np.ndarray]]) -> tuple[Tensor, Tensor]:
+        # With each image as a class of its own, timm tells how much of each went into each mixed image.
+        images, shares = self.mixed([pixels for pixels, _ in samples], list(range(len(samples))), len(samples), 0.0)
+        targets = shares @ torch.from_numpy(np.stack([truth for _, truth in samples])).float()
+        return images, targets * (1 - self.settings.label_smoothing) + self.settings.label_smoothing / 2
+
+
+class BinaryCrossEntropy(Objective):
+    """`weights` say how much more a missed label costs than a false one, for each class."""
+
+    def __init__(self, model: nn.Module, weights: np.ndarray) -> None:
+        super().__init__(model)
+        self.weights = nn.Buffer(torch.from_numpy(weights).float(), persistent=False)
+
+    def forward(self, batch: tuple[Tensor, Tensor]) -> Tensor:
+        images, targets = batch
+        logits = logits_of(self.model(images))
+        total = F.binary_cross_entropy_with_logits(logits, targets, pos_weight=self.weights, reduction="sum")
+        return total / len(images)
