@@ -23,8 +23,8 @@ from normvit.tasks import kind_for, task_for
 from normvit.tasks.detection.augmentation import DetectionAugmentation
 from normvit.tasks.detection.prediction import Found, FoundObjects
 from normvit.tasks.segmentation.augmentation import SegmentationAugmentation
+from normvit.tasks.segmentation.loss import PixelCrossEntropy
 from normvit.tasks.segmentation.prediction import PixelClasses
-from normvit.tasks.segmentation.task import PixelCrossEntropy
 
 HEADS = ["mask-rcnn", "retinanet", "semantic-fpn"]
 

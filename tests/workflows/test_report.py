@@ -40,7 +40,9 @@ def test_the_page_counts_and_shows_the_mistakes(cli, trained, tmp_path):
     data = class_folders(tmp_path / "data", 2)
     picture(data / "green/really red.png")
     page = opened(cli("report", trained, "--data", data, "--out", tmp_path / "page.html")[1].strip())
-    assert ["green", "", "2", "1"] in page.rows and ["green", "3", "66.7%", "100.0%", "80.0%"] in [row[:5] for row in page.rows]
+    assert ["green", "", "2", "1"] in page.rows and ["green", "3", "66.7%", "100.0%", "80.0%"] in [
+        row[:5] for row in page.rows
+    ]
     assert ["epochs", "8"] in page.rows
     assert {"85.7%", "labelled green", "green/really red.png", "Learning curves", "Mean alphas of MVN"} <= {*page.words}
     assert len(page.sources) == 4 and all(source.startswith("data:image/") for source in page.sources)
@@ -66,7 +68,9 @@ def test_a_thousand_classes_get_a_picture_and_the_worst_pairs():
 def test_dense_runs_show_labels_beside_predictions(dense_run, tmp_path, head):
     page = opened(normvit.report(dense_run(head), tmp_path))
     assert page.words.count("predicted") == 3 and "Precision against recall" in page.words
-    assert ("Confusion matrix" in page.words) == (head == "semantic-fpn")
+    assert {*page.words} >= (
+        {"Misses", "False alarms"} if head == "retinanet" else {"Confusion matrix", "The worst images"}
+    )
 
 
 def test_a_model_without_its_run_or_data_keeps_its_scores(cli, refused, trained, tmp_path):

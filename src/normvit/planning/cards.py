@@ -43,7 +43,7 @@ def make_card(kind: TaskKind, dataset: DataSet, settings: Settings, data: Traini
         class_counts=data.train.counts(len(data.classes)).tolist() if settings.balance else [],
         **task.card_fields(settings, dataset, earlier),
     )
-    return _with_retrofit(card, settings)
+    return _with_retrofit(task.completed(card, data.train), settings)
 
 
 def _normalization(settings: Settings, earlier: Card | None) -> Preprocessing:

@@ -1,4 +1,4 @@
-"""Precision against recall, a panel for each class."""
+"""Precision against recall, for each class."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -11,6 +11,7 @@ from normvit.plots.overlays import shortened
 from normvit.plots.sections import Picture, Section
 from normvit.plots.style import OURS, THEIRS, literal
 
+_TITLE = "Precision against recall"
 _COLUMNS, _MOST_PANELS = 6, 96
 
 
@@ -34,7 +35,23 @@ def precision_recall(curves: Iterable[Curve | None], score: str, note: str) -> l
         f"The weakest {_MOST_PANELS} of {len(ranked):,} classes." if len(ranked) > _MOST_PANELS else "Weakest first."
     )
     picture = Picture.of_figure(_panels(ranked[:_MOST_PANELS], score), "precision against recall", dpi=100)
-    return [Section("Precision against recall", [f"{order} {note}", picture])]
+    return [Section(_TITLE, [f"{order} {note}", picture])]
+
+
+def points(matrix: np.ndarray, classes: Sequence[str]) -> list[Section]:
+    """One point a class, from a confusion matrix with the true classes in its rows."""
+    hits, truths, claims = matrix.diagonal(), matrix.sum(1), matrix.sum(0)
+    if not truths.any():
+        return []
+    figure = Figure((6.5, 5.5), layout="constrained")
+    axes = figure.subplots()
+    for index in np.flatnonzero(truths).tolist():
+        at = hits[index] / truths[index], hits[index] / max(claims[index], 1)
+        axes.plot(*at, "o", color=OURS)
+        axes.annotate(literal(shortened(classes[index], 22)), at, (5, 3), textcoords="offset points", fontsize=9)
+    axes.set(xlabel="recall", ylabel="precision", xlim=(-0.04, 1.04), ylim=(-0.04, 1.04))
+    note = "Of each class's pixels. A class that is never predicted stands at 0."
+    return [Section(_TITLE, [note, Picture.of_figure(figure, "precision against recall", dpi=100)])]
 
 
 def _panels(curves: Sequence[Curve], score: str) -> Figure:

@@ -13,6 +13,7 @@ from PIL import Image
 from torch import nn
 
 from normvit import host
+from normvit.console import warn
 from normvit.data.batches.cache import Reader
 from normvit.data.batches.loader import Prepared, PreparedImages
 from normvit.data.dataset import Split
@@ -24,10 +25,8 @@ from normvit.errors import NormvitError, UnreadableImage, suggestion
 from normvit.inference import optimize
 from normvit.reporting.prediction_files import CocoResults, PictureFolder
 from normvit.reporting.result import Result
-from normvit.tasks.prediction import Prediction
+from normvit.tasks.prediction import MIN_SCORE, Prediction
 from normvit.tasks.task import Task
-
-MIN_SCORE = 0.25
 
 
 class Options(TypedDict, total=False):
@@ -104,6 +103,8 @@ class Predictor:
             if coco_file:
                 coco_file.add(index, prediction)
             prediction = prediction.above(least)
+            if warning := prediction.warning():
+                warn(f"{path or f'image {index}'}: {warning}")
             yield Result(path, prediction, files=folder.write(index, prediction) if folder else {})
         if coco_file:
             coco_file.close()

@@ -1,8 +1,9 @@
 """What detection and segmentation share."""
 
+import dataclasses
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -10,23 +11,27 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from normvit.console import warn
 from normvit.data.batches.preprocessing import Preprocessing
 from normvit.data.batches.windows import padded
-from normvit.data.dataset import DataSet
+from normvit.data.dataset import DataSet, Split
+from normvit.errors import UnreadableImage
 from normvit.models import bundled, timm_models
 from normvit.plots.sections import Example, Gallery, Section
 from normvit.recipes.settings import Settings
 from normvit.runs.card import Card
 from normvit.runs.saved_model import SavedModel
+from normvit.tasks import tiles
 from normvit.tasks.facts import Facts
 from normvit.tasks.kind import DrawLabels
+from normvit.tasks.overrides import Overrides
 from normvit.tasks.task import ScoredImages, Task
 from normvit.weights import bodies
 
 _NARROW_HEAD, _FULL_HEAD = 64, 256
 # Below this long side, objects are mostly smaller than the usual 32 px anchor.
 _SMALL_IMAGES = 512
-_SCENES, _SCENE_WIDTH = 8, 540
+SCENES, _SCENE_WIDTH = 8, 540
 
 
 class Resized(NamedTuple):
@@ -34,11 +39,21 @@ class Resized(NamedTuple):
     original: tuple[int, int]
 
 
+# An image that is larger than a tile stays as it is, and its tiles are resized one at a time.
+Input = Resized | Image.Image
+
+
 class Dense(Task):
     """Each image runs alone. In a batch, another image's padding would enter its instance statistics and sums."""
 
+    own_settings = frozenset({"tile", "vflip", "quarter_turns"})
     # Prefixes of the weights outside the body whose rows stand for classes.
     class_layers: ClassVar[tuple[str, ...]]
+
+    def __init__(self, card: Card) -> None:
+        super().__init__(card)
+        if card.preprocessing.tile:
+            self.inference_batch = 1
 
     @classmethod
     def defaults(cls, facts: Facts) -> dict[str, Any]:
@@ -60,6 +75,20 @@ class Dense(Task):
         }
 
     @classmethod
+    def data_defaults(cls, facts: Facts) -> dict[str, Any]:
+        """Tiles stand in for the images, and keep their own resolution."""
+        tile = facts.given.get("tile", facts.earlier.preprocessing.tile if facts.earlier else None)
+        if tile is None:
+            return {}
+        draws = statistics.mean(tiles.draws(size, tile) for size in facts.sizes)
+        tiled, side = dataclasses.replace(facts, draws_an_image=draws), min(tile, max(map(max, facts.sizes)))
+        chosen = cls.defaults(tiled) | {"tile": tile, "img_size": min(max(side, 64), 4096)}
+        if steps := facts.asked.steps:
+            steps_per_epoch = math.ceil(tiled.images / facts.given.get("batch_size", chosen["batch_size"]))
+            chosen["warmup_epochs"] = round(0.1 * steps / steps_per_epoch, 3)
+        return chosen
+
+    @classmethod
     def learning_rate(cls, settings: Settings) -> float:
         if settings.optimizer == "sgd":
             return 0.01 * min(settings.batch_size / 32, 8) ** 0.5
@@ -73,13 +102,25 @@ class Dense(Task):
 
     @classmethod
     def preprocessing(cls, settings: Settings, normalization: Preprocessing) -> Preprocessing:
-        return normalization.model_copy(update={"short_side": settings.short_side, "interpolation": "bilinear"})
+        own = {"short_side": settings.short_side, "tile": settings.tile, "interpolation": "bilinear"}
+        return normalization.model_copy(update=own)
+
+    @classmethod
+    def completed(cls, card: Card, train: Split) -> Card:
+        own = card.preprocessing
+        if own.tile is None:
+            return card
+        if all(draws == 1 for draws in _draws(train, own.tile)):
+            warn(f"no training image is larger than --tile {own.tile}, so each is one tile")
+            return card
+        return card.model_copy(update={"preprocessing": own.model_copy(update={"max_zoom": own.size / own.tile})})
 
     @classmethod
     def card_fields(cls, settings: Settings, dataset: DataSet, earlier: Card | None) -> dict[str, Any]:
         anchor_size = 16 if settings.img_size < _SMALL_IMAGES else 32
         return {
             "ids": dataset.ids,
+            "max_objects": settings.max_objects,
             "ignore_index": dataset.ignore_index,
             "head_width": _NARROW_HEAD if settings.model.partition(".")[0].endswith("_nano") else _FULL_HEAD,
             "anchor_size": earlier.anchor_size if earlier and earlier.head == settings.head else anchor_size,
@@ -97,37 +138,91 @@ class Dense(Task):
         }
         model.load_state_dict(fitting, strict=False)
 
-    def prepare(self, image: Image.Image) -> Resized:
+    def repeats(self, images: Split, settings: Settings) -> np.ndarray | None:
+        return np.fromiter(_draws(images, settings.tile), float) if settings.tile else None
+
+    def announcements(self, settings: Settings) -> list[str]:
+        line = f"tiles    of {settings.tile} px, run at {settings.img_size} px; an epoch covers each image about once"
+        return [line] if settings.tile else []
+
+    def _overridden_card(self, overrides: Overrides) -> Card:
+        """A model that learned from tiles keeps its scale under another --tile. To any other, a tile is an image."""
+        own = self.card.preprocessing
+        tile, size = overrides.tile or own.tile, overrides.img_size or own.size
+        changes: dict[str, Any] = {"tile": tile}
+        if tile and own.max_zoom:
+            size = overrides.img_size or max(1, round(own.max_zoom * tile))
+            changes["max_zoom"] = size / tile
+        changes |= {"size": size, "short_side": own.short_side and max(1, round(own.short_side * size / own.size))}
+        limit = overrides.max_objects or self.card.max_objects
+        return self.card.model_copy(update={"preprocessing": own.model_copy(update=changes), "max_objects": limit})
+
+    def prepare(self, image: Image.Image) -> Input:
+        tile = self.card.preprocessing.tile
+        return image if tile and max(image.size) > tile else self.resized(image)
+
+    def resized(self, image: Image.Image) -> Resized:
         size = self.card.preprocessing.fitted(image.size)
         return Resized(np.array(image.resize(size, Image.Resampling.BILINEAR)), image.size)
 
-    def as_batch(self, prepared: Resized) -> Tensor:
+    def boxes(self, image: Image.Image) -> list[tiles.Box]:
+        return tiles.grid(image.size, self.card.preprocessing.tile or max(image.size))
+
+    def pieces(self, image: Input) -> Iterator[Resized]:
+        """The image, or each of its tiles."""
+        if isinstance(image, Resized):
+            return iter([image])
+        return (self.resized(image.crop(box)) for box in self.boxes(image))
+
+    def as_batch(self, prepared: Input) -> Tensor:
+        """Of a large image, a tile from its middle."""
+        if not isinstance(prepared, Resized):
+            boxes = self.boxes(prepared)
+            prepared = self.resized(prepared.crop(boxes[len(boxes) // 2]))
         return super().as_batch(prepared.pixels)
 
     def tensor(self, image: Resized, device: torch.device) -> Tensor:
         return self.card.preprocessing.normalize(torch.from_numpy(image.pixels).to(device))
 
-    def embed(self, model: nn.Module, inputs: Sequence[Resized], device: torch.device) -> Tensor:
+    def embed(self, model: nn.Module, inputs: Sequence[Input], device: torch.device) -> Tensor:
         """The mean of the backbone's coarsest map."""
-        levels, features = model.get_submodule(bodies.find(model)[0].removesuffix(".body.")), []
-        for image in inputs:
+        levels = model.get_submodule(bodies.find(model)[0].removesuffix(".body."))
+
+        def pooled(image: Resized) -> Tensor:
             height, width = image.pixels.shape[:2]
             whole = padded(self.tensor(image, device)[None], (height + -height % 32, width + -width % 32), 0)
-            features.append(levels(whole)[-1].mean((2, 3)))
-        return torch.cat(features)
+            return levels(whole)[-1].mean((2, 3))
+
+        return torch.stack([torch.cat([pooled(piece) for piece in self.pieces(image)]).mean(0) for image in inputs])
 
     def resizing(self) -> str:
         size, short = self.card.preprocessing.size, self.card.preprocessing.short_side
         limit = f", or the short side to {short} px if that is smaller" if short else ""
+        if tile := self.card.preprocessing.tile:
+            return f"Cut the image into overlapping tiles of {tile} px, and resize each to {size} px{limit}"
         return f"Resize the long side to {size} px{limit}"
 
     def scenes(self, scored: ScoredImages, draw_labels: DrawLabels) -> Section:
         """Some images' labels, each beside its prediction."""
-        readable, examples = list(scored.outcomes), []
-        for index in readable[:: math.ceil(len(readable) / _SCENES)]:
+        readable = list(scored.outcomes)
+        notes = dict.fromkeys(readable[:: math.ceil(len(readable) / SCENES)], "predicted")
+        return Section("Labels and predictions", [self.side_by_side(scored, draw_labels, notes)])
+
+    def side_by_side(self, scored: ScoredImages, draw_labels: DrawLabels, notes: dict[int, str]) -> Gallery:
+        """`notes` has the caption of each prediction, by the image's index."""
+        examples = []
+        for index, note in notes.items():
             (image, target), name = scored.images.read(index, None), scored.images.files[index]
             examples += [
                 Example.of(draw_labels(image, target, self.card.classes), _SCENE_WIDTH, name, "labelled"),
-                Example.of(scored.predict(image).drawn(image), _SCENE_WIDTH, name, "predicted"),
+                Example.of(scored.predict(image).drawn(image), _SCENE_WIDTH, name, note),
             ]
-        return Section("Labels and predictions", [Gallery(examples, _SCENE_WIDTH)])
+        return Gallery(examples, _SCENE_WIDTH)
+
+
+def _draws(images: Split, tile: int) -> Iterator[float]:
+    for index in range(len(images)):
+        try:
+            yield tiles.draws(images.size(index), tile)
+        except UnreadableImage:  # Reported when a batch asks for it.
+            yield 1

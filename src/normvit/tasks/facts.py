@@ -21,10 +21,13 @@ class Facts:
     on_cpu: bool
     # The card of the run that --init names.
     earlier: Card | None
+    # More than one where large images are trained on in tiles.
+    draws_an_image: float = 1.0
 
     @property
     def images(self) -> int:
-        return len(self.train)
+        """In an epoch."""
+        return round(len(self.train) * self.draws_an_image)
 
     @property
     def is_distilled_nano(self) -> bool:

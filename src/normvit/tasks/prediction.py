@@ -5,6 +5,9 @@ from typing import Any, ClassVar, Self
 
 from PIL import Image
 
+# Objects that score less are not shown unless asked for.
+MIN_SCORE = 0.25
+
 
 class Prediction(ABC):
     # Of the table that `predict --csv` writes, between `path` and `error`.
@@ -36,6 +39,10 @@ class Prediction(ABC):
     def above(self, min_score: float) -> Self:
         """Without whatever parts of it score below `min_score`."""
         return self
+
+    def warning(self) -> str | None:
+        """Why it may be incomplete."""
+        return None
 
     def coco_results(self) -> list[dict[str, Any]]:
         """Entries of a COCO result file, less their image id."""

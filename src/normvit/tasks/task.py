@@ -135,6 +135,11 @@ class Task(ABC):
         """The fields of the card that are this task's to fill."""
         return {}
 
+    @classmethod
+    def completed(cls, card: Card, train: Split) -> Card:
+        """A new run's card, with whatever only the training images can tell."""
+        return card
+
     # The model.
 
     def assemble(self, body: nn.Module) -> nn.Module:

@@ -13,26 +13,51 @@ from torch import Tensor
 from normvit.data.batches.preprocessing import Preprocessing
 from normvit.recipes.settings import Settings
 
+_AIMED_TILES = 0.5
+
 
 class Window(NamedTuple):
-    """A box in the original image, the size that it is drawn at, and the canvas that this may not fill."""
+    """A box in the original image, the size that it ends at, and the canvas that this may not fill."""
 
     box: tuple[float, float, float, float]
     size: tuple[int, int]
     canvas: tuple[int, int]
+    # Left to right, then top to bottom, and then the axes are swapped.
     mirrored: bool
+    flipped: bool = False
+    transposed: bool = False
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        return self.size[::-1] if self.transposed else self.size
+
+    def turned(self, quarters: int) -> "Window":
+        mirrored, flipped = self.mirrored != (quarters in (1, 2)), self.flipped != (quarters in (2, 3))
+        if quarters % 2:
+            return Window(self.box, self.size[::-1], self.canvas[::-1], mirrored, flipped, True)
+        return Window(self.box, self.size, self.canvas, mirrored, flipped)
+
+    def within(self, array: np.ndarray) -> tuple["Window", np.ndarray]:
+        """The same window on just the part of a large array that it covers."""
+        left, top, right, bottom = self.box
+        x, y = int(left), int(top)
+        part = array[y : math.ceil(bottom), x : math.ceil(right)]
+        return self._replace(box=(left - x, top - y, right - x, bottom - y)), part
 
     def cut(self, image: Image.Image, resample: Image.Resampling) -> np.ndarray:
-        pixels = np.asarray(image.resize(self.size, resample, self.box))
-        return (pixels[:, ::-1] if self.mirrored else pixels).copy()
+        pixels = np.asarray(image.resize(self.upright_size, resample, self.box))
+        pixels = pixels[:: -1 if self.flipped else 1, :: -1 if self.mirrored else 1]
+        return (pixels.swapaxes(0, 1) if self.transposed else pixels).copy()
 
     def move(self, boxes: np.ndarray) -> np.ndarray:
-        left, top, right, bottom = self.box
-        scale = (self.size[0] / (right - left), self.size[1] / (bottom - top))
+        (left, top, right, bottom), (width, height) = self.box, self.upright_size
+        scale = (width / (right - left), height / (bottom - top))
         moved = (boxes - (left, top, left, top)) * (*scale, *scale)
         if self.mirrored:
-            moved[:, [0, 2]] = self.size[0] - moved[:, [2, 0]]
-        return moved
+            moved[:, [0, 2]] = width - moved[:, [2, 0]]
+        if self.flipped:
+            moved[:, [1, 3]] = height - moved[:, [3, 1]]
+        return moved[:, [1, 0, 3, 2]] if self.transposed else moved
 
 
 class WindowAugmentation:
@@ -41,18 +66,33 @@ class WindowAugmentation:
     def __init__(self, preprocessing: Preprocessing, settings: Settings) -> None:
         self.preprocessing, self.settings = preprocessing, settings
 
-    def window(self, image: Image.Image) -> Window:
-        fitted, crop = self.preprocessing.fitted(image.size), self.settings.crop_size
-        zoom = math.exp(random.uniform(-1, 1) * math.log(self.settings.scale_jitter))
+    def point_of_interest(self, target: Any) -> tuple[float, float] | None:
+        """A random place that holds something to learn. Small objects would be in few tiles by chance."""
+        return None
+
+    def window(self, image: Image.Image, target: Any) -> Window:
+        settings, tile = self.settings, self.preprocessing.tile or max(image.size)
+        view, point = (min(image.width, tile), min(image.height, tile)), None
+        if view != image.size:
+            point = self.point_of_interest(target) if random.random() < _AIMED_TILES else None
+            point = point or (random.uniform(0, image.width), random.uniform(0, image.height))
+        fitted, crop = self.preprocessing.fitted(view), settings.crop_size
+        zoom = math.exp(random.uniform(-1, 1) * math.log(settings.scale_jitter))
         canvas = (crop, crop) if crop else fitted
         spans = []
-        for original, side, room in zip(image.size, fitted, canvas, strict=True):
-            zoomed = max(1, round(side * zoom))
-            kept = min(zoomed, room)
-            start = random.randint(0, zoomed - kept)
+        for axis, original in enumerate(image.size):
+            zoomed = max(1, round(fitted[axis] * original / view[axis] * zoom))
+            kept = min(zoomed, canvas[axis])
+            if point is None:
+                start = random.randint(0, zoomed - kept)
+            else:
+                # The point falls anywhere in the tile, so that the image's edges are seen as often as its middle.
+                start = min(max(round(point[axis] * zoomed / original - random.random() * kept), 0), zoomed - kept)
             spans.append((start * original / zoomed, (start + kept) * original / zoomed, kept))
         (left, right, width), (top, bottom, height) = spans
-        return Window((left, top, right, bottom), (width, height), canvas, random.random() < self.settings.hflip)
+        mirrored, flipped = random.random() < settings.hflip, random.random() < settings.vflip
+        window = Window((left, top, right, bottom), (width, height), canvas, mirrored, flipped)
+        return window.turned(random.randrange(4)) if settings.quarter_turns else window
 
     def pixels(self, image: Image.Image, window: Window) -> Tensor:
         pixels = self.preprocessing.normalize(torch.from_numpy(window.cut(image, Image.Resampling.BILINEAR)))

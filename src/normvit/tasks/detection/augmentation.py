@@ -1,5 +1,7 @@
 """Cuts an image and its objects with one window."""
 
+import random
+
 import numpy as np
 import torch
 from PIL import Image
@@ -21,8 +23,14 @@ class DetectionAugmentation(WindowAugmentation):
         super().__init__(preprocessing, settings)
         self.with_masks = with_masks
 
+    def point_of_interest(self, target: Objects) -> tuple[float, float] | None:
+        if not len(target.boxes):
+            return None
+        left, top, right, bottom = target.boxes[random.randrange(len(target.boxes))].tolist()
+        return (left + right) / 2, (top + bottom) / 2
+
     def __call__(self, image: Image.Image, target: Objects) -> tuple[Tensor, dict[str, Tensor]]:
-        window = self.window(image)
+        window = self.window(image, target)
         whole = window.move(target.boxes)
         boxes = whole.clip(0, window.size * 2)
         sides = boxes[:, 2:] - boxes[:, :2]

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from normvit.exporting import agreement
 from normvit.exporting.graph import Exporter, Graph
 from normvit.tasks.detection import graphs
+from normvit.tasks.detection.limits import limit_of
 
 # Boxes whose scores tie to the last bits may swap places at a cut or in NMS.
 _LEAST_MATCHED = 0.9
@@ -23,7 +24,7 @@ class DetectorExporter(Exporter):
         return graphs.one_image_graph(model, example[0], self.card.head == "mask-rcnn")
 
     def whole(self, core: onnx.ModelProto) -> onnx.ModelProto:
-        return graphs.batched(core)
+        return graphs.batched(core, limit_of(self.card))
 
     def core_input(self, images: Tensor) -> Any:
         return super().core_input(images[0])

@@ -16,7 +16,6 @@ from torch import Tensor, nn
 from normvit.exporting.tracing import INPUT_AXES, OPSET, exporter
 from normvit.tasks.detection.models import first_label
 
-MOST_OBJECTS = 100
 _OUTPUTS = {
     "boxes": (TensorProto.FLOAT, [4]),
     "scores": (TensorProto.FLOAT, []),
@@ -31,7 +30,7 @@ def thresholding(model: Any) -> Any:
 
 
 class OneImage(nn.Module):
-    """Gives MOST_OBJECTS rows, best first. Those past the last object are zero."""
+    """Gives a row for each object that the model may find, best first. Those past the last object are zero."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -39,7 +38,7 @@ class OneImage(nn.Module):
 
     def forward(self, image: Tensor, min_score: Tensor) -> tuple[Tensor, ...]:
         part = thresholding(self.model)
-        before, part.score_thresh = part.score_thresh, min_score
+        limit, before, part.score_thresh = part.detections_per_img, part.score_thresh, min_score
         try:
             found = self.model([image])[0]
         finally:
@@ -48,7 +47,7 @@ class OneImage(nn.Module):
         if "masks" in found:
             found["masks"] = found["masks"][:, 0]
         return tuple(
-            torch.cat([found[name], torch.zeros(MOST_OBJECTS, *shape, dtype=found[name].dtype)])[:MOST_OBJECTS]
+            torch.cat([found[name], torch.zeros(limit, *shape, dtype=found[name].dtype)])[:limit]
             for name, (_, shape) in _OUTPUTS.items()
             if name in found
         )
@@ -86,8 +85,8 @@ def _min_score(value: float) -> TensorProto:
     return numpy_helper.from_array(np.array(value, np.float32), "min_score")
 
 
-def batched(one_image: onnx.ModelProto) -> onnx.ModelProto:
-    """`images` in; `boxes`, `scores`, `labels` and any `masks` out, each (batch, MOST_OBJECTS, ...)."""
+def batched(one_image: onnx.ModelProto, limit: int) -> onnx.ModelProto:
+    """`images` in; `boxes`, `scores`, `labels` and any `masks` out, each (batch, limit, ...)."""
     inner, value = one_image.graph, helper.make_tensor_value_info
     kinds = {name: kind for (name, kind), _ in zip(_OUTPUTS.items(), inner.output, strict=False)}
     body = helper.make_graph(
@@ -99,7 +98,7 @@ def batched(one_image: onnx.ModelProto) -> onnx.ModelProto:
         "one_image",
         [value("turn", TensorProto.INT64, []), value("going", TensorProto.BOOL, [])],
         [value("still_going", TensorProto.BOOL, [])]
-        + [value(f"image_{name}", kind, [MOST_OBJECTS, *shape]) for name, (kind, shape) in kinds.items()],
+        + [value(f"image_{name}", kind, [limit, *shape]) for name, (kind, shape) in kinds.items()],
         inner.initializer,
     )
     graph = helper.make_graph(
@@ -110,6 +109,6 @@ def batched(one_image: onnx.ModelProto) -> onnx.ModelProto:
         ],
         "detector",
         [value("images", TensorProto.FLOAT, [INPUT_AXES.get(axis, 3) for axis in range(4)])],
-        [value(name, kind, ["batch", MOST_OBJECTS, *shape]) for name, (kind, shape) in kinds.items()],
+        [value(name, kind, ["batch", limit, *shape]) for name, (kind, shape) in kinds.items()],
     )
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=one_image.ir_version)

@@ -6,10 +6,17 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from pycocotools import mask as rle
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from normvit.runs.scores import Scores
+
+LEAST_IOU = 0.5
+# COCOeval tries every pair of an image in Python, so an image with more is scored in parts of a few objects.
+_MOST_PAIRS, _OBJECTS_A_PART = 20_000, 16
 
 
 class Scene(NamedTuple):
@@ -18,6 +25,8 @@ class Scene(NamedTuple):
     image_id: Any
     truth: list[dict[str, Any]]
     found: list[dict[str, Any]]
+    # Whether the limit on objects kept some from being found.
+    is_cut_short: bool = False
 
 
 def summarize(scenes: Sequence[Scene], classes: Sequence[str], with_masks: bool) -> Scores:
@@ -27,7 +36,7 @@ def summarize(scenes: Sequence[Scene], classes: Sequence[str], with_masks: bool)
     per_class: dict[str, Any] = {name: {"count": count} for name, count in zip(classes, counts.tolist(), strict=True)}
     figures = {}
     for name, kind in {"box": "bbox", "mask": "segm"}.items() if with_masks else [("box", "bbox")]:
-        precision = _precision(scenes, len(classes), kind)
+        precision = precisions(scenes, len(classes), kind)
         for suffix, thresholds in {"": slice(None), "50": slice(0, 1), "75": slice(5, 6)}.items():
             figures[f"{name}_ap{suffix}"] = _mean(precision[thresholds]) or 0.0
         for index, label in enumerate(classes):
@@ -38,16 +47,42 @@ def summarize(scenes: Sequence[Scene], classes: Sequence[str], with_masks: bool)
     return Scores(figures, per_class)
 
 
-def _precision(scenes: Sequence[Scene], classes: int, kind: Any) -> np.ndarray:
+def precisions(scenes: Sequence[Scene], classes: int, kind: Any) -> np.ndarray:
     """By IoU threshold, recall and class; -1 where a class has no object."""
+    scenes = [part for scene in scenes for part in _parts(scene, "bbox" if kind == "bbox" else "segmentation")]
+    # Everything that was found counts. The model has applied its own limit.
+    most = max(100, *(len(scene.found) for scene in scenes))
     # pycocotools prints as it goes, and stdout is for results.
     with contextlib.redirect_stdout(io.StringIO()):
         sides = [_index([getattr(scene, side) for scene in scenes], classes) for side in ("truth", "found")]
         evaluation: Any = COCOeval(sides[0], sides[1], kind)
-        evaluation.params.areaRng, evaluation.params.maxDets = evaluation.params.areaRng[:1], [100]
+        evaluation.params.areaRng, evaluation.params.maxDets = evaluation.params.areaRng[:1], [most]
         evaluation.evaluate()
         evaluation.accumulate()
     return evaluation.eval["precision"][..., 0, 0]
+
+
+def overlaps(scene: Scene, shape: str = "bbox") -> np.ndarray:
+    """The IoU of each found object with each true one. With a crowd, it is the share of the found that lies in it."""
+    found, truth = ([entry[shape] for entry in side] for side in (scene.found, scene.truth))
+    return np.reshape(rle.iou(found, truth, [entry["iscrowd"] for entry in scene.truth]), (len(found), len(truth)))
+
+
+def _parts(scene: Scene, shape: str) -> list[Scene]:
+    """Objects that could match stay together, so the score is that of the whole."""
+    found, total = len(scene.found), len(scene.found) + len(scene.truth)
+    if found * len(scene.truth) <= _MOST_PAIRS:
+        return [scene]
+    rows, columns = np.nonzero(overlaps(scene, shape) >= LEAST_IOU)
+    links = coo_array((np.ones(len(rows)), (rows, found + columns)), (total, total))
+    parts = [Scene(scene.image_id, [], []) for _ in range(1 + len(scene.truth) // _OBJECTS_A_PART)]
+    for index, cluster in enumerate(connected_components(links, directed=False)[1].tolist()):
+        part = parts[cluster % len(parts)]
+        if index < found:
+            part.found.append(scene.found[index])
+        else:
+            part.truth.append(scene.truth[index - found])
+    return parts
 
 
 def _index(images: list[list[dict[str, Any]]], classes: int) -> COCO:

@@ -42,6 +42,8 @@ class FoundObjects(Prediction):
     ids: list[int]
     # The highest score first.
     objects: list[Found]
+    # Where the limit on objects cut the list short, the score that it had come down to.
+    cut_at: float | None = None
 
     def as_dict(self) -> dict[str, Any]:
         return {
@@ -62,10 +64,22 @@ class FoundObjects(Prediction):
         return overlays.with_objects(image, self.as_dict()["objects"], self.classes)
 
     def above(self, min_score: float) -> Self:
-        return dataclasses.replace(self, objects=[found for found in self.objects if found.score >= min_score])
+        objects = [found for found in self.objects if found.score >= min_score]
+        return dataclasses.replace(
+            self, objects=objects, cut_at=None if (self.cut_at or 0) < min_score else self.cut_at
+        )
+
+    def warning(self) -> str | None:
+        if self.cut_at is None:
+            return None
+        return f"the limit on objects was reached at a score of {self.cut_at:.2f}; raise --max-objects to find the rest"
 
     def coco_results(self) -> list[dict[str, Any]]:
         return [found.as_coco(self.ids[found.label]) for found in self.objects]
+
+
+def xywh(box: Sequence[float]) -> list[float]:
+    return [round(value, 2) for value in (box[0], box[1], box[2] - box[0], box[3] - box[1])]
 
 
 def draw_labels(image: Image.Image, target: Objects, classes: Sequence[str]) -> Image.Image:

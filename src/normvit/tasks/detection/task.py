@@ -1,27 +1,36 @@
 """torchvision's detectors on any backbone."""
 
+import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 from torchvision.models.detection.roi_heads import paste_masks_in_image
 
+from normvit.console import warn
 from normvit.data.batches.loader import Augmentation
 from normvit.data.dataset import DataSet
 from normvit.data.objects import Objects, encode
 from normvit.plots.sections import Section
 from normvit.recipes.settings import Settings
 from normvit.runs.scores import Scores
-from normvit.tasks.dense import Dense, Resized
-from normvit.tasks.detection import metrics, models
+from normvit.tasks.dense import Dense, Input, Resized
+from normvit.tasks.detection import models, report, seams
 from normvit.tasks.detection.augmentation import DetectionAugmentation
+from normvit.tasks.detection.limits import USUAL_LIMIT, limit_of, set_limit
+from normvit.tasks.detection.metrics import Scene, summarize
 from normvit.tasks.detection.models import first_label
-from normvit.tasks.detection.prediction import Found, FoundObjects, draw_labels
+from normvit.tasks.detection.prediction import Found, FoundObjects, draw_labels, xywh
+from normvit.tasks.facts import Facts
+from normvit.tasks.prediction import MIN_SCORE
 from normvit.tasks.task import Objective, ScoredImages
 
 if TYPE_CHECKING:
     from normvit.exporting.graph import Exporter
+
+# The limit on objects over the most in a training image. False alarms take up places too.
+_ROOM = 1.5
 
 
 class DetectorLosses(Objective):
@@ -35,6 +44,7 @@ class Detection(Dense):
     metric = "box_ap"
     prediction = FoundObjects
     heads = ("mask-rcnn", "faster-rcnn", "retinanet")
+    own_settings = Dense.own_settings | {"max_objects"}
     class_layers = (
         "head.classification_head.cls_logits.",
         "roi_heads.box_predictor.",
@@ -46,13 +56,27 @@ class Detection(Dense):
         head = super().head_for(asked, dataset)
         return "faster-rcnn" if head == "mask-rcnn" and not dataset.has_masks else head
 
+    @classmethod
+    def data_defaults(cls, facts: Facts) -> dict[str, Any]:
+        chosen, most = super().data_defaults(facts), max(len(entry.labels) for entry in facts.train.targets)
+        if most > USUAL_LIMIT and "tile" not in chosen:
+            chosen["max_objects"] = USUAL_LIMIT * math.ceil(_ROOM * most / USUAL_LIMIT)
+        return chosen
+
+    @classmethod
+    def metrics(cls, settings: Settings) -> Sequence[str]:
+        kinds = ("box", "mask") if settings.head == "mask-rcnn" else ("box",)
+        return [f"{kind}_ap{threshold}" for kind in kinds for threshold in ("", "50", "75")]
+
     @property
     def with_masks(self) -> bool:
         return self.card.head == "mask-rcnn"
 
     def assemble(self, body: nn.Module) -> nn.Module:
         shape = (body, len(self.card.classes), self.card.head_width, self.card.anchor_size)
-        return models.retinanet(*shape) if self.card.head == "retinanet" else models.rcnn(*shape, self.with_masks)
+        model = models.retinanet(*shape) if self.card.head == "retinanet" else models.rcnn(*shape, self.with_masks)
+        set_limit(model, limit_of(self.card))
+        return model
 
     def augmentation(self, settings: Settings) -> Augmentation:
         return DetectionAugmentation(self.card.preprocessing, settings, self.with_masks)
@@ -60,8 +84,16 @@ class Detection(Dense):
     def objective(self, model: nn.Module, settings: Settings) -> Objective:
         return DetectorLosses(model)
 
-    def predict(self, model: nn.Module, inputs: Sequence[Resized], device: torch.device) -> list[FoundObjects]:
-        return [FoundObjects(self.card.classes, self.card.ids, self._found(model, image, device)) for image in inputs]
+    def predict(self, model: nn.Module, inputs: Sequence[Input], device: torch.device) -> list[FoundObjects]:
+        return [self._prediction(model, image, device) for image in inputs]
+
+    def _prediction(self, model: nn.Module, image: Input, device: torch.device) -> FoundObjects:
+        found, limit = [self._found(model, piece, device) for piece in self.pieces(image)], self.card.max_objects
+        cuts = [objects[-1].score for objects in found if len(objects) == limit_of(self.card)]
+        objects = found[0] if isinstance(image, Resized) else seams.joined(self.boxes(image), found, image.size)
+        if limit and len(objects) > limit:
+            objects, cuts = objects[:limit], [*cuts, objects[limit].score]
+        return FoundObjects(self.card.classes, self.card.ids, objects, max(cuts, default=None))
 
     def _found(self, model: nn.Module, image: Resized, device: torch.device) -> list[Found]:
         output = {key: value.cpu() for key, value in model([self.tensor(image, device)])[0].items()}
@@ -76,30 +108,33 @@ class Detection(Dense):
             if self.with_masks:
                 pasted = paste_masks_in_image(output["masks"][index, None], box[None], (height, width))
                 mask = encode((pasted[0, 0] > 0.5).numpy())
-            found.append(Found(labels[index], _xywh(box.tolist()), scores[index], mask))
+            found.append(Found(labels[index], xywh(box.tolist()), scores[index], mask))
         return found
 
-    def compare(self, prediction: FoundObjects, target: Objects) -> metrics.Scene:
+    def compare(self, prediction: FoundObjects, target: Objects) -> Scene:
         truth = [
-            {"category_id": label, "bbox": _xywh(box), "iscrowd": int(crowd)}
+            {"category_id": label, "bbox": xywh(box), "iscrowd": int(crowd)}
             for box, label, crowd in zip(target.boxes.tolist(), target.labels.tolist(), target.crowd, strict=True)
         ]
         for entry, mask in zip(truth, target.masks or (), strict=False):
             entry["segmentation"] = mask
-        return metrics.Scene(target.image_id, truth, [found.as_coco(found.label) for found in prediction.objects])
+        # A list that is full of poor guesses has lost nothing, unless the labels alone would overfill it.
+        cut_at, found = prediction.cut_at, [entry.as_coco(entry.label) for entry in prediction.objects]
+        is_crowded = len(truth) > limit_of(self.card) and cut_at is not None
+        return Scene(
+            target.image_id, truth, found, is_crowded and (len(truth) > len(found) or (cut_at or 0) >= MIN_SCORE)
+        )
 
-    def summarize(self, outcomes: Sequence[metrics.Scene]) -> Scores:
+    def summarize(self, outcomes: Sequence[Scene]) -> Scores:
+        if cut := sum(scene.is_cut_short for scene in outcomes):
+            warn(f"{cut:,} crowded image(s) reached the limit of {limit_of(self.card):,} objects; raise --max-objects")
         labelled = all("segmentation" in entry for scene in outcomes for entry in scene.truth)
-        return metrics.summarize(outcomes, self.card.classes, self.with_masks and labelled)
+        return summarize(outcomes, self.card.classes, self.with_masks and labelled)
 
     def report_sections(self, scored: ScoredImages) -> list[Section]:
-        return [self.scenes(scored, draw_labels)]
+        return [*report.sections(scored, self.card.classes), self.scenes(scored, draw_labels)]
 
     def exporter(self) -> "Exporter":
         from normvit.tasks.detection.export import DetectorExporter
 
         return DetectorExporter(self.card)
-
-
-def _xywh(box: list[float]) -> list[float]:
-    return [round(value, 2) for value in (box[0], box[1], box[2] - box[0], box[3] - box[1])]

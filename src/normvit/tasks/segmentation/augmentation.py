@@ -1,5 +1,7 @@
 """Cuts an image and its mask with one window."""
 
+import random
+
 import numpy as np
 import torch
 from PIL import Image
@@ -7,12 +9,27 @@ from torch import Tensor
 
 from normvit.data.batches.windows import WindowAugmentation, padded
 from normvit.data.masks import IGNORED
+from normvit.tasks import balance
+
+# A large mask is searched at every fourth row and column.
+_STRIDE = 4
 
 
 class SegmentationAugmentation(WindowAugmentation):
+    def point_of_interest(self, target: np.ndarray) -> tuple[float, float] | None:
+        """Each class in the image is as likely as any other."""
+        coarse = target[::_STRIDE, ::_STRIDE]
+        if not balance.resamples(self.settings) or not (coarse != IGNORED).any():
+            return None
+        label = random.choice(np.flatnonzero(np.bincount(coarse[coarse != IGNORED])).tolist())
+        places = np.flatnonzero(coarse == label)
+        row, column = divmod(int(places[random.randrange(len(places))]), coarse.shape[1])
+        return column * _STRIDE, row * _STRIDE
+
     def __call__(self, image: Image.Image, target: np.ndarray) -> tuple[Tensor, Tensor]:
-        window = self.window(image)
-        mask = window.cut(Image.fromarray(target.astype(np.int32)), Image.Resampling.NEAREST)
+        window = self.window(image, target)
+        moved, part = window.within(target) if self.preprocessing.tile else (window, target)
+        mask = moved.cut(Image.fromarray(part.astype(np.int32)), Image.Resampling.NEAREST)
         return self.pixels(image, window), torch.from_numpy(mask).long()
 
     def collate(self, samples: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:

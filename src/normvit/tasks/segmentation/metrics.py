@@ -5,18 +5,23 @@ from collections.abc import Sequence
 import numpy as np
 
 from normvit.runs.scores import Scores
+from normvit.tasks.segmentation.prediction import in_parts
+
+METRICS = ("miou", "pixel_accuracy", "macro_f1", "balanced_accuracy")
 
 # The cells of one image's confusion matrix that are not zero, and their counts.
 Cells = tuple[np.ndarray, np.ndarray]
 
 
 def cells(predicted: np.ndarray, target: np.ndarray, classes: int) -> Cells:
-    labelled = target >= 0
-    counts = np.bincount(target[labelled].astype(np.int64) * classes + predicted[labelled])
+    counts = np.zeros(classes * classes, np.int64)
+    for found, truth in zip(in_parts(predicted), in_parts(target), strict=True):
+        labelled = truth >= 0
+        counts += np.bincount(truth[labelled].astype(np.int64) * classes + found[labelled], minlength=len(counts))
     return np.flatnonzero(counts), counts[counts > 0]
 
 
-def confusion(images: Sequence[Cells], classes: int) -> np.ndarray:
+def confusion_matrix(images: Sequence[Cells], classes: int) -> np.ndarray:
     matrix = np.zeros(classes * classes, np.int64)
     for where, counts in images:
         matrix[where] += counts
@@ -25,12 +30,30 @@ def confusion(images: Sequence[Cells], classes: int) -> np.ndarray:
 
 def summarize(images: Sequence[Cells], classes: Sequence[str]) -> Scores:
     """A class that is neither labelled nor predicted anywhere has no IoU, and is left out of the mean."""
-    matrix = confusion(images, len(classes))
+    matrix = confusion_matrix(images, len(classes))
     hits, pixels = matrix.diagonal().tolist(), matrix.sum(1).tolist()
     unions = (matrix.sum(0) + matrix.sum(1) - matrix.diagonal()).tolist()
     ious = [hit / union if union else None for hit, union in zip(hits, unions, strict=True)]
-    scored = [iou for iou in ious if iou is not None]
+    figures = {
+        "miou": _mean(ious),
+        "pixel_accuracy": sum(hits) / max(sum(pixels), 1),
+        "macro_f1": _mean([2 * iou / (1 + iou) for iou in ious if iou is not None]),
+        "balanced_accuracy": _mean([hit / count for hit, count in zip(hits, pixels, strict=True) if count]),
+    }
     return Scores(
-        {"miou": sum(scored) / max(len(scored), 1), "pixel_accuracy": sum(hits) / max(sum(pixels), 1)},
+        figures,
         {name: {"pixels": count, "iou": iou} for name, count, iou in zip(classes, pixels, ious, strict=True)},
     )
+
+
+def _mean(values: Sequence[float | None]) -> float:
+    known = [value for value in values if value is not None]
+    return sum(known) / max(len(known), 1)
+
+
+def image_miou(image: Cells, classes: int) -> float:
+    """1 for an image with no labelled pixel, as nothing in it is wrong."""
+    (truth, found), counts = np.divmod(image[0], classes), image[1]
+    hits = np.bincount(truth, counts * (truth == found), classes)
+    unions = np.bincount(truth, counts, classes) + np.bincount(found, counts, classes) - hits
+    return float((hits[unions > 0] / unions[unions > 0]).mean()) if len(counts) else 1.0

@@ -11,6 +11,18 @@ from normvit.console import some_of
 from normvit.plots import overlays
 from normvit.tasks.prediction import Prediction
 
+_PIXELS_AT_ONCE = 1 << 20
+
+
+def in_parts(mask: np.ndarray) -> list[np.ndarray]:
+    """Flat pieces of a mask. Counting a whole one would take eight bytes a pixel."""
+    return np.array_split(mask.ravel(), 1 + mask.size // _PIXELS_AT_ONCE)
+
+
+def pixel_counts(mask: np.ndarray, classes: int) -> np.ndarray:
+    """Of each class. Negative values are left out."""
+    return np.sum([np.bincount(part[part >= 0], minlength=classes) for part in in_parts(mask)], axis=0)
+
 
 @dataclass(frozen=True)
 class PixelClasses(Prediction):
@@ -30,7 +42,7 @@ class PixelClasses(Prediction):
     @cached_property
     def shares(self) -> dict[str, float]:
         """Of the image, for each class that is in it, the largest first."""
-        shares = np.bincount(self.indices.ravel()) / self.indices.size
+        shares = pixel_counts(self.indices, len(self.classes)) / self.indices.size
         ranked = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
         return {self.classes[index]: float(shares[index]) for index in ranked}
 

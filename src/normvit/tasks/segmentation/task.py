@@ -1,83 +1,115 @@
 """Semantic FPN on any backbone."""
 
+import contextlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from scipy.sparse import coo_array
 from torch import Tensor, nn
 
 from normvit.data.batches.loader import Augmentation
-from normvit.data.masks import IGNORED
+from normvit.data.dataset import Split
+from normvit.errors import UnreadableImage
 from normvit.plots.confusion import confusion
 from normvit.plots.overlays import with_mask
+from normvit.plots.precision_recall import points
 from normvit.plots.sections import Section
 from normvit.recipes.settings import Settings
 from normvit.runs.scores import Scores
-from normvit.tasks.dense import Dense, Resized
-from normvit.tasks.segmentation import metrics
+from normvit.tasks import balance
+from normvit.tasks.dense import SCENES, Dense, Input, Resized
+from normvit.tasks.facts import Facts
 from normvit.tasks.segmentation.augmentation import SegmentationAugmentation
-from normvit.tasks.segmentation.prediction import PixelClasses
+from normvit.tasks.segmentation.loss import BalancedPixelLoss, PixelCrossEntropy
+from normvit.tasks.segmentation.metrics import METRICS, Cells, cells, confusion_matrix, image_miou, summarize
+from normvit.tasks.segmentation.prediction import PixelClasses, pixel_counts
 from normvit.tasks.segmentation.semantic_fpn import SemanticFPN, pixel_logits
+from normvit.tasks.segmentation.winners import blended_winners, winners
 from normvit.tasks.task import Objective, ScoredImages
 
 if TYPE_CHECKING:
     from normvit.exporting.graph import Exporter
 
-# Logits enlarged at once. All of 150 classes over a phone's photo would take 7 GB.
-_MOST_VALUES = 1 << 26
-
-
-class PixelCrossEntropy(Objective):
-    def forward(self, batch: tuple[Tensor, Tensor]) -> Tensor:
-        images, masks = batch
-        losses = F.cross_entropy(pixel_logits(self.model, images), masks, ignore_index=IGNORED, reduction="none")
-        # Each image weighs the same, so the loss does not depend on how a batch is shared out. No labels give 0.
-        return (losses.sum((1, 2)) / (masks != IGNORED).sum((1, 2)).clamp_min(1)).mean()
+# A background that is several times any object is ordinary, and is learned well without help.
+_IMBALANCED = 20
 
 
 class Segmentation(Dense):
     metric = "miou"
     prediction = PixelClasses
     heads = ("semantic-fpn",)
-    own_settings = frozenset({"ignore_index"})
+    own_settings = Dense.own_settings | {"ignore_index", "balance"}
     class_layers = ("classifier.",)
+
+    @classmethod
+    def data_defaults(cls, facts: Facts) -> dict[str, Any]:
+        is_imbalanced = balance.imbalance(facts.train.counts(len(facts.dataset.classes))) >= _IMBALANCED
+        return super().data_defaults(facts) | ({"balance": "both"} if is_imbalanced else {})
+
+    @classmethod
+    def metrics(cls, settings: Settings) -> Sequence[str]:
+        return METRICS
 
     def assemble(self, body: nn.Module) -> nn.Module:
         return SemanticFPN(body, len(self.card.classes), self.card.head_width)
+
+    def announcements(self, settings: Settings) -> list[str]:
+        return [*balance.announcements(self.card, settings, self.metric, "pixels"), *super().announcements(settings)]
+
+    def repeats(self, images: Split, settings: Settings) -> np.ndarray | None:
+        draws = super().repeats(images, settings)
+        if not balance.resamples(settings):
+            return draws
+        present = np.zeros((len(images), len(self.card.classes)), bool)
+        for index, row in enumerate(present):
+            with contextlib.suppress(UnreadableImage):
+                row[:] = pixel_counts(images.read(index, None)[1], len(row)) > 0
+        weights = balance.repeats_by_rarest(present)
+        return weights if draws is None else weights * draws / np.average(weights, weights=draws)
 
     def augmentation(self, settings: Settings) -> Augmentation:
         return SegmentationAugmentation(self.card.preprocessing, settings)
 
     def objective(self, model: nn.Module, settings: Settings) -> Objective:
+        if balance.reweighs(settings):
+            return BalancedPixelLoss(model, np.array(self.card.class_counts))
         return PixelCrossEntropy(model)
 
-    def predict(self, model: nn.Module, inputs: Sequence[Resized], device: torch.device) -> list[PixelClasses]:
-        masks = (_winners(pixel_logits(model, self.tensor(image, device)[None]), image.original) for image in inputs)
-        return [PixelClasses(self.card.classes, self.card.ids, mask) for mask in masks]
+    def predict(self, model: nn.Module, inputs: Sequence[Input], device: torch.device) -> list[PixelClasses]:
+        return [PixelClasses(self.card.classes, self.card.ids, self._mask(model, image, device)) for image in inputs]
 
-    def compare(self, prediction: PixelClasses, target: np.ndarray) -> metrics.Cells:
-        return metrics.cells(prediction.indices, target, len(self.card.classes))
+    def _mask(self, model: nn.Module, image: Input, device: torch.device) -> np.ndarray:
+        def logits(piece: Resized) -> Tensor:
+            return pixel_logits(model, self.tensor(piece, device)[None])
 
-    def summarize(self, outcomes: Sequence[metrics.Cells]) -> Scores:
-        return metrics.summarize(outcomes, self.card.classes)
+        if isinstance(image, Resized):
+            return winners(logits(image), image.original)
+        tile = self.card.preprocessing.tile or max(image.size)
+        return blended_winners(lambda box: logits(self.resized(image.crop(box))), image.size, tile)
+
+    def compare(self, prediction: PixelClasses, target: np.ndarray) -> Cells:
+        return cells(prediction.indices, target, len(self.card.classes))
+
+    def summarize(self, outcomes: Sequence[Cells]) -> Scores:
+        return summarize(outcomes, self.card.classes)
 
     def report_sections(self, scored: ScoredImages) -> list[Section]:
-        matrix = coo_array(metrics.confusion(list(scored.outcomes.values()), len(self.card.classes)))
-        return [confusion(matrix, self.card.classes, "pixels"), self.scenes(scored, with_mask)]
+        classes = self.card.classes
+        matrix = confusion_matrix(list(scored.outcomes.values()), len(classes))
+        mious = {index: image_miou(outcome, len(classes)) for index, outcome in scored.outcomes.items()}
+        notes = {i: f"predicted, mIoU {mious[i]:.2f}" for i in sorted(mious, key=mious.__getitem__)[:SCENES]}
+        return [
+            confusion(coo_array(matrix), classes, "pixels"),
+            *points(matrix, classes),
+            Section(
+                "The worst images", ["By the mIoU of each image alone.", self.side_by_side(scored, with_mask, notes)]
+            ),
+            self.scenes(scored, with_mask),
+        ]
 
     def exporter(self) -> "Exporter":
         from normvit.tasks.segmentation.export import SegmenterExporter
 
         return SegmenterExporter(self.card)
-
-
-def _winners(logits: Tensor, size: tuple[int, int]) -> np.ndarray:
-    best, winners, first = logits.new_tensor(-torch.inf), logits.new_zeros((), dtype=torch.int16), 0
-    for part in logits.split(max(1, _MOST_VALUES // (size[0] * size[1])), dim=1):
-        scores, indices = F.interpolate(part, size[::-1], mode="bilinear")[0].max(0)
-        winners, best = torch.where(scores > best, (indices + first).short(), winners), torch.maximum(best, scores)
-        first += part.shape[1]
-    return winners.cpu().numpy()
