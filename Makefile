@@ -8,7 +8,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml CMakeLists.txt $(wildcard csrc/*)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --no-compile -e ".[onnx,tensorboard,dev]"
+	$(BIN)/pip install --no-compile -e ".[onnx,parquet,tensorboard,dev]"
 	@# pip would do this on one core. A few files of other packages are for newer Pythons, and fail.
 	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true
 	touch $@

@@ -1,9 +1,11 @@
 """Finds image files, and holds millions of names without a Python object for each."""
 
 import os
+import sys
 import unicodedata
 from array import array
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from pathlib import Path
 
 from normvit.data.images import SUFFIXES, UNSUPPORTED_SUFFIXES
@@ -12,6 +14,7 @@ from normvit.errors import NormvitError
 _LITTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found", "#recycle"}
 _LITTER |= {"thumbs.db", "desktop.ini", "icon\r"}
 _IMAGE_SUFFIXES = SUFFIXES + UNSUPPORTED_SUFFIXES
+_ENCODING, _ERRORS = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 
 
 class Names:
@@ -23,17 +26,32 @@ class Names:
             self.append(name)
 
     def append(self, name: str) -> None:
-        self._bytes += os.fsencode(name)
+        self._bytes += name.encode(_ENCODING, _ERRORS)
         self._ends.append(len(self._bytes))
 
     def __len__(self) -> int:
         return len(self._ends) - 1
 
     def __getitem__(self, index: int) -> str:
-        return os.fsdecode(bytes(self._bytes[self._ends[index] : self._ends[index + 1]]))
+        return self._bytes[self._ends[index] : self._ends[index + 1]].decode(_ENCODING, _ERRORS)
 
     def __iter__(self) -> Iterator[str]:
-        return (self[index] for index in range(len(self)))
+        return (self._bytes[start:end].decode(_ENCODING, _ERRORS) for start, end in pairwise(self._ends))
+
+
+def join(folder: str, name: str) -> str:
+    """Of names in a source, where the top folder is the empty text."""
+    return f"{folder}/{name}" if folder and name else folder or name
+
+
+def parent_of(name: str) -> str:
+    return name.rpartition("/")[0]
+
+
+def stem_of(name: str) -> str:
+    """A file's name without its folder and suffix, in the form in which names are compared."""
+    base = name.rpartition("/")[2]
+    return canonical(base.rpartition(".")[0] or base).lower()
 
 
 def is_image(name: str) -> bool:
@@ -90,7 +108,3 @@ def walk_all(folder: str | Path) -> Iterator[str]:
         folders, files = listing(here)
         pending += [f"{prefix}{name}/" for name in reversed(folders)]
         yield from (prefix + name for name in files)
-
-
-def has_images(folder: str | Path) -> bool:
-    return next(walk(folder), None) is not None

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from normvit import textfile
-from normvit.data.files import is_image
+from normvit.data.files import is_image, join
 from normvit.data.images import StoredImage
 from normvit.errors import NormvitError
 
@@ -68,6 +68,15 @@ class ImageSource(ABC):
         except OSError as error:
             raise NormvitError(f"Cannot read {self.path(name)}: {error.strerror or error}.") from error
 
+    def read_each(self, folder: str, suffix: str, limit: int) -> Iterator[tuple[str, bytes]]:
+        """The bare name and the bytes of each of a folder's own files with a suffix. A storage may do it faster."""
+        names = (name for name in self.listing(folder)[1] if name.lower().endswith(suffix))
+        return ((name, self.read(join(folder, name), limit)) for name in names)
+
+    def locate(self, name: str) -> tuple["ImageSource", str]:
+        """The storage that a name lies in, and the name there."""
+        return self, name
+
     def files(self, folder: str = "") -> Iterator[str]:
         """The files at any depth of a folder, each folder's own before those of its folders."""
         pending = [folder]
@@ -79,6 +88,3 @@ class ImageSource(ABC):
 
     def images(self, folder: str = "") -> Iterator[str]:
         return filter(is_image, self.files(folder))
-
-    def has_images(self, folder: str = "") -> bool:
-        return next(self.images(folder), None) is not None

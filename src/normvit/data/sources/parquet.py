@@ -1,0 +1,120 @@
+"""A Parquet file with images in it, as the Hugging Face Hub stores them. They appear as COLUMN/ROW-NAME files."""
+
+import io
+import os
+import threading
+from bisect import bisect_right
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import accumulate
+from typing import IO, Any
+
+from normvit.data.files import Names, is_image
+from normvit.data.sources.archive import MAX_MEMBERS, Archive
+from normvit.errors import NormvitError
+
+MAX_ROW_GROUP_BYTES = 4 << 30
+# One image costs its whole row group, so each process keeps the latest groups.
+_KEPT_BYTES = 512 << 20
+_kept: OrderedDict[tuple[Any, ...], Any] = OrderedDict()
+_lock = threading.Lock()
+
+
+class Parquet(Archive):
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        try:
+            with _opened(path) as file:
+                self.metadata, self.schema = file.metadata, file.schema_arrow
+                groups = [self.metadata.row_group(index) for index in range(self.metadata.num_row_groups)]
+                if self.metadata.num_rows > MAX_MEMBERS or any(g.total_byte_size > MAX_ROW_GROUP_BYTES for g in groups):
+                    raise NormvitError(
+                        f"{path} is over the limit of {MAX_MEMBERS // 10**6} million rows, or of "
+                        f"{MAX_ROW_GROUP_BYTES >> 30} GiB a row group. Write it in smaller parts."
+                    )
+                self._starts = list(accumulate((group.num_rows for group in groups), initial=0))
+                self.image_columns = [field.name for field in self.schema if _holds_images(field.type)]
+                # The name of each row, which its images in every column share.
+                self.rows = Names(self._row_names(file))
+        except OSError as error:
+            raise NormvitError(f"{path}: {error}. Fetch it again.") from None
+        self._identity = os.path.abspath(path), os.stat(path).st_mtime_ns, os.stat(path).st_size
+        self._stamps: dict[str, str] = {}
+        columns = enumerate(self.image_columns)
+        super().__init__(path, ((f"{c}/{name}", (0, i, row)) for i, c in columns for row, name in enumerate(self.rows)))
+
+    def _row_names(self, file: Any) -> Iterator[str]:
+        if not self.image_columns:
+            return
+        first, count = self.schema.field(self.image_columns[0]), self.metadata.num_rows
+        paths = [None] * count
+        if first.type.num_fields and first.type.get_field_index("path") >= 0:
+            paths = file.read([f"{first.name}.path"], use_threads=False).flatten().column(0).to_pylist()
+        for row, path in enumerate(paths):
+            name = str(path or "").replace("\\", "/").rpartition("/")[2]
+            # An image is known by its content, so any image suffix serves where the row has none.
+            yield f"{row:0{len(str(count))}}-{name if is_image(name) else f'{name}.png'}"
+
+    def records(self, columns: list[str]) -> Iterator[dict[str, Any]]:
+        try:
+            with _opened(self.root, self.metadata) as file:
+                for batch in file.iter_batches(4096, columns=columns, use_threads=False):
+                    yield from batch.to_pylist()
+        except OSError as error:
+            raise NormvitError(f"{self.root}: {error}. Fetch it again.") from None
+
+    def is_file(self, name: str) -> bool:
+        return self.position(name) is not None
+
+    def size(self, name: str) -> int | None:
+        try:
+            return len(self._content(name))
+        except OSError:
+            return None
+
+    def open(self, name: str) -> IO[bytes]:
+        return io.BytesIO(self._content(name))
+
+    def stamp(self, name: str, sample: bool = True) -> str:
+        if not sample:  # Even an image's size is known only from its row group.
+            return f"in{self._identity[2]}"
+        if not self._stamps:  # All at once and in order, so that each row group is read once.
+            self._stamps = {member: Archive.stamp(self, member) for member in self.names}
+        return self._stamps.get(name, "missing")
+
+    def _content(self, name: str) -> bytes:
+        _, column, row = self.place(name)
+        group = bisect_right(self._starts, row) - 1
+        key = self._identity, column, group
+        with _lock:
+            if key not in _kept:
+                with _opened(self.root, self.metadata) as file:
+                    _kept[key] = file.read_row_group(group, [self.image_columns[column]], use_threads=False).column(0)
+                total = sum(cells.nbytes for cells in _kept.values())
+                while total > _KEPT_BYTES and len(_kept) > 1:
+                    total -= _kept.popitem(last=False)[1].nbytes
+            _kept.move_to_end(key)
+            cell = _kept[key][row - self._starts[group]].as_py()
+        if (content := cell["bytes"] if isinstance(cell, dict) else cell) is None:
+            raise OSError("the row holds no image bytes")
+        return content
+
+
+@contextmanager
+def _opened(path: str | os.PathLike[str], metadata: Any = None) -> Iterator[Any]:
+    try:
+        import pyarrow.parquet
+    except ImportError:
+        raise NormvitError(f"Reading {path} needs pyarrow: pip install 'normvit[parquet]'") from None
+    try:
+        with pyarrow.parquet.ParquetFile(path, metadata=metadata, pre_buffer=False) as file:
+            yield file
+    except pyarrow.ArrowException as error:
+        raise OSError(f"it is damaged, or no Parquet file ({error})") from None
+
+
+def _holds_images(kind: Any) -> bool:
+    """Bytes, bare or in the Hub's structure of bytes and path."""
+    if str(kind).startswith("struct") and kind.get_field_index("bytes") >= 0:
+        kind = kind.field("bytes").type
+    return str(kind) in ("binary", "large_binary", "binary_view")
