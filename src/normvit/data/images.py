@@ -4,12 +4,13 @@ import os
 import stat
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import IO, Any, NamedTuple
 
 from PIL import Image, ImageFile, UnidentifiedImageError
 
-from normvit.data.pixels import to_rgb
+from normvit.data import bands
+from normvit.data.pixels import DEFAULT, Decoding, to_rgb
 from normvit.errors import UnreadableImage
 
 MAX_PIXELS = 256_000_000
@@ -22,7 +23,7 @@ SUFFIXES = tuple(
 # Listed with the images, so that they are named as unreadable instead of being passed over in silence.
 UNSUPPORTED_SUFFIXES = (".heic", ".heif", ".jxl", ".jp2", ".dng", ".cr2", ".nef", ".arw", ".dcm", ".psd")
 
-_ORIENTATION = 0x0112
+_ORIENTATION, _BITS_PER_SAMPLE = 274, 258
 _Turn = Image.Transpose
 TURNS = {
     2: _Turn.FLIP_LEFT_RIGHT,
@@ -50,25 +51,28 @@ class StoredImage(NamedTuple):
 ImageFileLike = str | os.PathLike[str] | StoredImage
 
 
-def read_image(path: ImageFileLike, min_side: int | None = None, *, enough: int | None = None) -> Image.Image:
-    """The first frame as upright 8-bit RGB, with any transparency laid on white.
+def read_image(path: str | os.PathLike[str], min_side: int | None = None, *, enough: int | None = None) -> Image.Image:
+    """The first frame as upright 8-bit sRGB, with any transparency laid on white.
 
     Args:
         path: The image file.
         min_side: With it, a larger image may come back reduced, its short side still at least this.
         enough: Another name for `min_side`.
     """
-    min_side = min_side or enough
-    with opened(path) as image:
+    return decode_image(path, min_side or enough, DEFAULT)
+
+
+def decode_image(file: ImageFileLike, min_side: int | None, decoding: Decoding) -> Image.Image:
+    with opened(file, decoding) as image:
         if min_side:
             image.draft(None, (min_side, min_side))
-        rgb = upright_rgb(image)
+        rgb = upright_rgb(image, decoding)
     factor = min(rgb.size) // min_side if min_side else 1
     return rgb.reduce(factor) if factor > 1 else rgb
 
 
-def upright_rgb(image: Image.Image) -> Image.Image:
-    rgb = to_rgb(image)
+def upright_rgb(image: Image.Image, decoding: Decoding = DEFAULT) -> Image.Image:
+    rgb = to_rgb(image, decoding)
     turn = TURNS.get(orientation(image))
     rgb.info = {}
     return rgb if turn is None else rgb.transpose(turn)
@@ -97,7 +101,7 @@ def open_file(path: str | os.PathLike[str]) -> IO[bytes]:
 
 
 @contextmanager
-def opened(file: ImageFileLike) -> Iterator[Any]:
+def opened(file: ImageFileLike, decoding: Decoding = DEFAULT) -> Iterator[Any]:
     """The file as Pillow opens it, within our limits. Whatever goes wrong inside becomes UnreadableImage."""
     path = file.name if isinstance(file, StoredImage) else file
     try:
@@ -106,9 +110,7 @@ def opened(file: ImageFileLike) -> Iterator[Any]:
                 raise ValueError("the file is empty")
             if size > MAX_FILE_BYTES:
                 raise ValueError(f"the file is over the limit of {MAX_FILE_BYTES >> 30} GiB")
-            stream.seek(0)
-            Image.init()
-            with _refusing_truncation(), Image.open(stream, formats=[f for f in FORMATS if f in Image.OPEN]) as image:
+            with _refusing_truncation(), _identified(stream, decoding) as image:
                 if image.width * image.height > MAX_PIXELS:
                     raise Image.DecompressionBombError
                 yield image
@@ -119,6 +121,25 @@ def opened(file: ImageFileLike) -> Iterator[Any]:
     except Exception as error:  # Pillow's decoders raise many kinds.
         reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
         raise UnreadableImage(f"{path}: {reason}") from error
+
+
+def _identified(stream: IO[bytes], decoding: Decoding) -> AbstractContextManager[Any]:
+    stream.seek(0)
+    is_tiff = stream.read(4) in bands.SIGNATURES
+    Image.init()
+    try:
+        image: Any = Image.open(stream, formats=[name for name in FORMATS if name in Image.OPEN])
+    except UnidentifiedImageError as error:
+        if not is_tiff:
+            raise
+        try:
+            return nullcontext(bands.Bands(stream))
+        except Exception:
+            raise error from None
+    cut_to_8_bits = is_tiff and image.mode.startswith("RGB") and max(image.tag_v2.get(_BITS_PER_SAMPLE, [8])) > 8
+    if cut_to_8_bits and not decoding.legacy and (whole := bands.Bands(stream)).is_decodable:
+        return nullcontext(whole)
+    return image
 
 
 @contextmanager

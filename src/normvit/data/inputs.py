@@ -10,7 +10,8 @@ import numpy as np
 from PIL import Image
 
 from normvit.data.files import is_image, is_litter, walk
-from normvit.data.images import read_image, upright_rgb
+from normvit.data.images import decode_image, upright_rgb
+from normvit.data.pixels import DEFAULT, Decoding
 from normvit.errors import NormvitError, UnreadableImage
 
 _SINGLE = (str, os.PathLike, Image.Image, np.ndarray)
@@ -54,13 +55,13 @@ def _files(name: str) -> list[str]:
     return list(dict.fromkeys(files))
 
 
-def read_input(item: Any, min_side: int | None) -> Image.Image:
+def read_input(item: Any, min_side: int | None, decoding: Decoding = DEFAULT) -> Image.Image:
     if isinstance(item, str):
-        return read_image(item, min_side)
+        return decode_image(item, min_side, decoding)
     if not isinstance(item, Image.Image):
         item = _from_array(item.detach().cpu().movedim(0, -1).numpy() if _is_tensor(item) else item)
     try:
-        return upright_rgb(item)
+        return upright_rgb(item, decoding)
     except (OSError, ValueError) as error:
         raise UnreadableImage(f"{getattr(item, 'filename', '') or 'an image in memory'}: {error}") from error
 

@@ -1,0 +1,65 @@
+"""One scale for a set, colour profiles, and fourth bands."""
+
+import struct
+
+import numpy as np
+import pytest
+import tifffile
+from layout_writers import encoded, write
+from PIL import Image, ImageCms
+
+from normvit import read_image
+from normvit.data.images import decode_image
+from normvit.data.layouts import open_dataset
+from normvit.data.pixels import Decoding
+
+RAMP = np.tile(np.linspace(0, 1, 256), (4, 1))
+
+
+def seen(path):
+    return np.asarray(read_image(path), int)
+
+
+def test_one_scale_serves_the_set_and_then_any_other(tmp_path):
+    for name, top in (("a", 4000), ("b", 4200)):
+        write(tmp_path / f"set/{name}/0.png", encoded(np.array([[0, 3000, top]], np.uint16)))
+    dataset = open_dataset(tmp_path / "set")
+    assert [dataset.splits["all"].image(i).getpixel((1, 0))[0] for i in range(2)] == [93, 93]
+    write(tmp_path / "other/a/0.png", encoded(np.array([[0, 3000]], np.uint16)))
+    assert open_dataset(tmp_path / "other", reading=dataset.reading).splits["all"].image(0).getpixel((1, 0))[0] == 93
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+@pytest.mark.parametrize(("low", "high", "hole"), [(0, 1, -9999), (290, 310, np.nan), (-5, 40, -3.4e38), (0, 255, 0)])
+@pytest.mark.parametrize("bands", [1, 3])
+def test_floats_fill_the_range_without_their_no_data(tmp_path, kind, low, high, hole, bands):
+    values = np.dstack([low + RAMP * (high - low)] * bands).squeeze().astype(kind)
+    values[0, 0] = hole
+    tifffile.imwrite(tmp_path / "a.tif", values, photometric="rgb" if bands == 3 else "minisblack")
+    assert np.abs(seen(tmp_path / "a.tif")[..., 1] - RAMP * 255).max() <= 1
+
+
+def test_twelve_bits_of_colour_in_a_16_bit_tiff(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.dstack([RAMP * 4095] * 3).astype(np.uint16), photometric="rgb")
+    assert np.abs(seen(tmp_path / "a.tif")[..., 0] - RAMP * 255).max() <= 1
+
+
+@pytest.mark.parametrize(
+    ("fourth", "tags", "wanted"),
+    [([10, 10], {33550: (0.6, 0.6, 0.0)}, [20, 50, 90]), ([10, 90], {}, [20, 50, 90]), ([0, 255], {}, [255] * 3)],
+)
+def test_only_alpha_is_used_as_alpha(tmp_path, fourth, tags, wanted):
+    pixels = np.array([[(20, 50, 90, value) for value in fourth]], np.uint8)
+    assert seen(write(tmp_path / "a.tif", encoded(pixels, "TIFF", tiffinfo=tags)))[0, 0].tolist() == wanted
+
+
+def test_a_colour_profile_is_honoured_except_by_a_run_that_never_saw_it(tmp_path):
+    profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    plain = write(tmp_path / "srgb.png", encoded(Image.new("RGB", (2, 2), (200, 90, 30)), icc_profile=bytes(profile)))
+    # A profile whose red is sRGB's green, and whose green is its red.
+    red, green = (profile.index(tag, 132) + 4 for tag in (b"rXYZ", b"gXYZ"))
+    offsets = [struct.unpack_from(">I", profile, at)[0] for at in (red, green)]
+    struct.pack_into(">I", profile, red, offsets[1]), struct.pack_into(">I", profile, green, offsets[0])
+    path = write(tmp_path / "a.png", encoded(Image.new("RGB", (2, 2), (200, 90, 30)), icc_profile=bytes(profile)))
+    assert np.abs(seen(path) - (90, 200, 30)).max() <= 2 and (seen(plain) == (200, 90, 30)).all()
+    assert decode_image(path, None, Decoding(legacy=True)).getpixel((0, 0)) == (200, 90, 30)
