@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,15 +13,12 @@ from PIL import Image
 
 from normvit.console import some_of
 from normvit.data.files import Names
-from normvit.data.images import read_image, upright_size
+from normvit.data.holdout import held_out
+from normvit.data.images import decode_image, upright_size
+from normvit.data.pixels import DEFAULT, Decoding
+from normvit.data.reading import Reading
 from normvit.data.sources import ImageSource
 from normvit.errors import NormvitError
-
-SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev", "eval"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 
 
 @dataclass(frozen=True)
@@ -35,9 +31,17 @@ class Split:
     source: ImageSource
     files: Names
     targets: np.ndarray
+    # Images with the same entry belong together, as those of one patient do.
+    groups: np.ndarray | None = field(default=None, kw_only=True)
+    decoding: Decoding = field(default=DEFAULT, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.files)
+
+    @property
+    def labels(self) -> type["Split"]:
+        """The kind of labels, which a task knows how to learn."""
+        return type(self)
 
     @property
     def root(self) -> Path:
@@ -52,7 +56,7 @@ class Split:
         return self.image(index, min_side), int(self.targets[index])
 
     def image(self, index: int, min_side: int | None = None) -> Image.Image:
-        return read_image(self.source.image(self.files[index]), min_side)
+        return decode_image(self.source.image(self.files[index]), min_side, self.decoding)
 
     def size(self, index: int) -> tuple[int, int]:
         """The upright image's width and height, from its header."""
@@ -77,7 +81,8 @@ class Split:
         return dataclasses.replace(self, targets=new_index[self.targets])
 
     def subset(self, indices: np.ndarray) -> "Split":
-        return dataclasses.replace(self, files=Names(self.files[i] for i in indices), targets=self.targets[indices])
+        files, groups = Names(self.files[i] for i in indices), None if self.groups is None else self.groups[indices]
+        return dataclasses.replace(self, files=files, targets=self.targets[indices], groups=groups)
 
 
 @dataclass(frozen=True)
@@ -95,11 +100,18 @@ class DataSet:
     ids: list[int] = field(default_factory=list)
     ignore_index: int | None = None
     has_masks: bool = False
+    # The files that the labels came from.
+    label_files: Names = field(default_factory=Names)
+    # How it was read, for a run to store; in which format, and why; and how many files are unused, by suffix.
+    reading: Reading = field(default_factory=Reading)
+    format: str = ""
+    evidence: str = ""
+    unused: dict[str, int] = field(default_factory=dict)
 
     @property
     def labels(self) -> type[Split]:
         """The kind of labels."""
-        return type(next(iter(self.splits.values())))
+        return next(iter(self.splits.values())).labels
 
     def with_classes(self, known: Sequence[str], split: str) -> Split:
         """A split labelled with the indices of `known`. Classes match by name, never by position."""
@@ -115,26 +127,18 @@ class DataSet:
         return self.splits[split].relabelled(new_index, len(known))
 
 
-def split_in(name: str) -> str | None:
-    """The split that a name such as instances_val2017 mentions, if it mentions just one."""
-    found = {SPLIT_NAMES[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLIT_NAMES}
-    # COCO's test-dev is a test set.
-    return "test" if found == {"test", "val"} else found.pop() if len(found) == 1 else None
-
-
 def objects_array(items: Sequence[Any]) -> np.ndarray:
     return np.fromiter(items, dtype=object, count=len(items))
 
 
 def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split]:
-    """A training and a validation part. Every class keeps a training image, and gives one up if it has two."""
-    strata = split.strata()
-    # A hash, so that the split never changes with a library's random numbers.
-    keys = [hashlib.blake2b(os.fsencode(f"{seed}/{name}"), digest_size=8).digest() for name in split.files]
-    order = np.lexsort((np.frombuffer(b"".join(keys), "<u8"), strata))
-    held = np.zeros(len(split), bool)
-    for members in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
-        held[members[: min(max(round(fraction * len(members)), 1), len(members) - 1)]] = True
+    """A training and a validation part. Every class keeps a training image, and no group is on both sides."""
+    held = held_out(split.files, split.strata(), split.groups, fraction, seed)
+    if not held.any() and split.groups is not None:
+        raise NormvitError(
+            f"The images of {split.root} are copies or belong together, so none can be held out. Add a validation "
+            "split, or give each class at least two groups."
+        )
     if not held.any():
         raise NormvitError(f"{split.root} has too few images to hold any out. Give a class at least two.")
     return split.subset(np.flatnonzero(~held)), split.subset(np.flatnonzero(held))

@@ -6,6 +6,8 @@ import json
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 
+import numpy as np
+
 from normvit.console import some_of
 from normvit.data.dataset import Split
 
@@ -45,3 +47,23 @@ def differences(before: bytes, now: bytes) -> list[str]:
 def _entries(content: bytes) -> dict[str, tuple[str, str, str]]:
     with gzip.open(io.BytesIO(content)) as lines:
         return {file: (split, label, summary) for split, file, label, summary in map(json.loads, lines)}
+
+
+class Seen:
+    """The images of one side of a run, by which they are known again in any folder or storage."""
+
+    def __init__(self, content: bytes, side: str) -> None:
+        with gzip.open(io.BytesIO(content)) as lines:
+            stamps = {file: summary for split, file, _, summary in map(json.loads, lines) if split == side}
+        self.names = stamps.keys()
+        self._sampled = any(":" in summary for summary in stamps.values())
+        self._keys = {self._key(file, summary.partition(" ")[0]) for file, summary in stamps.items()}
+
+    def _key(self, file: str, stamp: str) -> str:
+        """A size alone tells little, so then the name counts too."""
+        return stamp if ":" in stamp else f"{stamp} {file.rpartition('/')[2]}"
+
+    def among(self, split: Split) -> np.ndarray:
+        """For each image of the split, whether it is one of these."""
+        keys = (self._key(name, split.source.stamp(name, self._sampled)) for name in split.files)
+        return np.fromiter((key in self._keys for key in keys), bool)

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 from PIL import Image
 
-from normvit.data.dataset import Split
+from normvit.data.dataset import DataSet, Split
 
 
 @dataclass(frozen=True)
@@ -45,3 +45,15 @@ def tag_matrix(tags: Sequence[Iterable[int]], classes: int) -> np.ndarray:
     for row, indices in zip(targets, tags, strict=True):
         row[list(indices)] = 1
     return targets
+
+
+def as_tags(dataset: DataSet) -> DataSet:
+    """A set of one class an image, as a set in which every image has one tag."""
+    count = len(dataset.classes)
+    splits: dict[str, Split] = {
+        name: TagSplit(
+            split.source, split.files, tag_matrix(split.targets[:, None].tolist(), count), groups=split.groups
+        )
+        for name, split in dataset.splits.items()
+    }
+    return dataclasses.replace(dataset, splits=splits)
