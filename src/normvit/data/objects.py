@@ -50,12 +50,12 @@ class ObjectSplit(Split):
 
     def read(self, index: int, min_side: int | None) -> tuple[Image.Image, Objects]:
         entry: Annotations = self.targets[index]
-        with opened(self.source.image(self.files[index])) as file:
-            turn, image = orientation(file), upright_rgb(file)
+        with opened(self.source.image(self.files[index]), self.decoding) as file:
+            turn, image = orientation(file), upright_rgb(file, self.decoding)
         if fault := frame_fault(entry.size, image.size, turn):
             raise UnreadableImage(f"{self.path(index)}: {fault}")
         size, boxes, shapes = entry.size or image.size, entry.boxes, entry.unpacked_shapes()
-        masks = shapes and [_as_rle(shape, box, size) for shape, box in zip(shapes, boxes, strict=True)]
+        masks = shapes and [as_rle(shape, box, size) for shape, box in zip(shapes, boxes, strict=True)]
         if any(mask["size"] != [size[1], size[0]] for mask in masks or ()):
             raise UnreadableImage(f"{self.path(index)}: one of its masks has another size than the image")
         if size != image.size:
@@ -100,7 +100,7 @@ def encode(mask: np.ndarray) -> dict[str, Any]:
     return {"size": list(mask.shape), "counts": encoded["counts"].decode()}
 
 
-def _as_rle(shape: Any, box: np.ndarray, size: tuple[int, int]) -> Any:
+def as_rle(shape: Any, box: np.ndarray, size: tuple[int, int]) -> Any:
     width, height = size
     if isinstance(shape, dict):
         return shape if isinstance(shape["counts"], str) else rle.frPyObjects(shape, *shape["size"])

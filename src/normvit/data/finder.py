@@ -1,0 +1,86 @@
+"""Finds the image that a name in a label file means."""
+
+import posixpath
+from functools import cached_property
+from itertools import takewhile
+
+from normvit.data.files import canonical, is_image, parent_of, stem_of
+from normvit.data.inventory import Inventory
+from normvit.data.split_names import is_container, split_in, words
+
+# Folders of these hold other pictures of the same scenes, under the same names.
+LABEL_WORDS = {"mask", "masks", "label", "labels", "annotation", "annotations", "annot", "ann", "gt", "groundtruth"}
+LABEL_WORDS |= {"truth", "truths", "segmentation", "segmentations", "trimaps", "instance", "instances"}
+PREVIEW_WORDS = {"visualization", "visualisation", "viz", "vis", "overlay", "overlays", "preview", "previews"}
+_DERIVED = LABEL_WORDS | PREVIEW_WORDS | {"depth", "disparity", "thumbnails", "thumbs"}
+
+
+class Finder:
+    def __init__(self, inventory: Inventory) -> None:
+        self.inventory = inventory
+        self._standings: dict[tuple[str, str | None], tuple[bool, bool, bool]] = {}
+
+    @classmethod
+    def of(cls, inventory: Inventory) -> "Finder":
+        """The formats share one, since its index is costly."""
+        return inventory.findings.setdefault(cls, cls(inventory))
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[str]]:
+        index: dict[str, list[str]] = {}
+        for file in self.inventory.images():
+            index.setdefault(stem_of(file), []).append(file)
+        return index
+
+    @cached_property
+    def _by_number(self) -> dict[str, list[str]]:
+        index: dict[str, list[str]] = {}
+        for stem, files in self._by_stem.items():
+            if stem.isdigit():
+                index.setdefault(stem.lstrip("0"), []).extend(files)
+        return index
+
+    def matches(self, name: str, beside: str = "", split: str | None = None, *, anywhere: bool = False) -> list[str]:
+        """The files that fit equally well: as written from `beside`, or else by the longest ending.
+
+        A name with folders must share one with the file, unless it is from another machine, or with `anywhere`.
+        """
+        name = name.replace("\\", "/")
+        direct = posixpath.normpath(posixpath.join(beside, name))
+        if is_image(name) and self.inventory.source.is_file(direct):
+            return [direct]
+        wanted = _parts(name)
+        foreign = anywhere or name.startswith("/") or ":" in wanted[0] or wanted[0] == ".." or len(wanted) == 1
+        ranked: dict[tuple[int, ...], list[str]] = {}
+        for file in self._candidates(wanted[-1]):
+            parts = _parts(file)
+            shared = len(list(takewhile(bool, map(str.__eq__, wanted[-2::-1], parts[-2::-1]))))
+            if shared or foreign or len(parts) == 1:
+                near = bool(beside) and file.startswith(f"{beside}/")
+                original, in_split, in_images = self._standing(parent_of(file), split)
+                ranked.setdefault((shared, original, in_split, near, in_images), []).append(file)
+        if not ranked:
+            return [direct] if name and self.inventory.source.is_file(direct) else []
+        return ranked[max(ranked)]
+
+    def _candidates(self, base: str) -> list[str]:
+        if is_image(base):
+            return [file for file in self._by_stem.get(stem_of(base), ()) if _parts(file)[-1] == base]
+        # A spreadsheet drops an id's leading zeros, and pandas may add a decimal point.
+        number = base.removesuffix(".0")
+        return self._by_stem.get(base) or (self._by_number.get(number.lstrip("0"), []) if number.isdigit() else [])
+
+    def _standing(self, folder: str, split: str | None) -> tuple[bool, bool, bool]:
+        if (folder, split) not in self._standings:
+            parts = folder.split("/")
+            splits = set(filter(None, map(split_in, parts)))
+            self._standings[folder, split] = (
+                _DERIVED.isdisjoint(words(folder)),
+                split in splits,
+                any(map(is_container, parts)),
+            )
+        return self._standings[folder, split]
+
+
+def _parts(path: str) -> list[str]:
+    return [part for part in canonical(path).lower().split("/") if part != "."] or [""]

@@ -1,0 +1,66 @@
+"""Text files that list each split's images, as in VOC's ImageSets."""
+
+import dataclasses
+
+import numpy as np
+
+from normvit.data.dataset import DataSet
+from normvit.data.files import Names, canonical, is_image, parent_of, stem_of
+from normvit.data.query import Query
+from normvit.data.split_names import SPLIT_NAMES, words
+from normvit.errors import NormvitError
+
+MAX_LIST_BYTES = 512 << 20
+_BOTH = "trainval"
+
+
+def with_listed_splits(dataset: DataSet, query: Query, folder: str = "main") -> DataSet:
+    """A set with no splits of its own, divided by the lists that name its images. `folder` is the likeliest place."""
+    if list(dataset.splits) != ["all"] or query.reading.legacy or query.file:
+        return dataset
+    places: dict[str, dict[str, str]] = {}
+    for file in query.inventory.ending_in(".txt", depth=4):
+        said = [word for word in words(stem_of(file)) if word not in ("list", "ids", "split", "files", "images")]
+        if len(said) == 1 and (split := _BOTH if said == [_BOTH] else SPLIT_NAMES.get(said[0])):
+            places.setdefault(parent_of(file), {}).setdefault(split, file)
+    for place in sorted(places, key=lambda place: place.rpartition("/")[2].lower() != folder):
+        if divided := _divided(dataset, query, places[place]):
+            return divided
+    return dataset
+
+
+def _divided(dataset: DataSet, query: Query, lists: dict[str, str]) -> DataSet | None:
+    whole = dataset.splits["all"]
+    by_stem: dict[str, list[int]] = {}
+    for index, name in enumerate(whole.files):
+        by_stem.setdefault(stem_of(name), []).append(index)
+
+    def named_in(file: str) -> set[int]:
+        found = set()
+        for line in filter(None, map(str.strip, query.text(file, MAX_LIST_BYTES).splitlines())):
+            for entry in (line, line.split()[0]):
+                ending = canonical(entry.rpartition(".")[0] if is_image(entry) else entry).lower().replace("\\", "/")
+                fitting = by_stem.get(ending.rpartition("/")[2], [])
+                if len(fitting) > 1:
+                    tail = "/" + "/".join(ending.split("/")[-2:])
+                    fitting = [i for i in fitting if f"/{whole.files[i]}".lower().rpartition(".")[0].endswith(tail)]
+                found.update(fitting)
+        return found
+
+    members = {split: found for split, file in lists.items() if (found := named_in(file))}
+    if not members:
+        return None
+    scored = members.get("val", set()) | members.get("test", set())
+    rest = members.pop(_BOTH, set(range(len(whole)))) - scored
+    members = {"train": members.get("train", rest)} | members
+    if shared := members["train"] & members.get("val", members.get("test", set())):
+        raise NormvitError(
+            f"{query.source.path(lists['train'])} shares {len(shared):,} images with the list that is scored, such as "
+            f"{whole.files[min(shared)]}. Keep each in one list."
+        )
+    return dataclasses.replace(
+        dataset,
+        layout=f"{dataset.layout} with split lists",
+        splits={split: whole.subset(np.array(sorted(found))) for split, found in members.items() if found},
+        label_files=Names([*dataset.label_files, *lists.values()]),
+    )
