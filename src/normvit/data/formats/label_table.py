@@ -1,175 +1,183 @@
-"""A data set whose labels are in tables: finds the tables, and the image that each row means."""
+"""Tables that give each image a class, or several."""
 
-import os
-from collections.abc import Iterator
-from functools import cached_property
-from itertools import takewhile
-from pathlib import Path
+import dataclasses
+from typing import NamedTuple
 
-from normvit import textfile
 from normvit.console import some_of
-from normvit.data.dataset import SPLIT_NAMES, DataSet, Split, split_in
-from normvit.data.files import canonical, is_image, listing, walk
-from normvit.data.formats import tables
-from normvit.data.formats.class_folders import Collector, has_class_folders, read_class_folders, split_folders
-from normvit.data.formats.protocol import Match, Query
+from normvit.data.collectors import ClassCollector, in_folder_order, tag_dataset, with_groups
+from normvit.data.dataset import DataSet, Split
+from normvit.data.files import Names, canonical, parent_of
+from normvit.data.formats.box_table import box_columns
+from normvit.data.formats.class_folders import class_folders_in
+from normvit.data.query import Match, NearMiss, Query, Strength
+from normvit.data.sources.parquet import Parquet
+from normvit.data.split_lists import with_listed_splits
+from normvit.data.split_names import SPLIT_NAMES
+from normvit.data.tables import cells
+from normvit.data.tables.columns import LabelColumns, label_columns
+from normvit.data.tables.rows import Row, Rows
+from normvit.data.tables.search import find_tables
+from normvit.data.tables.table import Table, spelling
+from normvit.data.tags import TagSplit
 from normvit.errors import NormvitError
 
-MAX_TABLE_BYTES = 512 << 20
-SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
+Chosen = list[tuple[Table, LabelColumns]]
+
+
+class _Entry(NamedTuple):
+    split: str
+    tags: tuple[str, ...]
 
 
 def matches(query: Query) -> list[Match]:
-    root, notes = query.source.root, list[str]()
-    found, others = [], []
-    for file in [root / query.file] if query.file else candidates(root):
+    tables, chosen = find_tables(query), Chosen()
+    misses = list(tables.misses)
+    for table in tables.found:
         try:
-            found.append(open_table(file, root, notes))
-        except tables.NotALabelTable as error:
-            if query.file:
-                raise
-            others.append(error)
-    if not found:
-        return [Match("folders of images", Split, lambda: _folders_despite(root, others))] if others else []
-    notes += [f"left out: {error}" for error in others]
-    return [Match(some_of([table.file.name for table in found]), Split, lambda: read_tables(root, found, notes))]
+            chosen.append((table, label_columns(query, table)))
+        except NearMiss as miss:
+            misses += [] if box_columns(table) else [miss]
+    # Kaggle's test table has the training table's columns without its label.
+    sure = [table for table, columns in chosen if columns.certain]
+    chosen = [(t, c) for t, c in chosen if c.certain or not any(_is_aside(t, c, other) for other in sure)]
+    if not chosen or (misses and not sure and all(table.split == "test" for table, _ in chosen)):
+        if misses:
+            raise NearMiss("\n".join(map(str, misses[:3])))
+        return []
+    table, columns = chosen[0]
+    headings = some_of([repr(table.header[i] or i + 1) for i in columns.columns], 3)
+    files = some_of([table.file or table.path for table, _ in chosen], 3)
+    evidence = f"the column{'s' * columns.one_hot} {headings} of {files}"
+    strength = Strength.NAMES if box_columns(table) else Strength.CERTAIN if sure else Strength.LIKELY
+    notes = tables.notes + [f"left out: {miss}" for miss in misses]
+    return [Match(evidence, Split, lambda: _read(query, chosen, notes), strength)]
 
 
-def _folders_despite(root: Path, others: list[tables.NotALabelTable]) -> DataSet:
-    try:
-        dataset = read_class_folders(root)
-    except NormvitError:
-        raise others[0] from None
-    if len(dataset.classes) < 2:
-        raise others[0]
-    dataset.notes.extend(f"the folders give the labels, not this file: {error}" for error in others)
-    return dataset
+def _is_aside(table: Table, columns: LabelColumns, other: Table) -> bool:
+    return table.header[columns.columns[0]] in other.header or table.split in (None, other.split)
 
 
-def candidates(root: Path) -> list[Path]:
-    """The files in the root and in its split folders that may be label tables."""
-    folders, files = listing(root)
-    paths = [root / name for name in files]
-    paths += [
-        root / folder / name
-        for folder in folders
-        if folder.lower() in SPLIT_NAMES
-        for name in listing(root / folder)[1]
-    ]
-    return [path for path in paths if _may_hold_labels(path.name.lower())]
+class _Labels:
+    """Reads the labels of one table's rows."""
 
-
-def _may_hold_labels(name: str) -> bool:
-    # Kaggle's ImageNet lists only some training images, and has class folders for them all.
-    if not name.endswith(SUFFIXES) or "submission" in name or name.startswith(("loc_train", "predictions")):
-        return False
-    return not name.endswith(".txt") or "label" in name or split_in(name) is not None
-
-
-class _Finder:
-    """Finds the file that a cell means: as written, or else by the longest ending that one file under the root has."""
-
-    def __init__(self, root: Path) -> None:
-        self.root = root
-
-    @cached_property
-    def _by_stem(self) -> dict[str, list[str]]:
-        index: dict[str, list[str]] = {}
-        for file in walk(self.root):
-            index.setdefault(_parts(file)[-1].rpartition(".")[0], []).append(file)
-        return index
-
-    def matches(self, cell: str, beside: str, split: str | None) -> list[str]:
-        direct = os.path.normpath(os.path.join(beside, cell))
-        if os.path.isfile(os.path.join(self.root, direct)):
-            return [direct]
-        wanted = _parts(cell)
-        stem = wanted[-1].rpartition(".")[0] if is_image(cell) else wanted[-1]
-        ranked: dict[tuple[int, bool], list[str]] = {}
-        for file in self._by_stem.get(stem, ()):
-            parts = _parts(file)
-            shared = len(list(takewhile(bool, map(str.__eq__, wanted[-2::-1], parts[-2::-1]))))
-            # A cell that names folders must share one with the file, unless it is a path from another machine.
-            foreign = cell.startswith("/") or ":" in wanted[0] or wanted[0] == ".."
-            if (parts[-1] == wanted[-1] or not is_image(cell)) and (
-                shared or len(wanted) == 1 or len(parts) == 1 or foreign
-            ):
-                ranked.setdefault((shared, any(split and split_in(part) == split for part in parts[:-1])), []).append(
-                    file
-                )
-        return ranked[max(ranked)] if ranked else []
-
-
-def _parts(path: str) -> list[str]:
-    return [part for part in canonical(path).lower().split("/") if part != "."] or [""]
-
-
-def open_table(file: Path, root: Path, notes: list[str]) -> tables.Table:
-    content = textfile.read_bytes(file, MAX_TABLE_BYTES)
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise NormvitError(f"{file} is a workbook. Save it as CSV UTF-8.")
-    decoded = textfile.decode(content, file)
-    if not decoded.is_unicode:
-        notes.append(f"{file} is not UTF-8 and is read as {decoded.encoding}; if names look wrong, save it as UTF-8")
-    return tables.parse(file, decoded.text)
-
-
-def read_tables(root: Path, found: list[tables.Table], notes: list[str]) -> DataSet:
-    collector, finder, faults = Collector(root), _Finder(root), []
-    folders = split_folders(root, listing(root)[0])
-    placed = {name: split for split, name in folders.items()}
-    seen: dict[str, tuple[str, str]] = {}
-    labels: dict[str, tuple[str, str]] = {}
-    missing, repeats = [], 0
-    for where, row, files in _located(root, found, finder):
-        file = files[0] if files else row.path
-        split = row.split or placed.get(file.partition("/")[0]) or "all"
-        if not row.label and split == "test":
-            continue
-        if not (row.label and row.path):
-            faults.append(f"{where} has no {'label' if row.path else 'path'}. Fill it in, or remove the row.")
-        elif len(files) > 1:
-            faults.append(f"{where}: {row.path} could be {some_of(files, 3)}. Give its folder too.")
-        elif file in seen and seen[file] != (split, row.label):
-            faults.append(
-                f"{where} puts {file} in {split}/{row.label}, an earlier row in {'/'.join(seen[file])}. Keep one."
-            )
-        elif file in seen:
-            repeats += 1
+    def __init__(self, query: Query, table: Table, chosen: LabelColumns, values: set[str], notes: list[str]) -> None:
+        self.query, self.table, self.chosen = query, table, chosen
+        self.heading = table.header[chosen.columns[0]]
+        self._agreed: dict[tuple[int, str], str] = {}
+        plural = query.labels is TagSplit or spelling(self.heading).endswith(("tags", "labels", "genres", "ids"))
+        verbatim = query.reading.legacy or spelling(self.heading) == "predictionstring" or query.labels is Split
+        self.separator = None if verbatim or chosen.one_hot else cells.separator_in(values, plural)
+        if self.separator:
+            note = f"{self.heading!r} is read as multi-label, with {self.separator!r} between the labels of a cell"
+        elif not query.labels and (cell := cells.may_be_several(values)):
+            note = f"{cell!r} is read as one class. If the table is multi-label, say so with --task"
         else:
-            seen[file] = labels.setdefault(f"{split}/{row.label}", (split, row.label))
-            collector.add(split, [file], row.label)
-            missing += [] if files else [f"{row.path} ({where})"]
-    if not seen or 2 * len(missing) > len(seen):
-        reason = f"most of its images are not under {root}: {some_of(missing, 3)}." if seen else "it labels no image."
-        raise NormvitError(f"Cannot use {found[0].file}: {faults[0] if faults and not seen else reason}")
-    if "all" in collector.splits and len(collector.splits) > 1:
-        if "train" in collector.splits:
-            raise NormvitError(f"Some rows of {found[0].file} belong to a split and some do not. Add a split column.")
-        collector.splits["train"] = collector.splits.pop("all")
-    for split, name in folders.items():
-        untouched = not any(file.startswith(f"{name}/") for file in seen)
-        if (
-            split not in collector.splits
-            and "all" not in collector.splits
-            and untouched
-            and has_class_folders(root / name)
-        ):
-            collector.add_class_folders(split, f"{name}/")
-    dataset = collector.dataset(f"label table {some_of([table.file.name for table in found])}")
-    dataset.notes.extend(notes)
-    dataset.faults.extend(faults)
-    if missing:
-        dataset.notes.append(f"{len(missing):,} listed images do not exist and will be skipped: {some_of(missing, 3)}")
-    if repeats:
-        dataset.notes.append(f"{repeats:,} rows repeat an earlier one and count once")
-    return dataset
+            return
+        notes += [note] * (note not in notes)
+
+    def of(self, row: Row) -> tuple[str, ...]:
+        if self.chosen.one_hot:
+            return tuple(canonical(self.table.header[i]) for i in self.chosen.columns if self._is_set(row, i))
+        cell = canonical(row.cells[self.chosen.columns[0]])
+        if "\n" in cell or "\0" in cell:
+            raise NormvitError(f"{row.where}: a cell runs over several lines. Look for a stray quote.")
+        if spelling(self.heading) == "predictionstring":
+            cell = cell.partition(" ")[0]  # ImageNet's table has the boxes after the class.
+        for rival in self.chosen.rivals:
+            if self._agreed.setdefault((rival, cell), row.cells[rival]) != row.cells[rival]:
+                raise NormvitError(
+                    f"{row.where}: the label columns {self.heading!r} and {self.table.header[rival]!r} disagree. "
+                    "Give --label-column."
+                )
+        # A class may really be called NA, and then its folder is too.
+        if self.query.reading.legacy or cell == parent_of(row.file).rpartition("/")[2]:
+            return (cell,) if cell else ()
+        return tuple(cells.tags_in(cell, self.separator))
+
+    def _is_set(self, row: Row, column: int) -> bool:
+        cell = row.cells[column]
+        if (is_set := cells.truth(cell)) is None and cell != "-1":
+            raise NormvitError(f"{row.where} has {cell!r} under {self.table.header[column]!r}. Use 1 or 0.")
+        return bool(is_set)
 
 
-def _located(root: Path, found: list[tables.Table], finder: _Finder) -> Iterator[tuple[str, tables.Row, list[str]]]:
-    for table in found:
-        beside = "" if table.file.parent == root else table.file.parent.name
-        named = split_in(beside) or split_in(table.file.stem)
-        for row in table.rows():
-            row = row._replace(split=row.split or named)
-            yield f"{table.file}, line {row.line}", row, finder.matches(row.path, beside, row.split) if row.path else []
+def _read(query: Query, chosen: Chosen, notes: list[str]) -> DataSet:
+    rows, entries, blank, repeats = Rows(query), dict[str, _Entry](), dict[str, str](), 0
+    values = {canonical(row[c.columns[0]]) for table, c in chosen if not c.one_hot for _, row in table.rows()}
+    shared: dict[_Entry, _Entry] = {}
+    for table, columns in chosen:
+        labels = _Labels(query, table, columns, values, notes)
+        for row in rows.of(table):
+            entry, earlier = _Entry(row.split, labels.of(row)), entries.get(row.file)
+            if earlier and query.labels is TagSplit and earlier.split == row.split:
+                entry = _Entry(row.split, tuple(dict.fromkeys(earlier.tags + entry.tags)))
+            elif earlier and earlier != entry:
+                rows.faults.append(
+                    f"{row.where} puts {row.file} in {row.split}/{'+'.join(entry.tags)}, an earlier row in "
+                    f"{earlier.split}/{'+'.join(earlier.tags)}. Keep one, or give --task if it is multi-label."
+                )
+                continue
+            repeats += earlier == entry
+            entries[row.file] = shared.setdefault(entry, entry)
+            if not entry.tags:
+                said = "" if columns.one_hot else row.cells[columns.columns[0]]
+                blank[row.file] = f"{row.where} has no label{f' ({said!r} is a missing value)' * bool(said)}."
+    several = query.labels is TagSplit or any(len(entry.tags) > 1 for entry in shared)
+    # In a one-hot table, a row of zeros says that no class is shown.
+    several |= not query.labels and chosen[0][1].one_hot and any(entries[file].split != "test" for file in blank)
+    if several and query.labels is Split:
+        entries = {
+            file: _Entry(split, (" + ".join(sorted(tags)),)[: len(tags)]) for file, (split, tags) in entries.items()
+        }
+        several = False
+    hidden_test = not several or not any(entry.split == "test" and entry.tags for entry in shared)
+    for file, fault in blank.items():
+        if entries[file].split == "test" and hidden_test:
+            del entries[file]
+        elif not several:
+            rows.faults.append(f"{fault} Fill it in, or remove the row.")
+            del entries[file]
+    rows.finish(chosen[0][0], len(entries))
+    dataset = _gathered(query, chosen, entries, several)
+    dataset.notes.extend(
+        notes + rows.notes + [f"{repeats:,} rows repeat an earlier one and count once"] * bool(repeats)
+    )
+    dataset.faults.extend(rows.faults)
+    return with_listed_splits(with_groups(dataset, rows.groups), query)
+
+
+def _gathered(query: Query, chosen: Chosen, entries: dict[str, _Entry], several: bool) -> DataSet:
+    first, splits = chosen[0][0], {entry.split for entry in entries.values()}
+    if {"all", "train"} <= splits:
+        raise NormvitError(f"Some rows of {first.path} belong to a split and some do not. Add a split column.")
+    renamed = {split: "train" if split == "all" and len(splits) > 1 else split for split in splits}
+    names = [table.file.rpartition("/")[2] for table, _ in chosen]
+    in_parquet = isinstance(query.source.locate(first.beside)[0], Parquet)
+    layout = "Parquet" if in_parquet else "WebDataset" if first.packed else f"label table {some_of(names)}"
+    if several:
+        members: dict[str, dict[str, tuple[str, ...]]] = {}
+        for file, (split, tags) in entries.items():
+            members.setdefault(renamed[split], {})[file] = tags
+        known = [canonical(table.header[i]) for table, c in chosen if c.one_hot for i in c.columns]
+        dataset = tag_dataset(query.source, layout, members, known)
+    else:
+        collector = ClassCollector(query.source)
+        for file, (split, (label,)) in entries.items():
+            collector.add(renamed[split], file, label)
+        _add_class_folders(query, collector, entries)
+        dataset = collector.dataset(layout, by_number=first.packed)
+        if first.packed:
+            dataset.splits.update({n: in_folder_order(s, "-" * in_parquet) for n, s in dataset.splits.items()})
+    sidecars = (f"{file.rpartition('.')[0]}.json" for file in entries if first.packed and not in_parquet)
+    return dataclasses.replace(dataset, label_files=Names([*(table.file for table, _ in chosen), *sidecars]))
+
+
+def _add_class_folders(query: Query, collector: ClassCollector, listed: dict[str, _Entry]) -> None:
+    """ImageNet has class folders for one split, and a table for another."""
+    for folder in () if "all" in collector.splits else query.source.listing()[0]:
+        split = SPLIT_NAMES.get(folder.strip().lower())
+        if split and split not in collector.splits and not any(file.startswith(f"{folder}/") for file in listed):
+            found = class_folders_in(query.inventory, split, folder)
+            for _, inner, label in found if len(found) > 1 or query.reading.legacy else ():
+                for name in query.source.images(inner):
+                    collector.add(split, name, label)

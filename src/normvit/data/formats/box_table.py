@@ -1,0 +1,166 @@
+"""Tables with a row for each box, or with each image's boxes in a list, as the Hub has them."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, Literal, NamedTuple
+
+from normvit.console import some_of
+from normvit.data.boxes import Box, fit_only_as_corners, number
+from normvit.data.collectors import with_groups
+from normvit.data.dataset import DataSet
+from normvit.data.object_collector import Labelled, ObjectCollector
+from normvit.data.objects import ObjectSplit
+from normvit.data.query import Match, Query
+from normvit.data.split_lists import with_listed_splits
+from normvit.data.split_names import words
+from normvit.data.tables import cells
+from normvit.data.tables.columns import LABEL_NAMES, SUBJECT_NAMES
+from normvit.data.tables.rows import Rows, group_column, split_column
+from normvit.data.tables.search import find_tables
+from normvit.data.tables.table import ROWS_SNIFFED, Table, named, spelling
+from normvit.errors import NormvitError
+
+Form = Literal["corners", "size", "centre", "list"]
+_FORMS: dict[Form, tuple[str, ...]] = {
+    "corners": (
+        "xmin x1 minx left xtl x0",
+        "ymin y1 miny top ytl y0",
+        "xmax x2 maxx right xbr",
+        "ymax y2 maxy bottom ybr",
+    ),
+    "centre": ("xcenter centerx xcentre centrex cx xc", "ycenter centery ycentre centrey cy yc", "w width", "h height"),
+    "size": ("x xmin x1 left", "y ymin y1 top", "w width", "h height"),
+    "list": ("bbox bboxes box boxes",),
+}
+_PREFIXES = ("boundingbox", "bbox", "box", "roi", "objects")
+
+
+class BoxColumns(NamedTuple):
+    form: Form
+    columns: list[int]
+
+
+class _Raw(NamedTuple):
+    name: str
+    numbers: list[float]
+
+
+def matches(query: Query) -> list[Match]:
+    tables = find_tables(query)
+    if not (found := [(table, columns) for table in tables.found if (columns := box_columns(table))]):
+        return []
+    table, columns = found[0]
+    headings = some_of([table.header[i] or i + 1 for i in columns.columns])
+    evidence = f"boxes in the columns {headings} of {table.file or table.path}"
+    return [Match(evidence, ObjectSplit, lambda: _read(query, found, tables.notes))]
+
+
+def box_columns(table: Table) -> BoxColumns | None:
+    # With both width and bbox_width, the first is the image's.
+    bare = [
+        next((s.removeprefix(p) for p in _PREFIXES if s.startswith(p) and s != p), "")
+        for s in map(spelling, table.header)
+    ]
+    if len(zero_based := table.named("x0 y0 x1 y1")) == 4:
+        return BoxColumns("corners", zero_based)
+    for form, spellings in _FORMS.items():
+        choices = [named(bare, names) + table.named(names) for names in spellings]
+        if all(choices):
+            return BoxColumns(form, [columns[0] for columns in choices])
+    # RetinaNet's tables have no header: path, x1, y1, x2, y2, class.
+    if not any(table.header) and len(table.header) == 6 and table.image_column == 0:
+        head = [row[1:5] for _, row in islice(table.rows(), ROWS_SNIFFED) if any(row[1:5])]
+        if all(cell.replace(".", "", 1).isdecimal() for row in head for cell in row):
+            return BoxColumns("corners", [1, 2, 3, 4])
+    return None
+
+
+def _label_column(query: Query, table: Table, boxes: BoxColumns) -> int | None:
+    """None for a table of one class."""
+    if query.reading.label_column:
+        return table.column(query.reading.label_column, "--label-column")
+    inner = [heading.rpartition(".")[2] for heading in table.header]
+    taken = {table.image_column, split_column(table), group_column(query, table), *boxes.columns}
+    if found := [i for i in named(inner, f"{LABEL_NAMES} {SUBJECT_NAMES} name") if i not in taken]:
+        return found[0]
+    head = [row for _, row in islice(table.rows(), ROWS_SNIFFED)]
+    texts = [
+        i
+        for i, heading in enumerate(table.header)
+        if i not in taken and not {"source", "id", "url"} & {*words(heading)}
+        if not any(table.header) or any(row[i][:1].isalpha() and cells.truth(row[i]) is None for row in head)
+    ]
+    if len(texts) > 1:
+        names = some_of([repr(table.header[i]) for i in texts], 8)
+        raise NormvitError(f"In {table.path}, which of {names} is the label? Give --label-column.")
+    return next(iter(texts), None)
+
+
+def _read(query: Query, found: list[tuple[Table, BoxColumns]], notes: list[str]) -> DataSet:
+    rows, collector = Rows(query), ObjectCollector(query.source)
+    images: dict[str, tuple[str, Form, list[_Raw]]] = {}
+    for table, boxes in found:
+        label, earlier = _label_column(query, table, boxes), set(images)
+        if label is None:
+            collector.notes.append(f"{table.path} has no column of labels, so every box is of one class")
+        for row in rows.of(table):
+            split, _, raws = images.setdefault(row.file, (row.split, boxes.form, []))
+            try:
+                if split != row.split or row.file in earlier:
+                    raise ValueError(f"{row.file} is in another split or table too. Keep one")
+                raws += _boxes([row.cells[i] for i in boxes.columns], "object" if label is None else row.cells[label])
+            except (ValueError, TypeError) as error:
+                rows.faults.append(f"{row.where}: {error}.")
+    rows.finish(found[0][0], len(images))
+    sizes = {file: collector.size(file) for file in images}
+    numbers = [(raw.numbers, sizes[file]) for file, (_, _, raws) in images.items() for raw in raws]
+    fractions = bool(numbers) and max(max(own) for own, _ in numbers) <= 1.001
+    lists_are: Form = "size"
+    if any(boxes.form == "list" for _, boxes in found):
+        if fractions:
+            raise NormvitError(
+                f"The boxes of {found[0][0].path} are fractions. Give each number a column that names it."
+            )
+        lists_are = "corners" if fit_only_as_corners(numbers) > len(numbers) / 10 else "size"
+        form = (
+            "x1, y1, x2, y2, since only so do they fit their images"
+            if lists_are == "corners"
+            else "x, y, width, height"
+        )
+        collector.notes.append(f"a box's four numbers are read as {form}")
+    unsplit = "train" if {split for split, _, _ in images.values()} - {"all"} else "all"
+    for file, (split, own, raws) in images.items():
+        scale = (sizes[file] or (1, 1)) if fractions else (1, 1)
+        objects = [
+            Labelled(raw.name, _corners(raw.numbers, lists_are if own == "list" else own, scale)) for raw in raws
+        ]
+        collector.add(file, sizes[file], objects, unsplit if split == "all" else split)
+    collector.notes += notes + rows.notes
+    collector.faults += rows.faults
+    dataset = collector.dataset("table of boxes", (table.file for table, _ in found))
+    return with_listed_splits(with_groups(dataset, rows.groups), query)
+
+
+def _boxes(texts: list[str], label: str) -> Iterator[_Raw]:
+    """A row with no numbers is an image that shows nothing."""
+    if all(map(cells.is_missing, texts)):
+        return
+    boxes: list[Any] = [texts]
+    if len(texts) == 1:
+        items = cells.listed(texts[0])
+        items = texts[0].replace(",", " ").split() if items is None else items
+        boxes = items if all(isinstance(item, list | tuple) for item in items) else [items]
+    names = cells.listed(label)
+    if len(names := [label] * len(boxes) if names is None else names) != len(boxes):
+        raise ValueError(f"there are {len(boxes)} boxes and {len(names)} labels")
+    for box, name in zip(boxes, names, strict=True):
+        if len(box) != 4 or cells.is_missing(str(name)):
+            raise ValueError("a box needs four numbers and a label")
+        yield _Raw(cells.class_name(str(name)), list(map(number, box)))
+
+
+def _corners(numbers: list[float], form: Form, scale: tuple[int, int]) -> Box:
+    x, y, third, fourth = (value * scale[i % 2] for i, value in enumerate(numbers))
+    if form == "centre":
+        return x - third / 2, y - fourth / 2, x + third / 2, y + fourth / 2
+    return (x, y, third, fourth) if form == "corners" else (x, y, x + third, y + fourth)

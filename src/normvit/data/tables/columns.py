@@ -1,0 +1,104 @@
+"""Chooses, on evidence and for each table, the column or columns that hold its labels."""
+
+import re
+from itertools import islice
+from typing import NamedTuple
+
+from normvit.console import some_of
+from normvit.data.files import is_image, parent_of
+from normvit.data.finder import Finder
+from normvit.data.query import NearMiss, Query
+from normvit.data.split_names import is_container, split_named, words
+from normvit.data.tables import cells
+from normvit.data.tables.rows import group_column, split_column
+from normvit.data.tables.table import Table, spelling
+from normvit.errors import NormvitError
+
+# Spellings, lower case and without punctuation, likeliest first. The first kind says label and nothing else.
+LABEL_NAMES = "label labelname classname class classlabel categoryname category labels classes target wnid synset tag "
+LABEL_NAMES += "predictionstring labelid classid categoryid classindex y cls"
+SUBJECT_NAMES = "tags genre genres categories findinglabels finding findings attributeids breed diagnosis dx species "
+SUBJECT_NAMES += "disease defect defects grade level type kind finelabel"
+_NO_LABEL = {"license", "licence", "url", "link", "author", "photographer", "owner", "copyright", "credit", "source"}
+_NO_LABEL |= {"width", "height", "filesize", "bytes", "date", "time", "timestamp", "hash", "md", "sha", "checksum"}
+_NO_LABEL |= {"caption", "text", "description", "comment", "comments", "notes", "prompt", "fold", "kfold", "unnamed"}
+_NO_LABEL |= {"latitude", "longitude", "lat", "lon", "annotator", "camera", "attribution"}
+_MOST_ROWS = 200_000
+
+
+class LabelColumns(NamedTuple):
+    # One column of names, or with `one_hot` a column of yes and no for each class.
+    columns: list[int]
+    one_hot: bool = False
+    # Whether a flag or a heading says so. Otherwise it is only what was left.
+    certain: bool = True
+    # Other columns whose headings also say label, and which must agree.
+    rivals: tuple[int, ...] = ()
+
+
+def label_columns(query: Query, table: Table) -> LabelColumns:
+    if given := query.reading.label_column:
+        names = [given] if given in table.header else given.split(",")
+        return LabelColumns([table.column(name, "--label-column") for name in names], one_hot=len(names) > 1)
+    if found := table.named(LABEL_NAMES):
+        # A column called label is the label, whatever else there is.
+        return LabelColumns(found[:1], rivals=tuple(table.named("label")[1:] if table.named("label") else found[1:]))
+    rows = [row for _, row in islice(table.rows(), _MOST_ROWS)]
+    taken = {table.image_column, split_column(table), None if query.reading.legacy else group_column(query, table)}
+    values = {i: {row[i] for row in rows} for i in range(len(table.header)) if i not in taken}
+    values = {i: seen for i, seen in values.items() if any(seen) and not any(map(is_image, seen))}
+    if query.reading.legacy and len(headed := [i for i in values if table.header[i]] or list(values)) == 1:
+        return LabelColumns(headed)
+    binary = [i for i, seen in values.items() if table.header[i] and _is_binary(seen)]
+    others = [i for i, seen in values.items() if i not in binary and _may_be_label(table, i, seen, len(rows))]
+    subjects = [i for i in table.named(SUBJECT_NAMES) if i in others or [i] == binary]
+    if len(binary) > 1 and (_spells_out(table, binary, values[subjects[0]]) if subjects else len(binary) > len(others)):
+        return LabelColumns([i for i in binary if not cells.is_missing(table.header[i])], one_hot=True)
+    left = subjects or others + [i for i in binary if _may_be_label(table, i, values[i], len(rows))]
+    if not left:
+        raise NearMiss(f"{table.path} lists images, and no labels. Head a column label, or give --label-column.")
+    if len(left) > 1:
+        names = some_of([repr(table.header[i] or f"column {i + 1}") for i in left], 8)
+        raise NearMiss(f"In {table.path}, which of {names} is the label? Give --label-column.")
+    if table.header[left[0]]:
+        _weigh_against_folders(query, table, rows, left[0], bool(subjects))
+    return LabelColumns(left, certain=bool(subjects))
+
+
+def _is_binary(values: set[str]) -> bool:
+    """CelebA writes -1 for no."""
+    return values <= {"1", "-1"} or all(cells.truth(value) is not None or cells.is_missing(value) for value in values)
+
+
+def _may_be_label(table: Table, column: int, values: set[str], rows: int) -> bool:
+    # pandas writes its row numbers as a column with no heading.
+    unheaded = not table.header[column] and any(table.header)
+    all_different = len(values) == rows >= 10 and len(table.header) > 2
+    return not (unheaded or all_different) and _NO_LABEL.isdisjoint(words(table.header[column]))
+
+
+def _spells_out(table: Table, binary: list[int], values: set[str]) -> bool:
+    """Whether a column only lists the headings of the one-hot columns."""
+    headings = [spelling(table.header[i]) for i in binary]
+    return 2 * sum(any(heading in spelling(value) for heading in headings) for value in values) > len(values)
+
+
+def _weigh_against_folders(query: Query, table: Table, rows: list[list[str]], column: int, is_subject: bool) -> None:
+    """Where the images lie in class folders, a column that tells them apart in another way is in doubt."""
+    finder, seen = Finder.of(query.inventory), set()
+    for row in rows[:: -(-len(rows) // 500)]:
+        for file in finder.matches(row[table.image_column], table.beside, table.split)[:1]:
+            parts = [part for part in parent_of(file).split("/") if not (split_named(part) or is_container(part))]
+            seen.add(("/".join(parts), row[column]))
+    folders = sorted({folder for folder, _ in seen})
+    # Folders such as batch_1 and batch_2 are no classes.
+    batches = all(re.search(r"batch|part|shard|chunk|folder", folder.lower()) for folder in folders)
+    if len(folders) < 2 or batches or table.packed or len(seen) == len(folders) == len({value for _, value in seen}):
+        return
+    heading = table.header[column]
+    if is_subject:
+        raise NormvitError(
+            f"The labels could be the column {heading!r} of {table.path}, or the folders {some_of(folders, 3)}. "
+            f"Give --label-column {heading}, or --format folders."
+        )
+    raise NearMiss(f"The column {heading!r} of {table.path} is not taken for labels. If it is, give --label-column.")

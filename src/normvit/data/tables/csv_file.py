@@ -1,0 +1,120 @@
+"""Parses a table as spreadsheets save it."""
+
+import contextlib
+import csv
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from normvit.data.files import is_image, parent_of
+from normvit.data.finder import Finder
+from normvit.data.query import Query
+from normvit.data.tables.table import PATH_NAMES, ROWS_SNIFFED, Rows, Table, image_column, named
+from normvit.errors import NormvitError
+
+MAX_BYTES = 512 << 20
+_DELIMITERS = ",;\t| "
+
+Head = list[tuple[int, list[str]]]
+
+
+def open_csv(query: Query, file: str, notes: list[str]) -> Table | None:
+    """None if it has no column of images beside another."""
+    path = query.source.path(file)
+    if query.start_of(file, 4).startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise NormvitError(f"{path} is a workbook. Save it as CSV UTF-8.")
+    text = query.text(file, MAX_BYTES, notes)
+    stated = re.match(r'"?sep=(.)"?[\r\n]', text, re.IGNORECASE)
+    heads = {}
+    for delimiter in stated[1] if stated and stated[1] in _DELIMITERS else _DELIMITERS:
+        with contextlib.suppress(NormvitError):
+            rows = islice(_records(path, text[:500_000], delimiter), ROWS_SNIFFED)
+            heads[delimiter] = [(line, cells) for line, cells in rows if len(cells) > 1]
+    if not (layout := _by_header(query, heads) or _by_content(query, file, heads)):
+        return None
+    delimiter, header, first_line = layout
+    body = [cells for line, cells in heads[delimiter] if line >= first_line]
+    column = image_column(query, path, header, body, parent_of(file))
+    if column is None:
+        return None
+    return Table(
+        file, path, header, lambda: _rows(path, text, delimiter, header, first_line, column), column, parent_of(file)
+    )
+
+
+def _by_header(query: Query, heads: dict[str, Head]) -> tuple[str, list[str], int] | None:
+    """The delimiter, the header and the first line after it, where a heading says which column has the images."""
+    found = []
+    for delimiter, head in heads.items():
+        for at, (line, cells) in enumerate(head):
+            if any(map(is_image, cells)):
+                break
+            below = [row for _, row in head[at + 1 : at + 6]]
+            # A title such as "Image labels" splits at its space into what looks like a header.
+            plausible = delimiter != " " or any(map(is_image, next(iter(below), ())))
+            if plausible and (named(cells, PATH_NAMES) or query.reading.path_column in cells):
+                found.append((delimiter, cells, line + 1))
+        if found:
+            return found[-1] if all(map(_is_heading, found[-1][1])) else found[0]
+    return None
+
+
+def _is_heading(cell: str) -> bool:
+    return not re.fullmatch(r"[\d.,-]+", cell)
+
+
+def _by_content(query: Query, file: str, heads: dict[str, Head]) -> tuple[str, list[str], int] | None:
+    """The same, where the rows must speak for themselves."""
+    bodies = {d: [row for row in head if any(map(is_image, row[1]))] for d, head in heads.items()}
+    if not any(bodies.values()) and not file.lower().endswith(".txt"):
+        finder = Finder.of(query.inventory)
+        bodies = {d: [row for row in head if any(map(finder.matches, row[1][:8]))] for d, head in heads.items()}
+    # A space splits names too, so it counts only where nothing else does.
+    delimiter = max(bodies, key=lambda d: (bool(bodies[d]) and d != " ", len(bodies[d])), default="")
+    if not (body := bodies.get(delimiter)):
+        return None
+    first_line, width = body[0][0], max(len(cells) for _, cells in body)
+    above = [(line, cells) for line, cells in heads[delimiter] if line < first_line and len(cells) >= width]
+    if headers := [(line, cells) for line, cells in above if all(map(_is_heading, cells))] or above:
+        return delimiter, headers[-1][1], headers[-1][0] + 1
+    return delimiter, [""] * width, first_line
+
+
+def _rows(path: str, text: str, delimiter: str, header: list[str], first_line: int, column: int) -> Rows:
+    for line, cells in _records(path, text, delimiter):
+        if line < first_line or cells == header:
+            continue
+        if len(cells) > len(header):
+            raise NormvitError(
+                f"{path}, line {line}, has {len(cells)} cells where {len(header)} are expected. "
+                "Quote any cell that holds the separator."
+            )
+        alone = len(cells) == 1
+        cells += [""] * (len(header) - len(cells))
+        if "\n" in cells[column] or "\0" in cells[column]:
+            raise NormvitError(f"{path}, line {line}: a cell runs over several lines. Look for a stray quote.")
+        is_remark = cells[0].startswith("#") or (alone and " " in cells[0])
+        if is_image(cells[column]) or not is_remark:
+            yield line, cells
+
+
+def _records(path: str, text: str, delimiter: str) -> Rows:
+    """Each row that is not blank, trimmed, with its line number."""
+    reader = csv.reader(_lines(text), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for cells in reader:
+            # Excel keeps leading zeros when a cell is written as ="007".
+            cells = [
+                cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell for cell in map(str.strip, cells)
+            ]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise NormvitError(f"{path}, line {reader.line_num}: {error}. Look for a stray quote.") from None
+
+
+def _lines(text: str) -> Iterator[str]:
+    """Lazily, since StringIO would copy the text at four bytes a character."""
+    return (match[0] for match in re.finditer(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n", text))

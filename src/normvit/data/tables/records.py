@@ -1,0 +1,113 @@
+"""Tables whose rows are records: JSON Lines, Parquet, and WebDataset's JSON file for each image."""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
+
+from normvit import textfile
+from normvit.data.files import join, parent_of
+from normvit.data.query import Query
+from normvit.data.sources.parquet import Parquet
+from normvit.data.tables.csv_file import MAX_BYTES
+from normvit.data.tables.table import ROWS_SNIFFED, Rows, Table, image_column
+from normvit.errors import NormvitError
+
+MAX_SIDECAR_BYTES = 1 << 20
+# The heading of the column of images, where the storage itself says which image a row is for.
+_IMAGE = "(image)"
+_ROWS_FOR_HEADER = 1000
+
+Records = Callable[[], Iterator[tuple[int, dict[str, Any]]]]
+
+
+def open_json_lines(query: Query, file: str, notes: list[str]) -> Table | None:
+    path, text = query.source.path(file), query.text(file, MAX_BYTES, notes)
+
+    def records() -> Iterator[tuple[int, dict[str, Any]]]:
+        for line, content in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1):
+            if content.strip():
+                yield line, _record(content.strip().encode(errors="replace"), f"{path}, line {line},")
+
+    header, rows = _tabulated(records, {})
+    body = [cells for _, cells in islice(rows(), ROWS_SNIFFED)]
+    column = image_column(query, path, header, body, parent_of(file)) if len(header) > 1 else None
+    return None if column is None else Table(file, path, header, rows, column, parent_of(file))
+
+
+def open_parquet(query: Query, folder: str, parquet: Parquet) -> Table | None:
+    if not parquet.image_columns:
+        return None
+    given = query.reading.path_column
+    images = given if given in parquet.image_columns else parquet.image_columns[0]
+    others = [name for name in parquet.schema.names if name not in parquet.image_columns]
+
+    def records() -> Iterator[tuple[int, dict[str, Any]]]:
+        for row, record in enumerate(parquet.records(others)):
+            yield row + 1, {_IMAGE: f"{images}/{parquet.rows[row]}"} | record
+
+    names: dict[str, list[str]] = {}
+    with contextlib.suppress(KeyError, TypeError, ValueError, RecursionError):
+        _class_names(json.loads(parquet.schema.metadata[b"huggingface"])["info"]["features"], "", names)
+    header, rows = _tabulated(records, names)
+    return Table(folder, str(parquet.root), header, rows, 0, folder, packed=True) if len(header) > 1 else None
+
+
+def open_sidecars(query: Query, folder: str) -> Table | None:
+    def records() -> Iterator[tuple[int, dict[str, Any]]]:
+        images = {name.rpartition(".")[0]: name for name in query.inventory.folders[folder].images()}
+        for row, (name, content) in enumerate(query.source.read_each(folder, ".json", MAX_SIDECAR_BYTES), 1):
+            if image := images.get(name.rpartition(".")[0]):
+                yield row, {_IMAGE: image} | _record(content, query.source.path(join(folder, name)))
+
+    header, rows = _tabulated(records, {})
+    return Table(folder, query.source.path(folder), header, rows, 0, folder, packed=True) if len(header) > 1 else None
+
+
+def _record(content: bytes, where: str) -> dict[str, Any]:
+    if not isinstance(record := textfile.parse_json(content, where), dict):
+        raise NormvitError(f'{where} is not a JSON object, such as {{"file_name": "1.jpg", "label": "rose"}}.')
+    return record
+
+
+def _class_names(feature: Any, column: str, found: dict[str, list[str]]) -> None:
+    """The Hub stores a class as a number, and its names in the description of the column."""
+    if isinstance(feature, list):
+        _class_names(feature[0] if feature else {}, column, found)
+    elif isinstance(feature, dict) and isinstance(feature.get("names"), list):
+        found[column] = list(map(str, feature["names"]))
+    elif isinstance(feature, dict):
+        for key, inner in feature.items():
+            _class_names(inner, column if key == "feature" else f"{column}.{key}".lstrip("."), found)
+
+
+def _tabulated(records: Records, names: dict[str, list[str]]) -> tuple[list[str], Callable[[], Rows]]:
+    header = list({key: None for _, record in islice(records(), _ROWS_FOR_HEADER) for key in _flat(record)})
+
+    def rows() -> Rows:
+        for line, record in records():
+            flat = _flat(record)
+            yield line, [_cell(flat.get(key), names.get(key)) for key in header]
+
+    return header, rows
+
+
+def _flat(record: dict[str, Any]) -> dict[str, Any]:
+    """A record of lists and a list of records both become columns such as objects.bbox."""
+    flat: dict[str, Any] = {}
+    for key, value in record.items():
+        if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
+            value = {inner: [item.get(inner) for item in value] for inner in value[0]}
+        flat |= {f"{key}.{inner}": item for inner, item in value.items()} if isinstance(value, dict) else {key: value}
+    return flat
+
+
+def _cell(value: Any, names: list[str] | None) -> str:
+    def name_of(item: Any) -> Any:
+        """The Hub gives -1 for no label."""
+        return (names[item] if 0 <= item < len(names) else None) if names and isinstance(item, int) else item
+
+    if isinstance(value, list):
+        return json.dumps(list(map(name_of, value)), default=str)
+    return "" if (value := name_of(value)) is None else str(value).strip()

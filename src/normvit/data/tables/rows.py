@@ -1,0 +1,111 @@
+"""For each row of a table: the image that it means, its split and its group."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from normvit.console import some_of
+from normvit.data.files import parent_of
+from normvit.data.finder import Finder
+from normvit.data.query import Query
+from normvit.data.split_names import SPLIT_NAMES, split_named, words
+from normvit.data.tables import cells
+from normvit.data.tables.table import ROWS_SNIFFED, Table, spelling
+from normvit.errors import NormvitError
+
+# The split of a row whose flag is set, and of one whose flag is not.
+_FLAGS = {"isval": ("val", "train"), "istrain": ("train", "val"), "istest": ("test", "train")}
+_GROUP_NAMES = "patientid patient subjectid participantid participant lesionid groupid caseid studyid personid"
+
+
+class Row(NamedTuple):
+    where: str
+    cells: list[str]
+    # The image's name in the source, or as it is written if there is no such file.
+    file: str
+    split: str
+
+
+def split_column(table: Table) -> int | None:
+    head = [row for _, row in islice(table.rows(), ROWS_SNIFFED)]
+    found = table.named("split") + [
+        i for i, name in enumerate(table.header) if spelling(name).startswith(tuple(_FLAGS))
+    ]
+    found += [
+        i
+        for i, name in enumerate(table.header)
+        if 2 * sum(row[i].lower() in SPLIT_NAMES for row in head) > len(head)
+        and not {"label", "class"} & {*words(name)}
+    ]
+    return next(iter(found), None)
+
+
+def group_column(query: Query, table: Table) -> int | None:
+    if query.reading.group_column:
+        return table.column(query.reading.group_column, "--group-column")
+    return next(iter(table.named(_GROUP_NAMES)), None)
+
+
+class Rows:
+    """Goes through tables, and keeps what there is to say about their rows."""
+
+    def __init__(self, query: Query) -> None:
+        self.query, self.finder = query, Finder.of(query.inventory)
+        self.groups: dict[str, str] = {}
+        self.faults: list[str] = []
+        self.notes: list[str] = []
+        self._missing: dict[str, str] = {}
+        self._found = 0
+        self._folder_splits: dict[str, str | None] = {}
+
+    def of(self, table: Table) -> Iterator[Row]:
+        splits, groups, named = split_column(table), group_column(self.query, table), table.split
+        if splits is not None and self.query.reading.legacy and spelling(table.header[splits])[:4] == "istr":
+            splits = None
+        if groups is not None and not self.query.reading.group_column:
+            note = f"images that share a {table.header[groups]} are one group; --group-column names another column"
+            self.notes += [note] * (note not in self.notes)
+        for line, row in table.rows():
+            where, written = f"{table.path}, {'row' if table.packed else 'line'} {line}", row[table.image_column]
+            split = named if splits is None else _split(row[splits], table.header[splits], where)
+            files = self.finder.matches(written, table.beside, split) if written else []
+            if not written:
+                self.faults.append(f"{where} has no path. Fill it in, or remove the row.")
+            elif len(files) > 1:
+                self.faults.append(f"{where}: {written} could be {some_of(files, 3)}. Give its folder too.")
+            else:
+                file = files[0] if files else written.replace("\\", "/")
+                self._found += bool(files)
+                if not files:
+                    self._missing.setdefault(file, f"{written} ({where})")
+                if groups is not None and not cells.is_missing(row[groups]):
+                    self.groups[file] = cells.class_name(row[groups])
+                yield Row(where, row, file, split or self._folder_split(parent_of(file)) or "all")
+
+    def _folder_split(self, folder: str) -> str | None:
+        if folder not in self._folder_splits:
+            top = folder.partition("/")[0]
+            self._folder_splits[folder] = (
+                SPLIT_NAMES.get(top.lower()) if self.query.reading.legacy else split_named(top)
+            )
+        return self._folder_splits[folder]
+
+    def finish(self, table: Table, labelled: int) -> None:
+        """Refuses tables that explain no images. `labelled` is how many images their rows gave."""
+        missing = list(self._missing.values())
+        if not labelled or len(missing) > self._found:
+            reason = f"most of its images are not under {self.query.source.root}: {some_of(missing, 3)}."
+            raise NormvitError(
+                f"Cannot use {table.path}: {reason if labelled else next(iter(self.faults), 'it labels no image.')}"
+            )
+        if missing:
+            self.notes.append(f"{len(missing):,} listed images do not exist and will be skipped: {some_of(missing, 3)}")
+
+
+def _split(cell: str, heading: str, where: str) -> str:
+    flag = next((splits for start, splits in _FLAGS.items() if spelling(heading).startswith(start)), None)
+    if flag and cell and (is_set := cells.truth(cell)) is not None:
+        return flag[not is_set]
+    if split := SPLIT_NAMES.get(cell.lower()) or split_named(cell):
+        return split
+    raise NormvitError(f"{where}: the split is {cell!r}. Use {'true or false' if flag else 'train, val or test'}.")

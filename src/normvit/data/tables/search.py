@@ -1,0 +1,97 @@
+"""Finds a data set's tables."""
+
+import re
+from typing import NamedTuple
+
+from normvit.data.files import join
+from normvit.data.query import NearMiss, Query
+from normvit.data.sidecars import shows
+from normvit.data.sources.parquet import Parquet
+from normvit.data.split_names import is_container, split_in, split_named
+from normvit.data.tables.csv_file import open_csv
+from normvit.data.tables.records import open_json_lines, open_parquet, open_sidecars
+from normvit.data.tables.table import Table
+
+SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".jsonl", ".ndjson")
+_TABLE_FOLDERS = ("annotations", "labels", "meta", "metadata", "csv")
+# Kaggle's ImageNet lists only some training images, and has class folders for them all.
+_NO_LABELS = re.compile(r"submission|^loc_train|^predictions|^classes\.|^class_(dict|names)|^label_?map")
+_LABEL_KEY = rb'"(?:cls|class|class_id|class_name|labels?|category|target|tags|objects|bbox)"\s*:'
+
+
+class Tables(NamedTuple):
+    found: list[Table]
+    notes: list[str]
+    # Why a table of images could not be read.
+    misses: list[NearMiss]
+
+
+def find_tables(query: Query) -> Tables:
+    if find_tables not in query.inventory.findings:
+        query.inventory.findings[find_tables] = _find(query)
+    return query.inventory.findings[find_tables]
+
+
+def _find(query: Query) -> Tables:
+    tables = Tables([], [], [])
+    for file in _files(query):
+        notes: list[str] = []
+        try:
+            is_json = file.lower().endswith((".jsonl", ".ndjson"))
+            if table := (open_json_lines if is_json else open_csv)(query, file, notes):
+                tables.found.append(table)
+                tables.notes.extend(notes)
+            elif query.file or re.search(r"(label|metadata|train).*\.(csv|tsv|jsonl)$", file.lower()):
+                path = query.source.path(file)
+                raise NearMiss(
+                    f"{path} has no column of images beside labels. Head them path and label, or give --path-column."
+                )
+        except NearMiss as miss:
+            tables.misses.append(miss)
+    if not query.file and not query.reading.legacy:
+        tables.found.extend(filter(None, (_packed(query, folder) for folder in query.inventory.folders)))
+    return tables
+
+
+def _files(query: Query) -> list[str]:
+    if query.file:
+        return [query.file] if query.file.lower().endswith(SUFFIXES) else []
+    files = []
+    for folder, contents in query.inventory.folders.items():
+        if any(contents.suffixes[suffix] for suffix in SUFFIXES):
+            parts = folder.split("/") if folder else []
+            usual = len(parts) <= 2 and all(
+                split_named(p) or is_container(p) or p.lower() in _TABLE_FOLDERS for p in parts
+            )
+            many = contents.suffixes[".txt"] > 20 or "label" in folder.lower()
+            names = (name for name in contents.others() if _may_hold_labels(name.lower(), usual, many))
+            files += [join(folder, name) for name in names]
+    return files
+
+
+def _may_hold_labels(name: str, in_usual_folder: bool, among_many: bool) -> bool:
+    if name in ("metadata.csv", "metadata.jsonl"):
+        return True
+    if not in_usual_folder or not name.endswith(SUFFIXES) or _NO_LABELS.search(name):
+        return False
+    return not name.endswith(".txt") or (not among_many and ("label" in name or split_in(name) is not None))
+
+
+def _packed(query: Query, folder: str) -> Table | None:
+    storage, inner = query.source.locate(folder)
+    if isinstance(storage, Parquet):
+        return None if inner else open_parquet(query, folder, storage)
+    contents = query.inventory.folders[folder]
+    if (
+        2 * contents.suffixes[".json"] <= max(contents.image_count, 2)
+        or not contents.image_count
+        or contents.suffixes[".cls"]
+    ):
+        return None
+    files, given = (
+        [join(folder, name) for name in contents.others() if name.endswith(".json")],
+        query.reading.label_column,
+    )
+    sign = re.compile(re.escape(given.encode()) if given else _LABEL_KEY)
+    is_labelme = shows(query, files, re.compile(rb'"shapes"\s*:'))
+    return open_sidecars(query, folder) if shows(query, files, sign) and not is_labelme else None
