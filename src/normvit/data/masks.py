@@ -1,6 +1,7 @@
-"""Images with a mask each, whose pixel values are classes."""
+"""Images with a mask each, which gives every pixel a class."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -9,58 +10,69 @@ import numpy as np
 from PIL import Image
 
 from normvit.data.dataset import Split
-from normvit.data.images import TURNS, ImageFileLike, opened, orientation, upright_rgb
+from normvit.data.images import TURNS, opened, orientation, upright_rgb
+from normvit.data.masking.files import WrongMask, read_mask
+from normvit.data.masking.levels import distances
+from normvit.data.reading import MASK_VALUES, MaskMeaning
 from normvit.errors import UnreadableImage
 
 IGNORED, UNKNOWN = -1, -2
-VALUES = 1 << 16
 
 
-class WrongMask(ValueError):
-    """A sound image file that cannot be a mask."""
+def positions(codes: np.ndarray, meaning: MaskMeaning) -> np.ndarray:
+    """For each code, its position among the meaning's values, or IGNORED, or UNKNOWN."""
+    if meaning.channel != "colour":
+        return _lookup(meaning)[codes]
+    colours, inverse = np.unique(codes, return_inverse=True)
+    return _positions(colours, meaning)[inverse.reshape(codes.shape)]
 
 
-def read_mask(path: ImageFileLike) -> np.ndarray:
-    """The stored values, unchanged: a palette's indices, not its colours."""
-    with opened(path) as mask:
-        if mask.format == "JPEG":
-            raise WrongMask("JPEG blurs a mask's values; save masks as PNG")
-        turn = TURNS.get(orientation(mask))
-        plain = mask.convert("L") if mask.mode == "1" else mask
-        values = np.asarray(plain if turn is None else plain.transpose(turn))
-        if values.ndim == 3:
-            if values.shape[2] > 2 and (values[..., :3] != values[..., :1]).any():
-                raise WrongMask("the mask is in colour; save one channel, or a palette, of class numbers")
-            values = values[..., 0]
-        if values.min() < 0 or values.max() >= VALUES or (values.dtype.kind == "f" and (values % 1).any()):
-            raise WrongMask(f"a mask's values must be whole numbers from 0 to {VALUES - 1}")
-        return values if values.dtype == np.uint8 else values.astype(np.uint16)
+@functools.lru_cache(8)
+def _lookup(meaning: MaskMeaning) -> np.ndarray:
+    return _positions(np.arange(MASK_VALUES), meaning)
+
+
+def _positions(codes: np.ndarray, meaning: MaskMeaning) -> np.ndarray:
+    known = {value: position for position, value in enumerate(meaning.values)} | dict.fromkeys(meaning.ignored, IGNORED)
+    if not meaning.nearest:
+        return np.array([known.get(code, UNKNOWN) for code in codes.tolist()], np.int16)
+    nearest = distances(codes, list(known), meaning.channel == "colour").argmin(1)
+    return np.array(list(known.values()), np.int16)[nearest]
+
+
+def spelled(code: int, meaning: MaskMeaning) -> str:
+    return f"colour #{code:06x}" if meaning.channel == "colour" else f"value {code}"
 
 
 @dataclass(frozen=True)
 class MaskSplit(Split):
-    """`targets` are the masks' paths. `table` turns a stored value into a class, IGNORED or UNKNOWN."""
+    """`targets` are the masks' names in the source. `read` gives each pixel's class, or IGNORED."""
 
     kind: ClassVar[str] = "a class for each pixel"
 
+    meaning: MaskMeaning
+    # The class of each of the meaning's values, or UNKNOWN.
     table: np.ndarray
-    # Pixels of each stored value, in the masks that were surveyed.
+    # (images, the meaning's values): how many pixels. A mask that was not surveyed has none.
     pixels: np.ndarray
 
-    def read(self, index: int, min_side: int | None) -> tuple[Image.Image, np.ndarray]:
-        with opened(self.source.image(self.files[index])) as file:
-            turn, image = orientation(file), upright_rgb(file)
+    def read(self, index: int, min_side: int | None) -> tuple[Image.Image, np.ndarray]:  # type: ignore[override]
+        with opened(self.source.image(self.files[index]), self.decoding) as file:
+            turn, image = orientation(file), upright_rgb(file, self.decoding)
         mask = self.source.image(self.targets[index])
-        path, values = mask.name, read_mask(mask)
-        if values.shape[::-1] != image.size and turn > 4:
-            values = np.asarray(Image.fromarray(values).transpose(TURNS[turn]))
-        if values.shape[::-1] != image.size:
-            raise UnreadableImage(f"{path}: the mask is not the size of its image, {image.width} x {image.height}")
-        classes = self.table[values]
+        try:
+            codes = read_mask(mask).view(self.meaning.channel)
+        except WrongMask as error:
+            raise UnreadableImage(f"{mask.name}: {error}") from error
+        if codes.shape[::-1] != image.size and turn > 4:
+            codes = np.asarray(Image.fromarray(codes.astype(np.int32)).transpose(TURNS[turn]))
+        if codes.shape[::-1] != image.size:
+            raise UnreadableImage(f"{mask.name}: the mask is not the size of its image, {image.width} x {image.height}")
+        # UNKNOWN and IGNORED index the end, and so stay as they are.
+        classes = np.append(self.table, (UNKNOWN, IGNORED)).astype(np.int16)[positions(codes, self.meaning)]
         if (classes == UNKNOWN).any():
-            raise UnreadableImage(
-                f"{path}: the value {values[classes == UNKNOWN][0]} is no class's, and is not ignored"
-            )
+            unknown = spelled(codes[classes == UNKNOWN][0], self.meaning)
+            raise UnreadableImage(f"{mask.name}: the {unknown} is no class's, and is not ignored")
         return image, classes
 
     def sources(self, index: int) -> list[str]:
@@ -74,8 +86,11 @@ class MaskSplit(Split):
 
     def counts(self, classes: int) -> np.ndarray:
         labelled = self.table >= 0
-        return np.bincount(self.table[labelled], self.pixels[labelled], classes).astype(np.int64)
+        return np.bincount(self.table[labelled], self.pixels.sum(0, np.int64)[labelled], classes).astype(np.int64)
 
     def relabelled(self, new_index: np.ndarray, classes: int | None = None) -> Split:
         moved = np.where(new_index < 0, UNKNOWN, new_index)[self.table.clip(0)]
-        return dataclasses.replace(self, table=np.where(self.table >= 0, moved, self.table).astype(np.int16))
+        return dataclasses.replace(self, table=np.where(self.table >= 0, moved, self.table))
+
+    def subset(self, indices: np.ndarray) -> Split:
+        return dataclasses.replace(super().subset(indices), pixels=self.pixels[indices])  # type: ignore[call-arg]

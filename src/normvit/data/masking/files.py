@@ -1,0 +1,92 @@
+"""Reads one mask file."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from normvit.data.images import TURNS, ImageFileLike, opened, orientation
+from normvit.data.reading import MASK_VALUES, Channel
+
+GREY = 0x010101
+# JPEG tints a grey image by up to this much.
+_JPEG_TINT = 24
+
+
+class WrongMask(ValueError):
+    """A sound image file that cannot be a mask."""
+
+
+class Mask(NamedTuple):
+    """Upright. `codes` are the stored values, or 0xRRGGBB where `coloured`."""
+
+    codes: np.ndarray
+    coloured: bool
+    # The colour of each index.
+    palette: np.ndarray | None
+    # Only where some pixel is not opaque.
+    alpha: np.ndarray | None
+    lossy: bool
+    turn: int
+
+    def view(self, channel: Channel) -> np.ndarray:
+        """What is clear is 0, whatever colour it hides."""
+        if channel == "alpha" and self.alpha is not None:
+            return self.alpha
+        if channel == "value" and self.coloured:
+            raise WrongMask("the mask is in colour, and the others hold class numbers")
+        codes = in_channel(self.codes, self.coloured, self.palette, channel)
+        return codes if self.alpha is None or channel == "value" else np.where(self.alpha > 0, codes, 0)
+
+
+def in_channel(codes: np.ndarray, coloured: bool, palette: np.ndarray | None, channel: Channel) -> np.ndarray:
+    if channel == "value" or not (coloured or palette is not None or channel == "colour"):
+        return codes
+    colours = codes if coloured else codes.astype(np.int32) * GREY if palette is None else palette[codes]
+    return colours if channel == "colour" else bands_of(colours).max(-1)
+
+
+def bands_of(colours: Any) -> np.ndarray:
+    return np.asarray(colours)[..., None] >> np.array([16, 8, 0]) & 255
+
+
+def _packed(rgb: np.ndarray) -> np.ndarray:
+    return rgb[..., 0].astype(np.int32) << 16 | rgb[..., 1].astype(np.int32) << 8 | rgb[..., 2]
+
+
+def read_mask(file: ImageFileLike) -> Mask:
+    with opened(file) as image:
+        turn, lossy, palette, alpha = orientation(image), image.format in ("JPEG", "MPO"), None, None
+        if not isinstance(image, Image.Image):
+            values = image.values()
+        else:
+            plain = image.convert({"1": "L", "CMYK": "RGB"}[image.mode]) if image.mode in ("1", "CMYK") else image
+            values = np.asarray(plain.transpose(TURNS[turn]) if turn in TURNS else plain)
+            if image.mode == "P":
+                palette = _packed(np.resize(np.array(image.getpalette() or [0], np.uint8), (256, 3)))
+        coloured = False
+        if values.ndim == 3:
+            if image.mode in ("LA", "RGBA") and values[..., -1].min() < 255:
+                alpha = values[..., -1]
+            if values.shape[2] > 2:
+                rgb = values[..., :3]
+                tint = max(int(np.abs(rgb[..., i].astype(np.int32) - rgb[..., 0]).max()) for i in (1, 2))
+                coloured = tint > _JPEG_TINT * lossy
+            values = _packed(values) if coloured else values[..., 0]
+        if not coloured and values.dtype != np.uint8:
+            if values.min() < 0 or values.max() >= MASK_VALUES or (values.dtype.kind == "f" and (values % 1).any()):
+                raise WrongMask(f"a mask's values must be whole numbers from 0 to {MASK_VALUES - 1}")
+            values = values.astype(np.uint16)
+        return Mask(values, coloured, palette, alpha, lossy, turn)
+
+
+def flat_pixels(codes: np.ndarray, coloured: bool, slack: int) -> np.ndarray:
+    """Where a pixel is like its four neighbours, as most of a mask's are and few of a photo's."""
+    levels = bands_of(codes) if coloured and slack else codes.astype(np.int32)[..., None]
+    flat = np.ones(codes.shape, bool)
+    down, across = ((np.abs(np.diff(levels, axis=axis)) <= slack).all(-1) for axis in (0, 1))
+    flat[1:] &= down
+    flat[:-1] &= down
+    flat[:, 1:] &= across
+    flat[:, :-1] &= across
+    return flat

@@ -1,0 +1,45 @@
+"""Finds the levels that a mask was drawn in, where soft edges or JPEG have added values between them."""
+
+import numpy as np
+
+from normvit.data.masking.files import bands_of
+from normvit.data.masking.survey import Totals
+
+# Levels are further apart than this, and what JPEG makes of one level is nearer.
+_REACH = 32
+_MOST_LEVELS = 64
+# The share of a level's pixels that are like their neighbours. An edge's are not.
+_SOLID = 0.25
+
+
+def soft_levels(totals: Totals, coloured: bool, lossy: bool) -> list[int] | None:
+    """None if every value stands for itself."""
+    codes = np.array(sorted(totals.pixels, key=lambda code: (-totals.flat[code], code)))
+    pixels, flat = (np.array([counts[code] for code in codes.tolist()]) for counts in (totals.pixels, totals.flat))
+    points = bands_of(codes) if coloured else codes[:, None]
+    solid, left, levels = flat >= _SOLID * pixels, np.ones(len(codes), bool), []
+    while (free := np.flatnonzero(left & solid)).size and len(levels) <= _MOST_LEVELS:
+        near = left & (np.abs(points - points[free[0]]).max(1) < _REACH)
+        # JPEG leaves a few flat pixels of any value.
+        if not lossy or flat[near].sum() >= max(_SOLID * pixels[near].sum(), 16):
+            levels.append(int(codes[free[0]]))
+        left &= ~near
+    between = distances(codes, levels, coloured).min(1) >= _REACH if levels else solid
+    is_soft = lossy or (between.sum() >= 3 and (~solid).sum() > solid.sum() and len(codes) >= 2.5 * len(levels))
+    if not is_soft or not 0 < len(levels) <= _MOST_LEVELS or 2 * pixels[between].sum() > pixels.sum():
+        return None
+    if len(levels) == 1 and between.any():
+        # Thin shapes, such as cracks, are all edge. Their level is the value furthest from the ground.
+        if len(codes) < 16:
+            return None
+        levels.append(int(codes[distances(codes, levels, coloured)[:, 0].argmax()]))
+    if not coloured and len(levels) == 2 and min(levels) < _REACH and 255 - _REACH < max(levels) <= 255:
+        return [0, 255]
+    return sorted(levels)
+
+
+def distances(codes: np.ndarray, levels: list[int] | tuple[int, ...], coloured: bool) -> np.ndarray:
+    """(codes, levels)."""
+    if not coloured:
+        return np.abs(codes.astype(np.int32)[:, None] - np.array(levels))
+    return np.sqrt(np.square(bands_of(codes)[:, None] - bands_of(levels)).sum(-1))

@@ -1,0 +1,138 @@
+"""Decides, once for a whole set, what the values of its masks mean."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from normvit.console import some_of
+from normvit.data.class_lists import ClassList
+from normvit.data.masking.files import bands_of
+from normvit.data.masking.levels import soft_levels
+from normvit.data.masking.published import voc_colours
+from normvit.data.masking.survey import Survey, Totals
+from normvit.data.reading import NOTHING, Channel, MaskMeaning
+from normvit.errors import NormvitError
+
+_MOST_COLOURS, _MOST_CLASSES = 256, 2**15 - 1
+# Grey levels chosen to be told apart by eye are at least this far apart. Class numbers are not.
+_LEAST_STEP = 16
+_VOID_NAMES = ("void", "ignore", "__ignore__")
+
+
+class Meanings:
+    def __init__(self, survey: Survey, listed: ClassList | None, ignore_index: int | None, root: Path) -> None:
+        self.survey, self.listed, self.ignore_index, self.root = survey, listed, ignore_index, root
+        self.names = listed.names if listed else []
+        self.notes: list[str] = []
+
+    def decide(self) -> MaskMeaning:
+        channel = self.survey.channel()
+        if self.listed and self.listed.colours and any(f.palette is not None for f in self.survey.facts.values()):
+            channel = "colour"
+        totals = self.survey.totals(channel)
+        present = sorted(totals.pixels)
+        as_listed = self.listed and {*present} <= {*(self.listed.colours or self.listed.values or ()), 255}
+        in_range = channel == "value" and len(self.names) > 2 and {*present} <= {*range(len(self.names) + 1), 255}
+        exact = (as_listed or in_range) and not self.survey.lossy
+        levels = None if exact else soft_levels(totals, channel == "colour", self.survey.lossy)
+        if self.survey.lossy and (not levels or (len(levels) == 1 and len(present) > 1)):
+            raise NormvitError(
+                f"The masks under {self.root} are JPEG, which blurs their values, and they are not drawn in levels "
+                "far enough apart to be restored. Save masks as PNG."
+            )
+        if channel == "colour":
+            meaning = self._colours(levels or present, totals)
+        else:
+            meaning = self._values(channel, levels or present, totals)
+        if levels:
+            self.notes.append(
+                f"the masks have soft edges or are JPEG, so a pixel takes the nearest of {len(levels)} levels"
+            )
+        if not 0 < len(meaning.values) <= _MOST_CLASSES:
+            raise NormvitError(
+                f"The masks under {self.root} have {len(meaning.values)} classes. Check them and --ignore-index."
+            )
+        seen = any(value in meaning.ignored for value in levels or present)
+        return dataclasses.replace(meaning, nearest=bool(levels), ignored_seen=seen)
+
+    def _values(self, channel: Channel, present: list[int], totals: Totals) -> MaskMeaning:
+        names, ignored = self.names, self.ignore_index
+        used = [value for value in present if value != ignored]
+        stated = self.listed.values if self.listed else None
+        if ignored != 255 and 255 in used and {*used} <= {0, 255} and len(names) <= 2:
+            return _meaning(channel, (0, 255), ["background", "foreground"][: 2 - len(names)] + names, ignored)
+        if stated and stated != list(range(len(stated))):
+            void = next(
+                (v for v, name in zip(stated, names, strict=True) if v == 255 and name.lower() in _VOID_NAMES), None
+            )
+            return _meaning(
+                channel, stated, names, ignored if ignored is not None or (255 in stated and not void) else 255
+            )
+        if len(used) > 1 and np.diff(used).min() >= _LEAST_STEP and len(names) in (0, len(used)):
+            if ignored is None and 255 in used:
+                self.notes.append(
+                    f"the masks are in grey levels {some_of(used)}, so 255 is a class; --ignore-index 255 leaves it out"
+                )
+            return _meaning(channel, used, names or list(map(str, used)), ignored)
+        if ignored is None and len(names) <= 255:
+            ignored = 255
+            if 2 * totals.pixels[255] > totals.pixels.total():
+                self.notes.append(
+                    f"{totals.pixels[255] / totals.pixels.total():.0%} of the pixels are 255 and are ignored. "
+                    f"If 255 is a class, add --ignore-index {NOTHING}"
+                )
+        if ignored == NOTHING and 255 in present and 0 < len(names) <= 255:
+            return _meaning(channel, [*range(len(names) - 1), 255], names, ignored)
+        # A list with no line for the ignored 0 starts at 1.
+        first = int(ignored == 0 and len(names) in present)
+        values = range(first, first + len(names)) if names else present
+        return _meaning(channel, values, names or list(map(str, present)), ignored)
+
+    def _colours(self, present: list[int], totals: Totals) -> MaskMeaning:
+        if self.listed and self.listed.colours:
+            void = (c for c, name in zip(self.listed.colours, self.names, strict=True) if name.lower() in _VOID_NAMES)
+            return self._by_position(self.listed.colours, self.names, next(void, None))
+        clash = self.survey.palette_clash()
+        most = max(len(facts.stored.codes) for facts in self.survey.facts.values())
+        if clash and len(present) > max(4 * most, 32):
+            raise NormvitError(
+                f"{clash[0]} and {clash[1]} have different palettes, and the set has {len(present):,} colours, so "
+                "neither index nor colour tells a class. Save the masks with one palette, or in grey."
+            )
+        if len(present) > _MOST_COLOURS or (len(present) > 16 and 4 * totals.flat.total() < totals.pixels.total()):
+            raise NormvitError(
+                f"The masks under {self.root} are in colour, and too many colours to be classes, as in "
+                f"{totals.examples[present[-1]]}. Save them in one flat colour a class, or as class numbers."
+            )
+        if clash:
+            self.notes.append(f"{clash[0]} and {clash[1]} have different palettes, so the classes go by colour")
+        names, void = self.names, voc_colours([255])[0]
+        if names and {*present} <= {*voc_colours(range(len(names))), void}:
+            return self._by_position(voc_colours(range(len(names))), names, void)
+        used_bands = np.flatnonzero(bands_of(present).any(0)).tolist()
+        if len(used_bands) == 1 and bands_of(present).max() < len(names):
+            return self._by_position([value << 16 - 8 * used_bands[0] for value in range(len(names))], names, None)
+        if len(present) == 2 and present[0] == 0 and len(names) in (1, 2):
+            return self._by_position(present, ["background", *names][-2:], None)
+        if self.listed:
+            self.notes.append(
+                f"{self.listed.file} gives no colours, so its names are not used; write lines as name,r,g,b"
+            )
+        return self._by_position(present, [f"#{colour:06x}" for colour in present], void)
+
+    def _by_position(self, colours: Sequence[int], names: Sequence[str], void: int | None) -> MaskMeaning:
+        """--ignore-index counts the colours from 0."""
+        if self.ignore_index is not None and self.ignore_index != 255:
+            void = colours[self.ignore_index] if 0 <= self.ignore_index < len(colours) else None
+        return _meaning("colour", colours, names, void)
+
+
+def _meaning(channel: Channel, values: Sequence[int], names: Sequence[str], ignored: int | None) -> MaskMeaning:
+    kept = {value: name for value, name in zip(values, names, strict=True) if value != ignored}
+    if len({*kept.values()}) < len(kept):
+        kept = {value: name if names.count(name) == 1 else f"{name} ({value})" for value, name in kept.items()}
+    return MaskMeaning(
+        channel, tuple(kept), tuple(kept.values()), () if ignored in (None, NOTHING) else (ignored or 0,)
+    )

@@ -1,0 +1,194 @@
+"""Finds the masks among a set's images, and the photo that each is for."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from normvit.data.files import join, parent_of, stem_of
+from normvit.data.finder import LABEL_WORDS, PREVIEW_WORDS
+from normvit.data.masking.files import bands_of, flat_pixels, read_mask
+from normvit.data.pairing import pair
+from normvit.data.query import Query
+from normvit.data.split_names import is_container, split_named, words
+from normvit.errors import UnreadableImage
+
+_KINDS = r"masks?|gt|labels?|seg|segmentation|anno|annotation|instances?|inst|manual1|l"
+_ENDING = re.compile(rf"[_. -](gt(?:fine|coarse)_[a-z]+|(?:{_KINDS})(?:_\d)?)$")
+_BEGINNING = re.compile(r"^(mask|gt|label|seg)[_-]?(?=\d)|^(mask|gt|label|seg)[_-]")
+_PHOTO_PARTS = re.compile(r"[_.-](leftimg8bit|sat|img|image|rgb|input)$|^(img|image)[_-]?(?=\d)|^(img|image)[_-]")
+_INSTANCE_WORDS = {"instance", "instances", "inst", "instanceids", "object", "ped"}
+# Of several masks of one image, the first of these is read.
+_PREFERRED = ("labeltrainids", "labelids", "annotations", "masks", "mask", "labels", "label", "ann", "class", "gt")
+_SAMPLED_NAMES, _SAMPLED_FILES = 40, 6
+
+
+class Layer(NamedTuple):
+    """The masks of one kind, such as those in SegmentationClass, or those that end in _mask."""
+
+    words: tuple[str, ...]
+    # Each photo and its mask, in the order of the photos.
+    masks: dict[str, str]
+    # Masks that fit several photos, or a photo that has one already.
+    doubtful: list[str]
+
+    @property
+    def names_instances(self) -> bool:
+        return not _INSTANCE_WORDS.isdisjoint(self.words) and "class" not in self.words
+
+
+class Pairs(NamedTuple):
+    # The likeliest first.
+    layers: list[Layer]
+    every_mask: frozenset[str]
+    # Whether masks lie in the folders of their photos.
+    beside: bool
+
+
+def find_pairs(query: Query) -> Pairs | None:
+    if find_pairs not in query.inventory.findings:
+        query.inventory.findings[find_pairs] = None if query.file else _find(query)
+    return query.inventory.findings[find_pairs]
+
+
+def _find(query: Query) -> Pairs | None:
+    candidates = _by_name(query) or _by_content(query)
+    if not candidates:
+        return None
+    suspects = {name for names in candidates.values() for name in names}
+    photos = [name for name in query.inventory.images() if name not in suspects]
+    layers, every = [], set[str]()
+    for said, names in candidates.items():
+        paired = pair(photos, names)
+        if not all(paired.values()):
+            paired = max(paired, pair(photos, names, _photo_key, _mask_key), key=lambda p: sum(map(bool, p.values())))
+        masks, doubtful = dict[str, str](), []
+        for mask, fitting in paired.items():
+            if len({*map(parent_of, fitting)}) > 1 or any(masks.setdefault(photo, mask) != mask for photo in fitting):
+                doubtful.append(mask)
+        # A README's picture may come as JPEG and PNG too.
+        if 50 * len(strays := [photo for photo in masks if "/" not in photo]) < len(masks):
+            masks = {photo: mask for photo, mask in masks.items() if photo not in strays}
+        if masks and _are_masks(query, masks):
+            every.update(names)
+            if PREVIEW_WORDS.isdisjoint(said):
+                layers.append(Layer(said, {photo: masks[photo] for photo in photos if photo in masks}, doubtful))
+    if not layers:
+        return None
+    most = max(len(layer.masks) for layer in layers)
+    layers.sort(key=lambda layer: (2 * len(layer.masks) < most, _rank(layer.words)))
+    beside = all(parent_of(photo) == parent_of(mask) for photo, mask in layers[0].masks.items())
+    return Pairs(layers, frozenset(every), beside)
+
+
+def _rank(said: tuple[str, ...]) -> tuple[int, int]:
+    return next((i for i, word in enumerate(_PREFERRED) if word in said), len(_PREFERRED)), len(said)
+
+
+def _photo_key(name: str) -> str:
+    return _PHOTO_PARTS.sub("", stem_of(name))
+
+
+def _mask_key(name: str) -> str:
+    stem = stem_of(name)
+    return _PHOTO_PARTS.sub("", _ENDING.sub("", stem) if _ENDING.search(stem) else _BEGINNING.sub("", stem))
+
+
+def _folder_words(folder: str) -> tuple[str, ...]:
+    """Those of the innermost part that speaks of labels."""
+    for part in reversed(folder.split("/")):
+        if not LABEL_WORDS.isdisjoint(said := words(part)) or part.lower() == "seg":
+            return tuple(word for word in said if not split_named(word))
+    return ()
+
+
+def _name_words(name: str) -> tuple[str, ...]:
+    match = _ENDING.search(stem := stem_of(name)) or _BEGINNING.search(stem)
+    return tuple(re.findall("[a-z0-9]+", match[0])) if match else ()
+
+
+def _by_name(query: Query) -> dict[tuple[str, ...], list[str]]:
+    """Files whose folder or name says mask, and PNG files that have the name of a JPEG beside them."""
+    found: dict[tuple[str, ...], list[str]] = {}
+    for folder, contents in query.inventory.folders.items():
+        if not contents.image_count:
+            continue
+        # A set may be called segmentation_data, and hold images/ and masks/.
+        above = (
+            ()
+            if is_container(folder.rpartition("/")[2]) and _has_mask_sibling(query, folder)
+            else _folder_words(folder)
+        )
+        names = contents.images()
+        sample = names[:_SAMPLED_NAMES] + names[-_SAMPLED_NAMES:]
+        marked = 4 * sum(bool(_name_words(name)) for name in sample) >= len(sample)
+        twins = 2 * len({*map(stem_of, sample)}) <= 1.5 * len({*sample})
+        stems = Counter(map(stem_of, names)) if twins else Counter[str]()
+        for name in names if above or marked or twins else ():
+            twin = ("png",) if stems[stem_of(name)] > 1 and name.lower().endswith(".png") else ()
+            if said := above + (_name_words(name) if marked else ()) or twin:
+                found.setdefault(said, []).append(join(folder, name))
+    return found
+
+
+def _has_mask_sibling(query: Query, folder: str) -> bool:
+    return any(map(_folder_words, query.inventory.image_folders(parent_of(folder))))
+
+
+def _by_content(query: Query) -> dict[tuple[str, ...], list[str]]:
+    """Of just two folders side by side with the same names in them, the only one that holds drawings."""
+    inventory, found = query.inventory, []
+    for parent in ("", *filter(split_named, inventory.image_folders())):
+        if len(folders := [join(parent, name) for name in inventory.image_folders(parent)]) == 2:
+            samples = [list(islice(inventory.images(folder), _SAMPLED_NAMES)) for folder in folders]
+            if 2 * len({*map(stem_of, samples[0])} & {*map(stem_of, samples[1])}) > max(map(len, samples)):
+                drawn = [f for f, sample in zip(folders, samples, strict=True) if _looks(query, sample) == "drawn"]
+                found += list(inventory.images(drawn[0])) if len(drawn) == 1 else []
+    return {("drawn",): found} if found else {}
+
+
+def _are_masks(query: Query, masks: dict[str, str]) -> bool:
+    """A class may be called mask or label too, so unless the other folder is plainly the photos', the pixels decide."""
+    photo, mask = next(iter(masks.items()))
+    own = set(parent_of(photo).split("/")) - set(parent_of(mask).split("/"))
+    if any(map(is_container, own)) and _folder_words(parent_of(mask)):
+        return True
+    looks = _looks(query, list(masks.values()))
+    return looks == "drawn" or (looks == "blank" and _looks(query, list(masks)) == "photos")
+
+
+def holds_masks(query: Query, folder: str) -> bool:
+    return (
+        bool(_folder_words(folder.rpartition("/")[2]))
+        and _looks(query, list(query.inventory.images(folder))) == "drawn"
+    )
+
+
+def _looks(query: Query, names: Sequence[str]) -> str:
+    """What a few of the files show: "photos", "drawn" shapes in a few flat colours, or only "blank" ones."""
+    kinds = Counter[str]()
+    for name in names[:: -(-len(names) // _SAMPLED_FILES)]:
+        try:
+            mask = read_mask(query.source.image(name))
+        except UnreadableImage:
+            continue
+        plain = mask.alpha is None or np.ptp(mask.codes) > 0
+        codes, coloured = (mask.codes, mask.coloured) if plain else (mask.view("alpha"), False)
+        coarse = (codes & 0xE0E0E0 if coloured else codes >> 5) if mask.lossy else codes
+        counts = np.sort(np.unique(coarse, return_counts=True)[1])
+        few = counts[-(4 if mask.lossy else 32) :].sum() >= 0.85 * codes.size
+        if not few or flat_pixels(codes, coloured, 4 * mask.lossy).mean() < (0.3 if len(counts) > 4 else 0.1):
+            kinds["photos"] += 1
+        else:
+            spread = np.ptp(bands_of(codes), axis=(0, 1)).max() if coloured else np.ptp(codes)
+            kinds["drawn" if spread > 64 * mask.lossy else "blank"] += 1
+    return (
+        "photos"
+        if 3 * kinds["photos"] >= max(kinds.total(), 1) or not kinds
+        else "drawn"
+        if kinds["drawn"]
+        else "blank"
+    )

@@ -1,0 +1,53 @@
+"""Holds the masks that a model is scored on against what its training masks meant."""
+
+import dataclasses
+
+from normvit.data.class_lists import ClassList
+from normvit.data.masking.meanings import Meanings
+from normvit.data.reading import MaskMeaning
+from normvit.errors import NormvitError
+
+_BINARY = ((0, 1), (0, 255))
+
+
+def as_trained(meanings: Meanings, trained: MaskMeaning) -> MaskMeaning:
+    """The training set's meaning where these masks fit it. Otherwise their own, whose classes then match by name."""
+    survey = meanings.survey
+    readable = trained.channel != "value" or survey.channel() == "value"
+    present = {*survey.totals(trained.channel).pixels}
+    fits = readable and present <= {*trained.values, *trained.ignored}
+    renamed = _renames(meanings.listed, trained)
+    if trained.nearest and survey.channel() == trained.channel and max(present) != 1 and not renamed:
+        return trained
+    # Masks of 0 and 255 would lose their whole foreground to the ignored value.
+    foreground_lost = 255 in present and present <= {0, 255} and 255 in trained.ignored and meanings.ignore_index != 255
+    if fits and not foreground_lost and not renamed:
+        return trained
+    if foreground_lost and (trained.ignored_seen or len(trained.values) != 2):
+        raise NormvitError(
+            f"The masks under {meanings.root} hold only 0 and 255, and in this model's training masks 255 was ignored. "
+            "If it is so here too, add --ignore-index 255. If it is a class, give it that class's value."
+        )
+    if meanings.ignore_index is None and trained.channel == "value" and trained.ignored[:1] not in ((), (255,)):
+        meanings.ignore_index = trained.ignored[0]
+    try:
+        own = meanings.decide()
+    except NormvitError:
+        if fits:
+            return trained
+        raise
+    if own.values in _BINARY and len(trained.values) == 2 and trained.values[0] == 0 and not renamed:
+        if own.values != trained.values:
+            meanings.notes.append(f"{own.values[1]} in these masks is taken for the class {trained.names[1]}")
+        return dataclasses.replace(own, names=trained.names)
+    return own
+
+
+def _renames(listed: ClassList | None, trained: MaskMeaning) -> bool:
+    """Whether the masks' own list of classes says something else than the training set's did."""
+    if listed is None or (
+        not (listed.values or listed.colours) and tuple(listed.names) in (trained.names, trained.names[1:])
+    ):
+        return False
+    own = dict(zip(listed.colours or listed.values or range(len(listed.names)), listed.names, strict=True))
+    return any(own.get(value) != name for value, name in zip(trained.values, trained.names, strict=True))
