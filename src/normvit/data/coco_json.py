@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from pycocotools import mask as rle
 
+from normvit.data.boxes import clipped
+from normvit.data.coco_checks import Verdict, box_form
 from normvit.data.files import canonical
 from normvit.data.images import MAX_PIXELS
 from normvit.data.objects import Annotations
@@ -22,17 +24,22 @@ from normvit.textfile import read_json
 class CocoFile:
     """Labels index `categories`, a list of (id, name)."""
 
-    path: Path
+    path: str
     categories: list[tuple[int, str]]
     files: list[str]
     entries: list[Annotations]
     has_masks: bool
     # What was mended or left out, and how often.
     oddities: Counter[str] = field(default_factory=Counter)
+    faults: list[str] = field(default_factory=list)
 
 
 def parse(path: Path) -> CocoFile:
-    document = read_json(path)
+    return from_document(read_json(path), str(path))
+
+
+def from_document(document: Any, path: str, trusting: bool = False) -> CocoFile:
+    """With `trusting`, boxes are x, y, width and height whatever else the file says."""
     where = "the top level"
     try:
         images, categories = (_entries(document, key) for key in ("images", "categories"))
@@ -51,6 +58,10 @@ def parse(path: Path) -> CocoFile:
                 raise ValueError(f"the id {image['id']!r} is used twice")
             frames[_key(image["id"])], by_image[_key(image["id"])] = (_file_name(image), _size(image), image["id"]), []
         positions, oddities = {key: index for index, key in enumerate(names)}, Counter[str]()
+        sizes = {key: frame[1] for key, frame in frames.items()}
+        verdict = Verdict() if trusting else box_form([(a, sizes.get(str(a.get("image_id")))) for a in annotations])
+        if verdict.corners:
+            oddities["boxes are read as x1, y1, x2, y2, as their mode, areas or polygons show"] = len(annotations)
         for index, annotation in enumerate(annotations):
             where = f"annotations[{index}]"
             image_key, category_id = _key(annotation["image_id"]), _whole(annotation["category_id"])
@@ -60,7 +71,7 @@ def parse(path: Path) -> CocoFile:
                     if category_id in names
                     else f"no category has the id {category_id}"
                 )
-            if found := _object(annotation, frames[image_key][1], oddities):
+            if found := _object(annotation, frames[image_key][1], verdict.corners, oddities):
                 by_image[image_key].append((*found, positions[category_id]))
             annotations[index] = None  # Frees its polygons as we go.
     except (KeyError, TypeError, ValueError, OverflowError) as error:
@@ -73,7 +84,11 @@ def parse(path: Path) -> CocoFile:
     if has_masks and shaped < len(objects):
         oddities["objects have no mask, so their box stands in"] = len(objects) - shaped
     entries = [_annotations(image_id, size, by_image[key], has_masks) for key, (_, size, image_id) in frames.items()]
-    return CocoFile(path, list(names.items()), [name for name, *_ in frames.values()], entries, has_masks, oddities)
+    files, faults = (
+        [name for name, *_ in frames.values()],
+        [f"The boxes in {path} {verdict.fault}."] * bool(verdict.fault),
+    )
+    return CocoFile(path, list(names.items()), files, entries, has_masks, oddities, faults)
 
 
 def _entries(document: Any, key: str) -> list[Any]:
@@ -116,13 +131,14 @@ def _size(image: dict[str, Any]) -> tuple[int, int] | None:
     return width, height
 
 
-def _object(annotation: dict[str, Any], size: tuple[int, int] | None, oddities: Counter[str]) -> Any:
+def _object(annotation: dict[str, Any], size: tuple[int, int] | None, corners: bool, oddities: Counter[str]) -> Any:
     """(box, shape, crowd), or None for an object with no area in the image."""
     shape = _shape(annotation.get("segmentation"))
     if annotation.get("bbox"):
         if not isinstance(annotation["bbox"], list) or len(annotation["bbox"]) != 4:
             raise ValueError("bbox is not four numbers")
         x, y, width, height = map(float, annotation["bbox"])
+        width, height = (width - x, height - y) if corners else (width, height)
     elif isinstance(shape, dict):
         x, y, width, height = rle.toBbox(
             shape if isinstance(shape["counts"], str) else rle.frPyObjects(shape, *shape["size"])
@@ -134,17 +150,9 @@ def _object(annotation: dict[str, Any], size: tuple[int, int] | None, oddities: 
         raise KeyError("bbox")
     if not all(math.isfinite(value) and abs(value) < 1e9 for value in (x, y, width, height)):
         raise ValueError("bbox is not finite")
-    right, bottom = size or (math.inf, math.inf)
-    if width <= 0 or height <= 0:
-        oddities["boxes have no width or height and are dropped"] += 1
-        return None
-    if x >= right or y >= bottom or x + width <= 0 or y + height <= 0:
-        oddities["boxes are out of range, wholly outside their image, and are dropped"] += 1
-        return None
-    if min(x, y) < -1 or x + width > right + 1 or y + height > bottom + 1:
-        oddities["boxes reach out of range and are clipped to their image"] += 1
+    box = clipped((x, y, x + width, y + height), size, oddities)
     crowd = str(annotation.get("iscrowd")).lower() in ("1", "1.0", "true")
-    return (max(x, 0), max(y, 0), min(x + width, right), min(y + height, bottom)), shape and pickle.dumps(shape), crowd
+    return box and (box, shape and pickle.dumps(shape), crowd)
 
 
 def _shape(segmentation: Any) -> Any:

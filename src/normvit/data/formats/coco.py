@@ -1,86 +1,102 @@
-"""A data set in COCO JSON: finds the files, the images that they name, and one list of classes."""
+"""COCO JSON: finds the files, the images that they name, and one list of classes."""
 
-import os
+import posixpath
 import re
-from pathlib import Path
+from collections import Counter
 
 import numpy as np
 
+from normvit import textfile
 from normvit.console import some_of
 from normvit.data import coco_json
 from normvit.data.coco_json import CocoFile
-from normvit.data.dataset import DataSet, Split, objects_array, split_in
-from normvit.data.files import Names, listing
-from normvit.data.formats.protocol import Match, Query
-from normvit.data.images import opened, orientation
-from normvit.data.objects import ObjectSplit, frame_fault
-from normvit.data.sources import LooseFiles
-from normvit.errors import NormvitError, UnreadableImage
+from normvit.data.dataset import DataSet, Split, objects_array
+from normvit.data.files import Names, join, parent_of
+from normvit.data.finder import Finder
+from normvit.data.object_collector import check_frames
+from normvit.data.objects import ObjectSplit
+from normvit.data.query import Match, Query
+from normvit.data.split_names import split_in
+from normvit.errors import NormvitError
 
 _OTHER_KINDS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
-# Headers read before training. Any other image is checked when it is read.
-_MOST_FRAMES_CHECKED = 5000
+_KEYS = (b'"images"', b'"annotations"', b'"categories"', b'"file_name"', b'"image_id"')
 _SNIFFED_BYTES = 1 << 20
+# A folder with more JSON files than this has one for each image.
+_MOST_FILES = 50
 
 
 def matches(query: Query) -> list[Match]:
-    root = query.source.root
-    paths = [root / query.file] if query.file else candidates(root)
-    if not paths or paths[0].suffix.lower() != ".json":
-        return []
-    return [Match(some_of([path.name for path in paths]), ObjectSplit, lambda: read_coco(root, paths))]
+    if query.file:
+        files = [query.file] if query.file.lower().endswith(".json") else []
+    else:
+        files = [file for file in _candidates(query) if _looks_like_coco(query, file)]
+    return [Match(f"COCO JSON in {some_of(files)}", ObjectSplit, lambda: _read(query, files))] if files else []
 
 
-def candidates(root: Path) -> list[Path]:
-    """COCO files in the root, in annotations/ and in split folders."""
-    folders, files = listing(root)
-    paths = [root / name for name in files]
-    for folder in folders:
-        if folder.lower().startswith("annot") or split_in(folder):
-            paths += [root / folder / name for name in listing(root / folder)[1]]
-    jsons = [path for path in paths if path.suffix.lower() == ".json" and not path.name.startswith(_OTHER_KINDS)]
-    return [path for path in jsons if _looks_like_coco(path)]
-
-
-def _looks_like_coco(path: Path) -> bool:
-    if re.search("coco|instances", path.name.lower()):
-        return True
-    try:
-        with path.open("rb") as file:
-            start = file.read(_SNIFFED_BYTES).replace(b"\0", b"")
-    except OSError:
-        return False
-    return (
-        sum(key in start for key in (b'"images"', b'"annotations"', b'"categories"', b'"file_name"', b'"image_id"')) > 1
-    )
-
-
-def read_coco(root: Path, paths: list[Path]) -> DataSet:
-    by_split: dict[str, CocoFile] = {}
-    for path in paths:
-        split = (split_in(path.parent.name) if path.parent != root else None) or split_in(path.stem) or "all"
-        if split in by_split:
-            raise NormvitError(
-                f"{by_split[split].path} and {path} are both for {split}. Move one, or give one as DATA."
+def _candidates(query: Query) -> list[str]:
+    """JSON files in the root, and in folders of annotations and of splits."""
+    found = []
+    for folder, contents in query.inventory.folders.items():
+        parts = folder.split("/") if folder else []
+        if len(parts) <= 2 and all(part.lower().startswith("annot") or split_in(part) for part in parts):
+            names = (
+                [name for name in contents.others() if name.lower().endswith(".json")]
+                if contents.suffixes[".json"]
+                else []
             )
-        by_split[split] = coco_json.parse(path)
-    notes, faults = [], []
-    for split, file in list(by_split.items()):
-        notes += [f"{file.path.name}: {count:,} {oddity}" for oddity, count in file.oddities.items()]
+            names = names if len(names) <= _MOST_FILES else [name for name in names if _named_so(name)]
+            found += [join(folder, name) for name in names if not name.startswith(_OTHER_KINDS)]
+    return found
+
+
+def _named_so(file: str) -> bool:
+    return bool(re.search(r"coco(?!_.*\d{6})|instances", posixpath.basename(file).lower()))
+
+
+def _looks_like_coco(query: Query, file: str) -> bool:
+    start = query.start_of(file, _SNIFFED_BYTES)
+    return b'"shapes"' not in start and (_named_so(file) or sum(key in start for key in _KEYS) > 1)
+
+
+def _read(query: Query, files: list[str]) -> DataSet:
+    source, names = query.source, dict[str, str]()
+    for name in files:
+        split = next(filter(None, map(split_in, name.rpartition(".")[0].split("/"))), "all")
+        if names.setdefault(split, name) != name:
+            raise NormvitError(
+                f"{source.path(names[split])} and {name} are both for {split}. Move one, or give one as DATA."
+            )
+    by_split, notes, faults = dict[str, CocoFile](), list[str](), list[str]()
+    for split, name in names.items():
+        path = source.path(name)
+        file = coco_json.from_document(textfile.parse_json(source.read(name), path), path, query.reading.legacy)
+        notes += [f"{posixpath.basename(name)}: {count:,} {oddity}" for oddity, count in file.oddities.items()]
+        faults += file.faults
         if not any(len(entry.labels) for entry in file.entries):
-            notes.append(f"{by_split.pop(split).path} has no objects and is left out")
+            notes.append(f"{path} has no objects and is left out")
+            continue
+        by_split[split] = file
+        if all(entry.crowd.all() for entry in file.entries):
+            faults.append(
+                f"Every object in {path} is a crowd (iscrowd 1), and crowds are neither learned nor scored. "
+                "Set iscrowd to 0."
+            )
     if not by_split:
-        raise NormvitError(f"{paths[0]} has no usable object. {' '.join(f'{note}.' for note in notes[:-1])}".strip())
+        reasons = " ".join(f"{note}." for note in notes[:-1])
+        raise NormvitError(f"{source.path(files[0])} has no usable object. {reasons}".strip())
     ids = _category_ids(sorted(by_split.items(), key=lambda item: item[0] != "train"))
     classes = list(ids)
     splits: dict[str, Split] = {}
     for split, file in by_split.items():
-        found = ObjectSplit(LooseFiles(root), Names(_locate(root, file, split)), objects_array(file.entries))
+        found = ObjectSplit(source, _locate(query, file, names[split], split, notes), objects_array(file.entries))
         position = [classes.index(name) if name in ids else -1 for _, name in file.categories]
         splits[split] = found.relabelled(np.array(position, np.int32))
-        faults += _frame_faults(found)
+        check_frames(found, faults, notes)
     has_masks = all(file.has_masks for file in by_split.values())
-    return DataSet("COCO JSON", root, classes, splits, notes, faults, list(ids.values()), None, has_masks)
+    return DataSet(
+        "COCO JSON", source.root, classes, splits, notes, faults, list(ids.values()), None, has_masks, Names(files)
+    )
 
 
 def _category_ids(files: list[tuple[str, CocoFile]]) -> dict[str, int]:
@@ -92,39 +108,53 @@ def _category_ids(files: list[tuple[str, CocoFile]]) -> dict[str, int]:
     for _, file in files:
         for key, name in sorted(file.categories, key=lambda category: category not in used):
             # Roboflow adds a parent of all the classes, with id 0 and no objects.
-            if (key, name) in used or key != 0 or not file.path.name.startswith("_annotations"):
+            if (key, name) in used or key != 0 or not posixpath.basename(file.path).startswith("_annotations"):
                 ids.setdefault(name, key)
     return dict(sorted(ids.items(), key=lambda item: item[1]))
 
 
-def _locate(root: Path, file: CocoFile, split: str) -> list[str]:
-    """Each image's path from the root. The folder that holds the most of a sample of them is taken to hold all."""
+def _locate(query: Query, file: CocoFile, name: str, split: str, notes: list[str]) -> Names:
+    """Each image by the longest ending of its name. Where several fit, the folder that holds the most is right."""
+    if query.reading.legacy:
+        return _locate_in_one_folder(query, file, parent_of(name), split)
+    finder, beside = Finder.of(query.inventory), parent_of(name)
+    choices = [finder.matches(written, beside, split, anywhere=True) for written in file.files]
+    if not any(choices):
+        raise NormvitError(
+            f"The images that {file.path} names are not under {query.source.root}: {some_of(file.files, 3)}."
+        )
+    holds = Counter(parent_of(choice) for fitting in choices for choice in fitting)
+    found, missing = Names(), []
+    for written, fitting in zip(file.files, choices, strict=True):
+        most = max((holds[parent_of(choice)] for choice in fitting), default=0)
+        best = [choice for choice in fitting if holds[parent_of(choice)] == most]
+        if len(best) > 1:
+            raise NormvitError(
+                f"{written} in {file.path} could be {' or '.join(best[:3])}. Put the folder in each file_name, or "
+                "call the folder of photos images."
+            )
+        missing += [] if best else [written]
+        found.append(best[0] if best else join(holds.most_common(1)[0][0], posixpath.basename(written)))
+    if missing:
+        notes.append(f"{len(missing):,} images of {file.path} do not exist and will be skipped: {some_of(missing, 3)}")
+    return found
+
+
+def _locate_in_one_folder(query: Query, file: CocoFile, own: str, split: str) -> Names:
+    """As a run without a stored reading found them: in the folder that holds the most of a sample."""
     sample = file.files[:: -(-len(file.files) // 50)]
-    parents = ["", *listing(root)[0]]
-    parents += [f"{top}/{name}" for top in parents[1:] for name in listing(root / top)[0]]
-    own = os.path.relpath(file.path.parent, root)
+    parents = sorted((f for f in query.inventory.folders if f.count("/") < 2), key=lambda f: f.count("/") + bool(f))
+
+    def place(folder: str, bare: bool, name: str) -> str:
+        return posixpath.join(folder, posixpath.basename(name) if bare else name)
 
     def rank(choice: tuple[str, bool]) -> tuple[int, bool, bool]:
-        folder, by_name = choice
-        hits = sum(os.path.isfile(root / folder / (os.path.basename(name) if by_name else name)) for name in sample)
-        return hits, split_in(folder) == split, folder == own
+        hits = sum(query.source.is_file(place(*choice, name)) for name in sample)
+        return hits, split_in(choice[0]) == split, choice[0] == (own or ".")
 
-    folder, by_name = best = max(((folder, by_name) for by_name in (False, True) for folder in parents), key=rank)
+    best = max(((folder, bare) for bare in (False, True) for folder in parents), key=rank)
     if not rank(best)[0]:
-        raise NormvitError(f"The images that {file.path} names are not under {root}: {some_of(sample, 3)}.")
-    return [os.path.join(folder, os.path.basename(name) if by_name else name) for name in file.files]
-
-
-def _frame_faults(split: ObjectSplit) -> list[str]:
-    faults = []
-    for index in range(0, len(split), -(-len(split) // _MOST_FRAMES_CHECKED)):
-        try:
-            with opened(split.path(index)) as image:
-                turn, size = orientation(image), image.size
-        except UnreadableImage:  # Named and skipped when it is read.
-            continue
-        if fault := frame_fault(split.targets[index].size, size[::-1] if turn > 4 else size, turn):
-            faults.append(
-                f"{split.path(index)}: {fault}. Export the labels for these images, or mend width and height."
-            )
-    return faults
+        raise NormvitError(
+            f"The images that {file.path} names are not under {query.source.root}: {some_of(sample, 3)}."
+        )
+    return Names(place(*best, name) for name in file.files)

@@ -1,0 +1,143 @@
+"""YOLO: a text file for each image, with a line for each box or polygon, in fractions of the image."""
+
+import re
+from typing import NamedTuple
+
+from normvit.console import some_of
+from normvit.data import yolo_yaml
+from normvit.data.boxes import around, number
+from normvit.data.class_lists import find_class_list
+from normvit.data.dataset import DataSet
+from normvit.data.files import parent_of
+from normvit.data.object_collector import Labelled, ObjectCollector
+from normvit.data.objects import ObjectSplit
+from normvit.data.pairing import pair
+from normvit.data.query import Match, NearMiss, Query
+from normvit.data.split_lists import with_listed_splits
+from normvit.errors import NormvitError
+
+MAX_LABEL_BYTES = 64 << 20
+_LINE = re.compile(rb"^\W*\d+(\.0*)?([ \t,;]+-?[\d.,]+([eE][-+]?\d+)?){4}", re.MULTILINE)
+_SNIFFED_FILES = 30
+# Labelling tools let a box run a little over the edge. Past this, the numbers are not fractions.
+_LARGEST = 1.5
+
+
+class _Line(NamedTuple):
+    index: int
+    numbers: list[float]
+
+
+def matches(query: Query) -> list[Match]:
+    if query.file and not query.file.lower().endswith(yolo_yaml.SUFFIXES):
+        return []
+    folders = [folder for folder, contents in query.inventory.folders.items() if contents.suffixes[".txt"]]
+    if not any(_holds_lines(query, folder) for folder in folders[:: -(-len(folders) // 200) or 1]):
+        if query.file:
+            raise NearMiss(f"No YOLO label file lies under {query.source.root}. Put data.yaml above images and labels.")
+        return []
+    paired = {
+        text: found
+        for text, found in pair(query.inventory.images(), query.inventory.ending_in(".txt")).items()
+        if found
+    }
+    if not paired:
+        raise NearMiss(f"No YOLO label file under {query.source.root} has the name of an image.")
+    evidence = f"{len(paired):,} YOLO label files, such as {next(iter(paired))}"
+    return [Match(evidence, ObjectSplit, lambda: _read(query, paired))]
+
+
+def _holds_lines(query: Query, folder: str) -> bool:
+    prefix = f"{folder}/" if folder else ""
+    names = [prefix + name for name in query.inventory.folders[folder].others() if name.lower().endswith(".txt")]
+    filled = (name for name in names if query.source.size(name))
+    return any(_LINE.search(query.start_of(name, 400)) for name, _ in zip(filled, range(_SNIFFED_FILES), strict=False))
+
+
+def _read(query: Query, paired: dict[str, list[str]]) -> DataSet:
+    notes: list[str] = []
+    config = yolo_yaml.find(query, notes)
+    listed = None if config and config.names else find_class_list(query, {*map(parent_of, paired)}, notes)
+    names = dict(zip(listed.values or range(len(listed.names)), listed.names, strict=True)) if listed else {}
+    names = _distinct(config.names if config and config.names else names)
+    collector = ObjectCollector(query.source, {name: index for index, name in sorted(names.items())})
+    texts = _label_files(query, paired, collector)
+    # By YOLO's custom an image with no label file shows nothing, where its neighbours have one.
+    labelled = {*map(parent_of, texts)}
+    splits = config.splits if config and config.splits else None
+    images = [file for file in (splits or query.inventory.images()) if parent_of(file) in labelled]
+    if bare := [file for file in images if file not in texts]:
+        notes.append(f"{len(bare):,} images have no label file and count as showing nothing: {some_of(bare, 3)}")
+    seen: set[int] = set()
+    for file in images:
+        size, objects = collector.size(file), []
+        try:
+            for line in _lines(query, texts[file]) if file in texts and size else ():
+                if names and line.index not in names:
+                    raise ValueError(f"class {line.index} is not among the {len(names)} that are named")
+                seen.add(line.index)
+                name = names.get(line.index, str(line.index))
+                objects.append(
+                    _object(name, line.numbers, size or (1, 1), bool(config and config.keypoints), collector)
+                )
+        except ValueError as error:
+            collector.faults.append(f"{query.source.path(texts[file])}: {error}.")
+        collector.add(file, size, objects, splits and splits[file])
+    if not names:
+        collector.classes = {str(index): index for index in sorted(seen)}
+        notes.append("no data.yaml or classes.txt names the classes, so they go by their numbers")
+    collector.notes += notes
+    used = [texts[file] for file in images if file in texts]
+    dataset = collector.dataset("YOLO", [*used, *(config.files if config else ()), *([listed.file] if listed else ())])
+    return with_listed_splits(dataset, query)
+
+
+def _distinct(names: dict[int, str]) -> dict[int, str]:
+    spelled = list(names.values())
+    return {index: name if spelled.count(name) == 1 else f"{name} ({index})" for index, name in names.items()}
+
+
+def _label_files(query: Query, paired: dict[str, list[str]], collector: ObjectCollector) -> dict[str, str]:
+    """Each image's. As in YOLO itself, x.jpg and x.png of one folder share x.txt."""
+    texts: dict[str, str] = {}
+    for text, images in paired.items():
+        if len({*map(parent_of, images)}) > 1:
+            collector.faults.append(f"{query.source.path(text)} could be for {some_of(images, 3)}. Move it beside one.")
+        for image in images:
+            if texts.setdefault(image, text) != text:
+                raise NormvitError(
+                    f"{query.source.path(image)} has two label files, {texts[image]} and {text}. Move one set away."
+                )
+    return texts
+
+
+def _lines(query: Query, file: str) -> list[_Line]:
+    lines = []
+    for at, line in enumerate(query.text(file, MAX_LABEL_BYTES).splitlines(), 1):
+        text = line.partition("#")[0].strip(" \t\xa0,;")
+        cells = text.split(";") if ";" in text else text.split() if len(text.split()) > 1 else text.split(",")
+        try:
+            if numbers := [number(cell.strip(', "')) for cell in cells if cell.strip()]:
+                if not numbers[0].is_integer() or numbers[0] < 0:
+                    raise ValueError(f"{cells[0]} is no class number")
+                lines.append(_Line(int(numbers[0]), numbers[1:]))
+        except ValueError as error:
+            raise ValueError(f"in line {at}, {error}. A line is a class number, then a box or a polygon") from None
+    return lines
+
+
+def _object(
+    name: str, numbers: list[float], size: tuple[int, int], keypoints: bool, collector: ObjectCollector
+) -> Labelled:
+    if len(numbers) > 4 and (keypoints or len(numbers) == 5):
+        collector.oddities[f"boxes come with {'keypoints' if keypoints else 'a score'}, which is not used"] += 1
+        numbers = numbers[:4]
+    if len(numbers) < 4 or len(numbers) % 2:
+        raise ValueError(f"a line has {len(numbers)} coordinates, which is neither a box nor a polygon")
+    if max(map(abs, numbers)) > _LARGEST:
+        raise ValueError(f"the coordinate {max(numbers, key=abs):g} is not from 0 to 1. Divide by the image's size")
+    pixels = [value * size[i % 2] for i, value in enumerate(numbers)]
+    if len(pixels) > 4:
+        return Labelled(name, around([pixels]), [pixels])
+    x, y, width, height = pixels
+    return Labelled(name, (x - width / 2, y - height / 2, x + width / 2, y + height / 2))
