@@ -1,73 +1,175 @@
-"""Opens a data set in whichever format explains its files."""
+"""Opens a data set, wherever it is stored and in whichever format."""
 
+import contextlib
+import dataclasses
 import os
-from collections.abc import Iterable
+from collections import Counter
 from pathlib import Path
 
-import numpy as np
-
-from normvit.console import warn
-from normvit.data import masks
+from normvit.console import some_of, warn
+from normvit.data import choice, yolo_yaml
 from normvit.data.dataset import DataSet, Split
-from normvit.data.files import Names
-from normvit.data.formats import FORMATS, Query, label_table
-from normvit.data.formats.class_folders import wrapped_in
-from normvit.data.inputs import expand
+from normvit.data.inventory import Inventory
+from normvit.data.masking.pairs import find_pairs
+from normvit.data.query import NearMiss, Query
 from normvit.data.reading import Reading
-from normvit.data.sources import LooseFiles
+from normvit.data.scale import survey_pixels
+from normvit.data.sources import ARCHIVES, ImageSource, LooseFiles, Mounted, Subfolder, is_archive, mount, open_archive
+from normvit.data.sources.parquet import Parquet
+from normvit.data.split_names import SPLIT_NAMES, split_named
+from normvit.data.tables import search
+from normvit.data.unlabelled import open_unlabelled
+from normvit.data.unused import unused_files
 from normvit.errors import NormvitError
 
+__all__ = ["fit_for_use", "inspect_dataset", "open_dataset", "open_unlabelled"]
+
 _FAULTS_SHOWN = 5
+_MOST_WRAPPERS = 3
+# A repository of archives may have this many loose pictures for its README.
+_FEW_IMAGES = 10
+_LABEL_SUFFIXES = (".json", *search.SUFFIXES, *yolo_yaml.SUFFIXES)
 
 
 def open_dataset(
-    data: str | os.PathLike[str], ignore_index: int | None = None, *, labels: type[Split] | None = None
+    data: str | os.PathLike[str],
+    ignore_index: int | None = None,
+    *,
+    labels: type[Split] | None = None,
+    reading: Reading | None = None,
 ) -> DataSet:
-    """A data set that is fit to use. Its notes are shown, and a fault in its labels is an error."""
-    dataset = inspect_dataset(data, ignore_index, labels=labels)
+    """As `inspect_dataset`, for use: the notes are shown, and a fault in the labels is an error."""
+    return fit_for_use(inspect_dataset(data, ignore_index, labels=labels, reading=reading))
+
+
+def fit_for_use(dataset: DataSet) -> DataSet:
     if faults := dataset.faults:
-        rest = [f"and {len(faults) - _FAULTS_SHOWN:,} more; `normvit check` lists them."] * (
-            len(faults) > _FAULTS_SHOWN
+        rest = len(faults) - _FAULTS_SHOWN
+        raise NormvitError(
+            "\n".join(faults[:_FAULTS_SHOWN] + [f"and {rest:,} more; `normvit check` lists them."] * (rest > 0))
         )
-        raise NormvitError("\n".join(faults[:_FAULTS_SHOWN] + rest))
     for note in dataset.notes:
         warn(note)
     return dataset
 
 
 def inspect_dataset(
-    data: str | os.PathLike[str], ignore_index: int | None = None, *, labels: type[Split] | None = None
+    data: str | os.PathLike[str],
+    ignore_index: int | None = None,
+    *,
+    labels: type[Split] | None = None,
+    reading: Reading | None = None,
 ) -> DataSet:
-    path, reading = Path(data).expanduser(), Reading(ignore_index=ignore_index)
-    if ignore_index is not None and not 0 <= ignore_index < masks.VALUES:
-        raise NormvitError(f"--ignore-index must be a mask value from 0 to {masks.VALUES - 1}.")
+    """The data set, with whatever is wrong with its labels listed in `faults`.
+
+    Args:
+        data: A folder, an archive or a label file.
+        ignore_index: The mask value that is left out.
+        labels: The kind of labels to read, where the files hold several.
+        reading: Options, and what a run's training data settled.
+    """
+    path, reading = Path(data).expanduser(), (reading or Reading()).updated(ignore_index=ignore_index)
+    reading.check()
     if not os.path.exists(path):
         raise NormvitError(f"{path} does not exist. Give the folder that holds your images.")
     if path.is_dir():
-        return _read(Query(LooseFiles(path), reading, labels))
-    if path.suffix.lower() == ".json":
-        root = path.absolute().parents[path.resolve().parent.name.lower().startswith("annot")]
-        return _read(Query(LooseFiles(root), reading, labels, str(path.absolute().relative_to(root))))
-    if path.suffix.lower() in label_table.SUFFIXES:
-        return _read(Query(LooseFiles(path.parent), reading, labels, path.name))
-    raise NormvitError(f"{path} is not a folder, a CSV table or COCO JSON. Unpack an archive; save a workbook as CSV.")
+        return _read_folder(Query(Inventory(LooseFiles(path)), reading, labels))
+    if is_archive(path.name):
+        return _read(Query(Inventory(open_archive(path)), reading, labels))
+    if not path.name.lower().endswith(_LABEL_SUFFIXES):
+        raise NormvitError(
+            f"{path} is not a folder, a zip, tar or Parquet file, a table, COCO JSON or data.yaml. Unpack any other "
+            "archive; save a workbook as CSV."
+        )
+    root = path.absolute().parents[path.resolve().parent.name.lower().startswith("annot")]
+    root = path.parent if root == path.absolute().parent and path.suffix.lower() != ".json" else root
+    file = path.absolute().relative_to(root.absolute()).as_posix()
+    return _read(Query(Inventory(LooseFiles(root)), reading, labels, file))
 
 
-def _read(query: Query) -> DataSet:
-    # Any folder of folders looks like class folders, so that format is asked last.
-    for format in sorted(FORMATS, key=lambda format: format.name == "folders"):
-        for match in format.matches(query):
-            if query.labels not in (None, match.labels):
-                raise NormvitError(f"{query.source.root} holds {match.labels.kind}, not {query.labels.kind}.")
-            return match.read()
-    return _read(query._replace(source=LooseFiles(wrapped_in(query.source.root))))
+def _read_folder(query: Query) -> DataSet:
+    """Loose images come first, since an archive beside them is most often what they were unpacked from."""
+    archives = list(query.inventory.ending_in(*ARCHIVES))
+    if not archives or query.inventory.image_count() > _FEW_IMAGES or query.reading.legacy:
+        return _read(query)
+    with contextlib.suppress(NormvitError):
+        if len((loose := _read(query)).classes) > 1 or loose.labels is not Split:
+            return loose
+    return _read(query._replace(inventory=Inventory(mount(query.source, archives))))
 
 
-def open_unlabelled(paths: Iterable[str | os.PathLike[str]]) -> Split:
-    """Every image under the paths, each once and with the target 0. `files` are absolute.
+def _read(query: Query, wrappers: int = 0) -> DataSet:
+    inner = _wrapped_in(query) if wrappers < _MOST_WRAPPERS else None
+    has_labels = inner and any(name.lower().endswith(_LABEL_SUFFIXES) for name in query.inventory.folders[""].others())
+    found, misses = choice.offers(query) if has_labels or not inner else ([], [])
+    if inner and not any(offer.format not in ("folders", "masks") for offer in found):
+        inventory = query.inventory.inside(inner, _subfolder(query.source, inner))
+        try:
+            dataset = _read(query._replace(inventory=inventory), wrappers + 1)
+        except NearMiss as miss:
+            raise (misses[0] if misses else miss) from None
+        dataset.notes.extend(f"left out: {miss}" for miss in misses)
+        return dataset
+    if not found:
+        raise _unexplained(query, misses)
+    return _completed(query, choice.read_best(query, found, misses))
 
-    Args:
-        paths: Folders, image files or globs.
-    """
-    names = Names(dict.fromkeys(os.path.abspath(file) for file in expand(list(paths))))
-    return Split(LooseFiles("/"), names, np.zeros(len(names), np.int32))
+
+def _wrapped_in(query: Query) -> str | None:
+    """Unpacking an archive often leaves the data inside one more folder."""
+    if query.file or len((top := query.inventory.folders[""]).folders) != 1 or top.image_count:
+        return None
+    name, inner = top.folders[0], query.inventory.folders.get(top.folders[0])
+    is_split = name.lower() in SPLIT_NAMES or (split_named(name) and not query.reading.legacy)
+    is_shard = isinstance(query.source, Mounted) and isinstance(query.source.mounts.get(name), Parquet)
+    return name if inner and inner.folders and not (inner.image_count or is_split or is_shard) else None
+
+
+def _subfolder(source: ImageSource, name: str) -> ImageSource:
+    return LooseFiles(source.root / name) if isinstance(source, LooseFiles) else Subfolder(source, name)
+
+
+def _unexplained(query: Query, misses: list[NearMiss]) -> NormvitError:
+    root, inventory = query.source.path(""), query.inventory
+    if query.file:
+        return (
+            misses[0]
+            if misses
+            else NormvitError(f"{query.source.path(query.file)} is not in the format {query.reading.format}.")
+        )
+    if not inventory.image_count():
+        nested = " An archive inside an archive is not opened." * any(inventory.ending_in(*ARCHIVES))
+        return NormvitError(f"{root} holds no images. It should have a folder of images for each class.{nested}")
+    others = sum((contents.suffixes for contents in inventory.folders.values()), Counter[str]())
+    seen = [
+        f"{inventory.image_count():,} images",
+        *(f"{n:,} {suffix or 'other'} files" for suffix, n in others.most_common(4)),
+    ]
+    folders = f" in {some_of(inventory.image_folders())}" if inventory.image_folders() else ""
+    tried = f"--format {query.reading.format} does not explain" if query.reading.format else "No format explains"
+    return NearMiss(
+        "\n".join(
+            [*map(str, misses), f"{tried} {root}, which has {seen[0]}{folders}{''.join(f', {s}' for s in seen[1:])}."]
+        )
+    )
+
+
+def _completed(query: Query, dataset: DataSet) -> DataSet:
+    splits, reading = list(dataset.splits.values()), dataset.reading
+    if reading.group_column and all(split.groups is None for split in splits):
+        raise NormvitError(
+            f"--group-column needs a table, and {dataset.root} is read as {dataset.layout}. Use --group-pattern."
+        )
+    decoding = reading.decoding or survey_pixels(splits, dataset.notes)
+    # A label file that is given as the data may lie anywhere, among files that have nothing to do with it.
+    pairs = query.inventory.findings.get(find_pairs)
+    unused, notes = (
+        ({}, []) if query.file else unused_files(dataset, query.inventory, pairs.every_mask if pairs else ())
+    )
+    return dataclasses.replace(
+        dataset,
+        splits={name: dataclasses.replace(split, decoding=decoding) for name, split in dataset.splits.items()},
+        notes=dataset.notes + notes,
+        reading=reading.updated(decoding=decoding),
+        unused=unused,
+    )

@@ -1,13 +1,30 @@
 """The layouts of labels that can be read. A new one is a file here and a line in FORMATS."""
 
-from normvit.data.formats import class_folders, coco, label_table, mask_folders
-from normvit.data.formats.protocol import Format, Match, Query
+from normvit.data.formats import (
+    box_table,
+    class_folders,
+    coco,
+    instance_masks,
+    label_table,
+    labelme,
+    mask_folders,
+    voc,
+    webdataset,
+    yolo,
+)
+from normvit.data.query import Format, Match, NearMiss, Query, Strength
 
-__all__ = ["FORMATS", "Format", "Match", "Query"]
+__all__ = ["FORMATS", "Format", "Match", "NearMiss", "Query", "Strength"]
 
 FORMATS = [
     Format("coco", coco.matches),
+    Format("yolo", yolo.matches),
+    Format("voc", voc.matches),
+    Format("labelme", labelme.matches),
+    Format("box-table", box_table.matches),
     Format("masks", mask_folders.matches),
+    Format("instances", instance_masks.matches),
     Format("table", label_table.matches),
+    Format("webdataset", webdataset.matches),
     Format("folders", class_folders.matches),
 ]

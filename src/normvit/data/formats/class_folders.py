@@ -1,129 +1,177 @@
-"""Class folders, alone or inside split folders."""
+"""Class folders, alone, inside split folders, or with split folders inside them."""
 
-import os
-from array import array
-from collections import Counter
-from collections.abc import Iterable
-from pathlib import Path
-
-import numpy as np
+from collections.abc import Collection
+from typing import NamedTuple
 
 from normvit.console import some_of
-from normvit.data.dataset import SPLIT_NAMES, DataSet, Split
-from normvit.data.files import Names, canonical, has_images, is_image, listing, walk_all
-from normvit.data.formats.protocol import Match, Query
-from normvit.data.sources import LooseFiles
-from normvit.errors import NormvitError
+from normvit.data.collectors import ClassCollector
+from normvit.data.dataset import DataSet, Split
+from normvit.data.files import canonical, join
+from normvit.data.inventory import Inventory
+from normvit.data.masking.pairs import find_pairs, holds_masks
+from normvit.data.query import Match, NearMiss, Query, Strength
+from normvit.data.split_lists import with_listed_splits
+from normvit.data.split_names import SPLIT_NAMES, is_container, split_in, split_named, words
+
+_UNLABELLED = {"unlabeled", "unlabelled", "unlabel", "unsup", "unsupervised", "unsorted", "unannotated", "nolabel"}
+_UNLABELLED |= {"predict", "pred", "prediction", "predictions", "inference", "tolabel", "topredict"}
 
 
-class Collector:
-    """Gathers (split, file, class) and numbers the classes in the order of their names."""
-
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self.notes: list[str] = []
-        self.splits: dict[str, tuple[Names, array[int]]] = {}
-        self._classes: dict[str, int] = {}
-
-    def add(self, split: str, files: Iterable[str], label: str) -> int:
-        added = 0
-        for file in files:
-            if split not in self.splits:
-                self.splits[split] = Names(), array("i")
-            names, labels = self.splits[split]
-            names.append(file)
-            labels.append(self._classes.setdefault(label, len(self._classes)))
-            added += 1
-        return added
-
-    def add_class_folders(self, split: str, prefix: str) -> None:
-        folders, files = listing(self.root / prefix)
-        others: list[str] = []
-        for name in folders:
-            inside = [f"{prefix}{name}/{file}" for file in walk_all(self.root / prefix / name)]
-            others += [str(self.root / file) for file in inside if not is_image(file)]
-            images = filter(is_image, inside)
-            if not self.add(split, images, canonical(name)):
-                self.notes.append(f"{self.root / prefix / name} holds no images, so it is not a class")
-        if loose := [name for name in files if is_image(name)]:
-            self.notes.append(
-                f"{len(loose):,} images in {self.root / prefix} are in no class folder: {some_of(loose, 3)}"
-            )
-        if others:
-            self.notes.append(f"{len(others):,} files have no image suffix and are left out: {some_of(others, 3)}")
-
-    def dataset(self, layout: str) -> DataSet:
-        classes = sorted(self._classes)
-        spellings = Counter(name.casefold() for name in classes)
-        if alike := [name for name in classes if spellings[name.casefold()] > 1]:
-            self.notes.append(f"these classes differ only in letter case, and are kept apart: {some_of(alike)}")
-        position = np.argsort([self._classes[name] for name in classes]).astype(np.int32)
-        splits = {
-            name: Split(LooseFiles(self.root), files, position[labels]) for name, (files, labels) in self.splits.items()
-        }
-        return DataSet(layout, self.root, classes, splits, self.notes)
-
-
-def split_folders(root: Path, folders: Iterable[str]) -> dict[str, str]:
-    """Which of the folders is which split."""
-    found: dict[str, str] = {}
-    for name in folders:
-        split = SPLIT_NAMES.get(name.strip().lower())
-        if split and has_images(root / name):
-            if split in found:
-                raise NormvitError(f"{root} has two {split} folders, {found[split]} and {name}. Merge or move one.")
-            found[split] = name
-    return found
+class ClassFolder(NamedTuple):
+    split: str
+    folder: str
+    label: str
 
 
 def matches(query: Query) -> list[Match]:
-    root = query.source.root
-    if query.file or wrapped_in(root):
+    if query.file or not query.inventory.image_count():
         return []
-    return [Match("folders of images", Split, lambda: read_class_folders(root))]
+    notes: list[str] = []
+    found = _Layout(query, notes).class_folders()
+    pairs = None if query.reading.legacy else find_pairs(query)
+    masks = pairs.every_mask if pairs else frozenset[str]()
+    if masks:
+        found = [one for one in found if any(name not in masks for name in query.inventory.images(one.folder))]
+    classes = sorted({one.label for one in found})
+    if not classes or (masks and len(classes) < 2):
+        return []
+    # Where masks lie in the class folders themselves, the folders' names are as good a label as they are.
+    equal = bool(pairs and pairs.beside and len({one.label for one in found if _has(query, one, masks)}) > 1)
+    evidence = f"{len(classes):,} folders of images: {some_of(classes, 4)}"
+    strength = Strength.CERTAIN if equal else Strength.NAMES
+    return [Match(evidence, Split, lambda: _read(query, found, masks, notes), strength)]
 
 
-def wrapped_in(root: Path) -> Path | None:
-    """Unpacking an archive often leaves the data inside one more folder."""
-    folders, files = listing(root)
-    if len(folders) != 1 or folders[0].lower() in SPLIT_NAMES or any(map(is_image, files)):
-        return None
-    inner_folders, inner_files = listing(root / folders[0])
-    return root / folders[0] if inner_folders and not any(map(is_image, inner_files)) else None
+def _has(query: Query, one: ClassFolder, masks: Collection[str]) -> bool:
+    return any(name in masks for name in query.inventory.images(one.folder))
 
 
-def read_class_folders(root: Path) -> DataSet:
-    folders, files = listing(root)
-    splits = split_folders(root, folders)
-    others = [name for name in folders if name not in splits.values() and has_images(root / name)]
-    nested = {split: name for split, name in splits.items() if has_class_folders(root / name)}
-    collector = Collector(root)
-    if not splits and not others:
-        if any(map(is_image, files)):
-            raise NormvitError(
-                f"The images in {root} have no labels. Put them in a folder a class, or add a label table."
+def _read(query: Query, found: list[ClassFolder], masks: Collection[str], notes: list[str]) -> DataSet:
+    collector = ClassCollector(query.source)
+    collector.notes += notes
+    for split, folder, label in found:
+        for name in query.source.images(folder):
+            if name not in masks:
+                collector.add(split, name, label)
+    layout = "class folders" if list(collector.splits) == ["all"] else "class folders in splits"
+    return with_listed_splits(collector.dataset(layout), query)
+
+
+def class_folders_in(inventory: Inventory, split: str, folder: str) -> list[ClassFolder]:
+    return [ClassFolder(split, join(folder, name), canonical(name)) for name in inventory.image_folders(folder)]
+
+
+class _Layout:
+    """Tells the folders that are classes from those that are splits, containers, masks or unlabelled."""
+
+    def __init__(self, query: Query, notes: list[str]) -> None:
+        self.query, self.inventory, self.path, self.notes = query, query.inventory, query.source.path, notes
+        # Then any name is a class, unless it is a split that holds classes.
+        self.trusting = query.reading.legacy or query.reading.format == "folders"
+
+    def class_folders(self, top: str = "") -> list[ClassFolder]:
+        names = self.inventory.image_folders(top)
+        if not names:
+            raise NearMiss(
+                f"The images in {self.path(top)} have no labels. Put them in a folder a class, or add a label table."
             )
-        raise NormvitError(f"{root} holds no images. It should have a folder of images for each class.")
-    if others and not nested:
-        # Here a folder called train or test is a class like the others.
-        collector.add_class_folders("all", "")
-        return collector.dataset("class folders")
-    if others and len(splits) == 1:
-        raise NormvitError(
-            f"In {root}, {some_of(list(splits.values()))} could be a split or a class beside {some_of(others)}. "
-            "Name the other splits val and test, or put all the class folders inside a folder called train."
-        )
-    for split, name in splits.items():
-        if split in nested:
-            collector.add_class_folders(split, f"{name}/")
-        elif split == "test" and nested:
-            collector.notes.append(f"{root / name} has no class folders and is left out")
+        splits = self._splits(top, names)
+        others = [name for name in names if name not in splits.values()]
+        if any(self.inventory.image_folders(join(top, name)) for name in splits.values()):
+            if others and len(splits) == 1 and (self.query.reading.legacy or self._could_be_classes(top, others)):
+                raise NearMiss(
+                    f"In {self.path(top)}, {some_of(list(splits.values()))} could be a split or a class beside "
+                    f"{some_of(others)}. Name the other splits val and test, or put all the class folders inside a "
+                    "folder called train."
+                )
+            return self._in_splits(top, splits)
+        if not others or (len(splits) > 1 and not self.trusting):
+            folder = self.path(join(top, next(iter(splits.values()))))
+            raise NearMiss(f"The images in {folder} have no labels. Use a folder a class, or a label table.")
+        if not self.query.reading.legacy:
+            if len(names) == 1 and len(self.inventory.image_folders(join(top, names[0]))) > 1:
+                return self.class_folders(join(top, names[0]))
+            if inner := self._splits_in_classes(top, names):
+                return inner
+        return self._classes("all", top)
+
+    def _splits(self, top: str, names: list[str]) -> dict[str, str]:
+        if self.query.reading.legacy:
+            named = {name: SPLIT_NAMES.get(name.strip().lower()) for name in names}
         else:
-            raise NormvitError(f"The images in {root / name} have no labels. Use a folder a class, or a label table.")
-    if others:
-        collector.notes.append(f"these folders are not splits and are left out: {some_of(others)}")
-    return collector.dataset("class folders in splits")
+            # A name such as cats_train is a split's if another split has the same class folders.
+            inner = {name: set(self.inventory.image_folders(join(top, name))) for name in names if split_in(name)}
+            twins = {a for a in inner for b in inner if split_in(a) != split_in(b) and inner[a] & inner[b]}
+            named = {name: split_in(name) if name in twins else split_named(name) for name in names}
+        found: dict[str, str] = {}
+        for name, split in named.items():
+            if split and found.setdefault(split, name) != name:
+                raise NearMiss(
+                    f"{self.path(top)} has two {split} folders, {found[split]} and {name}. Merge or move one."
+                )
+        return found
 
+    def _could_be_classes(self, top: str, names: list[str]) -> bool:
+        return any(not self._not_a_class(join(top, name)) for name in names)
 
-def has_class_folders(folder: Path) -> bool:
-    return any(has_images(os.path.join(folder, name)) for name in listing(folder)[0])
+    def _in_splits(self, top: str, splits: dict[str, str]) -> list[ClassFolder]:
+        found: list[ClassFolder] = []
+        for split in sorted(splits, key=lambda split: split != "train"):
+            folder = join(top, splits[split])
+            while len(inner := self.inventory.image_folders(folder)) == 1 and not self.query.reading.legacy:
+                if not (split_in(inner[0]) == split or is_container(inner[0])):
+                    break
+                folder = join(folder, inner[0])
+            known = {one.label for one in found}
+            unknown = len(inner) == 1 and bool(known) and inner[0].lower() == "unknown" and inner[0] not in known
+            if inner and not unknown and (classes := self._classes(split, folder)):
+                found += classes
+            elif split == "test" and len(splits) > 1:
+                self.notes.append(f"{self.path(folder)} has no class folders and is left out")
+            else:
+                raise NearMiss(f"The images in {self.path(folder)} have no labels. Use a folder a class, or a table.")
+        return found
+
+    def _splits_in_classes(self, top: str, names: list[str]) -> list[ClassFolder]:
+        """cat/train, cat/test, dog/train and so on."""
+        inner = {name: self.inventory.image_folders(join(top, name)) for name in names}
+        if len(names) < 2 or not all(parts and all(map(split_named, parts)) for parts in inner.values()):
+            return []
+        kept = {one.folder for one in self._classes("all", top)}
+        return [
+            ClassFolder(split_named(part) or "", f"{join(top, name)}/{part}", canonical(name))
+            for name, parts in inner.items()
+            for part in parts
+            if join(top, name) in kept
+        ]
+
+    def _classes(self, split: str, folder: str) -> list[ClassFolder]:
+        found = []
+        for one in class_folders_in(self.inventory, split, folder):
+            if is_container(one.label) and not self.trusting:
+                raise NearMiss(
+                    f"Nothing labels the images in {self.path(one.folder)}. Put them in a folder a class, or add "
+                    f"label files. If {one.label} is a class, add --format folders."
+                )
+            if reason := self._not_a_class(one.folder):
+                self.notes.append(
+                    f"{self.path(one.folder)} {reason}, so it is not a class (--format folders makes it one)"
+                )
+            else:
+                found.append(one)
+        for name in self.inventory.folders[folder].folders:
+            if not self.inventory.image_count(join(folder, name)):
+                self.notes.append(f"{self.path(join(folder, name))} holds no images, so it is not a class")
+        return found
+
+    def _not_a_class(self, folder: str) -> str | None:
+        name = folder.rpartition("/")[2]
+        said = [word for word in words(name) if not is_container(word)]
+        if self.trusting:
+            return None
+        if "".join(said) in _UNLABELLED or (said and said[-1] == "pred"):
+            return "holds unlabelled images"
+        # A train is also a vehicle.
+        if split_named(name) and name.lower() != "train":
+            return "is a split with no labels"
+        return "holds masks" if holds_masks(self.query, folder) else None
