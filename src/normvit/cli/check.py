@@ -12,18 +12,19 @@ _MOST_SHOWN = 50
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="the folder of labelled images")
+    parser.add_argument("data", metavar="DATA", help="a folder, an archive or a label file")
     parser.add_argument("--out", metavar="DIR", default="runs/check", help="for the sheet of samples (%(default)s)")
-    parser.add_argument("--ignore-index", type=int, metavar="N", help="the mask value to leave out")
     parser.add_argument("--task", metavar="NAME", help="what the data is for, where it allows more than one thing")
     parser.add_argument("--strict", action="store_true", help="fail on a wrong label, a bad file or a duplicate")
     options.add_json(parser)
+    options.add_reading(parser, "group_column")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from normvit.workflows.check import check
 
-    found = check(arguments.data, out=arguments.out, ignore_index=arguments.ignore_index, task=arguments.task)
+    names = ("out", "task", "group_column", *options.READING)
+    found = check(arguments.data, **{name: getattr(arguments, name) for name in names})
     (show_json if arguments.json else _show)(found)
     if arguments.strict and (problems := sum(len(found[key]) for key in ("faults", "unreadable", "duplicates"))):
         raise NormvitError(f"{arguments.data} has {problems:,} problem(s). Mend them, or leave out --strict.")
@@ -32,6 +33,9 @@ def run(arguments: argparse.Namespace) -> None:
 def _show(found: dict[str, Any]) -> None:
     splits = found["splits"]
     show(printable(f"{found['layout']}, for {found['task']}: {len(found['classes']):,} classes"))
+    show(printable(f"read as --format {found['format']}, from {found['evidence']}"))
+    unused = ", ".join(f"{count:,} {kind}" for kind, count in found["unused"].items())
+    show(printable(f"files left unused: {unused or 'none'}"))
     show(", ".join(f"{name} {split['images']:,} images" for name, split in splits.items()))
     for side, spread in found["sizes"].items():
         show(f"{side} {spread['min']:,} to {spread['max']:,} px, median {spread['median']:,}")

@@ -34,6 +34,18 @@ def given_sizes(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in ("img_size", "tile", "max_objects")}
 
 
+READING = ("format", "path_column", "label_column", "encoding", "ignore_index")
+
+
+def add_reading(parser: argparse.ArgumentParser, *more: str) -> None:
+    """The settings of `train` that say how data is read."""
+    group = parser.add_argument_group("how the data is read")
+    for name in READING + more:
+        kind, metavar = (int, "N") if name == "ignore_index" else (str, "NAME")
+        flag, text = f"--{name.replace('_', '-')}", Settings.model_fields[name].description
+        group.add_argument(flag, type=kind, metavar=metavar, help=text)
+
+
 def add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="RUN", help="where to write the run")
     parser.add_argument("--dry-run", action="store_true", help="print the resolved settings as JSON and stop")

@@ -36,6 +36,7 @@ def make_card(kind: TaskKind, dataset: DataSet, settings: Settings, data: Traini
         classes=data.classes,
         preprocessing=task.preprocessing(settings, _normalization(settings, earlier)),
         holdout=data.holdout,
+        reading=dataset.reading.updated(decoding=data.train.decoding),
         binorm=bool(earlier and earlier.binorm),
         mvn=earlier.mvn if earlier else {},
         head=settings.head,

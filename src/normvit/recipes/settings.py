@@ -53,7 +53,14 @@ class Settings(BaseModel):
     balance: Literal["weights", "resample", "both"] | None = _setting(
         "data", None, "favour rare classes in the loss, in the draw of images, in both, or `none`"
     )
-    ignore_index: int | None = _setting("data", None, "the mask value to leave out", ge=0, lt=2**16)
+    format: str | None = _setting("data", None, "how the labels are laid out, where the files allow several readings")
+    path_column: str | None = _setting("data", None, "the table's column of images")
+    label_column: str | None = _setting("data", None, "its column of labels, or its one-hot columns joined by commas")
+    encoding: str | None = _setting("data", None, "of tables and class lists that are not Unicode, such as gbk")
+    ignore_index: int | None = _setting("data", None, "the mask value to leave out; -1 for none", ge=-1, lt=2**16)
+    group_column: str | None = _setting("data", None, "hold out whole groups, such as patients, by this column")
+    group_pattern: str | None = _setting("data", None, "or by what this regular expression captures in a file's path")
+    group_similar: float | None = _setting("data", None, "or of images that correlate at least this much", gt=0, le=1)
     val_fraction: float = _setting("data", 0.2, "share held out when the data has no validation split", gt=0, lt=1)
     seed: int = _setting("data", 0, "seed of the split, the weights, the order and the augmentation", ge=0, lt=2**63)
     crop_scale: float = _setting("data", 0.35, "smallest share of an image's area in a training crop", gt=0, le=1)

@@ -12,6 +12,7 @@ from normvit.console import warn
 from normvit.data import coco_json
 from normvit.data.files import canonical
 from normvit.data.inputs import read_input
+from normvit.data.pixels import Decoding
 from normvit.errors import NormvitError
 from normvit.plots.files import save
 from normvit.tasks.prediction import Prediction
@@ -47,13 +48,13 @@ def claim_folder(folder: Path, names: Sequence[str]) -> None:
 
 
 class PictureFolder:
-    def __init__(self, folder: Path, items: Sequence[Any]) -> None:
-        self.folder, self.items, self.stems = folder, items, distinct_stems(items)
+    def __init__(self, folder: Path, items: Sequence[Any], decoding: Decoding) -> None:
+        self.folder, self.items, self.stems, self.decoding = folder, items, distinct_stems(items), decoding
         claim_folder(folder, ("masks", "overlays"))
 
     def write(self, index: int, prediction: Prediction) -> dict[str, str]:
         """The paths written, by name."""
-        stem, drawn = self.stems[index], prediction.drawn(read_input(self.items[index], None))
+        stem, drawn = self.stems[index], prediction.drawn(read_input(self.items[index], None, self.decoding))
         suffix = "jpg" if max(drawn.size) <= _LONGEST_JPEG_SIDE else "png"
         written = {"overlay": save(drawn, self.folder / "overlays" / f"{stem}.{suffix}")}
         for name, image in prediction.images().items():

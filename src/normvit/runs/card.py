@@ -6,6 +6,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from normvit.data.batches.preprocessing import Preprocessing
+from normvit.data.pixels import Decoding
+from normvit.data.reading import MaskMeaning, Reading
 from normvit.runs.version import parse_document
 
 
@@ -41,8 +43,29 @@ class Card(BaseModel):
     class_counts: list[int] = []
     # The most objects to find in an image. Without it, 100 in each image or tile.
     max_objects: int | None = None
+    # How the training data was read. See `how_read`.
+    reading: Reading | None = None
     # Whatever else the task must know to rebuild or run its model. Only the task reads it.
     details: dict[str, Any] = {}
+
+    @property
+    def how_read(self) -> Reading:
+        """For a run that stored no reading, the rules that it was trained under."""
+        if self.reading is not None:
+            return self.reading
+        ignored = () if self.ignore_index is None else (self.ignore_index,)
+        return Reading(
+            # 255 is ignored unless the masks show it to be a class, so it need not have been asked for.
+            ignore_index=None if self.ignore_index == 255 else self.ignore_index,
+            decoding=Decoding(legacy=True),
+            masks=MaskMeaning("value", tuple(self.ids), tuple(self.classes), ignored) if self.ids else None,
+            legacy=True,
+        )
+
+    @property
+    def decoding(self) -> Decoding:
+        """How image files become this model's pixels."""
+        return self.how_read.decoding or Decoding()
 
     @property
     def model_name(self) -> str:

@@ -94,7 +94,7 @@ class Predictor:
             raise NormvitError("--coco FILE is for detectors, and --image-ids goes with it.")
         batches = self._batches(items, options.get("batch_size"), options.get("strict", False))
         coco_file = CocoResults(coco, ids, items) if coco else None
-        folder = PictureFolder(out, items) if out else None
+        folder = PictureFolder(out, items, self.task.card.decoding) if out else None
         for index, (image, prediction) in enumerate(self._predicted(batches)):
             path = image.key if isinstance(image.key, str) else None
             if prediction is None:
@@ -186,7 +186,7 @@ class Predictor:
 
 
 def _prepared_batches(task: Task, items: list[Any], size: int, unreadable: Unreadable) -> Iterator[list[Prepared]]:
-    prepared = PreparedImages(lambda item: (read_input(item, task.min_side), None), task.prepare)
+    prepared = PreparedImages(lambda item: (read_input(item, task.min_side, task.card.decoding), None), task.prepare)
     with ThreadPoolExecutor(min(host.cores(), 8)) as pool:
         for start in range(0, len(items), size):
             part = items[start : start + size]

@@ -12,11 +12,11 @@ from normvit import host
 from normvit.console import say
 from normvit.data.audit import audit
 from normvit.data.dataset import DataSet
-from normvit.data.layouts import inspect_dataset
 from normvit.errors import UnreadableImage
+from normvit.planning.opening import inspect_for, reading_from
 from normvit.plots import overlays
 from normvit.plots.files import save
-from normvit.tasks import TaskKind, kind_for, kind_named
+from normvit.tasks import TaskKind, kind_for
 
 
 def check(
@@ -25,6 +25,11 @@ def check(
     out: str | os.PathLike[str] | None = None,
     ignore_index: int | None = None,
     task: str | None = None,
+    format: str | None = None,
+    path_column: str | None = None,
+    label_column: str | None = None,
+    encoding: str | None = None,
+    group_column: str | None = None,
 ) -> dict[str, Any]:
     """Read every image and label. `faults` stop training; the other findings do not.
 
@@ -33,8 +38,15 @@ def check(
         out: A folder in which to draw a sheet of labelled samples.
         ignore_index: The mask value to leave out.
         task: What the data is for, where it allows more than one thing.
+        format: The format, where the files allow several readings.
+        path_column: A table's column of images.
+        label_column: Its column of labels, or its one-hot columns joined by commas.
+        encoding: Of tables and class lists that are not Unicode.
+        group_column: Its column of groups, such as patients, to look for any that are in two splits.
     """
-    dataset = inspect_dataset(data, ignore_index, labels=kind_named(task).labels if task else None)
+    given = {"format": format, "path_column": path_column, "label_column": label_column, "encoding": encoding}
+    reading = reading_from(given | {"group_column": group_column, "ignore_index": ignore_index})
+    dataset = inspect_for(data, task, reading, "--task asks")
     kind = kind_for(dataset, task)
     say(f"reading {sum(map(len, dataset.splits.values())):,} images")
     found, classes = audit(dataset, min(host.cores(), 8)), dataset.classes
@@ -46,6 +58,9 @@ def check(
     return {
         "task": kind.name,
         "layout": dataset.layout,
+        "format": dataset.format,
+        "evidence": dataset.evidence,
+        "unused": dataset.unused,
         "classes": classes,
         "unit": kind.unit,
         "splits": {

@@ -8,6 +8,7 @@ from normvit.engine.launch import launch
 from normvit.engine.world import joined, was_launched
 from normvit.errors import NormvitError
 from normvit.planning import splits
+from normvit.runs.folder import RunFolder
 from normvit.serving.loading import is_exported, load
 
 
@@ -25,6 +26,11 @@ def evaluate(
     tile: int | None = None,
     img_size: int | None = None,
     max_objects: int | None = None,
+    format: str | None = None,
+    path_column: str | None = None,
+    label_column: str | None = None,
+    encoding: str | None = None,
+    ignore_index: int | None = None,
 ) -> dict[str, Any]:
     """Score a trained model on labelled images.
 
@@ -42,6 +48,11 @@ def evaluate(
         tile: As for `load`.
         img_size: As for `load`.
         max_objects: As for `load`.
+        format: The format, where the files allow several readings.
+        path_column: A table's column of images.
+        label_column: Its column of labels, or its one-hot columns joined by commas.
+        encoding: Of tables and class lists that are not Unicode.
+        ignore_index: The mask value to leave out. This and the four before it are the run's own by default.
 
     Returns:
         `count`, the task's figures from 0 to 1, `per_class`, and the `unreadable` files, which are never scored.
@@ -49,13 +60,20 @@ def evaluate(
     if devices < 1 or (batch_size is not None and batch_size < 1) or (workers or 0) < 0:
         raise NormvitError("--devices and --batch-size must be at least 1, and --workers at least 0.")
     sizes: dict[str, Any] = {"tile": tile, "img_size": img_size, "max_objects": max_objects}
+    reading: dict[str, Any] = {
+        "format": format,
+        "path_column": path_column,
+        "label_column": label_column,
+        "encoding": encoding,
+        "ignore_index": ignore_index,
+    }
     if devices > 1 and not was_launched():
         options = {"split": split, "last": last, "device": device, "batch_size": batch_size, "workers": workers}
-        return launch(devices, evaluate, run=run, data=data, strict=strict, **options, **sizes)
+        return launch(devices, evaluate, run=run, data=data, strict=strict, **options, **sizes, **reading)
     with joined("cpu" if device == "auto" and is_exported(run) else device) as world:
         predictor = load(run, device=str(world.device), last=last, **sizes)
-        dataset = splits.open_for(predictor.task, data)
-        images, name = splits.for_evaluation(dataset, predictor.task.card, split)
+        dataset = splits.open_for(predictor.task, data, **reading)
+        images, name = splits.for_evaluation(dataset, predictor.task.card, split, RunFolder(run))
         if name == "all" and split is None and predictor.task.card.holdout:
             warn(f"scoring all {len(images):,} images: the run held its validation images out of other data")
         scored = predictor.score(images, world, batch_size, workers, strict)

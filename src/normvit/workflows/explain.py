@@ -73,7 +73,7 @@ def explain(
     for item, stem in zip(items, stems, strict=True):
         result: dict[str, Any] = {"path": item if isinstance(item, str) else None}
         try:
-            image = read_input(item, models[0].task.min_side)
+            image = read_input(item, models[0].task.min_side, models[0].task.card.decoding)
         except UnreadableImage as error:
             unreadable.note([str(error)])
             results.append(result | {"error": str(error)})

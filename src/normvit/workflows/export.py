@@ -58,7 +58,7 @@ def export(
     predictor = load(run, device="cpu", last=last)
     card, exporter = predictor.task.card, predictor.task.exporter()
     dataset = splits.open_for(predictor.task, data or RunFolder(run).data()) if int8 else None
-    validation = splits.for_evaluation(dataset, card, None)[0] if dataset else None
+    validation = splits.for_evaluation(dataset, card, None, RunFolder(run))[0] if dataset else None
     with machine.explaining_memory("Export on a machine with more memory."):
         say(f"tracing {card.architecture}")
         traced, error = graph.checked_graph(predictor.model, exporter)

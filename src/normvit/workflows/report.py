@@ -36,7 +36,7 @@ def report(run: Location, out: Location | None = None, *, data: Location | None 
     try:
         task.check_answers()
         dataset = splits.open_for(task, folder.data() if data is None else data)
-        images, split = splits.for_evaluation(dataset, task.card, None)
+        images, split = splits.for_evaluation(dataset, task.card, None, folder)
     except NormvitError as error:
         if data is not None:
             raise

@@ -3,13 +3,14 @@
 import os
 from typing import Any
 
-from normvit.data.layouts import open_dataset
+from normvit.data.dataset import DataSet
+from normvit.data.layouts import fit_for_use
 from normvit.engine.launch import launch
 from normvit.engine.world import was_launched
 from normvit.planning.execution import execute
-from normvit.recipes.request import gather
+from normvit.planning.opening import inspect_for, reading_from
+from normvit.recipes.request import Request, gather
 from normvit.runs.folder import RunFolder
-from normvit.tasks import kind_named
 
 Location = str | os.PathLike[str]
 
@@ -40,6 +41,14 @@ def train(
     asked = request.settings
     if asked.devices > 1 and out is not None and not (was_launched() or dry_run):
         return launch(asked.devices, train, data=data, out=out, recipe=recipe, config=config, **settings)
-    labels = kind_named(asked.task).labels if asked.task else None
     run = None if out is None else RunFolder(out)
-    return execute(request, lambda: open_dataset(data, asked.ignore_index, labels=labels), run, dry_run)
+    return execute(request, lambda: _open(data, request, run), run, dry_run)
+
+
+def _open(data: Location, request: Request, run: RunFolder | None) -> DataSet:
+    """A run that resumes reads its data as it did before."""
+    existing = run.existing_config() if run and run.config.exists() else None
+    stored, task = existing.card.how_read if existing else None, request.settings.task
+    if existing and not existing.card.reading:
+        task = task or existing.card.task
+    return fit_for_use(inspect_for(data, task, reading_from(request.values, stored)))
