@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+MINIMUM := build/minimum
+TESTS ?= tests
 
-.PHONY: install demo test test-cpu test-triton lint sanitize
+.PHONY: install demo test test-cpu test-triton test-minimum lint sanitize
 
 install: $(INSTALLED)
 
@@ -24,6 +26,16 @@ test-cpu: install
 
 test-triton: install
 	OMP_NUM_THREADS=1 TRITON_INTERPRET=1 $(BIN)/pytest -m "not gpu" tests/ops/test_triton.py
+
+# In an environment of its own, with each dependency that has a minimum in pyproject.toml at just that version.
+test-minimum: $(MINIMUM)/.installed
+	$(MINIMUM)/bin/pytest $(TESTS)
+
+$(MINIMUM)/.installed: pyproject.toml CMakeLists.txt $(wildcard csrc/*)
+	test -x $(MINIMUM)/bin/python || $(PYTHON) -m venv $(MINIMUM)
+	sed -nE 's/^ +"(.+)>=(.+)",$$/\1==\2/p' pyproject.toml > $(MINIMUM)/constraints.txt
+	$(MINIMUM)/bin/pip install --no-compile -c $(MINIMUM)/constraints.txt -e ".[onnx,tensorboard,dev]"
+	touch $@
 
 lint: install
 	$(BIN)/ruff check .
