@@ -4,10 +4,12 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 from timm.models.metaformer import LayerNorm2dNoBias, MetaFormer, SepConv
 
+from normvit.engine.learner import Learner
 from normvit.runs.folder import RunFolder
 
 COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
@@ -52,6 +54,20 @@ def flags(**settings):
         else:
             words += [f"--{flag}", json.dumps(value) if isinstance(value, dict) else str(value)]
     return words
+
+
+def stopped(step, workflow, *arguments, **settings):
+    """Runs `train` or `pretrain` in this process, until it dies just before a step."""
+    real = Learner.step
+
+    def dying(self, number, *rest):
+        if number == step:
+            raise SystemExit
+        return real(self, number, *rest)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Learner, "step", dying)
+        workflow(*arguments, **settings)
 
 
 def last_state(run):

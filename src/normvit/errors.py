@@ -20,6 +20,13 @@ class NoPretrainedWeights(NormvitError, RuntimeError):
     """Weights were asked for that do not exist or cannot be fetched."""
 
 
+class OutOfMemory(NormvitError):
+    """The device or the machine has too little memory."""
+
+    # A micro-batch size with which a run may go on by itself.
+    smaller: int | None = None
+
+
 class Diverged(NormvitError):
     """The loss stayed NaN or infinite."""
 

@@ -19,7 +19,8 @@ _CALIBRATION_BATCHES, _SAMPLE_BATCH = 4, 16
 
 
 def make_objective(job: Job) -> Objective:
-    task, settings, earlier = job.task, job.settings, job.start.earlier
+    task, settings = job.task, job.settings
+    earlier = None if job.resuming else job.start.trained_head()
     seed_generators(derive_seed(settings.seed, "weights"))
     model = task.assemble(job.start.resumed_body(task.card) if job.resuming else _first_body(job))
     if earlier is not None and earlier.card.head:

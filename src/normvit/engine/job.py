@@ -26,7 +26,7 @@ class Job:
     # What the task makes of those two.
     train_samples: Samples
     val_samples: Samples
-    # Whether the run has a checkpoint.
+    # Whether the run has weights of its own, and so needs no first ones.
     resuming: bool
     world: World
     # How often an epoch draws each training sample, on average. None for once each.
@@ -42,6 +42,10 @@ class Job:
         micro = settings.micro_batch_size or settings.batch_size
         draws = len(self.train_samples) if self.repeats is None else round(self.repeats.sum())
         return Sampler(draws, settings.batch_size, micro, settings.seed, world.rank, world.size, self.repeats)
+
+    @property
+    def total_steps(self) -> int:
+        return self.settings.steps or self.settings.epochs * self.sampler.steps_per_epoch
 
     def batches(self) -> TrainingBatches:
         augmentation = self.task.augmentation(self.settings)

@@ -76,9 +76,9 @@ class Learner:
         for turn, batch in zip(range(count), batches, strict=False):
             seed = derive_seed(self.settings.seed, "model", step, turn, self.world.rank)
             with self._run.no_sync() if self.world.size > 1 and turn < count - 1 else nullcontext():
-                loss += self._backward(batch, seed)
+                loss += self.backward(batch, seed)
         self.scaler.unscale_(self.optimizer)
-        norm = torch.nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None], foreach=True)
+        norm = torch.nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None])
         # A statistic can overflow while the loss does not. Times zero, infinity turns the loss to NaN.
         statistics = [buffer for name, buffer in self.objective.named_buffers() if name.endswith("running_var")]
         if statistics:
@@ -93,7 +93,7 @@ class Learner:
         self.optimizer.zero_grad()
         return StepResult(total, applied, not applied and math.isfinite(total) and self.scaler.is_enabled())
 
-    def _backward(self, batch: TrainingBatch, seed: int) -> Tensor:
+    def backward(self, batch: TrainingBatch, seed: int) -> Tensor:
         device, dtype = self.world.device, DTYPES[self.settings.precision]
         content = tree_map_only(Tensor, lambda x: x.to(device, non_blocking=device.type == "cuda"), batch.content)
         seed_generators(seed)
@@ -110,7 +110,7 @@ class Learner:
 
     def _apply(self, rate: float, norm: Tensor) -> None:
         if self.settings.clip_grad is not None:
-            torch.nn.utils.clip_grads_with_norm_(self._parameters, self.settings.clip_grad, norm, foreach=True)
+            torch.nn.utils.clip_grads_with_norm_(self._parameters, self.settings.clip_grad, norm)
         for group in self.optimizer.param_groups:
             group["lr"] = rate * group["lr_scale"]
         self.scaler.step(self.optimizer)

@@ -3,13 +3,13 @@
 import contextlib
 import ctypes
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor, nn
 
 from normvit import host
-from normvit.errors import NormvitError
+from normvit.errors import NormvitError, OutOfMemory
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -53,17 +53,41 @@ def kept_for_backward(model: nn.Module, *inputs: object) -> int:
     return sum(tensor.untyped_storage().nbytes() for at, tensor in kept.items() if at not in weights)
 
 
+def peak_memory(device: torch.device, work: Callable[[], object]) -> int:
+    """The most bytes that a GPU's tensors take during `work`, beyond what they took before it."""
+    before = torch.cuda.memory_allocated(device)
+    torch.cuda.reset_peak_memory_stats(device)
+    work()
+    return torch.cuda.max_memory_allocated(device) - before
+
+
 @contextlib.contextmanager
-def explaining_memory(remedy: str) -> Iterator[None]:
+def deterministic_convolutions() -> Iterator[None]:
+    """Not `cudnn.flags`, which also overrides the caller's choice of TF32, and on torch 2.9 warns of doing so."""
+    cudnn = torch.backends.cudnn
+    before = cudnn.deterministic, cudnn.benchmark
+    cudnn.deterministic, cudnn.benchmark = True, False
+    try:
+        yield
+    finally:
+        cudnn.deterministic, cudnn.benchmark = before
+
+
+@contextlib.contextmanager
+def explaining_memory(remedy: str, smaller: int | None = None) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
         signs = ("out of memory", "can't allocate memory", "bad_alloc", "could not create a primitive")
         if isinstance(error, MemoryError | torch.OutOfMemoryError) or any(sign in str(error) for sign in signs):
-            raise NormvitError(f"Out of memory. {remedy}") from error
+            explained = OutOfMemory(f"Out of memory. {remedy}")
+            explained.smaller = smaller
+            raise explained from error
         if "DataLoader worker" in str(error) or "shared memory" in str(error):
             raise NormvitError(
                 "A loader process died, most often for lack of memory or of room in /dev/shm. "
                 "Lower --workers and run the same command again to resume."
+                + ' A script needs `if __name__ == "__main__":` to have workers here.'
+                * (sys.platform != "linux")
             ) from error
         raise

@@ -64,7 +64,7 @@ class Trainer:
         self.plain = job.task.build_model()
         self.progress, self.stop = Progress(), StopRequest()
         self.unreadable = Unreadable(self.settings.strict)
-        self.total_steps = self.settings.steps or self.settings.epochs * self.sampler.steps_per_epoch
+        self.total_steps = job.total_steps
         self.epochs = math.ceil(self.total_steps / self.sampler.steps_per_epoch)
         self._saved_at = time.monotonic()
 

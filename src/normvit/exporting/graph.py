@@ -8,7 +8,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from normvit import __version__
+from normvit import __version__, checksum
 from normvit.errors import NormvitError
 from normvit.exporting import agreement, tracing
 from normvit.exporting.folding import folded
@@ -62,7 +62,7 @@ class Graph:
         whole = self.exporter.whole(self.core)
         whole.producer_name, whole.producer_version = "normvit", __version__
         onnx.helper.set_model_props(whole, metadata(self.exporter.card))
-        return whole.SerializeToString()
+        return checksum.sealed(whole.SerializeToString())
 
     def feed(self, images: Tensor) -> dict[str, Any]:
         return {self.core.graph.input[0].name: self.exporter.core_input(images)}

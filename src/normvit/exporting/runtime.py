@@ -8,6 +8,7 @@ import onnxruntime
 import torch
 from torch import Tensor, nn
 
+from normvit import checksum
 from normvit.errors import NormvitError
 from normvit.runs.card import Card, parse_card
 from normvit.runs.version import FORMAT_VERSION
@@ -22,7 +23,7 @@ def metadata(card: Card) -> dict[str, str]:
     # Such as the thresholds of each label.
     values |= ours["details"]
     values["normvit"] = {"format_version": FORMAT_VERSION, "card": ours}
-    return {"task": card.task} | {key: json.dumps(value) for key, value in values.items()}
+    return {"checksum": checksum.BLANK, "task": card.task} | {key: json.dumps(value) for key, value in values.items()}
 
 
 class OnnxModel(nn.Module):
@@ -54,12 +55,17 @@ def open_exported(path: Path) -> tuple[Card, OnnxModel]:
     if not path.is_file():
         raise NormvitError(f"{path} does not exist. `normvit export RUN --out FILE.onnx` writes one.")
     try:
-        model = OnnxModel(path)
+        intact, model = checksum.is_intact(path.read_bytes()), OnnxModel(path)
         document = json.loads(model.session.get_modelmeta().custom_metadata_map.get("normvit", "null"))
     except MemoryError:
         raise
     except Exception as error:  # ONNX Runtime has a class for each status code.
         raise NormvitError(f"{path} is damaged, or is not an ONNX file. Export it again.") from error
+    if not intact:
+        raise NormvitError(
+            f"{path} is damaged: its checksum does not match. Delete it and export it again. If you changed the graph "
+            "on purpose, take `checksum` out of its metadata."
+        )
     if document is None:
         raise NormvitError(f"{path} names no classes or preprocessing. Give a file that `normvit export` wrote.")
     return parse_card(document, path), model

@@ -3,11 +3,13 @@
 import functools
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from timm.models import PretrainedCfg, get_pretrained_cfg, load_model_config_from_hf, parse_model_name
 from timm.models._hub import load_model_config_from_path
 
+from normvit import checksum
 from normvit.errors import NoPretrainedWeights
 from normvit.models import dinov2
 
@@ -48,6 +50,9 @@ def timm_arguments(name: str) -> tuple[str, dict[str, Any]]:
     """The name and arguments with which `timm.create_model(pretrained=True)` loads a model's weights."""
     if name in dinov2.ARCHITECTURES:
         return dinov2.ARCHITECTURES[name], {"pretrained_cfg_overlay": {"state_dict": dinov2.download(name)}}
+    saved = Path(os.path.expanduser(name.partition(":")[2]), "model.safetensors")
+    if name.startswith("local-dir:") and saved.is_file() and not checksum.is_intact(saved.read_bytes()):
+        raise NoPretrainedWeights(f"{saved} is damaged: its checksum does not match. Restore it.")
     return (f"local-dir:{os.path.expanduser(name.partition(':')[2])}" if name.startswith("local-dir:") else name), {}
 
 

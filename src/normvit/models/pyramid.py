@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from normvit.errors import NormvitError
 
+STRIDES = (4, 8, 16, 32)
+
 
 class Levels(nn.Module):
     """The last `count` of four scales, each normalized. `body` keeps the classifier's own names, less its head.
@@ -23,7 +25,7 @@ class Levels(nn.Module):
         # Patches of 14 px would drift off the heads' grid, so such a model sees the image at 14/16 of its size.
         self.zoom = 14 / 16 if info[-1]["reduction"] == 14 else 1.0
         by_stride = {entry["reduction"]: index for index, entry in enumerate(info)}
-        strides, self.resizers = (4, 8, 16, 32)[-count:], nn.ModuleList()
+        strides, self.resizers = STRIDES[-count:], nn.ModuleList()
         if all(stride in by_stride for stride in strides):
             indices = [by_stride[stride] for stride in strides]
             self.channels = [info[index]["num_chs"] for index in indices]

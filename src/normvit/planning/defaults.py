@@ -85,16 +85,6 @@ def for_this_machine(settings: Settings, device: torch.device) -> Settings:
     return settings.model_copy(update=chosen)
 
 
-def micro_batch_size(bytes_an_image: int, parameters: int, batch_size: int, device: torch.device) -> int:
-    """The most that fits with room to spare. From total memory, not free memory, so that it never varies."""
-    # Weights, gradients, two Adam moments, an average and the scored copies; backward's own peak is the factor 2.
-    room = 0.8 * machine.device_memory(device) - 28 * parameters
-    if device.type == "cpu":
-        room /= 2
-    fitting = max(1, int(room / (2 * max(bytes_an_image, 1))))
-    return batch_size if fitting >= batch_size else 1 << fitting.bit_length() - 1
-
-
 def _some_sizes(split: Split) -> list[tuple[int, int]]:
     sizes, errors = [], []
     for index in range(0, len(split), math.ceil(len(split) / _SIZES_SAMPLED)):

@@ -1,15 +1,13 @@
 """Takes a request to its end: plans the job, claims the run folder, and hands over to the engine."""
 
-import math
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-import torch
-
 from normvit import atomic
 from normvit.console import say, warn
 from normvit.data.batches.loader import generators_restored
+from normvit.data.checksums import file_checksums
 from normvit.data.dataset import DataSet, fingerprint
 from normvit.data.manifest import manifest
 from normvit.engine import machine
@@ -19,13 +17,14 @@ from normvit.engine.learner import Learner
 from normvit.engine.trainer import Trainer
 from normvit.engine.world import joined
 from normvit.errors import Diverged, NormvitError
+from normvit.planning import memory, resume
 from normvit.planning.job import plan_job
-from normvit.planning.resume import check_same_data, resumed_settings
 from normvit.recipes.request import Request
 from normvit.runs.folder import RunFolder
 from normvit.runs.lock import locked
 from normvit.tasks import kind_for
 from normvit.tasks.task import Objective
+from normvit.weights import digests
 
 # Runs once the folder is the job's, and may give the job other samples.
 BeforeTraining = Callable[[Job, Objective, RunFolder], Job]
@@ -39,29 +38,54 @@ def execute(
     before_training: BeforeTraining = lambda job, *_: job,
 ) -> dict[str, Any]:
     """`run` and the best model's validation figures, or for a dry run the resolved settings."""
-    asked = request.settings
     if run is None and not dry_run:
         raise NormvitError("Name a folder for the run with --out.")
+    return memory.retrying_smaller(run, lambda: _attempt(request, open_data, run, dry_run, before_training))
+
+
+def _attempt(
+    request: Request,
+    open_data: Callable[[], DataSet],
+    run: RunFolder | None,
+    dry_run: bool,
+    before_training: BeforeTraining,
+) -> dict[str, Any]:
+    asked = request.settings
     with joined(asked.device) as world, generators_restored(), ExitStack() as stack:
         with machine.explaining_memory("Lower --img-size, or choose a smaller --model."):
             dataset = open_data()
             job = plan_job(kind_for(dataset, asked.task), dataset, run, request, world)
         if run is None or dry_run:
             return job.settings.model_dump(mode="json")
-        with machine.explaining_memory(_memory_remedy(job)):
-            if len(set(world.gather((fingerprint(job.train), fingerprint(job.val))))) > 1:
-                raise NormvitError(f"The ranks see different images in {dataset.root}. Give each machine the same.")
-            learner = Learner(make_objective(job), job.start, job.settings, world)
-            world.on_main(lambda: _claim(job, run, stack))
-            stack.enter_context(torch.backends.cudnn.flags(enabled=True, deterministic=True))
-            progress = Trainer(before_training(job, learner.objective, run), learner, run).fit()
+        if len(set(world.gather((fingerprint(job.train), fingerprint(job.val))))) > 1:
+            raise NormvitError(f"The ranks see different images in {dataset.root}. Give each machine the same.")
+        with memory.explaining(job, may_retry=asked.micro_batch_size is None), machine.deterministic_convolutions():
+            result = _finish(job, run, stack, before_training)
+    if result["skipped_images"]:
+        warn(f"{result['skipped_images']:,} unreadable image(s) were skipped; `normvit check` lists them")
+    metric = job.task.metric
+    place = f"saved in {run.best}" if run.has_best() else f"but {run.best} is gone, so the last checkpoint stands in"
+    say(f"best {metric} {result[metric]:.4f} at epoch {result['epoch']}, {place}")
+    return {"run": str(run.path), **result}
+
+
+def _finish(job: Job, run: RunFolder, stack: ExitStack, before_training: BeforeTraining) -> dict[str, Any]:
+    world, learner = job.world, None
+    if not job.resuming:
+        # Before the folder is made, so that a start that fails leaves none.
+        learner = Learner(make_objective(job), job.start, job.settings, world)
+    world.on_main(lambda: _claim(job, run, stack))
+    if result := world.on_main(lambda: resume.finished_result(run, job)):
+        world.on_main(lambda: resume.check_same_models(run, run.read_config(), digests.of_files(job.settings)))
+        return result
+    learner = learner or Learner(make_objective(job), job.start, job.settings, world)
+    teacher = getattr(learner.objective, "teacher", None)
+    world.on_main(lambda: _hold_to_models(run, digests.of_teacher(teacher) | digests.of_files(job.settings)))
+    progress = Trainer(before_training(job, learner.objective, run), learner, run).fit()
     if progress.best is None:
         raise Diverged("No epoch ended with a finite loss, so there is no model. Start again with a lower --lr.")
-    if progress.unreadable:
-        warn(f"{len(progress.unreadable):,} unreadable image(s) were skipped; `normvit check` lists them")
-    metric = job.task.metric
-    say(f"best {metric} {progress.best[metric]:.4f} at epoch {progress.best['epoch']}, saved in {run.best}")
-    return {"run": str(run.path), **progress.best, "skipped_images": len(progress.unreadable)}
+    world.on_main(lambda: run.update_config(finished=True))
+    return progress.best | {"skipped_images": len(progress.unreadable)}
 
 
 def _claim(job: Job, run: RunFolder, stack: ExitStack) -> None:
@@ -71,21 +95,20 @@ def _claim(job: Job, run: RunFolder, stack: ExitStack) -> None:
     existing = run.existing_config()
     if existing is None:
         atomic.write_bytes(run.manifest, images)
+        atomic.write_bytes(run.file_checksums, file_checksums([job.train, job.val]))
         run.write_config(job.config)
         return
     # Checked again under the lock, as another job may have made the run since it was planned.
-    resumed_settings(run, existing, job.settings.model_dump(), lambda: job.settings)
-    check_same_data(run, images)
+    resume.resumed_settings(run, existing, job.settings.model_dump(), lambda: job.settings)
+    resume.check_same_images(run, job, images)
     if existing.settings.micro_batch_size != job.settings.micro_batch_size:
-        settings = existing.settings.model_copy(update={"micro_batch_size": job.settings.micro_batch_size})
-        run.write_config(existing.model_copy(update={"settings": settings}))
+        micro_batch = {"micro_batch_size": job.settings.micro_batch_size}
+        run.update_config(settings=existing.settings.model_copy(update=micro_batch))
 
 
-def _memory_remedy(job: Job) -> str:
-    held = math.ceil(job.sampler.step_size / (job.sampler.accumulation * job.world.size))
-    if held == 1:
-        return "Add --grad-checkpointing, or start a new run with a lower --img-size or a smaller --model."
-    return (
-        f"Lower --micro-batch-size from {held} to {held // 2} or less, or add --grad-checkpointing. "
-        "Accumulation keeps --batch-size as it is, and the run resumes."
-    )
+def _hold_to_models(run: RunFolder, found: dict[str, str]) -> None:
+    """Until its first checkpoint, a run has taken nothing from them."""
+    if run.checkpoints.by_step():
+        resume.check_same_models(run, run.read_config(), found)
+    elif found:
+        run.update_config(digests=found)

@@ -3,14 +3,12 @@
 import dataclasses
 
 from normvit.console import say, warn
-from normvit.data.batches.sampler import MicroBatch
 from normvit.data.dataset import DataSet
-from normvit.engine import machine
 from normvit.engine.job import Job
 from normvit.engine.world import World
 from normvit.errors import NormvitError
-from normvit.ops.dispatch import backend, describe_backend
-from normvit.planning import defaults, resume, splits
+from normvit.ops.dispatch import describe_backend
+from normvit.planning import defaults, memory, resume, splits, warm_up
 from normvit.planning.cards import make_card
 from normvit.recipes import papers
 from normvit.recipes.request import Request
@@ -18,7 +16,7 @@ from normvit.recipes.settings import Settings
 from normvit.runs.config import RunConfig
 from normvit.runs.folder import RunFolder
 from normvit.tasks import TASKS, TaskKind, task_for
-from normvit.weights.starts import start_for
+from normvit.weights.starts import start_for, start_taken
 
 # With this many, where a model starts matters little.
 _MANY_IMAGES = 100_000
@@ -32,7 +30,7 @@ def plan_job(kind: TaskKind, dataset: DataSet, run: RunFolder | None, request: R
     if existing and existing.card.task != kind.name:
         raise NormvitError(f"--out holds a run for {existing.card.task}, not {kind.name}. Choose another.")
     data = splits.for_training(kind, dataset, given.get("val_fraction"), asked.seed)
-    resuming = run is not None and world.on_main(lambda: bool(run.checkpoints.by_step()))
+    resuming = run is not None and world.on_main(lambda: bool(run.checkpoints.by_step()) or run.has_best())
     earlier = world.on_main(RunFolder(asked.init).open_model) if asked.init and not resuming else None
 
     def afresh() -> Settings:
@@ -42,15 +40,17 @@ def plan_job(kind: TaskKind, dataset: DataSet, run: RunFolder | None, request: R
     if run and existing:
         head = {"head": defaults.head_for(kind, asked.head, dataset)} if "head" in given else {}
         settings, card = resume.resumed_settings(run, existing, given | head, afresh), existing.card
+        resume.check_same_classes(run, card, data.classes, dataset)
     else:
         settings = afresh()
         card = world.on_main(lambda: make_card(kind, dataset, settings, data, start_for(settings, earlier)))
     settings, task = defaults.for_this_machine(settings, world.device), task_for(card)
+    start = start_taken(existing, settings) if existing and resuming else start_for(settings, earlier)
     place = str(dataset.root.resolve())
     job = Job(
-        RunConfig(data=place, recipe=request.recipe, requested=given, settings=settings, card=card),
+        RunConfig(data=place, recipe=request.recipe, requested=given, settings=settings, card=card, start=start.name()),
         task,
-        start_for(settings, earlier),
+        start,
         dataset,
         data.train,
         data.val,
@@ -60,8 +60,9 @@ def plan_job(kind: TaskKind, dataset: DataSet, run: RunFolder | None, request: R
         world,
         world.on_main(lambda: task.repeats(data.train, settings)),
     )
-    parameters, micro_batch_size = world.on_main(lambda: _rehearse(job))
-    fitted = settings.model_copy(update={"micro_batch_size": settings.micro_batch_size or micro_batch_size})
+    parameters, micro_batch_size = world.on_main(lambda: memory.rehearse(job))
+    fitted = settings if existing else warm_up.fitted(settings, request, job.sampler.steps_per_epoch)
+    fitted = fitted.model_copy(update={"micro_batch_size": micro_batch_size})
     job = dataclasses.replace(job, config=job.config.model_copy(update={"settings": fitted}))
     _announce(job, parameters, data.description)
     for line in task.announcements(settings):
@@ -84,29 +85,6 @@ def _check_request(kind: TaskKind, dataset: DataSet, request: Request) -> None:
         warn(
             f"the recipe {request.recipe} fine-tunes a trained model; without --init RUN it starts from random weights"
         )
-
-
-def _rehearse(job: Job) -> tuple[int, int]:
-    """Run two images through a throwaway model. Gives its parameter count and the micro-batch that will fit."""
-    settings = job.settings
-    objective = job.task.objective(job.task.build_model(settings.drop_path), settings).train()
-    batch = job.batches()[MicroBatch([0, len(job.train_samples) - 1], [0, 1], 1.0)]
-    if batch.content is None:
-        raise NormvitError(f"Hardly any training image can be read. The first: {batch.unreadable[0]}.")
-    try:
-        with backend("auto" if job.world.device.type == "cpu" else "reference"):
-            kept = machine.kept_for_backward(objective, batch.content) // 2
-    except (RuntimeError, AssertionError, ValueError) as error:
-        if "allocate" in str(error):
-            raise
-        reason = str(error).splitlines()[0][:200] if str(error) else type(error).__name__
-        raise NormvitError(
-            f"{settings.model} cannot run at {settings.img_size} px: {reason}. Change --img-size."
-        ) from error
-    if settings.precision != "fp32":
-        kept = int(0.6 * kept)
-    parameters = sum(p.numel() for p in objective.model.parameters())
-    return parameters, defaults.micro_batch_size(kept, parameters, settings.batch_size, job.world.device)
 
 
 def _announce(job: Job, parameters: int, validation: str) -> None:

@@ -17,6 +17,8 @@ from normvit.textfile import read_text
 class Request:
     recipe: str | None
     values: dict[str, Any]
+    # Whether the warm-up is the user's own, and not the recipe's or the default.
+    sets_warm_up: bool = False
 
     @property
     def settings(self) -> Settings:
@@ -41,7 +43,8 @@ def gather(recipe: str | None, config: str | os.PathLike[str] | None, flags: Map
         # A shortened recipe keeps its shape, instead of ending inside its warm-up.
         share = min(1.0, validated(values).epochs / papers.named(recipe)["epochs"])
         values["warmup_epochs"] *= share
-    return Request(recipe, validated(values).model_dump(include=set(values)))
+    sets_warm_up = any(given.get(name) is not None for name in ("warmup_epochs", "warmup_steps"))
+    return Request(recipe, validated(values).model_dump(include=set(values)), sets_warm_up)
 
 
 def _plain(name: str, value: Any) -> Any:

@@ -1,5 +1,6 @@
 """A run's checkpoints: the newest, and the one before in case the newest is damaged."""
 
+import contextlib
 import io
 import re
 import zipfile
@@ -8,7 +9,7 @@ from typing import Any
 
 import torch
 
-from normvit import atomic
+from normvit import atomic, checksum
 from normvit.console import warn
 from normvit.errors import NormvitError
 
@@ -26,9 +27,22 @@ class Checkpoints:
             stale.unlink()
         buffer = io.BytesIO()
         torch.save(state, buffer)
-        atomic.write_bytes(self.folder / f"step-{step:09d}.pt", buffer.getbuffer())
+        # The archive's own checksums leave out its directory, where one changed bit can make torch skip a tensor.
+        with zipfile.ZipFile(buffer, "a") as archive:
+            archive.comment = checksum.BLANK.encode()
+        atomic.write_bytes(self.folder / f"step-{step:09d}.pt", checksum.sealed(buffer.getvalue()))
         for path in [path for at, path in self.by_step().items() if at < step][:-1]:
-            path.unlink()
+            # Windows deletes no file that a reader has open. The next save tries again.
+            with contextlib.suppress(PermissionError):
+                path.unlink()
+
+    def ends_at(self, step: int) -> bool:
+        """Whether the newest checkpoint is of this step, and whole."""
+        paths = self.by_step()
+        try:
+            return max(paths) == step and bool(_read(paths[step]))
+        except Exception:  # zipfile and the unpickler raise many kinds.
+            return False
 
     def load(self, set_damaged_aside: bool = False) -> dict[str, Any] | None:
         """The newest checkpoint that is whole, or None if there has never been one."""
@@ -52,8 +66,9 @@ class Checkpoints:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    # torch.load does not check the archive's checksums.
-    with zipfile.ZipFile(path) as archive:
-        if archive.testzip() is not None:
+    content = path.read_bytes()
+    # torch.load does not check the archive's checksums, which are all that format 1 has.
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        if not checksum.is_intact(content) or archive.testzip() is not None:
             raise zipfile.BadZipFile(path)
-    return torch.load(path, map_location="cpu", weights_only=True)
+    return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)

@@ -20,3 +20,8 @@ class RunConfig(BaseModel):
     # A setting that the run's release lacked takes its default, so a default must mean what that release did.
     settings: Settings
     card: Card
+    # The `Start.name` of where the first weights came from.
+    start: str | None = None
+    # Of the teacher and of the first weights, by which a resumed run sees that one was replaced.
+    digests: dict[str, str] = {}
+    finished: bool = False

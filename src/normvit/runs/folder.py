@@ -23,6 +23,7 @@ class RunFolder:
         self.path = Path(path).expanduser()
         self.config = self.path / "config.json"
         self.manifest = self.path / "data.jsonl.gz"
+        self.file_checksums = self.path / "data.crc32"
         self.metrics = self.path / "metrics.jsonl"
         self.best = self.path / "best"
         self.checkpoints = Checkpoints(self.path / "checkpoints")
@@ -62,9 +63,16 @@ class RunFolder:
                 raise NormvitError(
                     f"{self.path} holds no run that can resume, so choose another --out. {error}"
                 ) from None
-        if any(not is_litter(path.name) and path != self.manifest for path in self.path.iterdir()):
+        before_config = (self.manifest, self.file_checksums)
+        if any(not is_litter(path.name) and path not in before_config for path in self.path.iterdir()):
             raise NormvitError(f"{self.path} is not empty and is not a run. Give --out a new or empty folder.")
         return None
+
+    def update_config(self, **changes: Any) -> None:
+        self.write_config(self.read_config().model_copy(update=changes))
+
+    def has_best(self) -> bool:
+        return (self.best / saved_model.WEIGHTS).exists()
 
     def write_metrics(self, history: list[dict[str, Any]]) -> None:
         """Written whole from the checkpoint's own history, so that a resumed run never repeats a line."""
@@ -85,7 +93,7 @@ class RunFolder:
             if last:
                 raise NormvitError(f"{self.path} is one model, with no last checkpoint. Give the whole run folder.")
             return saved_model.load(self.path)
-        if not last and (self.best / saved_model.WEIGHTS).exists():
+        if not last and self.has_best():
             return saved_model.load(self.best)
         if not self.config.exists():
             raise NormvitError(f"{self.path} is not a run: it has no config.json. Give a folder that `train` wrote.")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import safetensors.torch
 from torch import Tensor, nn
 
-from normvit import atomic
+from normvit import atomic, checksum
 from normvit.errors import NormvitError
 from normvit.models.timm_models import default_cfg
 from normvit.runs.card import Card, parse_card
@@ -37,7 +37,8 @@ def save(folder: Path, card: Card, weights: dict[str, Tensor], best: BestScores)
     atomic.write_json(folder / "config.json", _config(card))
     dense = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in weights.items()}
     # One key only: safetensors writes several in no fixed order.
-    atomic.write_bytes(folder / WEIGHTS, safetensors.torch.save(dense, {"scores": json.dumps(best.as_dict())}))
+    metadata = {"scores": json.dumps({"checksum": checksum.BLANK} | best.as_dict())}
+    atomic.write_bytes(folder / WEIGHTS, checksum.sealed(safetensors.torch.save(dense, metadata)))
 
 
 def _config(card: Card) -> dict[str, Any]:
@@ -67,20 +68,33 @@ def _config(card: Card) -> dict[str, Any]:
 
 
 def load(folder: Path) -> SavedModel:
+    return SavedModel(read_card(folder), safetensors.torch.load(_checked_bytes(folder)), folder)
+
+
+def read_card(folder: Path) -> Card:
     config = read_json(folder / "config.json")
-    card = parse_card(config.get("normvit") if isinstance(config, dict) else None, folder / "config.json")
-    try:
-        return SavedModel(card, safetensors.torch.load_file(folder / WEIGHTS), folder)
-    except (OSError, safetensors.SafetensorError) as error:
-        raise NormvitError(
-            f"{folder / WEIGHTS} is damaged ({error}). Restore it, or use the run's last checkpoint with --last."
-        ) from error
+    return parse_card(config.get("normvit") if isinstance(config, dict) else None, folder / "config.json")
 
 
 def read_scores(folder: Path) -> BestScores | None:
     """What the weights scored when they were saved."""
     if not (folder / WEIGHTS).exists():
         return None
+    _checked_bytes(folder)
     with safetensors.safe_open(folder / WEIGHTS, "pt") as file:
         text = (file.metadata() or {}).get("scores")
     return BestScores.from_dict(json.loads(text)) if text else None
+
+
+def _checked_bytes(folder: Path) -> bytes:
+    try:
+        with safetensors.safe_open(folder / WEIGHTS, "pt"):
+            content = (folder / WEIGHTS).read_bytes()
+        if checksum.is_intact(content):
+            return content
+        reason = "its checksum does not match"
+    except (OSError, safetensors.SafetensorError) as error:
+        reason = str(error)
+    raise NormvitError(
+        f"{folder / WEIGHTS} is damaged ({reason}). Restore it, or use the run's last checkpoint with --last."
+    )

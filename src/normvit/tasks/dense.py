@@ -27,6 +27,7 @@ from normvit.tasks.kind import DrawLabels
 from normvit.tasks.overrides import Overrides
 from normvit.tasks.task import ScoredImages, Task
 from normvit.weights import bodies
+from normvit.weights.class_rows import ClassLayer
 
 _NARROW_HEAD, _FULL_HEAD = 64, 256
 # Below this long side, objects are mostly smaller than the usual 32 px anchor.
@@ -47,8 +48,8 @@ class Dense(Task):
     """Each image runs alone. In a batch, another image's padding would enter its instance statistics and sums."""
 
     own_settings = frozenset({"tile", "vflip", "quarter_turns"})
-    # Prefixes of the weights outside the body whose rows stand for classes.
-    class_layers: ClassVar[tuple[str, ...]]
+    # The layers outside the body whose rows stand for classes.
+    class_layers: ClassVar[tuple[ClassLayer, ...]]
 
     def __init__(self, card: Card) -> None:
         super().__init__(card)
@@ -130,12 +131,13 @@ class Dense(Task):
         # RetinaNet's pyramid starts one scale later, so its layers mean other things under the same names.
         if (earlier.card.head == "retinanet") != (self.card.head == "retinanet"):
             return
-        own, skipped = model.state_dict(), () if earlier.card.classes == self.card.classes else self.class_layers
-        fitting = {
-            name: value
-            for name, value in bodies.split_weights(earlier.weights)[1].items()
-            if name in own and own[name].shape == value.shape and not name.startswith(skipped)
-        }
+        own, fitting = model.state_dict(), {}
+        for name, value in bodies.split_weights(earlier.weights)[1].items():
+            layer = next((layer for layer in self.class_layers if name.startswith(layer.prefix)), None)
+            if name in own and layer is not None:
+                fitting[name] = layer.merged(own[name], self.card.classes, value, earlier.card.classes)
+            elif name in own and own[name].shape == value.shape:
+                fitting[name] = value
         model.load_state_dict(fitting, strict=False)
 
     def repeats(self, images: Split, settings: Settings) -> np.ndarray | None:

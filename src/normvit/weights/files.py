@@ -1,59 +1,57 @@
-"""Reads files of weights, and loads them into a model of another image size or other classes."""
+"""Reads files of weights, with whatever the files beside them say of their model."""
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from timm.layers import resample_abs_pos_embed
 from timm.models import load_state_dict
 from torch import Tensor
 
-from normvit.console import some_of, warn
+from normvit import checksum
 from normvit.errors import NormvitError
-from normvit.models import timm_models
+from normvit.runs import saved_model
 from normvit.runs.card import Card
 from normvit.runs.folder import RunFolder
+from normvit.textfile import read_json
 
 
-def read_weights(name: str) -> dict[str, Tensor]:
+class WeightsFile(NamedTuple):
+    weights: dict[str, Tensor]
+    # What its classifier's rows stand for, where that is known.
+    classes: list[str]
+    # Where normvit trained it.
+    card: Card | None = None
+
+
+def read_weights(name: str) -> WeightsFile:
     """From a safetensors or PyTorch file, a folder that holds one as the hub does, or a run."""
     path = Path(name).expanduser()
-    if (path / "best").is_dir():
-        return RunFolder(path).open_model().weights
+    if RunFolder(path).manifest.exists() or (path / "best").is_dir():
+        return of_saved_model(RunFolder(path).open_model())
     if path.is_dir():
-        path /= "pytorch_model.bin" if (path / "pytorch_model.bin").exists() else "model.safetensors"
+        path /= "pytorch_model.bin" if (path / "pytorch_model.bin").exists() else saved_model.WEIGHTS
     if not os.path.isfile(path):
         raise NormvitError(f"{path} does not exist. Give --weights a .safetensors, .pth or .bin file.")
+    config = _config_beside(path)
+    if "normvit" in config and path.name == saved_model.WEIGHTS:
+        return of_saved_model(saved_model.load(path.parent))
     try:
-        return {key: value.detach() for key, value in load_state_dict(str(path), weights_only=True).items()}
+        intact = checksum.is_intact(path.read_bytes())
+        weights = {key: value.detach() for key, value in load_state_dict(str(path), weights_only=True).items()}
     except Exception as error:  # The unpickler and safetensors raise many kinds.
         raise NormvitError(f"{path} is not a file of weights alone, or is damaged. Save a state dict.") from error
+    if not intact:
+        raise NormvitError(f"{path} is damaged: its checksum does not match. Restore it.")
+    names = config.get("label_names")
+    return WeightsFile(weights, names if isinstance(names, list) else [])
 
 
-def load_body(body: Any, weights: dict[str, Tensor], classes: list[str], card: Card, source: str) -> None:
-    """A classifier's row is kept where its class, among `classes`, has the same name."""
-    own, classifier = body.state_dict(), timm_models.default_cfg(card.architecture).classifier or ()
-    heads = tuple(f"{name}." for name in ([classifier] if isinstance(classifier, str) else classifier))
-    taken = {}
-    for name in own.keys() & weights.keys():
-        value = weights[name]
-        if name.startswith(heads):
-            value = own[name].clone()
-            for row, label in enumerate(card.classes):
-                if label in classes:
-                    value[row] = weights[name][classes.index(label)]
-        elif name == "pos_embed" and value.dim() == 3 and value.shape != own[name].shape:
-            prefix = 0 if getattr(body, "no_embed_class", False) else getattr(body, "num_prefix_tokens", 1)
-            value = resample_abs_pos_embed(value, list(body.patch_embed.grid_size), num_prefix_tokens=prefix)
-        taken[name] = value
-    fault = f"The weights in {source} do not fit {card.architecture}"
-    try:
-        missing = [
-            name for name in body.load_state_dict(taken, strict=False).missing_keys if not name.startswith(heads)
-        ]
-    except RuntimeError as error:
-        raise NormvitError(f"{fault}: {str(error).splitlines()[1].strip()[:200]} Check --model-args.") from error
-    if 2 * len(missing) > len(own):
-        raise NormvitError(f"{fault}, which needs {some_of(missing, 3)}. Check --model.")
-    if missing:
-        warn(f"{source} has no weights for these, which start afresh: {some_of(missing, 3)}")
+def of_saved_model(saved: saved_model.SavedModel) -> WeightsFile:
+    return WeightsFile(saved.weights, [] if saved.card.head else saved.card.classes, saved.card)
+
+
+def _config_beside(path: Path) -> dict[str, Any]:
+    """Only the hub's own file names go with a config.json."""
+    config = path.with_name("config.json")
+    found = read_json(config) if path.name in (saved_model.WEIGHTS, "pytorch_model.bin") and config.is_file() else {}
+    return found if isinstance(found, dict) else {}

@@ -16,6 +16,7 @@ from normvit.engine.world import was_launched
 from normvit.errors import NormvitError
 from normvit.planning import splits
 from normvit.planning.execution import execute
+from normvit.planning.memory import retrying_smaller
 from normvit.planning.teacher_outputs import with_teacher_outputs
 from normvit.recipes.request import gather
 from normvit.runs.folder import RunFolder
@@ -57,7 +58,10 @@ def pretrain(
         raise NormvitError("pretrain uses no labels, so it has no --task. Leave it out.")
     if request.settings.devices > 1 and out is not None and not (was_launched() or dry_run):
         options = {"probe": probe, "recipe": recipe, "config": config}
-        return launch(request.settings.devices, pretrain, images=places, out=out, **options, **settings)
+        return retrying_smaller(
+            RunFolder(out),
+            lambda: launch(request.settings.devices, pretrain, images=places, out=out, **options, **settings),
+        )
     run = None if out is None else RunFolder(out)
     labelled = None
     if probe is not None:

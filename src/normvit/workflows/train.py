@@ -8,6 +8,7 @@ from normvit.data.layouts import fit_for_use
 from normvit.engine.launch import launch
 from normvit.engine.world import was_launched
 from normvit.planning.execution import execute
+from normvit.planning.memory import retrying_smaller
 from normvit.planning.opening import inspect_for, reading_from
 from normvit.recipes.request import Request, gather
 from normvit.runs.folder import RunFolder
@@ -40,7 +41,8 @@ def train(
     request = gather(recipe, config, settings)
     asked = request.settings
     if asked.devices > 1 and out is not None and not (was_launched() or dry_run):
-        return launch(asked.devices, train, data=data, out=out, recipe=recipe, config=config, **settings)
+        options = {"data": data, "out": out, "recipe": recipe, "config": config}
+        return retrying_smaller(RunFolder(out), lambda: launch(asked.devices, train, **options, **settings))
     run = None if out is None else RunFolder(out)
     return execute(request, lambda: _open(data, request, run), run, dry_run)
 

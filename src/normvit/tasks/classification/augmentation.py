@@ -12,6 +12,7 @@ from timm.data import Mixup, create_transform
 from timm.data.random_erasing import RandomErasing
 from torch import Tensor
 
+from normvit.data.batches.auto_augment import keep_images_visible
 from normvit.data.batches.preprocessing import SMALLEST_REDUCTION, Preprocessing
 from normvit.errors import NormvitError
 from normvit.recipes.settings import Settings
@@ -38,6 +39,7 @@ class ImageAugmentation:
             )
         except (AssertionError, ValueError) as error:
             raise NormvitError(f"--rand-augment {settings.rand_augment} is not like rand-m9-mstd0.5-inc1.") from error
+        keep_images_visible(self.colour)
         self.erase = RandomErasing(settings.random_erasing, mode="pixel", device="cpu")
 
     def __call__(self, image: Image.Image, target: Any) -> tuple[np.ndarray, Any]:

@@ -3,6 +3,7 @@
 They take images that are already resized and normalized, and give boxes in that frame and masks as 28 x 28 maps.
 """
 
+import math
 from collections import OrderedDict
 from functools import partial
 from typing import Any
@@ -17,11 +18,19 @@ from torchvision.models.detection.mask_rcnn import MaskRCNNHeads, MaskRCNNPredic
 from torchvision.models.detection.retinanet import RetinaNetHead
 from torchvision.models.detection.transform import GeneralizedRCNNTransform
 from torchvision.ops.feature_pyramid_network import FeaturePyramidNetwork, LastLevelMaxPool, LastLevelP6P7
+from torchvision.ops.poolers import LevelMapper
 
-from normvit.models.pyramid import Levels
+from normvit.models.pyramid import STRIDES, Levels
+from normvit.weights.class_rows import ClassLayer
 
 FULL_WIDTH = 256
 _RATIOS = ((0.5, 1.0, 2.0),) * 5
+_RETINANET_ANCHORS = 9
+CLASS_LAYERS = (
+    ClassLayer("head.classification_head.cls_logits.", repeats=_RETINANET_ANCHORS),
+    ClassLayer("roi_heads.box_predictor.", has_background=True),
+    ClassLayer("roi_heads.mask_predictor.mask_fcn_logits.", has_background=True),
+)
 
 
 class _Backbone(nn.Module):
@@ -65,7 +74,7 @@ def retinanet(body: nn.Module, classes: int, width: int, anchor: int) -> nn.Modu
     """A narrow head, which is for short training from scratch, gets GroupNorm and the GIoU loss."""
     sizes = tuple(tuple(round((anchor << level) * 2 ** (third / 3)) for third in range(3)) for level in range(5))
     narrow = width < FULL_WIDTH
-    head = RetinaNetHead(width, 9, classes, partial(nn.GroupNorm, width // 8) if narrow else None)
+    head = RetinaNetHead(width, _RETINANET_ANCHORS, classes, partial(nn.GroupNorm, width // 8) if narrow else None)
     head.regression_head._loss_type = "giou" if narrow else "l1"
     model = detection.RetinaNet(
         _Backbone(body, width, True),
@@ -91,6 +100,10 @@ def rcnn(body: nn.Module, classes: int, width: int, anchor: int, with_masks: boo
         parts["mask_head"] = MaskRCNNHeads(width, [width] * 4, 1)
         parts["mask_predictor"] = MaskRCNNPredictor(width, width, classes + 1)
     model = (detection.MaskRCNN if with_masks else detection.FasterRCNN)(_Backbone(body, width, False), **parts)
+    for pool in filter(None, (model.roi_heads.box_roi_pool, model.roi_heads.mask_roi_pool)):
+        # torchvision would guess these from the first image, wrongly if much of it is padding, and keep them.
+        pool.scales = [1 / stride for stride in STRIDES]
+        pool.map_levels = LevelMapper(int(math.log2(STRIDES[0])), int(math.log2(STRIDES[-1])))
     return _finish(model, model.rpn.head, *(part for name, part in parts.items() if name.endswith("predictor")))
 
 

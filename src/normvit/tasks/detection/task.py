@@ -45,11 +45,7 @@ class Detection(Dense):
     prediction = FoundObjects
     heads = ("mask-rcnn", "faster-rcnn", "retinanet")
     own_settings = Dense.own_settings | {"max_objects"}
-    class_layers = (
-        "head.classification_head.cls_logits.",
-        "roi_heads.box_predictor.",
-        "roi_heads.mask_predictor.mask_fcn_logits.",
-    )
+    class_layers = models.CLASS_LAYERS
 
     @classmethod
     def head_for(cls, asked: str | None, dataset: DataSet) -> str | None:

@@ -28,6 +28,7 @@ from normvit.tasks.segmentation.prediction import PixelClasses, pixel_counts
 from normvit.tasks.segmentation.semantic_fpn import SemanticFPN, pixel_logits
 from normvit.tasks.segmentation.winners import blended_winners, winners
 from normvit.tasks.task import Objective, ScoredImages
+from normvit.weights.class_rows import ClassLayer
 
 if TYPE_CHECKING:
     from normvit.exporting.graph import Exporter
@@ -41,7 +42,7 @@ class Segmentation(Dense):
     prediction = PixelClasses
     heads = ("semantic-fpn",)
     own_settings = Dense.own_settings | {"ignore_index", "balance"}
-    class_layers = ("classifier.",)
+    class_layers = (ClassLayer("classifier."),)
 
     @classmethod
     def data_defaults(cls, facts: Facts) -> dict[str, Any]:

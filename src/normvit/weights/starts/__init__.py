@@ -1,6 +1,7 @@
 """The ways to get a model's first weights, one a file."""
 
 from normvit.recipes.settings import Settings
+from normvit.runs.config import RunConfig
 from normvit.runs.saved_model import SavedModel
 from normvit.weights.starts.bundle import FromBundle
 from normvit.weights.starts.convformer import FromConvFormer
@@ -18,4 +19,9 @@ def start_for(settings: Settings, earlier: SavedModel | None = None) -> Start:
     return next(start for start in STARTS if start.is_asked_for(settings))(settings, earlier)
 
 
-__all__ = ["STARTS", "Start", "start_for"]
+def start_taken(config: RunConfig, settings: Settings) -> Start:
+    """That of a run which resumes with these settings."""
+    return next(start for start in STARTS if start.was_taken(config))(settings)
+
+
+__all__ = ["STARTS", "Start", "start_for", "start_taken"]

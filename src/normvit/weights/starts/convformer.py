@@ -1,6 +1,6 @@
 """Starts an MVFormer from a ConvFormer, and fades out what its filters have beyond MVTM's."""
 
-from pathlib import Path
+import functools
 from typing import Any
 
 from torch import Tensor, nn
@@ -8,37 +8,64 @@ from torch import Tensor, nn
 from normvit.adapt import convformer
 from normvit.console import say
 from normvit.errors import NoPretrainedWeights, NormvitError
-from normvit.models import timm_models
+from normvit.models import hub, timm_models
 from normvit.recipes.settings import Settings
 from normvit.runs.card import Card
-from normvit.runs.folder import RunFolder
-from normvit.weights.files import read_weights
-from normvit.weights.starts.start import SampleBatches, Start
+from normvit.runs.config import RunConfig
+from normvit.weights import bodies
+from normvit.weights.files import WeightsFile, read_weights
+from normvit.weights.loading import class_rows
+from normvit.weights.starts.file import FromFile
+from normvit.weights.starts.start import SampleBatches
 
 # The share of a run by which the remainder is gone.
 _FADE_ENDS = 0.5
 
 
-class FromConvFormer(Start):
+class FromConvFormer(FromFile):
     needs_calibration = True
 
     @classmethod
     def is_asked_for(cls, settings: Settings) -> bool:
-        return settings.loads_weights and timm_models.family(settings.model) == "mvformer"
+        return _is_warm_mvformer(settings) and not (settings.weights and _has_own_filters(settings.weights))
+
+    @classmethod
+    def was_taken(cls, config: RunConfig) -> bool:
+        # Format 1 names no start, and had no other for an MVFormer.
+        return _is_warm_mvformer(config.settings) and config.start in (None, cls.name())
 
     @property
     def description(self) -> str:
         return f"from {self.settings.weights}" if self.settings.weights else "pretrained"
 
+    @functools.cached_property
+    def trained(self) -> WeightsFile:
+        if self.settings.weights:
+            return read_weights(self.settings.weights)
+        if self.settings.model not in convformer.CONVFORMERS:
+            raise NoPretrainedWeights(
+                f"No pretrained weights exist for {self.settings.model}, and timm has no ConvFormer of its size. Use "
+                f"{' or '.join(convformer.CONVFORMERS)}, give a ConvFormer of this size with --weights FILE, or learn "
+                "from a pretrained model with --teacher resnet50."
+            )
+        return WeightsFile(timm_models.create(convformer.CONVFORMERS[self.settings.model], True, 0.0).state_dict(), [])
+
     def model_arguments(self) -> dict[str, Any]:
-        stem = read_weights(self.settings.weights).get("stem.conv.weight") if self.settings.weights else None
+        stem = self._body_weights().get("stem.conv.weight") if self.settings.weights else None
         small_stem = {"stem_stride": 2} if stem is not None and stem.shape[-1] == 3 else {}
         return small_stem | {"norm_eps": convformer.NORM_EPS}
 
     def first_body(self, card: Card, sample: SampleBatches) -> nn.Module:
-        body: Any = super().first_body(card, sample)
-        convformer.warm_start(body, _convformer_weights(self.settings, card))
+        body: Any = bodies.timm_model(card, self.settings.drop_path)
+        dropped = "head.fc." if card.head else "head.fc.fc2."
+        weights = {name: value for name, value in self._body_weights().items() if not name.startswith(dropped)}
+        source = self.settings.weights or convformer.CONVFORMERS[self.settings.model]
+        say(f"start    from the ConvFormer {source}; what its filters have beyond MVTM's fades out by half-time")
+        convformer.warm_start(body, weights | class_rows(body, self.trained, card))
         return body
+
+    def _body_weights(self) -> dict[str, Tensor]:
+        return bodies.split_weights(self.trained.weights)[0]
 
     def resumed_body(self, card: Card) -> nn.Module:
         body: Any = super().resumed_body(card)
@@ -52,27 +79,18 @@ class FromConvFormer(Start):
         return convformer.without_remainder(model.state_dict())
 
 
-def _convformer_weights(settings: Settings, card: Card) -> dict[str, Tensor]:
-    source = settings.weights or convformer.CONVFORMERS.get(settings.model)
-    if source is None:
-        raise NoPretrainedWeights(
-            f"No pretrained weights exist for {settings.model}, and timm has no ConvFormer of its size. Use "
-            f"{' or '.join(convformer.CONVFORMERS)}, give a ConvFormer of this size with --weights FILE, or learn from "
-            "a pretrained model with --teacher resnet50."
-        )
-    say(f"start    from the ConvFormer {source}; what its filters have beyond MVTM's fades out by half-time")
-    weights = read_weights(source) if settings.weights else timm_models.create(source, True, 0.0).state_dict()
-    # Its classifier's rows are kept only where they are known to stand for these very classes.
-    run = Path(source).expanduser()
-    is_run = bool(settings.weights) and ((run / "best").is_dir() or (run / "config.json").is_file())
-    if is_run and not card.head and _classes_of(run) == card.classes:
-        return weights
-    dropped = ("head.fc.",) if card.head else ("head.fc.fc2.",)
-    return {key: value for key, value in weights.items() if not key.startswith(dropped)}
+def _is_warm_mvformer(settings: Settings) -> bool:
+    """One that is named by its place on a hub has weights of its own."""
+    is_warm = settings.weights is not None or (settings.pretrained and not hub.is_named(settings.model))
+    return is_warm and timm_models.family(settings.model) == "mvformer"
 
 
-def _classes_of(run: Path) -> list[str]:
+def _has_own_filters(path: str) -> bool:
+    """Whether these are an MVFormer's weights. One whose only filters are 7x7 is a ConvFormer under our names."""
     try:
-        return RunFolder(run).open_model().card.classes
-    except NormvitError:
-        return []
+        weights = read_weights(path).weights
+    except NormvitError:  # Said when they are needed.
+        return False
+    return any(
+        ".filters." in name and value.dim() == 4 and value.shape[2:] != (7, 7) for name, value in weights.items()
+    )

@@ -1,10 +1,18 @@
 """Starts from a local file of weights."""
 
+import functools
+from pathlib import Path
+from typing import Any
+
 from torch import nn
 
+from normvit.errors import NormvitError
 from normvit.recipes.settings import Settings
 from normvit.runs.card import Card
-from normvit.weights.files import load_body, read_weights
+from normvit.runs.saved_model import SavedModel
+from normvit.weights import bodies
+from normvit.weights.files import WeightsFile, read_weights
+from normvit.weights.loading import load_body
 from normvit.weights.starts.start import SampleBatches, Start
 
 
@@ -17,7 +25,35 @@ class FromFile(Start):
     def description(self) -> str:
         return f"from {self.settings.weights}"
 
+    @functools.cached_property
+    def trained(self) -> WeightsFile:
+        return read_weights(str(self.settings.weights))
+
+    def trained_classes(self, card: Card) -> list[str]:
+        known = set(self.trained.classes)
+        return [name for name in card.classes if name in known]
+
+    def trained_head(self) -> SavedModel | None:
+        weights, _, card = self.trained
+        return card and SavedModel(card, weights, Path(str(self.settings.weights)))
+
+    def model_arguments(self) -> dict[str, Any]:
+        """A run's weights mean what they do only with its stem and its eps."""
+        card = self.trained.card
+        if card is None or card.architecture.partition(".")[0] != self.settings.model.partition(".")[0]:
+            return {}
+        return {name: value for name, value in card.arguments.items() if name != "img_size"}
+
     def first_body(self, card: Card, sample: SampleBatches) -> nn.Module:
-        body, source = super().first_body(card, sample), str(self.settings.weights)
-        load_body(body, read_weights(source), [], card, source)
+        body, source, earlier = super().first_body(card, sample), str(self.settings.weights), self.trained.card
+        if earlier is not None:
+            if (earlier.mvn and not card.mvn) or (earlier.binorm and not card.binorm):
+                raise NormvitError(
+                    f"{source} is a {earlier.model_name}, and this model is a {card.model_name}. Give it to --init "
+                    "instead, which keeps its retrofit."
+                )
+            body = bodies.retrofitted(body, earlier)
+        elif card.mvn and any(f"{name}.alpha_bn" in self.trained.weights for name in card.mvn):
+            body = bodies.retrofitted(body, card)
+        load_body(body, self.trained, card, source)
         return body

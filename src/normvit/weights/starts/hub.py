@@ -2,9 +2,12 @@
 
 from torch import nn
 
+from normvit.models import timm_models
 from normvit.recipes.settings import Settings
 from normvit.runs.card import Card
 from normvit.weights import bodies
+from normvit.weights.files import WeightsFile
+from normvit.weights.loading import class_rows
 from normvit.weights.starts.start import SampleBatches, Start
 
 
@@ -18,4 +21,17 @@ class FromHub(Start):
         return "pretrained"
 
     def first_body(self, card: Card, sample: SampleBatches) -> nn.Module:
-        return bodies.timm_model(card, self.settings.drop_path, self.settings.model)
+        body = bodies.timm_model(card, self.settings.drop_path, self.settings.model)
+        if self.trained_classes(card):
+            # timm keeps a classifier by its size, whatever its rows stand for.
+            weights = timm_models.create(self.settings.model, True, 0.0).state_dict()
+            body.load_state_dict(class_rows(body, WeightsFile(weights, self._classes()), card), strict=False)
+        return body
+
+    def trained_classes(self, card: Card) -> list[str]:
+        known = set(self._classes())
+        return [name for name in card.classes if name in known and not card.head]
+
+    def _classes(self) -> list[str]:
+        names = timm_models.default_cfg(self.settings.model).label_names
+        return list(names) if isinstance(names, list | tuple) else []

@@ -5,7 +5,8 @@ from torch import nn
 from normvit.recipes.settings import Settings
 from normvit.runs.card import Card
 from normvit.weights import bodies
-from normvit.weights.files import load_body
+from normvit.weights.files import of_saved_model
+from normvit.weights.loading import load_body
 from normvit.weights.starts.start import SampleBatches, Start
 
 
@@ -22,6 +23,5 @@ class FromRun(Start):
         earlier = self.earlier
         assert earlier is not None
         body = bodies.retrofitted(super().first_body(card, sample), earlier.card)
-        classes = [] if earlier.card.head else earlier.card.classes
-        load_body(body, bodies.split_weights(earlier.weights)[0], classes, card, str(earlier.source))
+        load_body(body, of_saved_model(earlier), card, str(earlier.source), may_grow=True)
         return body

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from normvit.recipes.settings import Settings
 from normvit.runs.card import Card
+from normvit.runs.config import RunConfig
 from normvit.runs.saved_model import SavedModel
 from normvit.weights import bodies
 
@@ -27,8 +28,18 @@ class Start:
         self.settings, self.earlier = settings, earlier
 
     @classmethod
+    def name(cls) -> str:
+        """As a run's config records it."""
+        return cls.__module__.rpartition(".")[2]
+
+    @classmethod
     def is_asked_for(cls, settings: Settings) -> bool:
         return True
+
+    @classmethod
+    def was_taken(cls, config: RunConfig) -> bool:
+        """By a run that now resumes, when the files that it started from may be gone."""
+        return cls.is_asked_for(config.settings)
 
     @classmethod
     def defaults(cls, settings: Settings) -> dict[str, Any]:
@@ -43,6 +54,10 @@ class Start:
         """Those of the card's classes whose rows come trained, so that no fitted head may replace them."""
         earlier = self.earlier.card if self.earlier else None
         return [name for name in card.classes if earlier and not earlier.head and name in earlier.classes]
+
+    def trained_head(self) -> SavedModel | None:
+        """A model whose layers outside its body the task may take."""
+        return self.earlier
 
     def model_arguments(self) -> dict[str, Any]:
         """What the model must be built with to take these weights."""

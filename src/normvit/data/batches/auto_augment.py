@@ -1,0 +1,30 @@
+"""Keeps the operations of timm's RandAugment, AutoAugment and AugMix from erasing an image."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from PIL import Image
+from timm.data.auto_augment import posterize
+
+
+def keep_images_visible(composed: Any) -> None:
+    """Changes the operations in a `Compose` of timm's. They draw the same random numbers as before."""
+    for transform in composed.transforms:
+        for group in getattr(transform, "policy", [getattr(transform, "ops", ())]):
+            for operation in group:
+                operation.aug_fn = _Guarded(operation.aug_fn)
+
+
+@dataclass(frozen=True)
+class _Guarded:
+    function: Callable[..., Image.Image]
+
+    def __call__(self, image: Image.Image, *levels: float, **options: Any) -> Image.Image:
+        if self.function is posterize:
+            # At its strongest it would keep no bits.
+            levels = (max(levels[0], 1),)
+        changed = self.function(image, *levels, **options)
+        # One bit still leaves nothing of a dark image, and a long shift nothing of any.
+        extremes: Any = changed.getextrema()
+        return image if all(low == high for low, high in extremes) else changed

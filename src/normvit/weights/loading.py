@@ -1,0 +1,77 @@
+"""Loads trained weights into a model of another image size or other classes."""
+
+from typing import Any
+
+import torch
+from timm.layers import resample_abs_pos_embed
+from torch import Tensor
+
+from normvit.console import some_of, warn
+from normvit.errors import NormvitError
+from normvit.models import timm_models
+from normvit.runs.card import Card
+from normvit.weights import bodies
+from normvit.weights.class_rows import ClassLayer
+from normvit.weights.files import WeightsFile
+
+
+def load_body(body: Any, trained: WeightsFile, card: Card, source: str, may_grow: bool = False) -> None:
+    """Outside the head, every weight must have its place and every place its weight.
+
+    `may_grow` lets a few start afresh, for a model that is known to be the trained one with layers added.
+    """
+    own, weights = body.state_dict(), bodies.split_weights(trained.weights)[0]
+    taken = {name: weights[name] for name in own if name in weights} | class_rows(body, trained, card)
+    if (
+        "pos_embed" in taken
+        and taken["pos_embed"].dim() == 3
+        and _differ_in_length(taken["pos_embed"], own["pos_embed"])
+    ):
+        prefix = 0 if getattr(body, "no_embed_class", False) else getattr(body, "num_prefix_tokens", 1)
+        grid = list(body.patch_embed.grid_size)
+        taken["pos_embed"] = resample_abs_pos_embed(table, grid, num_prefix_tokens=prefix)
+    fault = f"The weights in {source} do not fit {card.architecture}"
+    try:
+        missing = body.load_state_dict(taken, strict=False).missing_keys
+    except RuntimeError as error:
+        raise NormvitError(f"{fault}: {str(error).splitlines()[1].strip()[:200]} Check --model-args.") from error
+    missing = [name for name in missing if not name.startswith(_classifiers(card))]
+    # Older files hold tables that timm now computes.
+    left_over = sorted(weights.keys() - own.keys() - dict(body.named_buffers()).keys())
+    head = _head(card) if missing or left_over else ()
+    needed = [name for name in missing if not name.startswith(head)]
+    if needed and not (may_grow and 2 * len(needed) <= len(own)):
+        raise NormvitError(f"{fault}, which needs {some_of(needed, 3)}. Check --model and --model-args.")
+    if unused := [name for name in left_over if not name.startswith(head)]:
+        raise NormvitError(f"{fault}, which has no place for {some_of(unused, 3)}. Check --model and --model-args.")
+    if missing:
+        warn(f"{source} has no weights for these, which start afresh: {some_of(missing, 3)}")
+
+
+def class_rows(body: Any, trained: WeightsFile, card: Card) -> dict[str, Tensor]:
+    """The body's classifier, with the trained row of each class that has the same name."""
+    weights, layers = bodies.split_weights(trained.weights)[0], _classifiers(card)
+    return {
+        name: ClassLayer(name).merged(fresh, card.classes, weights[name], trained.classes)
+        for name, fresh in body.state_dict().items()
+        if name.startswith(layers) and name in weights
+    }
+
+
+def _classifiers(card: Card) -> tuple[str, ...]:
+    names = timm_models.default_cfg(card.architecture).classifier or ()
+    return tuple(f"{name}." for name in ([names] if isinstance(names, str) else names))
+
+
+def _head(card: Card) -> tuple[str, ...]:
+    """Prefixes of the layers after the last feature map, which a backbone does without."""
+    with torch.random.fork_rng([]):
+        model: Any = bodies.timm_model(card.model_copy(update={"head": None, "classes": ["a", "b"]}))
+        whole = model.state_dict().keys()
+        if hasattr(model, "prune_intermediate_layers"):
+            model.prune_intermediate_layers(1, prune_norm=True)
+        else:
+            model.reset_classifier(0)
+    layers = {f"{name.rpartition('.')[0]}." for name in whole - model.state_dict().keys()}
+    # A ViT has its last norm before or after the pooling, under one of these two names.
+    return (*layers, *_classifiers(card), "norm.", "fc_norm.")

@@ -1,0 +1,100 @@
+"""What the same command does in a folder that holds a run, when something has changed since."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scenes
+from PIL import Image
+from samples import TINY, contents, flags, stopped
+
+import normvit
+from normvit.data import checksums
+
+V1 = Path(__file__).parents[1] / "formats/v1"
+
+
+def test_a_finished_run_without_checkpoints_says_so(cli, trained, colours, tmp_path):
+    shutil.copytree(trained, tmp_path / "first")
+    command = ("train", colours, "--out", tmp_path / "run", "--json", *flags(**TINY, init=tmp_path / "first"))
+    result = cli(*command)[1]
+    shutil.rmtree(tmp_path / "first")
+    shutil.rmtree(tmp_path / "run/checkpoints")
+    before = contents(tmp_path / "run")
+    status, again, err = cli(*command)
+    assert (status, again) == (0, result) and "already finished" in err
+    assert contents(tmp_path / "run") == before
+
+
+def test_so_does_one_of_the_first_release(tmp_path):
+    run = shutil.copytree(V1 / "run", tmp_path / "run", ignore=shutil.ignore_patterns("checkpoints"))
+    before = contents(run / "best")
+    assert normvit.train(V1 / "data", run, **json.loads((run / "config.json").read_text())["requested"])["count"] == 2
+    assert contents(run / "best") == before and not (run / "checkpoints").exists()
+
+
+def test_a_model_that_was_not_resumed_is_never_replaced(refused, trained, colours, tmp_path):
+    command = ("train", colours, "--out", tmp_path, *flags(**TINY | {"img_size": 32}))
+    stopped(3, normvit.train, colours, tmp_path, **TINY | {"img_size": 32})
+    shutil.copytree(trained / "best", tmp_path / "best", dirs_exist_ok=True)
+    assert "another run's model" in refused(*command)
+    shutil.rmtree(tmp_path / "checkpoints")
+    assert "no checkpoint to resume from" in refused(*command)
+    assert (tmp_path / "best/model.safetensors").read_bytes() == (trained / "best/model.safetensors").read_bytes()
+
+
+def test_swapped_class_names_are_refused(refused, dense_data, tmp_path):
+    data = shutil.copytree(dense_data["semantic-fpn"], tmp_path / "data")
+    stopped(0, normvit.train, data, tmp_path / "run", **scenes.DENSE)
+    first, second, third = (data / "classes.txt").read_text().split()
+    (data / "classes.txt").write_text(f"{first}\n{third}\n{second}\n")
+    message = refused("train", data, "--out", tmp_path / "run", *flags(**scenes.DENSE))
+    assert f"in another order: {second}, {third}" in message
+
+
+def test_renumbered_categories_are_refused(refused, dense_data, tmp_path):
+    data = shutil.copytree(dense_data["retinanet"], tmp_path / "data")
+    stopped(0, normvit.train, data, tmp_path / "run", **scenes.DENSE)
+    for file in data.rglob("*.json"):
+        file.write_text(file.read_text().replace('id": 17', 'id": 1017'))
+    assert "numbered otherwise: green" in refused("train", data, "--out", tmp_path / "run", *flags(**scenes.DENSE))
+
+
+@pytest.mark.parametrize(("folder", "most_bytes"), [("masks", 0), ("images", 1 << 30)])
+def test_an_edit_in_the_middle_of_a_file_is_refused(refused, tmp_path, monkeypatch, folder, most_bytes):
+    monkeypatch.setattr(checksums, "MOST_IMAGE_BYTES", most_bytes)
+    mask, data = (np.arange(256 * 256).reshape(256, 256) % 256 > 99).astype(np.uint8), tmp_path / "data"
+    for index in range(3):
+        scenes.save(mask, data / f"masks/{index}.bmp")
+        scenes.save(mask * (100 + index), data / f"images/{index}.bmp")
+    stopped(0, normvit.train, data, tmp_path / "run", **scenes.DENSE)
+    pixels = np.array(Image.open(data / folder / "1.bmp"))
+    pixels[120:130] = 0
+    scenes.save(pixels, data / folder / "1.bmp")
+    message = refused("train", data, "--out", tmp_path / "run", *flags(**scenes.DENSE))
+    assert "1 changed" in message and "1.bmp" in message
+
+
+@pytest.mark.parametrize("command", ["train", "pretrain"])
+@pytest.mark.parametrize("name", ["{}", "local-dir:{}/best"])
+def test_a_replaced_teacher_is_refused(cli, refused, trained, colours, tmp_path, command, name):
+    teacher = shutil.copytree(trained, tmp_path / "teacher")
+    settings = TINY | {"teacher": name.format(teacher), "epochs": 1, "teacher_size": 24}
+    stopped(0, getattr(normvit, command), colours, tmp_path / "run", **settings)
+    shutil.rmtree(teacher)
+    normvit.train(colours, teacher, **TINY | {"epochs": 1})
+    words = (command, colours, "--out", tmp_path / "run", *flags(**settings))
+    assert "another model than the teacher" in refused(*words)
+    shutil.copytree(trained, teacher, dirs_exist_ok=True)
+    assert cli(*words)[0] == 0
+
+
+def test_replaced_first_weights_are_mentioned(cli, trained, colours, tmp_path):
+    first = shutil.copytree(trained, tmp_path / "first")
+    stopped(0, normvit.train, colours, tmp_path / "run", **TINY, init=first)
+    shutil.rmtree(first)
+    normvit.train(colours, first, **TINY | {"epochs": 1})
+    status, _, err = cli("train", colours, "--out", tmp_path / "run", *flags(**TINY, init=first))
+    assert status == 0 and "has changed since this run started" in err

@@ -1,0 +1,66 @@
+"""One changed bit in a saved model, a checkpoint or an exported file never gives a result."""
+
+import shutil
+import struct
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from samples import TINY, flags
+
+import normvit
+from normvit.runs.checkpoints import Checkpoints
+
+
+def flip(path, position, bit=1):
+    content = bytearray(path.read_bytes())
+    content[position] ^= bit
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("place", ["weights", "scores"])
+def test_a_changed_model_is_refused_wherever_it_is_read(refused, trained, colours, tmp_path, place):
+    run = shutil.copytree(trained, tmp_path / "run")
+    file = run / "best/model.safetensors"
+    flip(file, -40 if place == "weights" else file.read_bytes().index(b"count") + len('count\\": '))
+    alone, train = shutil.copy(file, tmp_path / "alone.safetensors"), ("train", colours, "--out", tmp_path / "new")
+    for words in (
+        ("predict", run, colours),
+        ("evaluate", run / "best", colours),
+        *((*train, *flags(**TINY), flag, run) for flag in ("--init", "--weights", "--teacher")),
+        (*train, *flags(**TINY), "--weights", alone),
+        (*train, *flags(**TINY), "--teacher", f"local-dir:{run}/best"),
+    ):
+        assert "its checksum does not match" in refused(*words), words
+    assert normvit.load(run, last=True).predict(colours / "val/red/0.png")[0]["label"] == "red"
+
+
+def test_weights_saved_again_by_the_user_open(trained, colours, tmp_path):
+    best = shutil.copytree(trained / "best", tmp_path / "best")
+    safetensors.torch.save_file(
+        safetensors.torch.load_file(trained / "best/model.safetensors"), best / "model.safetensors"
+    )
+    assert normvit.load(best).predict(colours / "val/red/0.png")[0]["label"] == "red"
+
+
+def test_a_bit_in_a_checkpoints_directory_is_seen(tmp_path):
+    checkpoints = Checkpoints(tmp_path)
+    for step in (1, 2):
+        checkpoints.save(step, {"step": step, "weights": torch.ones(100)})
+    assert checkpoints.load()["step"] == 2
+    newest = checkpoints.by_step()[2]
+    entry = newest.read_bytes().rindex(b"archive/data/0") - 46
+    assert struct.unpack_from("4s", newest.read_bytes(), entry) == (b"PK\1\2",)
+    # The attribute that marks the entry as a folder.
+    flip(newest, entry + 38, 0x10)
+    assert checkpoints.load()["step"] == 1
+
+
+def test_a_changed_onnx_file_is_refused(trained, colours, tmp_path):
+    normvit.export(trained, file := tmp_path / "model.onnx")
+    assert normvit.load(file).predict(colours / "val/red/0.png")[0]["label"] == "red"
+    bias = normvit.load(trained).model.head.fc.fc2.bias
+    flip(file, file.read_bytes().index(np.asarray(bias.detach()).tobytes()))
+    with pytest.raises(normvit.NormvitError, match="checksum"):
+        normvit.load(file)
