@@ -65,3 +65,9 @@ def mask_folders(root):
             save(pixels, Path(root, "images", split, f"scene{seed}.png"))
             save(mask, Path(root, "masks", split, f"scene{seed}.png"))
     return Path(root)
+
+
+def name_mask_values(root, ground, red, green):
+    """A classes.txt has a line for every value."""
+    names = {0: ground, IDS["red"]: red, IDS["green"]: green}
+    Path(root, "classes.txt").write_text("".join(f"{names.get(value, f'unused{value}')}\n" for value in range(18)))

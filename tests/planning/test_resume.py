@@ -47,11 +47,11 @@ def test_a_model_that_was_not_resumed_is_never_replaced(refused, trained, colour
 
 def test_swapped_class_names_are_refused(refused, dense_data, tmp_path):
     data = shutil.copytree(dense_data["semantic-fpn"], tmp_path / "data")
+    scenes.name_mask_values(data, "ground", "red", "green")
     stopped(0, normvit.train, data, tmp_path / "run", **scenes.DENSE)
-    first, second, third = (data / "classes.txt").read_text().split()
-    (data / "classes.txt").write_text(f"{first}\n{third}\n{second}\n")
+    scenes.name_mask_values(data, "ground", "green", "red")
     message = refused("train", data, "--out", tmp_path / "run", *flags(**scenes.DENSE))
-    assert f"in another order: {second}, {third}" in message
+    assert "in another order: red, green" in message
 
 
 def test_renumbered_categories_are_refused(refused, dense_data, tmp_path):

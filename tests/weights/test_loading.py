@@ -71,13 +71,18 @@ def test_a_retrofit_is_never_dropped_in_silence(refused, colours, tmp_path):
 @pytest.mark.parametrize("way", ["init", "weights"])
 def test_a_segmenter_with_one_more_class_and_the_tasks_take_each_others_bodies(dense_data, colours, tmp_path, way):
     settings, data = scenes.DENSE | {"epochs": 1}, shutil.copytree(dense_data["semantic-fpn"], tmp_path / "data")
+    scenes.name_mask_values(data, "ground", "red", "green")
     normvit.train(colours, tmp_path / "classifier", **settings)
     normvit.train(data, tmp_path / "a", **settings | {way: tmp_path / "classifier"})
-    (data / "classes.txt").write_text("\n".join([*(data / "classes.txt").read_text().split()[::-1], "more"]))
+    scenes.name_mask_values(data, "ground", "green", "red")
+    with (data / "classes.txt").open("a") as file:
+        file.write("more\n")
     found = first_weights(data, tmp_path / "b", **settings | {way: tmp_path / "a"})
     wanted = RunFolder(tmp_path / "a").open_model().weights
+    rows = [{3: 17, 17: 3}.get(value, value) for value in range(18)]
+    assert len(found["classifier.bias"]) == 19
     for name in wanted:
-        assert torch.equal(found[name][[2, 1, 0]] if name.startswith("classifier") else found[name], wanted[name])
+        assert torch.equal(found[name][rows] if name.startswith("classifier") else found[name], wanted[name])
     back = first_weights(colours, tmp_path / "c", **settings | {way: tmp_path / "a", "fit_head": False})
     assert torch.equal(back["stem.conv.weight"], wanted["levels.body.stem.conv.weight"])
 

@@ -22,11 +22,8 @@ def load_body(body: Any, trained: WeightsFile, card: Card, source: str, may_grow
     """
     own, weights = body.state_dict(), bodies.split_weights(trained.weights)[0]
     taken = {name: weights[name] for name in own if name in weights} | class_rows(body, trained, card)
-    if (
-        "pos_embed" in taken
-        and taken["pos_embed"].dim() == 3
-        and _differ_in_length(taken["pos_embed"], own["pos_embed"])
-    ):
+    table = taken.get("pos_embed")
+    if table is not None and table.dim() == 3 and table.shape[1] != own["pos_embed"].shape[1]:
         prefix = 0 if getattr(body, "no_embed_class", False) else getattr(body, "num_prefix_tokens", 1)
         grid = list(body.patch_embed.grid_size)
         taken["pos_embed"] = resample_abs_pos_embed(table, grid, num_prefix_tokens=prefix)
