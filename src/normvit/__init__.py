@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from normvit.inference import optimize
     from normvit.layers import BiNormAttention, MultiViewNorm, MultiViewNorm2d, MultiViewTokenMixer, StarReLU
     from normvit.ops import backend, binorm_attention
+    from normvit.weights.retrofitted import load_retrofitted
     from normvit.workflows.ablate import ablate
     from normvit.workflows.check import check
     from normvit.workflows.evaluate import evaluate
@@ -41,6 +42,7 @@ __all__ = [
     "fade_remainder",
     "from_convformer",
     "load",
+    "load_retrofitted",
     "optimize",
     "pretrain",
     "read_image",
@@ -64,6 +66,7 @@ _HOMES = {
     "fade_remainder": "adapt",
     "from_convformer": "adapt",
     "load": "workflows.predict",
+    "load_retrofitted": "weights.retrofitted",
     "optimize": "inference",
     "read_image": "data.images",
     "retrofit": "adapt",

@@ -3,12 +3,15 @@
 import contextlib
 import json
 import os
+import sys
+import time
 from pathlib import Path
 from typing import Any
 
 from normvit.errors import NormvitError
 
 PARTIAL = ".partial"
+_SECONDS_FOR_READERS = 10
 
 
 def write_bytes(path: Path, content: bytes | memoryview) -> None:
@@ -19,13 +22,13 @@ def write_bytes(path: Path, content: bytes | memoryview) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        _replace(partial, path)
     except OSError as error:
         with contextlib.suppress(OSError):
             partial.unlink()
         raise NormvitError(
             f"Cannot write {path}: {error.strerror or error}. Earlier files are intact. "
-            "Make room or fix the path, then run the same command again."
+            "Make room, fix the path or close what has it open, then run the same command again."
         ) from error
     # The rename itself must reach the disk before an older checkpoint is deleted. Not every system allows this.
     with contextlib.suppress(OSError):
@@ -34,6 +37,17 @@ def write_bytes(path: Path, content: bytes | memoryview) -> None:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def _replace(partial: Path, path: Path) -> None:
+    """Windows replaces no file that another program has open, as a virus scanner or a viewer does for a moment."""
+    deadline = time.monotonic() + _SECONDS_FOR_READERS
+    while sys.platform == "win32" and time.monotonic() < deadline:
+        with contextlib.suppress(PermissionError):
+            partial.replace(path)
+            return
+        time.sleep(0.05)
+    partial.replace(path)
 
 
 def write_json(path: Path, value: Any) -> None:

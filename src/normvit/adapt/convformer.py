@@ -54,7 +54,11 @@ class WarmMixer(nn.Module):
 
 
 def from_convformer(convformer: nn.Module) -> MVFormer:
-    """The MVFormer of the same size, with the same outputs. Fine-tune it under `fade_remainder`."""
+    """The MVFormer of the same size, with the same outputs. Fine-tune it under `fade_remainder`.
+
+    Args:
+        convformer: One of timm's ConvFormers, which is left as it is.
+    """
     state = convformer.state_dict()
     if "stages.3.blocks.0.token_mixer.pwconv1.weight" not in state or "stem.conv.weight" not in state:
         raise NormvitError(
@@ -153,7 +157,12 @@ def set_remainder(model: nn.Module, share: float) -> None:
 
 
 def fade_remainder(model: nn.Module, share: float) -> nn.Module:
-    """Keep `share`, from 1 down to 0, of a warm start's remainder. At 0 it is dropped, leaving a plain MVFormer."""
+    """Keep a share of a warm start's remainder.
+
+    Args:
+        model: What `from_convformer` gave. It is changed in place and returned.
+        share: From 1 down to 0. At 0 the remainder is dropped, leaving a plain MVFormer.
+    """
     if not 0 <= share <= 1:
         raise NormvitError(f"The remainder's share must be from 0 to 1, not {share}.")
     set_remainder(model, share)

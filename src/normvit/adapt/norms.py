@@ -86,9 +86,12 @@ def _statistics_of(norm: Any, channels: int, dd: dict[str, Any]) -> nn.Module:
 
 
 def calibrate(model: nn.Module, batches: Iterable[Any], limit: int = 32) -> nn.Module:
-    """Measure the batch statistics that `retrofit` added, on up to `limit` batches. A BatchNorm's own are kept.
+    """Measure the batch statistics that `retrofit` added. A BatchNorm's own are kept.
 
-    A batch is a tensor of preprocessed images, or a tuple that starts with one.
+    Args:
+        model: A retrofitted model, which is changed in place and returned.
+        batches: Each a tensor of preprocessed images, or a tuple that starts with one.
+        limit: The most batches to use.
     """
     fresh = [module.bn for module in model.modules() if isinstance(module, MultiViewNorm) and module.has_new_statistics]
     fresh = [bn for bn in fresh if isinstance(bn, _BatchNorm)]

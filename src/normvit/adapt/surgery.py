@@ -16,6 +16,8 @@ from normvit.errors import NormvitError
 from normvit.layers import MultiViewNorm
 
 Model = TypeVar("Model", bound=nn.Module)
+# timm quotes the name when it cannot build the model.
+BINORM_SUFFIX = "_binorm__open_with_normvit_load_retrofitted"
 
 
 class RetrofitError(NormvitError, ValueError):
@@ -46,9 +48,13 @@ def retrofit(
 ) -> Model:
     """Change the model in place and return it; `model.retrofit_report` then says what was replaced and skipped.
 
-    norm="mvn", the default, keeps the outputs, unless init="paper" starts all three alphas at 1.
-    attention="binorm" keeps the projections and changes the outputs.
-    `example` is an input to run the model on, and `calibration` a few batches for `calibrate`.
+    Args:
+        model: Any model that is built from the usual norm layers. `load_retrofitted` opens it once it is saved.
+        norm: "mvn" replaces its norms. That is the default, unless `attention` is given.
+        attention: "binorm" replaces a timm ViT's attention, which keeps the projections and changes the outputs.
+        init: "identity" keeps the outputs, and "paper" starts all three alphas at 1.
+        example: An input to run the model on, if it takes an unusual one.
+        calibration: A few batches for `calibrate`.
     """
     if norm not in (None, "mvn") or attention not in (None, "binorm") or init not in ("identity", "paper"):
         raise RetrofitError('retrofit takes norm="mvn", attention="binorm", and init="identity" or "paper".')
@@ -62,11 +68,19 @@ def retrofit(
             start_as_the_paper(model, report.plan)
     if attention:
         swap_attention(model)
+        _rename_for_timm(model)
         report.replaced |= dict.fromkeys(attentions, "softmax attention with BiNorm")
     if calibration is not None:
         norms.calibrate(model, calibration)
     vars(model)["retrofit_report"] = report
     return model
+
+
+def _rename_for_timm(model: Any) -> None:
+    """BiNorm adds no weights, so timm would load a saved copy into the softmax model without a word."""
+    if "architecture" in (cfg := getattr(model, "pretrained_cfg", None) or {}):
+        name = cfg["architecture"].removesuffix(BINORM_SUFFIX) + BINORM_SUFFIX
+        model.pretrained_cfg = model.default_cfg = cfg | {"architecture": name}
 
 
 def start_as_the_paper(model: nn.Module, names: Iterable[str]) -> None:

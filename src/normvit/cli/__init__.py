@@ -46,7 +46,9 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        # On Windows a pipe or file gets a code page that lacks most scripts, and names would be lost.
+        encoding = "utf-8" if sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ else None
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     # Pillow warns of odd metadata without naming the file, and the reader names every file that matters.
     warnings.filterwarnings("ignore", module=r"PIL\.")
     try:

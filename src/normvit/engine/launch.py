@@ -1,5 +1,6 @@
 """Runs a workflow as several ranks on this machine, and ends them all when one fails."""
 
+import contextlib
 import importlib
 import os
 import pickle
@@ -14,6 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 
 from normvit.console import logger
@@ -32,6 +34,8 @@ def launch(ranks: int, workflow: Callable[..., Any], **arguments: Any) -> Any:
     shared["OMP_NUM_THREADS"] = max(1, torch.get_num_threads() // ranks)
     if sys.platform == "linux":
         shared["GLOO_SOCKET_IFNAME"] = "lo"
+    elif sys.platform == "win32":
+        shared["USE_LIBUV"] = 0  # torch is built without it there.
     with tempfile.TemporaryDirectory() as folder, StopRequest() as stop:
         Path(folder, "job").write_bytes(pickle.dumps((workflow.__module__, workflow.__name__, arguments, logger.level)))
         processes = []
@@ -59,7 +63,8 @@ def launch(ranks: int, workflow: Callable[..., Any], **arguments: Any) -> Any:
 def _wait(processes: list[subprocess.Popen[bytes]], stop: StopRequest) -> None:
     deadline, forwarded = float("inf"), False
     while any(process.poll() is None for process in processes) and time.monotonic() < deadline:
-        if stop.signal_number and not forwarded:
+        # On Windows, Ctrl-C has reached the whole console already, and any signal that is sent kills.
+        if stop.signal_number and not forwarded and sys.platform != "win32":
             forwarded = True
             for process in processes:
                 process.send_signal(stop.signal_number)
@@ -70,8 +75,11 @@ def _wait(processes: list[subprocess.Popen[bytes]], stop: StopRequest) -> None:
 
 def _die_with(parent: int) -> None:
     """An orphan would train on, and keep the run folder from the job that resumes it."""
-    while os.getppid() == parent:
-        time.sleep(0.2)
+    # Not os.getppid, which on Windows never changes, and in a virtual environment there names a wrapper.
+    with contextlib.suppress(psutil.NoSuchProcess):
+        launcher = psutil.Process(parent)
+        while launcher.is_running() and launcher.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.2)
     os._exit(1)
 
 

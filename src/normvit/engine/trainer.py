@@ -15,6 +15,7 @@ from normvit.console import say, warn
 from normvit.data.batches.cache import Reader
 from normvit.data.batches.loader import TrainingBatch, loading
 from normvit.engine import patience, tensorboard
+from normvit.engine.feeding import LoaderWatch
 from normvit.engine.fitted_head import fit_head
 from normvit.engine.job import Job
 from normvit.engine.learner import Learner, StepResult
@@ -66,6 +67,7 @@ class Trainer:
         self.unreadable = Unreadable(self.settings.strict)
         self.total_steps = job.total_steps
         self.epochs = math.ceil(self.total_steps / self.sampler.steps_per_epoch)
+        self.watch = LoaderWatch(self.sampler.step_size, self.settings.workers or 0)
         self._saved_at = time.monotonic()
 
     def fit(self) -> Progress:
@@ -116,8 +118,7 @@ class Trainer:
         )
 
     def _checked(self, batches: Iterator[TrainingBatch]) -> Iterator[TrainingBatch]:
-        for _ in range(self.sampler.accumulation):
-            batch = next(batches)
+        for batch in self.watch.timed(batches, self.sampler.accumulation):
             self.unreadable.note(batch.unreadable)
             if batch.content is None:
                 raise NormvitError(f"Hardly any training image can be read. The last: {batch.unreadable[-1]}.")
@@ -128,6 +129,7 @@ class Trainer:
         self.job.start.before_step(self.learner.objective.model, step / self.total_steps)
         result = self.learner.step(step, self._rate(step), batches, self.sampler.accumulation)
         self._count(result)
+        self.watch.end_step(time.monotonic() - started)
         meter.advance(f"epoch {epoch}/{self.epochs}", result.loss, time.monotonic() - started)
         due = time.monotonic() - self._saved_at >= 60 * self.settings.checkpoint_minutes
         votes = torch.tensor([self.stop.signal_number, due], device=self.world.device)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -11,7 +11,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from normvit.errors import LostRank, NormvitError
+from normvit.engine.alarm import Alarm
+from normvit.errors import Interrupted, LostRank, NormvitError
 
 T = TypeVar("T")
 
@@ -99,8 +100,11 @@ def joined(device_name: str) -> Iterator[World]:
     try:
         if ours:
             timeout = timedelta(seconds=float(os.environ.get("NORMVIT_TIMEOUT", _DEFAULT_TIMEOUT_SECONDS)))
-            dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timeout)
-        yield World(device, dist.get_rank(), dist.get_world_size())
+            # Windows has no NCCL.
+            nccl = device.type == "cuda" and dist.is_nccl_available()
+            dist.init_process_group("nccl" if nccl else "gloo", timeout=timeout)
+        with ending_together() if ours and nccl else nullcontext():
+            yield World(device, dist.get_rank(), dist.get_world_size())
     except RuntimeError as error:
         if not (isinstance(error, dist.DistError) or "gloo" in str(error)):
             raise
@@ -111,3 +115,23 @@ def joined(device_name: str) -> Iterator[World]:
     finally:
         if ours and dist.is_initialized():
             dist.destroy_process_group()
+
+
+@contextmanager
+def ending_together() -> Iterator[None]:
+    """An error on one rank ends them all, even those that wait for it in a collective."""
+    alarm = Alarm(dist.distributed_c10d._get_default_store())
+    try:
+        # No rank may fail before all are listening.
+        dist.barrier()
+        yield
+    except Interrupted:
+        raise
+    except BaseException as error:
+        alarm.sound(f"Rank {dist.get_rank()} failed with {type(error).__name__}: {error}")
+        if dist.get_backend() == "nccl":
+            # destroy_process_group would wait for the collectives that this rank will never join.
+            dist.distributed_c10d._abort_process_group()
+        raise
+    finally:
+        alarm.close()

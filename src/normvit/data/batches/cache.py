@@ -32,6 +32,10 @@ class Reader:
         kept = self._kept[index] if index < len(self._kept) else None
         return kept or self.split.read(index, self.min_side)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker that is spawned, not forked, would get a whole copy of its own."""
+        return vars(self) | {"_kept": []}
+
     def fill(self, budget: int) -> int:
         """Decode everything if it seems to fit in `budget` bytes. Returns the bytes used."""
         count, used = len(self.split), 0

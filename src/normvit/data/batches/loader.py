@@ -3,6 +3,7 @@
 import random
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
@@ -17,6 +18,8 @@ from normvit.data.batches.sampler import MicroBatch, derive_seed
 from normvit.errors import UnreadableImage
 
 _MOST_STAND_INS = 100
+# Windows cannot fork, and on macOS the system's libraries may crash after it.
+_START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 
 
 class Augmentation(Protocol):
@@ -33,6 +36,8 @@ class TrainingBatch(NamedTuple):
     content: Any
     share: float
     unreadable: list[str]
+    # How long it took to make.
+    seconds: float = 0.0
 
 
 class Prepared(NamedTuple):
@@ -68,7 +73,7 @@ class TrainingBatches(Dataset[TrainingBatch]):
         self.read, self.augmentation = read, augmentation
 
     def __getitem__(self, micro_batch: MicroBatch) -> TrainingBatch:
-        samples, unreadable = [], []
+        samples, unreadable, started = [], [], time.monotonic()
         for index, seed in zip(micro_batch.indices, micro_batch.seeds, strict=True):
             for attempt in range(_MOST_STAND_INS):
                 try:
@@ -83,7 +88,8 @@ class TrainingBatches(Dataset[TrainingBatch]):
             else:
                 return TrainingBatch(None, micro_batch.share, unreadable)
         seed_generators(derive_seed(micro_batch.seeds[0], "batch"))
-        return TrainingBatch(self.augmentation.collate(samples), micro_batch.share, unreadable)
+        content = self.augmentation.collate(samples)
+        return TrainingBatch(content, micro_batch.share, unreadable, time.monotonic() - started)
 
 
 class PreparedImages(Dataset[list[Prepared]]):
@@ -115,7 +121,7 @@ def loading(batches: Dataset[Any], requests: Iterable[Any], workers: int, pin: b
         collate_fn=_unchanged,
         pin_memory=pin,
         worker_init_fn=_leave_signals_to_the_trainer,
-        multiprocessing_context="fork" if sys.platform == "linux" else None,
+        multiprocessing_context=_START_METHOD,
     )
     iterator: Any = iter(loader)
     try:
