@@ -111,7 +111,8 @@ def finished_result(run: RunFolder, job: Job) -> dict[str, Any] | None:
                 f"Restore its checkpoints/, {_OR_ANEW}"
             )
     elif not (finished and run.checkpoints.ends_at(last.get("step", -1))):
-        if saved_model.read_card(run.best) != config.card:
+        # Its details are tuned for its own weights.
+        if saved_model.read_card(run.best).model_copy(update={"details": config.card.details}) != config.card:
             raise NormvitError(f"{run.best} is another run's model, and is left as it is. Move it away to resume.")
         return None
     if (best := saved_model.read_scores(run.best)) is None:

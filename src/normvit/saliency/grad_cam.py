@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from normvit.errors import NormvitError
-from normvit.tasks.classification import logits_of
+from normvit.tasks.classification.loss import logits_of
 
 # A map with fewer cells a side than this says little about where.
 _LEAST_SIDE = 4
