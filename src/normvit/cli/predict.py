@@ -23,6 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--min-score", type=float, default=0.25, metavar="X", help="of an object (%(default)s)")
     parser.add_argument("--coco", metavar="FILE", help="write a COCO result file, with objects of every score")
     parser.add_argument("--image-ids", metavar="FILE", help="the COCO JSON that gives those results' image ids")
+    parser.add_argument("--yolo", metavar="DIR", help="write YOLO labels and copies of the images, to correct")
+    parser.add_argument("--labelme", metavar="DIR", help="the same for LabelMe")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -34,6 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
     predictor.task.check_answers()
     kind = predictor.task.prediction
     given: Any = {name: getattr(arguments, name) for name in ("batch_size", "strict", "min_score", "coco", "image_ids")}
+    given |= {"yolo": arguments.yolo, "labelme": arguments.labelme}
     out = arguments.out or (fresh_folder("runs/predict") if kind.needs_folder else None)
     lines, total, unreadable = [table.header(kind)], 0, 0
     _check_table(arguments, lines[0])

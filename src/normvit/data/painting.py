@@ -12,6 +12,7 @@ from normvit.data.masks import IGNORED, MaskSplit
 from normvit.data.objects import Annotations, ObjectSplit, as_rle
 
 BACKGROUND = "background"
+BACKGROUND_NAMES = (BACKGROUND, "_background_")
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,8 @@ def _areas(entry: Annotations) -> np.ndarray:
 
 def painted(dataset: DataSet) -> DataSet:
     """A set of objects with outlines, as a set of masks whose first class is the background."""
-    classes = [BACKGROUND, *(name for name in dataset.classes if name != BACKGROUND)]
-    position = np.array([classes.index(name) for name in dataset.classes], np.int32)
+    classes = [BACKGROUND, *(name for name in dataset.classes if name not in BACKGROUND_NAMES)]
+    position = np.array([classes.index(name) if name in classes else 0 for name in dataset.classes], np.int32)
     splits: dict[str, Split] = {
         name: PaintedSplit(split.source, split.files, split.relabelled(position).targets, 0, groups=split.groups)
         for name, split in dataset.splits.items()

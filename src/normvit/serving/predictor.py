@@ -23,6 +23,7 @@ from normvit.engine.scoring import Scored, Unreadable, score
 from normvit.engine.world import World
 from normvit.errors import NormvitError, UnreadableImage, suggestion
 from normvit.inference import optimize
+from normvit.reporting.label_files import WRITERS
 from normvit.reporting.prediction_files import CocoResults, PictureFolder
 from normvit.reporting.result import Result
 from normvit.tasks.prediction import MIN_SCORE, Prediction
@@ -36,6 +37,8 @@ class Options(TypedDict, total=False):
     out: str | os.PathLike[str] | None
     coco: str | os.PathLike[str] | None
     image_ids: str | os.PathLike[str] | None
+    yolo: str | os.PathLike[str] | None
+    labelme: str | os.PathLike[str] | None
 
 
 class Predictor:
@@ -64,6 +67,8 @@ class Predictor:
                 out: A folder for overlays and masks.
                 coco: A COCO result file to write.
                 image_ids: The annotation file that gives those results' image ids.
+                yolo: A new folder for YOLO labels and copies of the images.
+                labelme: The same for LabelMe.
         """
         return list(self.stream(images, **options))
 
@@ -92,6 +97,10 @@ class Predictor:
             raise NormvitError("--min-score must be from 0 to 1.")
         if (coco or ids) and not (coco and self.task.prediction.has_coco_results):
             raise NormvitError("--coco FILE is for detectors, and --image-ids goes with it.")
+        wanted = {writer: path for name, writer in WRITERS.items() if (path := _path(options.get(name)))}
+        if wanted and not self.task.prediction.has_outlines:
+            raise NormvitError("--yolo and --labelme write boxes and polygons, and this model gives none. Use --csv.")
+        label_folders = [writer(path, items, self.classes) for writer, path in wanted.items()]
         batches = self._batches(items, options.get("batch_size"), options.get("strict", False))
         coco_file = CocoResults(coco, ids, items) if coco else None
         folder = PictureFolder(out, items, self.task.card.decoding) if out else None
@@ -103,6 +112,8 @@ class Predictor:
             if coco_file:
                 coco_file.add(index, prediction)
             prediction = prediction.above(least)
+            for labels in label_folders:
+                labels.write(index, prediction.outlines())
             if warning := prediction.warning():
                 warn(f"{path or f'image {index}'}: {warning}")
             yield Result(path, prediction, files=folder.write(index, prediction) if folder else {})

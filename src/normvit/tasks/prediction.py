@@ -5,6 +5,8 @@ from typing import Any, ClassVar, Self
 
 from PIL import Image
 
+from normvit.data.outlines import Outline
+
 # Objects that score less are not shown unless asked for.
 MIN_SCORE = 0.25
 
@@ -15,6 +17,7 @@ class Prediction(ABC):
     # Whether it is of little use until `images` are written, so that the command always gives it a folder.
     needs_folder: ClassVar[bool] = False
     has_coco_results: ClassVar[bool] = False
+    has_outlines: ClassVar[bool] = False
 
     @abstractmethod
     def as_dict(self) -> dict[str, Any]:
@@ -46,4 +49,8 @@ class Prediction(ABC):
 
     def coco_results(self) -> list[dict[str, Any]]:
         """Entries of a COCO result file, less their image id."""
+        return []
+
+    def outlines(self) -> list[Outline]:
+        """Its shapes for a labelling tool. A later one covers an earlier one."""
         return []

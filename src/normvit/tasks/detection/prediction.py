@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from PIL import Image
+from pycocotools import mask as rle
 
 from normvit.data.objects import Objects
+from normvit.data.outlines import Outline, traced
 from normvit.plots import overlays
 from normvit.tasks.prediction import Prediction
 
@@ -35,7 +37,7 @@ class Found(NamedTuple):
 @dataclass(frozen=True)
 class FoundObjects(Prediction):
     columns = ("label", "category_id", "score", "x1", "y1", "x2", "y2")
-    has_coco_results = True
+    has_coco_results = has_outlines = True
 
     classes: list[str]
     # The user's own category id for each class.
@@ -73,6 +75,11 @@ class FoundObjects(Prediction):
         if self.cut_at is None:
             return None
         return f"the limit on objects was reached at a score of {self.cut_at:.2f}; raise --max-objects to find the rest"
+
+    def outlines(self) -> list[Outline]:
+        masks: list[Any] = [found.mask for found in self.objects]
+        polygons = [traced(rle.decode(mask) > 0) if mask else [] for mask in masks]
+        return [Outline(found.label, found.box, own) for found, own in zip(self.objects, polygons, strict=True)]
 
     def coco_results(self) -> list[dict[str, Any]]:
         return [found.as_coco(self.ids[found.label]) for found in self.objects]

@@ -8,6 +8,9 @@ import numpy as np
 from PIL import Image
 
 from normvit.console import some_of
+from normvit.data.boxes import around
+from normvit.data.outlines import Outline, traced
+from normvit.data.painting import BACKGROUND_NAMES
 from normvit.plots import overlays
 from normvit.tasks.prediction import Prediction
 
@@ -27,7 +30,7 @@ def pixel_counts(mask: np.ndarray, classes: int) -> np.ndarray:
 @dataclass(frozen=True)
 class PixelClasses(Prediction):
     columns = ("label", "share", "mask")
-    needs_folder = True
+    needs_folder = has_outlines = True
 
     classes: list[str]
     # The value that each class has in the user's own masks.
@@ -57,6 +60,18 @@ class PixelClasses(Prediction):
 
     def drawn(self, image: Image.Image) -> Image.Image:
         return overlays.with_mask(image, self.indices, self.classes)
+
+    def outlines(self) -> list[Outline]:
+        """The largest first, so that a region covers the one that it is a hole in."""
+        height, width = self.indices.shape
+        found = []
+        for label in np.unique(self.indices).tolist():
+            for polygon in traced(self.indices == label):
+                x1, y1, x2, y2 = box = list(around([polygon.ravel().tolist()]))
+                is_hole = min(x1, y1) > 0 and x2 < width and y2 < height
+                if is_hole or self.classes[label] not in BACKGROUND_NAMES:
+                    found.append(((x2 - x1) * (y2 - y1), Outline(label, box, [polygon])))
+        return [outline for _, outline in sorted(found, key=lambda pair: -pair[0])]
 
     def images(self) -> dict[str, Image.Image]:
         return {"mask": Image.fromarray(self.mask)}

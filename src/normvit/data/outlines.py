@@ -1,0 +1,45 @@
+"""Shapes as labelling tools hold them, and the tracing of a mask into polygons."""
+
+from typing import NamedTuple
+
+import numpy as np
+from contourpy import FillType, contour_generator
+
+# How far a polygon may stray from its mask, in pixels. Fewer points are easier to correct.
+_TOLERANCE = 0.7
+
+
+class Outline(NamedTuple):
+    label: int
+    # x1, y1, x2, y2 in pixels.
+    box: list[float]
+    # (points, 2) for each part. Without any, it is only a box.
+    polygons: list[np.ndarray]
+
+
+def traced(mask: np.ndarray) -> list[np.ndarray]:
+    """The outer edge of each region of a mask of true and false. A polygon cannot have holes."""
+    rows, columns = np.flatnonzero(mask.any(1)), np.flatnonzero(mask.any(0))
+    if not rows.size:
+        return []
+    patch = np.pad(mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1], 1).astype(float)
+    points, offsets = contour_generator(z=patch, fill_type=FillType.OuterOffset).filled(0.5, 2)
+    # The patch has a border of one pixel, and a pixel's centre lies half a pixel in from its corner.
+    corner = np.array([columns[0], rows[0]]) - 0.5
+    return [
+        _simplified(np.asarray(own)[: np.asarray(ends)[1]]) + corner for own, ends in zip(points, offsets, strict=True)
+    ]
+
+
+def _simplified(ring: np.ndarray) -> np.ndarray:
+    """Douglas and Peucker's method, on a ring whose last point is its first."""
+    middle, last = len(ring) // 2, len(ring) - 1
+    kept, pending = {0, middle}, [(0, middle), (middle, last)]
+    while pending:
+        start, end = pending.pop()
+        (dx, dy), between = ring[end] - ring[start], ring[start : end + 1] - ring[start]
+        strays = np.abs(dx * between[:, 1] - dy * between[:, 0])
+        if strays.max() > _TOLERANCE * np.hypot(dx, dy):
+            kept.add(furthest := start + int(strays.argmax()))
+            pending += [(start, furthest), (furthest, end)]
+    return ring[sorted(kept)] if len(kept) > 3 else ring[:-1]
