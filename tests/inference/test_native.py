@@ -20,6 +20,8 @@ FOLLOWERS = {
 
 @pytest.fixture(scope="module", params=[("mvformer_nano", {"depths": [1] * 4}), ("vibid_nano", {"depth": 1})], ids=str)
 def fast(request):
+    # If a process's first backward pass follows fake tensors, autograd starts threads, and later forks then fail.
+    torch.ones(1, requires_grad=True).sum().backward()
     name, arguments = request.param
     return normvit.optimize(timm.create_model(name, **arguments))
 

@@ -1,0 +1,100 @@
+import pickle
+
+import pytest
+import timm
+import torch
+from equations import randomized
+
+import normvit
+from normvit.inference import int8
+from normvit.inference.native import library
+from normvit.ops import cpu
+
+pytestmark = pytest.mark.skipif(not library().has_int8, reason="this CPU has no int8 kernels")
+
+ODD = {
+    "mvformer_nano": {"dims": [10, 18, 36, 150], "depths": [1, 1, 1, 1]},
+    "vibid_nano": {"depth": 2, "dim": 150, "attn_dim": 63, "num_heads": 3},
+}
+
+
+def error(found, wanted):
+    return float((found - wanted).norm() / wanted.norm())
+
+
+def small(name="vibid_nano"):
+    return randomized(timm.create_model(name, **ODD[name]), 0.05).eval().requires_grad_(False)
+
+
+@pytest.mark.parametrize("name", ODD)
+def test_int8_is_near_float_in_every_build(kernels, name):
+    model, x = small(name), torch.randn(3, 3, 45, 70)
+    if kernels.instruction_set == "portable":
+        with pytest.raises(normvit.NormvitError, match="AVX2"):
+            normvit.optimize(model, "int8")
+        return
+    fast = normvit.optimize(model, "int8", [(torch.randn(4, 3, 64, 64), torch.zeros(4))])
+    assert 1e-4 < error(fast.forward_features(x), model.forward_features(x)) < 0.03
+    assert error(fast(x), model(x)) < 0.03
+    assert torch.equal(pickle.loads(pickle.dumps(fast))(x), fast(x))
+
+
+def test_weights_rounded_for_vnni_run_without_it(monkeypatch):
+    model, x = small(), torch.randn(2, 3, 48, 48)
+    saved = pickle.dumps(normvit.optimize(model, "int8"))
+    monkeypatch.setattr(library(), "has_vnni", False)
+    assert error(pickle.loads(saved).forward_features(x), model.forward_features(x)) < 0.03
+
+
+@pytest.mark.parametrize(
+    "calibration", [None, [torch.ones(1, 3, 64, 64).tril() - torch.eye(64)]], ids=["none", "given"]
+)
+def test_outlier_channels_move_into_the_weights(calibration):
+    model, x = small(), torch.randn(2, 3, 64, 64)
+    wanted = model.forward_features(x)
+    # The same function, with a few of each MLP's inputs a hundred times the others, and far from zero.
+    for branch in (block.mlp for block in model.stages):
+        branch.norm.weight[:3] *= 100
+        branch.norm.bias[:3] = 100 * branch.norm.bias[:3] + 300
+        branch.body[0].weight[:, :3] /= 100
+        branch.body[0].bias -= 300 * branch.body[0].weight[:, :3].sum(1)
+    assert error(normvit.optimize(model, "int8", calibration).forward_features(x), wanted) < 0.015
+
+
+@pytest.mark.parametrize("centre", [True, False])
+def test_rounding_keeps_the_mean_and_survives_dead_channels(centre):
+    weight, bias, samples = torch.randn(9, 20), torch.randn(9), torch.rand(100, 20) * torch.logspace(-2, 2, 20)
+    weight[0], weight[:, 1], samples[:, 2] = 0, 0, 0
+    rounded = int8.quantize(weight, bias, samples, centre, 64)
+    found = (samples * rounded.input_scale + rounded.input_shift) @ (
+        rounded.codes.T * rounded.weight_scale
+    ) + rounded.bias
+    assert rounded.codes.abs().max() == 64 and error(found, samples @ weight.T + bias) < 0.01
+    assert error(found.mean(0), (samples @ weight.T + bias).mean(0)) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (lambda: (small(), "int4"), "fp32 or int8"),
+        (lambda: (small(), "fp32", []), "is for int8"),
+        (lambda: (small(), "int8", []), "no image"),
+        (lambda: (small(), "int8", ["cat.jpg"]), "not str"),
+        (lambda: (small(), "int8", [torch.full((1, 3, 32, 32), torch.nan)]), "NaN"),
+        (lambda: (small().to("meta"), "int8"), "on meta"),
+        (lambda: (small().half(), "int8"), "in float32"),
+        (lambda: (normvit.optimize(small()), "int8"), "optimized already"),
+        (lambda: (timm.create_model("test_resnet"), "int8"), "export RUN --int8"),
+    ],
+)
+def test_what_int8_cannot_do_is_refused(arguments, words):
+    with pytest.raises(normvit.NormvitError, match=words):
+        normvit.optimize(*arguments())
+
+
+def test_int8_needs_the_kernels(monkeypatch):
+    with normvit.backend("reference"), pytest.raises(normvit.NormvitError, match="NORMVIT_BACKEND"):
+        normvit.optimize(small(), "int8")
+    monkeypatch.setattr(cpu, "kernels", None)
+    with pytest.raises(normvit.NormvitError, match="needs the CPU kernels, but"):
+        normvit.optimize(small(), "int8")
