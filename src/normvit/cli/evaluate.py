@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from normvit.workflows.evaluate import evaluate
 
-    names = ("split", "last", "device", "devices", "batch_size", "workers", "strict", *options.READING)
+    names = ("split", "last", "device", "devices", "batch_size", "workers", "strict", "precision", *options.READING)
     given = {name: getattr(arguments, name) for name in names} | options.given_sizes(arguments)
     scores = evaluate(arguments.run, arguments.data, **given)
     (show_json if arguments.json else show_scores)(scores)

@@ -23,6 +23,7 @@ def add_model_use(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run folder, its best/ folder, or an exported .onnx file")
     parser.add_argument("--last", action="store_true", help="use the last checkpoint instead of the best model")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
+    parser.add_argument("--precision", choices=("fp32", "int8"), default="fp32", help="int8 is faster, on a CPU")
     parser.add_argument("--batch-size", type=int, metavar="N", help="images at once")
     parser.add_argument("--strict", action="store_true", help="stop at an unreadable image instead of skipping it")
     parser.add_argument("--img-size", type=int, metavar="N", help="run at this size instead of the model's own")

@@ -32,7 +32,13 @@ def run(arguments: argparse.Namespace) -> None:
     from normvit.reporting.prediction_files import fresh_folder
     from normvit.workflows.predict import load
 
-    predictor = load(arguments.run, device=arguments.device, last=arguments.last, **options.given_sizes(arguments))
+    predictor = load(
+        arguments.run,
+        device=arguments.device,
+        last=arguments.last,
+        precision=arguments.precision,
+        **options.given_sizes(arguments),
+    )
     predictor.task.check_answers()
     kind = predictor.task.prediction
     given: Any = {name: getattr(arguments, name) for name in ("batch_size", "strict", "min_score", "coco", "image_ids")}

@@ -44,8 +44,8 @@ class Options(TypedDict, total=False):
 class Predictor:
     """What `normvit.load` returns. `model` is the plain PyTorch module."""
 
-    def __init__(self, task: Task, model: nn.Module, device: torch.device) -> None:
-        self.task, self.model, self.device = task, model, device
+    def __init__(self, task: Task, model: nn.Module, device: torch.device, precision: str = "fp32") -> None:
+        self.task, self.model, self.device, self.precision = task, model, device, precision
 
     @property
     def classes(self) -> list[str]:
@@ -53,7 +53,7 @@ class Predictor:
 
     @cached_property
     def optimized(self) -> nn.Module:
-        return optimize(self.model)
+        return optimize(self.model, self.precision)
 
     def predict(self, images: Any, **options: Unpack[Options]) -> list[dict[str, Any]]:
         """One dict an image, in order. An unreadable image gives `path` and `error` alone.

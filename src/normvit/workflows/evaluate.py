@@ -9,7 +9,7 @@ from normvit.engine.world import joined, was_launched
 from normvit.errors import NormvitError
 from normvit.planning import splits
 from normvit.runs.folder import RunFolder
-from normvit.serving.loading import is_exported, load
+from normvit.serving.loading import device_for, load
 
 
 def evaluate(
@@ -31,6 +31,7 @@ def evaluate(
     label_column: str | None = None,
     encoding: str | None = None,
     ignore_index: int | None = None,
+    precision: str = "fp32",
 ) -> dict[str, Any]:
     """Score a trained model on labelled images.
 
@@ -53,6 +54,7 @@ def evaluate(
         label_column: Its column of labels, or its one-hot columns joined by commas.
         encoding: Of tables and class lists that are not Unicode.
         ignore_index: The mask value to leave out. This and the four before it are the run's own by default.
+        precision: fp32, or int8 for an MVFormer or ViBid on the CPU.
 
     Returns:
         `count`, the task's figures from 0 to 1, `per_class`, and the `unreadable` files, which are never scored.
@@ -69,9 +71,11 @@ def evaluate(
     }
     if devices > 1 and not was_launched():
         options = {"split": split, "last": last, "device": device, "batch_size": batch_size, "workers": workers}
-        return launch(devices, evaluate, run=run, data=data, strict=strict, **options, **sizes, **reading)
-    with joined("cpu" if device == "auto" and is_exported(run) else device) as world:
-        predictor = load(run, device=str(world.device), last=last, **sizes)
+        return launch(
+            devices, evaluate, run=run, data=data, strict=strict, precision=precision, **options, **sizes, **reading
+        )
+    with joined(device_for(run, device, precision)) as world:
+        predictor = load(run, device=str(world.device), last=last, precision=precision, **sizes)
         dataset = splits.open_for(predictor.task, data, **reading)
         images, name = splits.for_evaluation(dataset, predictor.task.card, split, RunFolder(run))
         if name == "all" and split is None and predictor.task.card.holdout:

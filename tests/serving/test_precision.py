@@ -1,0 +1,32 @@
+import json
+
+import pytest
+import timm
+import torch
+
+import normvit
+from normvit.inference.native import library
+from normvit.tasks.segmentation.semantic_fpn import SemanticFPN
+
+pytestmark = pytest.mark.skipif(not library().has_int8, reason="this CPU has no int8 kernels")
+
+
+def test_predict_and_evaluate_in_int8(cli, trained, colours):
+    lines = cli("predict", trained, colours / "val", "--json", "--precision", "int8")[1].splitlines()
+    found, wanted = [json.loads(line)["score"] for line in lines], normvit.load(trained).predict(colours / "val")
+    assert 1e-6 < max(abs(score - result["score"]) for score, result in zip(found, wanted, strict=True)) < 0.02
+    scores = json.loads(cli("evaluate", trained, colours, "--json", "--precision", "int8")[1])
+    assert scores["top1"] == normvit.evaluate(trained, colours)["top1"]
+    with normvit.backend("reference"), pytest.raises(normvit.NormvitError, match="int8 needs"):
+        normvit.evaluate(trained, colours, precision="int8")
+
+
+def test_an_onnx_file_has_its_own_precision(refused, colours):
+    assert "leave out --precision" in refused("predict", "model.onnx", colours / "val", "--precision", "int8")
+
+
+@pytest.mark.parametrize("name", ["mvformer_nano", "vibid_nano"])
+def test_a_dense_backbone_in_int8(name):
+    model, x = SemanticFPN(timm.create_model(name), 5, 16).eval().requires_grad_(False), torch.randn(1, 3, 64, 96)
+    for calibration in (None, x.flip(3)):
+        assert 1e-4 < (normvit.optimize(model, "int8", calibration)(x) - model(x)).norm() / model(x).norm() < 0.05
