@@ -1,6 +1,5 @@
 """What the benchmark measures. Each case gives rows, and names the row that the others are held against."""
 
-import importlib.util
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,8 +9,10 @@ from torch import nn
 
 from normvit.bench import contestants as run
 from normvit.bench.race import Work, peak_memory, race
+from normvit.bench.runtimes import in_runtimes, is_installed, turn_off_telemetry
 from normvit.console import warn
 from normvit.engine.machine import kept_for_backward
+from normvit.errors import NormvitError
 from normvit.inference import optimize
 from normvit.layers import MultiViewNorm
 from normvit.ops import backend
@@ -41,8 +42,10 @@ class Bench:
     side: int
     sides: tuple[int, ...]
     seconds: float
-    # Whether peers also run under torch.compile and in ONNX Runtime, which takes minutes to set up.
+    # Whether peers also run under torch.compile and in other runtimes, which takes minutes to set up.
     compilers: bool
+    # Of our optimized models, in the latency and sweep cases.
+    precision: str = "fp32"
 
     @property
     def on_cpu(self) -> bool:
@@ -50,6 +53,9 @@ class Bench:
 
     def _pair(self, name: str, side: int) -> tuple[Any, str, Any]:
         return run.model_at(name, side, self.device), peer_of(name), run.model_at(peer_of(name), side, self.device)
+
+    def _label(self, name: str) -> str:
+        return f"{name} optimized" if self.precision == "fp32" else f"{name} {self.precision}"
 
     def _race(self, case: str, baseline: str, entries: dict[str, Work], side: int | None = None) -> Result:
         for name in [name for name in entries if name.endswith("compiled")]:
@@ -76,14 +82,15 @@ class Bench:
         for name in self.models:
             (ours, peer, theirs), x = self._pair(name, self.side), run.images(batch, self.side, self.device)
             entries = {
-                f"{name} optimized": run.inference(optimize(ours), x),
+                self._label(name): run.inference(optimize(ours, self.precision), x),
                 f"{name} eager": run.inference(ours.eval(), x),
                 f"{name} reference": run.inference(ours, x, "reference"),
                 f"{peer} eager": run.inference(theirs.eval(), x),
             }
             if self.compilers and self.on_cpu:
                 entries[f"{peer} compiled"] = run.inference(run.compiled(theirs), x)
-                if all(importlib.util.find_spec(package) for package in ("onnxruntime", "onnxscript")):
+                if is_installed("onnxruntime", "onnxscript"):
+                    turn_off_telemetry()
                     entries[f"{name} in ONNX Runtime"] = run.in_onnx_runtime(ours, x)
                     entries[f"{peer} in ONNX Runtime"] = run.in_onnx_runtime(theirs, x)
                 else:
@@ -91,6 +98,39 @@ class Bench:
             if self.on_cpu:
                 entries |= {f"products alone, {by}": work for by, work in run.product_floors(ours, x).items()}
             yield self._race(f"{name} inference, batch {batch}, {self.side} px", f"{peer} eager", entries)
+
+    def runtimes(self) -> Iterator[Result]:
+        """Ours in float32 and int8, against the peer's fastest runtime of each. Attention's cost grows faster than the
+        image, so ViBid also races at the largest size."""
+        for name in self.models if self.on_cpu else ():
+            yield from self._against_runtimes(name, self.side, ("fp32", "bf16", "int8"))
+            if name.startswith("vibid") and max(self.sides) > self.side:
+                yield from self._against_runtimes(name, max(self.sides), ("fp32",))
+
+    def _against_runtimes(self, name: str, side: int, precisions: tuple[str, ...]) -> Iterator[Result]:
+        (ours, peer, theirs), x = self._pair(name, side), run.images(1, side, self.device)
+        optimized = {f"{name} optimized": run.inference(optimize(ours), x)}
+        try:
+            optimized[f"{name} int8"] = run.inference(optimize(ours, "int8", [x]), x)
+        except NormvitError as error:
+            warn(f"{name} int8 is left out: {error}")
+        peers = in_runtimes(peer, theirs, x, precisions) if self.compilers else {"fp32": {}}
+        peers["fp32"][f"{peer} eager"] = run.inference(theirs.eval(), x)
+        exported = {}
+        if side == self.side and f"{peer} in ONNX Runtime" in peers["fp32"]:
+            exported = {
+                f"{n} in ONNX Runtime, exported": run.in_onnx_runtime(m, x) for n, m in ((name, ours), (peer, theirs))
+            }
+        entries = optimized | exported | {label: work for group in peers.values() for label, work in group.items()}
+        times, title = race(entries, self.seconds, self.device), f"{name}, batch 1, {side} px"
+        for precision, group in peers.items():
+            if group:
+                values = {label: times[label] for label in optimized | group}
+                fastest = min(group, key=times.__getitem__)
+                yield Result(f"{title}, against the peer's fastest {precision} runtime", "ms", fastest, values)
+        if exported:
+            values = {label: times[label] for label in exported}
+            yield Result(f"{title}, as normvit export writes it", "ms", list(exported)[1], values)
 
     def training(self) -> Iterator[Result]:
         batch = 8 if self.on_cpu else 128
@@ -131,7 +171,7 @@ class Bench:
             entries, kept, peer = {}, {}, peer_of(name)
             for side in self.sides:
                 (ours, _, theirs), x = self._pair(name, side), run.images(batch, side, self.device)
-                entries[f"{side}/{name} optimized"] = run.inference(optimize(ours), x)
+                entries[f"{side}/{self._label(name)}"] = run.inference(optimize(ours, self.precision), x)
                 entries[f"{side}/{peer} eager"] = run.inference(theirs.eval(), x)
                 with run.autocast(x):
                     kept[side] = {
@@ -147,4 +187,4 @@ class Bench:
                 yield Result(f"{name} activations by resolution", "MB", peer, kept[side], side)
 
 
-CASES = ("mvn", "latency", "training", "memory", "sweep")
+CASES = ("mvn", "latency", "runtimes", "training", "memory", "sweep")

@@ -9,7 +9,7 @@ import torch
 Work = Callable[[], object]
 
 _LEAST_ROUNDS, _MOST_ROUNDS = 5, 500
-# ONNX Runtime's and OpenMP's threads spin for a while after their work, which would slow whoever goes next.
+# Each runtime's threads spin for a while after their work, which would slow whoever goes next.
 _SETTLE_SECONDS = 0.03
 
 
@@ -26,14 +26,15 @@ def race(contestants: Mapping[str, Work], seconds: float, device: torch.device) 
     warm = {
         name: min(timed(work) for _ in range(2 if device.type == "cpu" else 5)) for name, work in contestants.items()
     }
-    one_round = sum(warm.values()) + _SETTLE_SECONDS * sum("ONNX" in name for name in contestants)
+    pause = _SETTLE_SECONDS * any("ONNX" in name or "OpenVINO" in name for name in contestants)
+    one_round = sum(warm.values()) + pause * len(contestants)
     rounds = min(max(round(seconds / one_round), _LEAST_ROUNDS), _MOST_ROUNDS)
     times: dict[str, list[float]] = {name: [] for name in contestants}
     for _ in range(rounds):
         for name, work in contestants.items():
             times[name].append(timed(work))
-            if "ONNX" in name:
-                time.sleep(_SETTLE_SECONDS)
+            if pause:
+                time.sleep(pause)
     return {name: 1000 * statistics.median(taken) for name, taken in times.items()}
 
 

@@ -11,14 +11,15 @@ from normvit.console import table
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="DIR", default="runs/bench", help="for the JSON and the plot (%(default)s)")
-    parser.add_argument("--quick", action="store_true", help="fewer rounds, and no torch.compile or ONNX Runtime")
-    parser.add_argument("--cases", nargs="+", metavar="CASE", help="of mvn, latency, training, memory and sweep")
+    parser.add_argument("--quick", action="store_true", help="fewer rounds, and no torch.compile or other runtimes")
+    parser.add_argument("--cases", nargs="+", metavar="CASE", help="of mvn, latency, runtimes, training, memory, sweep")
     parser.add_argument("--models", nargs="+", metavar="MODEL", help="default: mvformer_t vibid_s")
     parser.add_argument("--device", help="cpu (the default) or cuda")
     parser.add_argument("--threads", type=int, metavar="N", help="default: torch's own choice")
     parser.add_argument("--img-size", type=int, metavar="N", help="default: 224")
     parser.add_argument("--sizes", type=int, nargs="+", metavar="N", help="of the sweep; default: 224 384 512 768")
     parser.add_argument("--seconds", type=float, metavar="X", help="about how long each comparison runs; default: 10")
+    parser.add_argument("--precision", choices=("fp32", "int8"), help="of our optimized models in latency and sweep")
     options.add_json(parser)
 
 
@@ -27,7 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
     from normvit.workflows.bench import bench
 
     keep_freed_memory()
-    names = ("quick", "cases", "models", "device", "threads", "img_size", "sizes", "seconds")
+    names = ("quick", "cases", "models", "device", "threads", "img_size", "sizes", "seconds", "precision")
     given: Any = {name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None}
     report = bench(arguments.out, **given)
     if arguments.json:

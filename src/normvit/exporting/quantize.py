@@ -13,7 +13,7 @@ from torch import Tensor
 from normvit.exporting.graph import Graph
 
 
-class _Feeds(CalibrationDataReader):
+class Feeds(CalibrationDataReader):
     def __init__(self, feeds: Iterable[dict[str, Any]]) -> None:
         self.feeds = iter(feeds)
 
@@ -32,7 +32,7 @@ def quantize(graph: Graph, images: Iterable[Tensor], squares_in_float: bool = Tr
             quantize_static(
                 source,
                 target,
-                _Feeds(map(graph.feed, images)),
+                Feeds(map(graph.feed, images)),
                 QuantFormat.QDQ,
                 op_types_to_quantize=["MatMul", "Conv"],
                 nodes_to_quantize=_layers(graph.core.graph, squares_in_float),

@@ -15,6 +15,7 @@ from normvit.console import say
 from normvit.engine.machine import explaining_memory
 from normvit.engine.world import pick_device
 from normvit.errors import NormvitError, suggestion
+from normvit.inference.convert import PRECISIONS
 from normvit.ops.dispatch import describe_backend
 from normvit.plots import bench as plot
 from normvit.plots.style import png
@@ -32,18 +33,34 @@ def bench(
     sizes: Sequence[int] = (224, 384, 512, 768),
     seconds: float = 10,
     quick: bool = False,
+    precision: str = "fp32",
 ) -> dict[str, Any]:
-    """`machine` and `rows`. A row's `ratio` is its baseline's value over its own, so above 1 is better.
+    """Time our models beside their peers, in turns.
 
-    With `out`, also writes bench.json and bench.png there. `quick` leaves out torch.compile and ONNX Runtime.
+    Args:
+        out: A folder for bench.json and bench.png.
+        cases: Any of mvn, latency, runtimes, training, memory and sweep.
+        models: Ours, by name. Each has its peer.
+        device: cpu or cuda.
+        threads: By default, torch's own choice.
+        img_size: The images' side.
+        sizes: The sides of the sweep. ViBid also races the runtimes at the largest.
+        seconds: About how long each comparison runs.
+        quick: Fewer rounds, and no torch.compile, ONNX Runtime or OpenVINO.
+        precision: fp32 or int8, for our optimized models in latency and sweep. `runtimes` races both.
+
+    Returns:
+        `machine` and `rows`. A row's `ratio` is its baseline's value over its own, so above 1 is better.
     """
-    for asked, known in ((cases, CASES), (models, PAPER_TOP1)):
+    for asked, known in ((cases, CASES), (models, PAPER_TOP1), ([precision], PRECISIONS)):
         for name in set(asked) - set(known):
             raise NormvitError(f"Cannot benchmark {name!r}.{suggestion(name, known)} Choose from {', '.join(known)}.")
     if any(side < 32 or side % 16 for side in (img_size, *sizes)) or (threads is not None and threads < 1):
         raise NormvitError("Image sizes must be multiples of 16, at least 32, and --threads at least 1.")
     chosen, before = pick_device(device), torch.get_num_threads()
-    suite = Bench(chosen, tuple(models), img_size, tuple(sizes), seconds / 4 if quick else seconds, not quick)
+    suite = Bench(
+        chosen, tuple(models), img_size, tuple(sizes), seconds / 4 if quick else seconds, not quick, precision
+    )
     rows = []
     try:
         torch.set_num_threads(threads or before)
@@ -79,5 +96,5 @@ def _describe(device: torch.device) -> str:
         name = platform.processor() or platform.machine()
         with contextlib.suppress(OSError, IndexError):
             name = Path("/proc/cpuinfo").read_text().split("model name")[1].splitlines()[0].strip(" \t:")
-        hardware = f"{name}, {torch.get_num_threads()} threads, fp32"
+        hardware = f"{name}, {torch.get_num_threads()} threads"
     return f"{hardware}, {describe_backend(device)}, torch {torch.__version__}"

@@ -1,0 +1,156 @@
+"""A model in the runtimes that people deploy with: ONNX Runtime and OpenVINO, in float32 and int8. All are optional."""
+
+import contextlib
+import importlib.util
+import io
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from normvit.bench.race import Work
+from normvit.console import warn
+
+
+class Runtime(NamedTuple):
+    label: str
+    precision: str
+    packages: tuple[str, ...]
+    # From an ONNX file and its input.
+    prepare: Callable[[Path, Tensor], Work | None]
+
+
+def turn_off_telemetry() -> None:
+    """Call it before importing a runtime. OpenVINO and NNCF send nothing when they cannot import the sender."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    modules: dict[str, Any] = sys.modules
+    modules["openvino_telemetry"] = None
+
+
+def is_installed(*packages: str) -> bool:
+    return all(importlib.util.find_spec(package) for package in packages)
+
+
+def in_runtimes(name: str, model: nn.Module, x: Tensor, precisions: tuple[str, ...]) -> dict[str, dict[str, Work]]:
+    """By precision and label, a call of the model in each runtime. The graph is fixed to the size of x."""
+    found: dict[str, dict[str, Work]] = {precision: {} for precision in precisions}
+    if not is_installed("onnx"):
+        warn("ONNX Runtime and OpenVINO are left out: install normvit's onnx and bench extras")
+        return found
+    turn_off_telemetry()
+    from normvit.exporting.tracing import logits_graph
+
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        path, x = Path(folder, "float.onnx"), x.contiguous()
+        path.write_bytes(logits_graph(model, x, (), by_trace=True).SerializeToString())
+        for runtime in (runtime for runtime in RUNTIMES if runtime.precision in precisions):
+            label = f"{name} in {runtime.label}"
+            if not is_installed(*runtime.packages):
+                warn(f"{label} is left out: pip install {' '.join(runtime.packages)}")
+                continue
+            try:
+                with _silenced():
+                    if work := runtime.prepare(path, x):
+                        work()
+                        found[runtime.precision][label] = work
+            except Exception as error:  # Each runtime has its own kinds, and one's failure need not end the race.
+                warn(f"{label} is left out: {(str(error).strip() or type(error).__name__).splitlines()[0]}")
+    return found
+
+
+@contextlib.contextmanager
+def _silenced() -> Iterator[None]:
+    """The quantizers log, and draw progress bars on stdout, where the results go."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)
+
+
+def _onnx_runtime(path: Path, x: Tensor) -> Work:
+    import onnxruntime
+
+    from normvit.exporting.runtime import OnnxModel
+
+    onnxruntime.disable_telemetry_events()
+    return partial(OnnxModel(path).outputs, x)
+
+
+def _onnx_runtime_dynamic(path: Path, x: Tensor) -> Work:
+    from onnxruntime.quantization import quantize_dynamic
+
+    # Its dynamic convolutions are slower than its float ones.
+    quantize_dynamic(path, target := path.with_stem("dynamic"), ["MatMul", "Gemm"])
+    return _onnx_runtime(target, x)
+
+
+def _onnx_runtime_static(path: Path, x: Tensor) -> Work:
+    from onnxruntime.quantization import QuantType, quantize_static
+
+    from normvit.exporting.quantize import Feeds
+
+    target, feeds = path.with_stem("static"), Feeds([{"images": x.numpy()}])
+    quantize_static(
+        path, target, feeds, op_types_to_quantize=["MatMul", "Gemm", "Conv"], activation_type=QuantType.QUInt8
+    )
+    return _onnx_runtime(target, x)
+
+
+def _openvino(path: Path, x: Tensor, floats: str, int8: bool = False) -> Work | None:
+    """`floats` is the type of whatever is not int8. OpenVINO's own default is bf16 where the CPU has it."""
+    import openvino
+
+    core = openvino.Core()
+    if floats == "bf16" and "BF16" not in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+        return None
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": floats,
+        "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+        "ENABLE_HYPER_THREADING": True,
+        # It would pin this thread too, on which the others run.
+        "ENABLE_CPU_PINNING": False,
+    }
+    model = core.read_model(_quantized_by_nncf(path, x) if int8 else path)
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    return partial(request.infer, [x.numpy()], share_inputs=True, share_outputs=True)
+
+
+def _quantized_by_nncf(path: Path, x: Tensor) -> Path:
+    """Only its speed is measured, so one image calibrates it, and the steps that serve accuracy alone are skipped."""
+    import nncf
+    import openvino
+
+    if not (target := path.with_name("int8.xml")).exists():
+        model = openvino.Core().read_model(path)
+        attends = any(node.get_type_name() == "Softmax" for node in model.get_ops())
+        skipped = nncf.AdvancedQuantizationParameters(
+            disable_bias_correction=True, smooth_quant_alphas=nncf.AdvancedSmoothQuantParameters(-1, -1)
+        )
+        kind = nncf.ModelType.TRANSFORMER if attends else None
+        model = nncf.quantize(
+            model, nncf.Dataset([x.numpy()]), subset_size=1, model_type=kind, advanced_parameters=skipped
+        )
+        openvino.save_model(model, target, compress_to_fp16=False)
+    return target
+
+
+RUNTIMES = (
+    Runtime("ONNX Runtime", "fp32", ("onnxruntime",), _onnx_runtime),
+    Runtime("OpenVINO", "fp32", ("openvino",), partial(_openvino, floats="f32")),
+    Runtime("OpenVINO, bfloat16", "bf16", ("openvino",), partial(_openvino, floats="bf16")),
+    Runtime("ONNX Runtime, dynamic int8", "int8", ("onnxruntime",), _onnx_runtime_dynamic),
+    Runtime("ONNX Runtime, static int8", "int8", ("onnxruntime",), _onnx_runtime_static),
+    Runtime("OpenVINO, int8", "int8", ("openvino", "nncf"), partial(_openvino, floats="f32", int8=True)),
+    Runtime("OpenVINO, int8 and bfloat16", "int8", ("openvino", "nncf"), partial(_openvino, floats="bf16", int8=True)),
+)
