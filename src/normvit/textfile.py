@@ -1,6 +1,7 @@
 """Reads text as editors and spreadsheets save it, within stated limits."""
 
 import json
+import math
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ MAX_BYTES = 1 << 30
 MAX_JSON_CONTAINERS = 20_000_000
 MAX_JSON_VALUES = 150_000_000
 
-# Among all the code pages there are, a short file fits many, and even sound UTF-8 is taken for one of them.
+# Among all the code pages there are, a short file fits many.
 _USUAL_ENCODINGS = "ascii utf_8 utf_16 utf_16_le utf_16_be utf_32 cp1252 cp1251 cp932 gb18030 cp949".split()  # noqa: SIM905
 
 
@@ -44,8 +45,12 @@ def check_size(path: str | os.PathLike[str], size: int, limit: int) -> None:
 
 def decode(content: bytes, path: str | os.PathLike[str], encoding: str | None = None) -> Text:
     """The text in `encoding`, or else in the usual encoding that fits best. `path` is for the message."""
-    choices, most_mess = ([encoding], float("inf")) if encoding else (_USUAL_ENCODINGS, 0.2)
-    best = charset_normalizer.from_bytes(content, cp_isolation=choices, threshold=most_mess).best()
+    fitting = charset_normalizer.from_bytes(
+        content, cp_isolation=[encoding] if encoding else _USUAL_ENCODINGS, threshold=math.inf
+    )
+    # The library ranks by how much a text is like prose, and names and numbers are not. UTF-8 never fits by chance.
+    utf8 = [one for one in fitting if "utf_8" in one.could_be_from_charset and "\0" not in str(one)]
+    best = min(utf8 or fitting, key=lambda one: (one.chaos, -one.coherence, one.encoding != "cp1252"), default=None)
     if best is None:
         raise NormvitError(f"{path} is not text in {encoding or 'a usual encoding'}. Save it as UTF-8.")
     return Text(str(best).lstrip("\ufeff"), best.encoding)

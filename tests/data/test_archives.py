@@ -91,3 +91,12 @@ def test_nothing_in_a_yaml_is_run(tmp_path):
     script = f"download: |\n  open('{ran}', 'w')\nx: !!python/object/apply:os.mkdir ['{ran}']\n"
     write(tmp_path / "data.yaml", f"names: [nut]\n{script}")
     assert open_dataset(tmp_path).classes == ["nut"] and not ran.exists()
+
+
+def test_a_key_that_comes_twice_in_a_shard_is_two_images(tmp_path):
+    members = [member for n in range(2) for member in (("a.png", photo(n)), ("a.cls", b"%d" % n))]
+    split = open_dataset(shard(tmp_path / "train-0.tar", members)).splits["all"]
+    assert split.targets.tolist() == [0, 1] and [split.source.read(name) for name in split.files] == [
+        photo(0),
+        photo(1),
+    ]

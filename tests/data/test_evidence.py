@@ -200,3 +200,15 @@ def test_a_frame_that_exif_leaves_ambiguous_is_noted(tmp_path):
             write(tmp_path / name / "images/a.jpg", encoded(Image.new("RGB", size), "JPEG", exif=exif))
             write(tmp_path / name / label, content)
             assert any("ambiguous" in note for note in inspect_dataset(tmp_path / name).notes) == ambiguous
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "De\u00eb M\u00e4v\u00e2-Re\u00e7n\u00f4r\u00e2",
+        "\u00c3\u00d7\u00f7",
+        "\u00e9 \U0001f469\u200d\U0001f527 \u2705",
+    ],
+)
+def test_sound_utf8_is_never_taken_for_a_code_page(tmp_path, name):
+    assert set(open_dataset(with_labels(tmp_path, name, "pug")).classes) == {name, "pug"}

@@ -18,7 +18,7 @@ class Bands:
         import tifffile
 
         stream.seek(0)
-        self._page: Any = tifffile.TiffFile(stream, name="image.tif").pages[0]
+        self._page = tifffile.TiffFile(stream, name="image.tif").pages.first
         self.tag_v2 = {tag.code: tag.value for tag in self._page.tags}
         self.width, self.height = self.size = self._page.imagewidth, self._page.imagelength
         self.info: dict[str, Any] = {}

@@ -57,9 +57,9 @@ def _sample(annotations: Sequence[tuple[dict[str, Any], tuple[int, int] | None]]
         # What is malformed is named when it is parsed.
         with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError):
             x, y, third, fourth = map(float, entry["bbox"])
-            shape, area = entry.get("segmentation"), entry.get("area")
+            shape, area = entry.get("segmentation") or [], entry.get("area")
             has_outline = isinstance(shape, list) and bool(shape) and isinstance(shape[0], list) and len(shape[0]) > 4
-            outline = around(np.array(polygon, float) for polygon in shape) if has_outline else None
+            outline = around(np.array(polygon, float).tolist() for polygon in shape) if has_outline else None
             yield _Object((x, y, third, fourth), size, float(area) if area else None, outline, entry.get("bbox_mode"))
 
 

@@ -1,6 +1,7 @@
 """Gathers the labels that a format reads, image by image, into a data set."""
 
 import dataclasses
+import unicodedata
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -41,9 +42,10 @@ class ClassCollector:
 
 
 def case_notes(classes: Sequence[str]) -> list[str]:
-    spellings = Counter(name.casefold() for name in classes)
-    alike = [name for name in classes if spellings[name.casefold()] > 1]
-    return [f"these classes differ only in letter case, and are kept apart: {some_of(alike)}"] if alike else []
+    plain = {name: unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in classes}
+    spellings = Counter(plain.values())
+    alike = [name for name in classes if spellings[plain[name]] > 1]
+    return [f"these classes differ only in letter case or form, and are kept apart: {some_of(alike)}"] if alike else []
 
 
 def tag_dataset(

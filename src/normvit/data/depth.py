@@ -71,7 +71,7 @@ def _usual_white(values: np.ndarray, high: float, tags: Any) -> float | None:
 def eight_bits(values: np.ndarray, tags: Any, scale: Range | None, legacy: bool) -> np.ndarray:
     """Where there is no measurement is black."""
     black, white = scale or range_for_image(values, tags, legacy)
-    levels = values.astype(np.float64 if values.dtype == np.float64 else np.float32)
+    levels: Any = values.astype(np.float64 if values.dtype == np.float64 else np.float32)
     if not legacy:
         levels[~measured(values, tags)] = black
     levels -= black

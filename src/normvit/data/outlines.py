@@ -1,6 +1,6 @@
 """Shapes as labelling tools hold them, and the tracing of a mask into polygons."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from contourpy import FillType, contour_generator
@@ -23,12 +23,10 @@ def traced(mask: np.ndarray) -> list[np.ndarray]:
     if not rows.size:
         return []
     patch = np.pad(mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1], 1).astype(float)
-    points, offsets = contour_generator(z=patch, fill_type=FillType.OuterOffset).filled(0.5, 2)
+    regions: Any = contour_generator(z=patch, fill_type=FillType.OuterOffset).filled(0.5, 2)
     # The patch has a border of one pixel, and a pixel's centre lies half a pixel in from its corner.
     corner = np.array([columns[0], rows[0]]) - 0.5
-    return [
-        _simplified(np.asarray(own)[: np.asarray(ends)[1]]) + corner for own, ends in zip(points, offsets, strict=True)
-    ]
+    return [_simplified(own[: ends[1]]) + corner for own, ends in zip(*regions, strict=True)]
 
 
 def _simplified(ring: np.ndarray) -> np.ndarray:

@@ -50,6 +50,9 @@ def matches(query: Query) -> list[Match]:
     evidence = f"the column{'s' * columns.one_hot} {headings} of {files}"
     strength = Strength.NAMES if box_columns(table) else Strength.CERTAIN if sure else Strength.LIKELY
     notes = tables.notes + [f"left out: {miss}" for miss in misses]
+    if columns.passed_over:
+        rest = some_of([repr(table.header[i]) for i in columns.passed_over])
+        notes.append(f"the labels are {evidence}, and not {rest}; --label-column says otherwise")
     return [Match(evidence, Split, lambda: _read(query, chosen, notes), strength)]
 
 

@@ -120,7 +120,7 @@ def _objects(
                 part._replace(crowd=name == _IGNORE)
             )
         else:
-            collector.oddities["points and lines have no area and are left out"] += 1
+            collector.oddities["shapes are points, lines or of an unknown type, and are left out"] += 1
     return [group[0] if len(group) == 1 else _joined(group) for group in parts.values()]
 
 
@@ -130,7 +130,10 @@ def _joined(parts: list[Labelled]) -> Labelled:
 
 
 def _part(name: str, shape: dict[str, Any], size: tuple[int, int] | None) -> Labelled | None:
-    kind, flat = shape.get("shape_type") or "polygon", [number(value) for x, y in shape["points"] for value in (x, y)]
+    kind, flat = (
+        str(shape.get("shape_type") or "polygon").strip().lower(),
+        [number(value) for x, y in shape["points"] for value in (x, y)],
+    )
     if kind == "rectangle":
         return Labelled(name, around([flat]))
     if kind == "mask" and size:

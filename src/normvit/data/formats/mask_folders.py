@@ -65,7 +65,13 @@ def _read(query: Query, layer: Layer, evidence: str) -> DataSet:
             most == 2
         )
     meanings = Meanings(survey, listed, query.reading.ignore_index, source.root)
-    meaning = published[1] if published else as_trained(meanings, trained) if trained else meanings.decide()
+    meaning = (
+        published[1]
+        if published
+        else as_trained(meanings, trained, query.reading.legacy)
+        if trained
+        else meanings.decide()
+    )
     notes += survey.notes + meanings.notes
     splits = _splits(query, layer, survey, meaning, notes)
     dataset = DataSet(

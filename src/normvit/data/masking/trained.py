@@ -10,10 +10,12 @@ from normvit.errors import NormvitError
 _BINARY = ((0, 1), (0, 255))
 
 
-def as_trained(meanings: Meanings, trained: MaskMeaning) -> MaskMeaning:
+def as_trained(meanings: Meanings, trained: MaskMeaning, legacy: bool) -> MaskMeaning:
     """The training set's meaning where these masks fit it. Otherwise their own, whose classes then match by name."""
     survey = meanings.survey
-    readable = trained.channel != "value" or survey.channel() == "value"
+    # A run that stored no reading took the stored values, whatever the palettes said.
+    as_values = not any(facts.coloured for facts in survey.facts.values()) if legacy else survey.channel() == "value"
+    readable = trained.channel != "value" or as_values
     present = {*survey.totals(trained.channel).pixels}
     fits = readable and present <= {*trained.values, *trained.ignored}
     renamed = _renames(meanings.listed, trained)

@@ -1,6 +1,7 @@
 """An uncompressed tar file, such as a WebDataset shard."""
 
 import io
+import itertools
 import os
 import re
 from collections.abc import Iterator
@@ -52,6 +53,7 @@ class Tar(Archive):
 def _members(file: IO[bytes]) -> Iterator[tuple[str, tuple[int, ...]]]:
     """Each file's size and offset. The tarfile module takes minutes over the headers of a million images."""
     offset, end = 0, file.seek(0, os.SEEK_END)
+    is_shard = False
     stated: dict[bytes, bytes] = {}
     places: dict[bytes, tuple[int, int]] = {}
     while file.seek(offset) < end and (header := file.read(_BLOCK))[0]:
@@ -74,6 +76,13 @@ def _members(file: IO[bytes]) -> Iterator[tuple[str, tuple[int, ...]]]:
         if header[345] and header[257:263] == b"ustar\0" and b"path" not in stated:
             name = _text(header[345:500]) + b"/" + name
         if kind in _FILE:
+            if name in places and is_shard:
+                # WebDataset lets a key come again, as another sample. In any other tar, the later file is the newer.
+                folder, _, base = name.rpartition(b"/")
+                name = next(
+                    n for count in itertools.count(2) if (n := b"%s/%d/%s" % (folder, count, base)) not in places
+                )
+            is_shard = is_shard or name.endswith(b".cls")
             place = places[name] = size, start
             yield os.fsdecode(name), place
         elif kind == _HARD_LINK and (target := stated.get(b"linkpath") or _text(header[157:257])) in places:

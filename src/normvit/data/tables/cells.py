@@ -1,6 +1,7 @@
 """What a cell says: nothing, a class, several, or yes and no."""
 
 import ast
+import contextlib
 import json
 import re
 from collections import Counter
@@ -45,6 +46,8 @@ def class_name(cell: str) -> str:
 
 def truth(cell: str) -> bool | None:
     word = class_name(cell).lower()
+    with contextlib.suppress(ValueError):
+        word = f"{float(word):g}"
     return True if word in _YES else False if word in _NO else None
 
 

@@ -34,6 +34,8 @@ class LabelColumns(NamedTuple):
     certain: bool = True
     # Other columns whose headings also say label, and which must agree.
     rivals: tuple[int, ...] = ()
+    # Columns that could have been labels too.
+    passed_over: tuple[int, ...] = ()
 
 
 def label_columns(query: Query, table: Table) -> LabelColumns:
@@ -53,7 +55,8 @@ def label_columns(query: Query, table: Table) -> LabelColumns:
     others = [i for i, seen in values.items() if i not in binary and _may_be_label(table, i, seen, len(rows))]
     subjects = [i for i in table.named(SUBJECT_NAMES) if i in others or [i] == binary]
     if len(binary) > 1 and (_spells_out(table, binary, values[subjects[0]]) if subjects else len(binary) > len(others)):
-        return LabelColumns([i for i in binary if not cells.is_missing(table.header[i])], one_hot=True)
+        classes = [i for i in binary if not cells.is_missing(table.header[i])]
+        return LabelColumns(classes, one_hot=True, passed_over=tuple(i for i in others if i not in subjects))
     left = subjects or others + [i for i in binary if _may_be_label(table, i, values[i], len(rows))]
     if not left:
         raise NearMiss(f"{table.path} lists images, and no labels. Head a column label, or give --label-column.")
@@ -62,7 +65,7 @@ def label_columns(query: Query, table: Table) -> LabelColumns:
         raise NearMiss(f"In {table.path}, which of {names} is the label? Give --label-column.")
     if table.header[left[0]]:
         _weigh_against_folders(query, table, rows, left[0], bool(subjects))
-    return LabelColumns(left, certain=bool(subjects))
+    return LabelColumns(left, certain=bool(subjects), passed_over=tuple(i for i in others + binary if i not in left))
 
 
 def _is_binary(values: set[str]) -> bool:
