@@ -57,6 +57,16 @@ def test_groups_of_one_change_nothing_and_a_useless_option_is_refused(tmp_path):
         open_dataset(tmp_path, reading=Reading(group_column="patient"))
 
 
+def test_a_run_that_stored_no_reading_keeps_its_labels_and_its_hold_out(tmp_path):
+    rows = [(f"{n}.png", n // 4, ("1.0", "NA")[n % 2], int(n < 6)) for n in range(8)]
+    table(
+        photos(tmp_path, *(row[0] for row in rows)) / "labels.csv", ("file", "patient_id", "label", "is_train"), *rows
+    )
+    dataset = open_dataset(tmp_path, reading=Reading(legacy=True))
+    assert dataset.classes == ["1.0", "NA"] and len(dataset.splits["all"]) == 8
+    assert grouped(dataset.splits["all"], dataset.reading)[0].groups is None
+
+
 def test_a_group_in_two_given_splits_is_noted(tmp_path):
     rows = [("a.png", "p1", "x", "train"), ("b.png", "p1", "x", "val")]
     table(photos(tmp_path, "a.png", "b.png") / "labels.csv", ("file", "patient", "label", "split"), *rows)

@@ -6,6 +6,7 @@ from layout_writers import HEIGHT, WIDTH, encoded, photos, write
 from PIL import Image, ImageFilter
 
 from normvit import NormvitError
+from normvit.data.dataset import Split
 from normvit.data.layouts import inspect_dataset, open_dataset
 from normvit.data.masks import IGNORED, MaskSplit
 from normvit.data.objects import ObjectSplit
@@ -37,7 +38,7 @@ def levels(*values):
     [
         ("train/{}.jpg", "train_masks/{}_mask.png", "train"),
         ("images/{}.png", "ground_truth/{}.png", "all"),
-        ("raw/{}.png", "painted/{}.png", "all"),
+        ("photos/{}.png", "painted/{}.png", "all"),
         ("images/val2017/{}.jpg", "annotations/val2017/{}.png", "val"),
         ("case/{}.png", "case/{}_mask.png", "all"),
         ("{}_sat.jpg", "{}_mask.png", "all"),
@@ -49,6 +50,16 @@ def test_a_folder_of_masks_is_never_a_class(tmp_path, image, mask, split):
     dataset = open_dataset(with_masks(tmp_path, DISC * 255, DISC * 255, image=image, mask=mask))
     assert dataset.labels is MaskSplit and (first(dataset) == DISC).all()
     assert list(dataset.splits[split].files) == [image.format(0), image.format(1)]
+
+
+def test_drawings_beside_photos_may_be_masks_or_a_class(tmp_path):
+    with_masks(tmp_path / "a", DISC * 255, image="raw/{}.png", mask="painted/{}.png")
+    with pytest.raises(NormvitError, match="--task"):
+        open_dataset(tmp_path / "a")
+    assert open_dataset(tmp_path / "a", labels=Split).classes == ["painted", "raw"]
+    for name, pixels in (("with_mask", DISC * 255), ("plain", DISC * 0)):
+        write(tmp_path / f"b/{name}/0.png", encoded(pixels))
+    assert open_dataset(tmp_path / "b").classes == ["plain", "with_mask"]
 
 
 def test_grey_levels_are_classes_and_much_that_is_ignored_is_noted(tmp_path):

@@ -17,6 +17,7 @@ from normvit.errors import NormvitError
 from normvit.planning import splits
 from normvit.planning.execution import execute
 from normvit.planning.memory import retrying_smaller
+from normvit.planning.opening import GROUP_OPTIONS, OPTIONS
 from normvit.planning.teacher_outputs import with_teacher_outputs
 from normvit.recipes.request import gather
 from normvit.runs.folder import RunFolder
@@ -56,6 +57,8 @@ def pretrain(
     request = gather(recipe, config, settings)
     if request.settings.task is not None:
         raise NormvitError("pretrain uses no labels, so it has no --task. Leave it out.")
+    if unused := [name for name in OPTIONS + GROUP_OPTIONS if request.values.get(name) is not None]:
+        raise NormvitError(f"pretrain uses no labels, so it has no --{unused[0].replace('_', '-')}. Leave it out.")
     if request.settings.devices > 1 and out is not None and not (was_launched() or dry_run):
         options = {"probe": probe, "recipe": recipe, "config": config}
         return retrying_smaller(

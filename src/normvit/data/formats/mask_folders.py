@@ -8,7 +8,7 @@ from normvit.data.dataset import DataSet, Split, objects_array
 from normvit.data.files import Names, parent_of
 from normvit.data.masking.meanings import Meanings
 from normvit.data.masking.numbering import numbering
-from normvit.data.masking.pairs import Layer, find_pairs, holds_masks
+from normvit.data.masking.pairs import UNNAMED, Layer, find_pairs, holds_masks
 from normvit.data.masking.published import ADE_LIST, VOC_CLASSES, is_voc, published_meaning
 from normvit.data.masking.survey import Survey
 from normvit.data.masking.trained import as_trained
@@ -17,7 +17,7 @@ from normvit.data.objects import ObjectSplit
 from normvit.data.query import AmbiguousLabels, Match, NearMiss, Query
 from normvit.data.reading import MaskMeaning
 from normvit.data.split_lists import with_listed_splits
-from normvit.data.split_names import SPLIT_NAMES, splits_of
+from normvit.data.split_names import SPLIT_NAMES, is_container, splits_of
 from normvit.errors import NormvitError
 
 # Where the meaning is known beforehand, no more masks than this are read before training.
@@ -36,6 +36,9 @@ def matches(query: Query) -> list[Match]:
         return []
     photo, mask = next(iter(layers[0].masks.items()))
     evidence = f"{len(layers[0].masks):,} masks, such as {mask} for {photo}"
+    if layers[0].words == UNNAMED and not (query.labels or query.reading.format or is_container(parent_of(photo))):
+        # One of two classes may be drawings, too.
+        raise AmbiguousLabels(query.source.root, [(evidence, MaskSplit), ("the same two folders", Split)])
     return [Match(evidence, MaskSplit, lambda: _read(query, layers[0], evidence))]
 
 

@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from normvit.data.dataset import Split
 from normvit.data.files import join, parent_of, stem_of
 from normvit.data.finder import LABEL_WORDS, PREVIEW_WORDS
 from normvit.data.masking.files import bands_of, flat_pixels, read_mask
 from normvit.data.pairing import pair
 from normvit.data.query import Query
 from normvit.data.split_names import is_container, split_named, words
+from normvit.data.tags import TagSplit
 from normvit.errors import UnreadableImage
 
 _KINDS = r"masks?|gt|labels?|seg|segmentation|anno|annotation|instances?|inst|manual1|l"
@@ -23,6 +25,10 @@ _PHOTO_PARTS = re.compile(r"[_.-](leftimg8bit|sat|img|image|rgb|input)$|^(img|im
 _INSTANCE_WORDS = {"instance", "instances", "inst", "instanceids", "object", "ped"}
 # Of several masks of one image, the first of these is read.
 _PREFERRED = ("labeltrainids", "labelids", "annotations", "masks", "mask", "labels", "label", "ann", "class", "gt")
+# The words of a layer that only its pixels show to be masks.
+UNNAMED = ("drawn",)
+# A class called with_mask is about what people wear.
+_CLASS_WORDS = {"with", "without", "no", "non", "incorrect", "incorrectly"}
 _SAMPLED_NAMES, _SAMPLED_FILES = 40, 6
 
 
@@ -55,7 +61,9 @@ def find_pairs(query: Query) -> Pairs | None:
 
 
 def _find(query: Query) -> Pairs | None:
-    candidates = _by_name(query) or _by_content(query)
+    candidates = _by_name(query) or (
+        {} if query.labels in (Split, TagSplit) or query.reading.format == "folders" else _by_content(query)
+    )
     if not candidates:
         return None
     suspects = {name for names in candidates.values() for name in names}
@@ -100,7 +108,8 @@ def _mask_key(name: str) -> str:
 def _folder_words(folder: str) -> tuple[str, ...]:
     """Those of the innermost part that speaks of labels."""
     for part in reversed(folder.split("/")):
-        if not LABEL_WORDS.isdisjoint(said := words(part)) or part.lower() == "seg":
+        said = words(part)
+        if (not LABEL_WORDS.isdisjoint(said) and _CLASS_WORDS.isdisjoint(said)) or said == ["seg"]:
             return tuple(word for word in said if not split_named(word))
     return ()
 
@@ -140,14 +149,15 @@ def _has_mask_sibling(query: Query, folder: str) -> bool:
 
 def _by_content(query: Query) -> dict[tuple[str, ...], list[str]]:
     """Of just two folders side by side with the same names in them, the only one that holds drawings."""
-    inventory, found = query.inventory, []
+    inventory, found = query.inventory, list[str]()
     for parent in ("", *filter(split_named, inventory.image_folders())):
         if len(folders := [join(parent, name) for name in inventory.image_folders(parent)]) == 2:
             samples = [list(islice(inventory.images(folder), _SAMPLED_NAMES)) for folder in folders]
             if 2 * len({*map(stem_of, samples[0])} & {*map(stem_of, samples[1])}) > max(map(len, samples)):
-                drawn = [f for f, sample in zip(folders, samples, strict=True) if _looks(query, sample) == "drawn"]
-                found += list(inventory.images(drawn[0])) if len(drawn) == 1 else []
-    return {("drawn",): found} if found else {}
+                looks = [_looks(query, sample) for sample in samples]
+                if sorted(looks) == ["drawn", "photos"]:
+                    found += inventory.images(folders[looks.index("drawn")])
+    return {UNNAMED: found} if found else {}
 
 
 def _are_masks(query: Query, masks: dict[str, str]) -> bool:
