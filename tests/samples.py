@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import timm
 import torch
 from PIL import Image
 from timm.models.metaformer import LayerNorm2dNoBias, MetaFormer, SepConv
@@ -89,3 +90,15 @@ def assert_same_run(run, wanted):
 
 def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+SMALL_VIT = {"depth": 2, "embed_dim": 32, "num_heads": 2, "img_size": 28, "init_values": 0.5}
+
+
+def small_vit(**arguments):
+    """DINOv2's architecture, with weights large enough that its attention matters."""
+    vit = timm.create_model("vit_small_patch14_dinov2", **SMALL_VIT | arguments).eval()
+    for layer in vit.blocks.modules():
+        if isinstance(layer, torch.nn.Linear):
+            torch.nn.init.normal_(layer.weight, std=layer.in_features**-0.5)
+    return vit
