@@ -1,21 +1,25 @@
 """The model that a job's training starts from."""
 
+import contextlib
 import functools
 from collections.abc import Iterator
 
+import torch
 from torch import Tensor, nn
 
 from normvit.adapt import calibrate
 from normvit.adapt.surgery import start_as_the_paper
 from normvit.data.batches.cache import Reader
-from normvit.data.batches.loader import PreparedImages, seed_generators
+from normvit.data.batches.loader import PreparedImages, generators_restored, seed_generators
 from normvit.data.batches.sampler import Sampler, derive_seed
 from normvit.engine.job import Job
+from normvit.engine.machine import DTYPES
 from normvit.tasks.task import Objective
 from normvit.weights import bodies
+from normvit.weights.starts.start import SAMPLE_BATCH
 from normvit.weights.teachers import open_teacher
 
-_CALIBRATION_BATCHES, _SAMPLE_BATCH = 4, 16
+_CALIBRATION_BATCHES = 4
 
 
 def make_objective(job: Job) -> Objective:
@@ -30,9 +34,22 @@ def make_objective(job: Job) -> Objective:
     return task.objective(model, settings)
 
 
+def start_objective(job: Job, objective: Objective) -> None:
+    """Shows it the images that it asks for, before the first step of a new run."""
+    if objective.sample_size:
+        device, dtype = job.world.device, DTYPES[job.settings.precision]
+        batches = _sample(job, job.settings.seed, -(-min(objective.sample_size, len(job.train)) // SAMPLE_BATCH))
+        with torch.autocast(device.type, dtype) if dtype != torch.float32 else contextlib.nullcontext():
+            objective.start_from(images.to(device) for images in batches)
+        job.world.broadcast(objective.state_dict().values())
+
+
 def _first_body(job: Job) -> nn.Module:
-    card, start, sample = job.task.card, job.start, functools.partial(_sample, job)
-    body = bodies.retrofitted(start.first_body(card, sample), card)
+    card, start, sample = job.task.card, job.start, functools.partial(_sample, job, job.settings.seed)
+    body = start.first_body(card, sample)
+    if fitted := job.world.on_main(lambda: _fitted_weights(job, body)):
+        body.load_state_dict(body.state_dict() | fitted)
+    body = bodies.retrofitted(body, card)
     has_new_norms = bool(card.mvn) and not (start.earlier and start.earlier.card.mvn)
     if has_new_norms and job.settings.norm_init == "paper":
         start_as_the_paper(body, card.mvn)
@@ -41,11 +58,18 @@ def _first_body(job: Job) -> nn.Module:
     return body
 
 
-def _sample(job: Job, batches: int) -> Iterator[Tensor]:
+def _fitted_weights(job: Job, body: nn.Module) -> dict[str, Tensor]:
+    # The run's random numbers must be the same on every rank, and whether or not the weights were made before.
+    with generators_restored():
+        # The same images for every seed, so that one run's weights can serve the next.
+        return job.start.fitted_weights(body, job.task.card, functools.partial(_sample, job, 0), job.world.device)
+
+
+def _sample(job: Job, seed: int, batches: int) -> Iterator[Tensor]:
     card = job.task.card
     crops = card.preprocessing.model_copy(update={"size": 224} if card.head else {})
     prepared = PreparedImages(Reader(job.train, None if card.head else crops.min_side), crops.centre_crop)
-    sampler = Sampler(len(job.train), _SAMPLE_BATCH, _SAMPLE_BATCH, job.settings.seed)
+    sampler = Sampler(len(job.train), SAMPLE_BATCH, SAMPLE_BATCH, seed)
     for micro_batch in sampler.micro_batches(0, batches):
         if readable := [image.inputs for image in prepared[micro_batch.indices] if not image.error]:
             yield crops.stack(readable)

@@ -16,6 +16,7 @@ from normvit.data.batches.cache import Reader
 from normvit.data.batches.loader import TrainingBatch, loading
 from normvit.engine import patience, tensorboard
 from normvit.engine.feeding import LoaderWatch
+from normvit.engine.first_model import start_objective
 from normvit.engine.fitted_head import fit_head
 from normvit.engine.job import Job
 from normvit.engine.learner import Learner, StepResult
@@ -104,7 +105,8 @@ class Trainer:
         if state is None:
             if self.settings.fit_head and not self.job.start.trained_classes(self.task.card):
                 fit_head(self.job, self.learner.objective.model)
-                self.learner.restart_average()
+            start_objective(self.job, self.learner.objective)
+            self.learner.restart_average()
             self._save()
             return
         self.learner.load_state_dict(state)

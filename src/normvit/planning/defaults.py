@@ -16,6 +16,7 @@ from normvit.recipes.settings import Settings, validated
 from normvit.runs.card import Card
 from normvit.tasks import TaskKind
 from normvit.tasks.facts import Facts
+from normvit.weights import teachers
 from normvit.weights.starts import bundle, start_for
 
 _SIZES_SAMPLED = 64
@@ -34,7 +35,11 @@ def choose(
         chosen["img_size"] = earlier.preprocessing.size
     so_far = validated(chosen | given | fixed)
     wanted = start_for(so_far).defaults(so_far)
+    if "teacher" not in task.own_settings:
+        wanted = {name: value for name, value in wanted.items() if not name.startswith("teacher")}
     chosen |= wanted
+    if teacher := (chosen | given).get("teacher"):
+        chosen.setdefault("teacher_size", teachers.default_size(teacher, (chosen | given)["img_size"]))
     if facts.asked.steps:
         steps_per_epoch = math.ceil(len(train) / given.get("batch_size", chosen["batch_size"]))
         chosen["epochs"] = math.ceil(facts.asked.steps / steps_per_epoch)

@@ -1,7 +1,7 @@
 """What planning, the engine and the commands ask of a task. A task knows nothing of ranks or run folders."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -35,9 +35,15 @@ if TYPE_CHECKING:
 class Objective(nn.Module):
     """A model in training. Called on a collated batch, it returns the loss."""
 
+    # How many training images `start_from` wants.
+    sample_size = 0
+
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model: Any = model
+
+    def start_from(self, batches: Iterable[Tensor]) -> None:
+        """Sets its own layers from preprocessed training images, before the first step."""
 
     def no_weight_decay(self) -> set[str]:
         prefix, body = bodies.find(self.model)

@@ -1,6 +1,7 @@
 """The trained model that --teacher names."""
 
 import hashlib
+import math
 import os
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,8 @@ from normvit.errors import NormvitError
 from normvit.models import hub, timm_models
 from normvit.runs.folder import RunFolder
 from normvit.weights import bodies
+
+_FEWEST_TOKENS_A_SIDE = 6
 
 
 @dataclass
@@ -58,6 +61,13 @@ def open_teacher(name: str, size: int | None) -> Teacher:
     model, preprocessing, classes = (_from_run if names_a_run(name) else _from_timm)(name, size)
     model = model.eval().requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     return Teacher(name.removeprefix("timm/"), model, preprocessing, classes)
+
+
+def default_size(name: str, student_size: int) -> int | None:
+    """None is the teacher's own. DINOv2's is 518 px, so it gets a token for every 16 px of the student's instead."""
+    if names_a_run(name) or "dinov2" not in timm_models.architecture_of(name):
+        return None
+    return timm_models.patch_size(name) * max(_FEWEST_TOKENS_A_SIDE, math.ceil(student_size / 16))
 
 
 def names_a_run(name: str) -> bool:

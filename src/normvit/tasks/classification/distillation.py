@@ -27,6 +27,8 @@ def _logits_and_maps(model: Any, images: Tensor) -> tuple[Tensor, list[Tensor]]:
 
 
 class Distillation(Objective):
+    _features = staticmethod(_logits_and_maps)
+
     def __init__(self, model: nn.Module, card: Card, teacher: Teacher, weight: float) -> None:
         super().__init__(model)
         self.preprocessing, self.teacher, self.weight = card.preprocessing, teacher, weight
@@ -37,26 +39,35 @@ class Distillation(Objective):
         say(f"teacher  {teacher.name} at {teacher.preprocessing.size} px: {taught}")
         blank = torch.zeros(2, 3, card.preprocessing.size, card.preprocessing.size)
         with torch.no_grad():
-            pairs = zip(_logits_and_maps(model.eval(), blank)[1][::-1], self._taught(blank)[1][::-1], strict=False)
-        self.projections = nn.ModuleList(nn.Linear(ours.shape[1], theirs.shape[1]) for ours, theirs in pairs)
+            self._add_projections(self._features(model.eval(), blank)[1], self._taught(blank)[1])
+
+    def _add_projections(self, ours: list[Tensor], theirs: list[Tensor]) -> None:
+        pairs = zip(ours[::-1], theirs[::-1], strict=False)
+        self.projections = nn.ModuleList(nn.Linear(x.shape[1], y.shape[1]) for x, y in pairs)
 
     @torch.no_grad()
     def _taught(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
-        return _logits_and_maps(self.teacher.on(images.device), self.teacher.inputs(images, self.preprocessing))
+        return self._features(self.teacher.on(images.device), self.teacher.inputs(images, self.preprocessing))
+
+    @staticmethod
+    def on_one_grid(ours: Tensor, theirs: Tensor) -> tuple[Tensor, Tensor]:
+        """As (N, H, W, C), standardized position by position, so that the loss has one scale for every teacher."""
+        size = min(ours.shape[2], theirs.shape[2]), min(ours.shape[3], theirs.shape[3])
+        ours, theirs = (F.adaptive_avg_pool2d(x.float(), size).permute(0, 2, 3, 1) for x in (ours, theirs))
+        return F.layer_norm(ours, ours.shape[-1:]), F.layer_norm(theirs, theirs.shape[-1:])
+
+    def _feature_loss(self, ours: list[Tensor], theirs: list[Tensor]) -> Tensor:
+        loss = ours[0].new_zeros(())
+        for project, *pair in zip(self.projections, ours[::-1], theirs[::-1], strict=False):
+            found, wanted = self.on_one_grid(*pair)
+            loss = loss + 4 * F.mse_loss(project(found).float(), wanted) / len(self.projections)
+        return loss
 
     def forward(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         images, targets = batch
-        logits, maps = _logits_and_maps(self.model, images)
+        logits, maps = self._features(self.model, images)
         taught, hints = self._taught(images)
-        teacher_loss = logits.new_zeros(())
-        for project, ours, theirs in zip(self.projections, maps[::-1], hints[::-1], strict=False):
-            size = min(ours.shape[2], theirs.shape[2]), min(ours.shape[3], theirs.shape[3])
-            ours, theirs = (F.adaptive_avg_pool2d(x.float(), size).permute(0, 2, 3, 1) for x in (ours, theirs))
-            # Standardized position by position, so that the loss has one scale for every teacher.
-            found = project(F.layer_norm(ours, ours.shape[-1:])).float()
-            teacher_loss = teacher_loss + 4 * F.mse_loss(found, F.layer_norm(theirs, theirs.shape[-1:])) / len(
-                self.projections
-            )
+        teacher_loss = self._feature_loss(maps, hints)
         if self.columns is not None:
             soft = (taught[:, self.columns] / TEMPERATURE).softmax(1)
             divergence = F.kl_div((logits / TEMPERATURE).log_softmax(1), soft, reduction="batchmean")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from timm.models import VisionTransformer
 from torch import nn
 
 from normvit.data.batches.loader import Augmentation
@@ -12,6 +13,7 @@ from normvit.data.dataset import DataSet, Split
 from normvit.errors import NormvitError
 from normvit.plots.sections import Section
 from normvit.recipes.settings import Settings
+from normvit.runs.card import Card
 from normvit.runs.scores import Scores
 from normvit.tasks import balance
 from normvit.tasks.classification import report
@@ -22,6 +24,7 @@ from normvit.tasks.classification.distillation import Distillation
 from normvit.tasks.classification.loss import CrossEntropy
 from normvit.tasks.classification.metrics import METRICS, Outcome, summarize
 from normvit.tasks.classification.prediction import KEPT_CLASSES, Likeliest, TopClasses
+from normvit.tasks.classification.token_distillation import TokenDistillation
 from normvit.tasks.facts import Facts
 from normvit.tasks.task import Objective, ScoredImages
 from normvit.weights.teachers import Teacher
@@ -51,6 +54,11 @@ class Classification(Classifier):
     def metrics(cls, settings: Settings) -> Sequence[str]:
         return METRICS
 
+    @classmethod
+    def card_fields(cls, settings: Settings, dataset: DataSet, earlier: Card | None) -> dict[str, Any]:
+        # Of a teacher that is a ViT. A run whose card lacks this goes on with the loss that it began with.
+        return {"details": {"learns_tokens": True}} if settings.teacher else {}
+
     def fit_head(self, features: np.ndarray, targets: Sequence[int], settings: Settings) -> "LinearFit":
         # scikit-learn takes a second to import, which predicting should not wait for.
         from normvit.tasks.linear_fit import fit_classes
@@ -74,7 +82,8 @@ class Classification(Classifier):
         return CrossEntropy(model)
 
     def taught_objective(self, model: nn.Module, settings: Settings, teacher: Teacher) -> Objective:
-        return Distillation(model, self.card, teacher, settings.teacher_weight)
+        by_tokens = self.card.details.get("learns_tokens") and isinstance(teacher.model, VisionTransformer)
+        return (TokenDistillation if by_tokens else Distillation)(model, self.card, teacher, settings.teacher_weight)
 
     def predict(self, model: nn.Module, inputs: Sequence[np.ndarray], device: torch.device) -> list[TopClasses]:
         probabilities = self.logits(model, inputs, device).softmax(1).nan_to_num()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from normvit.recipes.settings import Settings
@@ -13,6 +14,7 @@ from normvit.weights import bodies
 
 # Gives this many batches of the run's training images, preprocessed. The same on every rank.
 SampleBatches = Callable[[int], Iterator[Tensor]]
+SAMPLE_BATCH = 16
 
 
 class Start:
@@ -66,6 +68,12 @@ class Start:
     def first_body(self, card: Card, sample: SampleBatches) -> nn.Module:
         """The timm model with its first weights. Retrofits that it lacks are made afterwards."""
         return bodies.timm_model(card, self.settings.drop_path)
+
+    def fitted_weights(
+        self, body: nn.Module, card: Card, sample: SampleBatches, device: torch.device
+    ) -> dict[str, Tensor]:
+        """Those of the first body's weights that take long to make. One rank makes them for all."""
+        return {}
 
     def resumed_body(self, card: Card) -> nn.Module:
         """One that a checkpoint fits. It needs neither the network nor the files that the run started from."""

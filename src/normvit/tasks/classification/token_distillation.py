@@ -1,0 +1,63 @@
+"""Learning from a ViT: its final tokens and its class token, and its logits where it knows the student's classes."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from normvit.adapt.least_squares import regress
+from normvit.tasks.classification.distillation import Distillation
+from normvit.tasks.classification.loss import logits_of
+
+# Of each share of the teacher's variance that the student misses, beside the labels' cross-entropy.
+_WEIGHT = 4.0
+# Fewer images than channels leave the pooled features' fit to its ridge.
+_RIDGES = (0.3, 0.01)
+
+
+def _logits_and_features(model: Any, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """The pooled features, (N, C, 1, 1), then the last map if there is one. A ViT's has been through its last norm."""
+    final, maps = None, []
+    if hasattr(model, "forward_intermediates"):
+        final, maps = model.forward_intermediates(images, 1, norm=True)
+    if final is None or not all(torch.is_tensor(x) and x.dim() == 4 for x in maps):
+        final, maps = model.forward_features(images), []
+    pooled = model.forward_head(final, pre_logits=True)
+    return logits_of(model.forward_head(final)), [pooled[..., None, None], *maps]
+
+
+class TokenDistillation(Distillation):
+    sample_size = 512
+    _features = staticmethod(_logits_and_features)
+    variances: Tensor
+
+    def _add_projections(self, ours: list[Tensor], theirs: list[Tensor]) -> None:
+        self.projections = nn.ModuleList(nn.Linear(x.shape[1], y.shape[1]) for x, y in zip(ours, theirs, strict=False))
+        self.register_buffer("variances", torch.ones(len(self.projections)))
+
+    @torch.no_grad()
+    def start_from(self, batches: Iterable[Tensor]) -> None:
+        """Random projections would send noise into a student that already knows something."""
+        modes = {module: module.training for module in self.model.modules()}
+        self.model.eval()
+        pairs = [_aligned(self._features(self.model, images)[1], self._taught(images)[1]) for images in batches]
+        for module, training in modes.items():
+            module.training = training
+        for index, by_batch in enumerate(zip(*pairs, strict=True)):
+            with torch.autocast(self.variances.device.type, enabled=False):
+                weight, bias = regress(by_batch, _RIDGES[index])
+            self.projections[index].load_state_dict({"weight": weight, "bias": bias})
+            targets = torch.cat([wanted.flatten(0, 2) for _, wanted in by_batch])
+            # Images that all look alike must not make the loss explode.
+            self.variances[index] = targets.var(0, correction=0).mean().clamp_min(0.1)
+
+    def _feature_loss(self, ours: list[Tensor], theirs: list[Tensor]) -> Tensor:
+        pairs = zip(self.projections, _aligned(ours, theirs), strict=True)
+        errors = torch.stack([F.mse_loss(project(found).float(), wanted) for project, (found, wanted) in pairs])
+        return _WEIGHT * (errors / self.variances).sum()
+
+
+def _aligned(ours: list[Tensor], theirs: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
+    return [Distillation.on_one_grid(*pair) for pair in zip(ours, theirs, strict=False)]
