@@ -127,7 +127,8 @@ def dense_run(tmp_path_factory, dense_data):
 
 @pytest.fixture(autouse=True)
 def away_from_the_checkout(monkeypatch, tmp_path_factory):
-    """Some commands write under runs/ by default."""
+    """Some commands write under runs/ by default, and some in the user's cache folder."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.chdir(tmp_path_factory.getbasetemp())
 
 

@@ -129,6 +129,7 @@ def build(
         raise NoPretrainedWeights(
             f"No pretrained weights exist for {name} yet: its paper released none. Use pretrained=False, "
             f"take {' or '.join(bundled.TAGS)}, which come with weights, "
+            "build ViBid-S from DINOv2 with `normvit train DATA --model vibid_s --pretrained`, "
             "start an MVFormer from timm's ConvFormer with normvit.from_convformer, "
             'or open a run that you trained with timm.create_model("local-dir:RUN/best", pretrained=True).'
         )

@@ -3,6 +3,7 @@
 from normvit.recipes.settings import Settings
 from normvit.runs.config import RunConfig
 from normvit.runs.saved_model import SavedModel
+from normvit.weights.starts.binorm import WithBiNorm
 from normvit.weights.starts.bundle import FromBundle
 from normvit.weights.starts.convformer import FromConvFormer
 from normvit.weights.starts.file import FromFile
@@ -10,9 +11,10 @@ from normvit.weights.starts.hub import FromHub
 from normvit.weights.starts.run import FromRun
 from normvit.weights.starts.scratch import FromScratch
 from normvit.weights.starts.start import Start
+from normvit.weights.starts.vit import FromViT
 
 # The first that is asked for is taken. The last, from scratch, always is.
-STARTS: list[type[Start]] = [FromRun, FromBundle, FromConvFormer, FromFile, FromHub, FromScratch]
+STARTS: list[type[Start]] = [WithBiNorm, FromRun, FromBundle, FromConvFormer, FromFile, FromViT, FromHub, FromScratch]
 
 
 def start_for(settings: Settings, earlier: SavedModel | None = None) -> Start:

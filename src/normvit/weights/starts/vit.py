@@ -1,0 +1,99 @@
+"""Starts a ViBid from a ViT of its depth and width."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from normvit.adapt.stem_fit import STRIDE
+from normvit.adapt.vit import fit_vibid
+from normvit.errors import NoPretrainedWeights, NormvitError
+from normvit.models import timm_models
+from normvit.recipes.settings import Settings
+from normvit.runs.card import Card
+from normvit.weights import conversions
+from normvit.weights.starts.start import SAMPLE_BATCH, SampleBatches, Start
+from normvit.weights.teachers import Teacher, open_teacher
+
+SOURCES = {"vibid_s": "facebook/dinov2-small"}
+
+
+def taught_recipe(settings: Settings) -> dict[str, Any]:
+    """For a classifier that has been fitted block by block, and now learns from its source end to end."""
+    rate = 2e-4 * min(settings.batch_size / 32, 8) ** 0.5
+    return {} if settings.optimizer == "sgd" else {"lr": rate, "layer_decay": None}
+
+
+class FromViT(Start):
+    @classmethod
+    def is_asked_for(cls, settings: Settings) -> bool:
+        return settings.pretrained and settings.model in SOURCES
+
+    @classmethod
+    def defaults(cls, settings: Settings) -> dict[str, Any]:
+        if settings.head:
+            return {}
+        teacher = {"teacher": SOURCES[settings.model]} if settings.teacher_weight else {}
+        # The stem is exact with its stored statistics. Those of a batch would only add noise.
+        return teacher | taught_recipe(settings) | {"batch_stats": "frozen"}
+
+    @property
+    def description(self) -> str:
+        return f"from {SOURCES[self.settings.model]}"
+
+    def model_arguments(self) -> dict[str, Any]:
+        # Class attention would have no weights to start from.
+        return {"global_pool": "avg"}
+
+    def first_body(self, card: Card, sample: SampleBatches) -> nn.Module:
+        return _with_fixed_stem(super().first_body(card, sample))
+
+    def resumed_body(self, card: Card) -> nn.Module:
+        return _with_fixed_stem(super().resumed_body(card))
+
+    def fitted_weights(
+        self, body: nn.Module, card: Card, sample: SampleBatches, device: torch.device
+    ) -> dict[str, Tensor]:
+        grid = math.ceil(next(sample(1)).shape[-1] / STRIDE)
+        source, count = self._source(grid), conversions.images_needed(grid**2)
+        arguments = card.arguments | {"img_size": STRIDE * grid, "global_pool": "avg", "num_classes": 0}
+        vibid = timm_models.create(card.architecture, False, 0.0, **arguments).eval().to(device)
+        _check_fit(vibid, source)
+        preprocessing = card.preprocessing.model_copy(update={"size": STRIDE * grid})
+
+        def fit(images: Tensor) -> Iterator[float]:
+            images = F.interpolate(images.to(device), preprocessing.size, mode="bicubic")
+            return fit_vibid(vibid, source.on(device), images, source.inputs(images, preprocessing))
+
+        images = conversions.distinct(sample(math.ceil(count / SAMPLE_BATCH)), count)
+        made_from = (source.digest, card.architecture, sorted(arguments.items()))
+        return conversions.converted(vibid, fit, images, count, made_from)
+
+    def _source(self, grid: int) -> Teacher:
+        model = self.settings.model
+        try:
+            return open_teacher(SOURCES[model], timm_models.patch_size(SOURCES[model]) * grid)
+        except NoPretrainedWeights as error:
+            raise NoPretrainedWeights(f"{model} is built from {SOURCES[model]}. {error}") from error
+
+
+def _with_fixed_stem(body: Any) -> nn.Module:
+    """Its channels come in exact pairs, which training would part."""
+    body.stem.convs.requires_grad_(False)
+    return body
+
+
+def _check_fit(vibid: Any, source: Teacher) -> None:
+    vit, ours = source.model, vibid.stages[0].attn.body
+    theirs = vit.blocks[0].attn
+    same = (len(vibid.stages), vibid.num_features) == (len(vit.blocks), vit.embed_dim)
+    heads_fit = ours.num_heads <= theirs.num_heads * (theirs.head_dim // ours.head_dim)
+    if not (same and heads_fit and ours.kind == "binorm" and vibid.feature_info[0]["reduction"] == STRIDE):
+        raise NormvitError(
+            f"A ViBid from {source.name} needs depth {len(vit.blocks)}, dim {vit.embed_dim}, stem_stride {STRIDE}, "
+            f"and BiNorm heads that fit within {theirs.num_heads} of width {theirs.head_dim}. Change --model-args, or "
+            "leave out --pretrained."
+        )
