@@ -46,10 +46,7 @@ def test_weights_rounded_for_vnni_run_without_it(monkeypatch):
     assert error(pickle.loads(saved).forward_features(x), model.forward_features(x)) < 0.03
 
 
-@pytest.mark.parametrize(
-    "calibration", [None, [torch.ones(1, 3, 64, 64).tril() - torch.eye(64)]], ids=["none", "given"]
-)
-def test_outlier_channels_move_into_the_weights(calibration):
+def test_outlier_channels_move_into_the_weights():
     model, x = small(), torch.randn(2, 3, 64, 64)
     wanted = model.forward_features(x)
     # The same function, with a few of each MLP's inputs a hundred times the others, and far from zero.
@@ -58,7 +55,26 @@ def test_outlier_channels_move_into_the_weights(calibration):
         branch.norm.bias[:3] = 100 * branch.norm.bias[:3] + 300
         branch.body[0].weight[:, :3] /= 100
         branch.body[0].bias -= 300 * branch.body[0].weight[:, :3].sum(1)
-    assert error(normvit.optimize(model, "int8", calibration).forward_features(x), wanted) < 0.015
+    assert error(normvit.optimize(model, "int8", torch.randn(4, 3, 64, 64)).forward_features(x), wanted) < 0.015
+    assert error(normvit.optimize(model, "int8").forward_features(x), wanted) > 0.05
+
+
+def test_the_stem_is_rounded_only_where_calibration_shows_that_it_bears_it():
+    def rounded_convs(calibration):
+        return sum(
+            tensor.dtype == torch.int8 for tensor in normvit.optimize(model, "int8", calibration).stem.parameters()
+        )
+
+    model, x = small(), torch.randn(4, 3, 64, 64)
+    assert rounded_convs(None) == 0
+    before = rounded_convs(x)
+    # Two channels that nearly cancel, as a least-squares fit leaves them.
+    first, norm, _, second = model.stem.convs[:4]
+    for tensor in (first.weight, norm.weight, norm.bias, norm.running_mean, norm.running_var):
+        tensor[1] = tensor[0]
+    second.weight[:, 0] += 300 * (large := torch.randn_like(second.weight[:, 0]))
+    second.weight[:, 1] -= 300 * large
+    assert rounded_convs(x) == before - 1
 
 
 @pytest.mark.parametrize("centre", [True, False])

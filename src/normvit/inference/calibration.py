@@ -66,24 +66,3 @@ def _images(batch: Any) -> Any:
         )
         raise NormvitError(f"A calibration batch is (N, C, H, W) floats, prepared as for the model, and not {found}.")
     return batch
-
-
-def synthetic_images(channels: int) -> Tensor:
-    """Rectangles of all sizes laid over one another, with faint noise, as a normalized photo has edges and flat areas.
-
-    A layer's outlier channels hardly depend on the picture, so these find them when there are no real images.
-    """
-    count, side, rectangles = 6, 128, 150
-    generator = torch.Generator().manual_seed(0)
-    images = torch.zeros(count, channels, side, side, dtype=torch.float32)
-    for image in images:
-        for index in range(rectangles):
-            longest = 2 * side // (index + 1) + side // 8
-            height, width = torch.randint(longest // 2, longest, (2,), generator=generator).tolist()
-            top, left = torch.randint(side, (2,), generator=generator).tolist()
-            tint = torch.randn(channels, 1, 1, generator=generator)
-            colour = torch.randn(1, generator=generator) + 0.5 * tint
-            image[:, max(0, top - height // 2) : top + height // 2, max(0, left - width // 2) : left + width // 2] = (
-                colour
-            )
-    return images + 0.1 * torch.randn(images.shape, generator=generator)

@@ -6,12 +6,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 import torch
-from timm.models import FeatureDictNet, FeatureListNet
 from torch import Tensor, nn
 
 from normvit.errors import BackendError, NormvitError
 from normvit.inference import mvformer, vibid
-from normvit.inference.calibration import sample_inputs, synthetic_images
+from normvit.inference.calibration import sample_inputs
 from normvit.inference.native import Fused, library
 from normvit.inference.packing import Packer
 from normvit.inference.stock import is_stock
@@ -23,7 +22,6 @@ Model = TypeVar("Model", bound=nn.Module)
 
 PRECISIONS = ("fp32", "int8")
 
-_BACKBONES = (MVFormer, ViBid, FeatureListNet, FeatureDictNet)
 _FUSERS = mvformer.FUSERS | vibid.FUSERS
 # A subclass of one of these, or a new `forward` on one, may reach into its parts, so they must stay as they are.
 _CONTAINERS = (MVFormer, ViBid, mvformer_blocks.Stage, vibid_blocks.Head)
@@ -41,7 +39,7 @@ def optimize(model: Model, precision: str = "fp32", calibration: Iterable[Any] |
             raises a NormvitError where it cannot: off the CPU kernels, or with nothing to fuse.
         calibration: For int8, a few batches of typical images, prepared as the model takes them, or a data loader of
             (images, labels). They show which channels hold outliers, and a few dozen images are enough. Without
-            them, synthetic pictures stand in.
+            them, int8 is a little less exact, and ViBid's stem stays in float32.
     """
     if precision not in PRECISIONS:
         raise NormvitError(f"The precision for inference is {' or '.join(PRECISIONS)}, and not {precision!r}.")
@@ -53,7 +51,8 @@ def optimize(model: Model, precision: str = "fp32", calibration: Iterable[Any] |
     packer = Packer()
     if precision == "int8":
         _require_int8(model, bool(places))
-        packer = Packer(True, _samples(root, [part for *_, part in places], calibration))
+        layers = [layer for *_, part in places for layer in part.modules() if _is_product(layer)]
+        packer = Packer(True, {} if calibration is None else sample_inputs(root, layers, calibration))
     with torch.autocast("cpu", enabled=False):
         for parent, name, part in places:
             # The kernels refuse sizes that PyTorch would broadcast, such as one scale for all channels.
@@ -85,19 +84,6 @@ def _fusable(parent: nn.Module) -> Iterator[tuple[nn.Module, str, nn.Module]]:
     for name, child in parent._modules.items():
         if child is not None:
             yield from [(parent, name, child)] if is_stock(child, *_FUSERS) else _fusable(child)
-
-
-def _samples(root: nn.Module, parts: list[nn.Module], calibration: Iterable[Any] | None) -> dict[nn.Module, Tensor]:
-    layers = [layer for part in parts for layer in part.modules() if _is_product(layer)]
-    if calibration is not None:
-        return sample_inputs(root, layers, calibration)
-    # What the whole model takes is unknown, but a backbone in it takes images.
-    samples: dict[nn.Module, Tensor] = {}
-    for module in root.modules():
-        if type(module) in _BACKBONES and set(layers) & set(module.modules()):
-            first: Any = next(layer for layer in module.modules() if isinstance(layer, nn.Conv2d))
-            samples |= sample_inputs(module, layers, synthetic_images(first.in_channels))
-    return samples
 
 
 def _is_product(layer: nn.Module) -> bool:

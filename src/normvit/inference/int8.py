@@ -44,8 +44,7 @@ def _best_divisor(weight: Tensor, samples: Tensor, largest: int) -> Tensor:
     input_power, weight_power = samples.square().mean(0), weight.square().sum(0)
 
     def noise(divisor: Tensor) -> float:
-        tokens = samples / divisor
-        token_steps = (tokens.amax(1).clamp_min(0) - tokens.amin(1).clamp_max(0)) / _TOKEN_LEVELS
+        token_steps = _token_steps(samples / divisor)
         weight_steps = (sizes * divisor).amax(1) / largest
         from_tokens = token_steps.square().mean() * (weight_power * divisor**2).sum()
         return float(from_tokens + weight_steps.square().sum() * (input_power / divisor**2).sum())
@@ -58,3 +57,16 @@ def _floored(sizes: Tensor) -> Tensor:
     """A channel that was quiet in the samples may not be so later, and must not then be magnified."""
     active = sizes[sizes > 0]
     return sizes.clamp_min(active.median() / 2) if len(active) else torch.ones_like(sizes)
+
+
+def relative_noise(weight: Tensor, samples: Tensor, rounded: Int8Weights) -> float:
+    """The error that rounding weights and tokens gives the outputs, as a share of their spread over the samples."""
+    tokens = samples * rounded.input_scale + rounded.input_shift
+    steps = _token_steps(tokens).clamp_min(1e-30)[:, None]
+    found = ((tokens / steps).round() * steps) @ rounded.codes.T.float() * rounded.weight_scale
+    wanted = samples @ weight.T
+    return float(((found - wanted).var(0, correction=0).sum() / wanted.var(0, correction=0).sum()).sqrt())
+
+
+def _token_steps(tokens: Tensor) -> Tensor:
+    return (tokens.amax(1).clamp_min(0) - tokens.amin(1).clamp_max(0)) / _TOKEN_LEVELS

@@ -15,6 +15,8 @@ from normvit.layers import MultiViewNorm
 _MOST_INPUTS = 512
 # A convolution on colours holds few weights, and loses the most in int8.
 _LEAST_INT8_CHANNELS = 8
+# A typical layer's outputs are off by about 1% of their spread in int8.
+_MOST_NOISE = 0.025
 
 
 @dataclass(frozen=True)
@@ -62,10 +64,16 @@ class Packer:
         if not self.is_int8:
             parts = zip(dense.weight.split(size), dense.bias.split(size), strict=True)
             return [Call("float_linear", packed(weight), bias) for weight, bias in parts]
-        largest = 127 if library().has_vnni else library().largest_weight_without_vnni
-        codes, bias, weight_scale, *smoothing = int8.quantize(dense.weight, dense.bias, dense.samples, centre, largest)
+        codes, bias, weight_scale, *smoothing = _rounded(dense, centre)
         slices = zip(codes.split(size), bias.split(size), weight_scale.split(size), strict=True)
         return [Call("int8_linear", packed(part), *rest, *smoothing) for part, *rest in slices]
+
+    def if_it_bears_int8(self, dense: Dense) -> "Packer":
+        """This packer if calibration shows that the layer loses little in int8, and else one for float32."""
+        if self.is_int8 and dense.samples is not None:
+            noise = int8.relative_noise(dense.weight, dense.samples, _rounded(dense, centre=True))
+            return self if noise <= _MOST_NOISE else Packer()
+        return Packer()
 
     def conv(self, conv: Any, dense: Dense, activation: str = "none") -> Call:
         """`dense` has the weights, with anything that was folded into them."""
@@ -78,6 +86,11 @@ class Packer:
         slices = zip(self.split_outputs(first, _MOST_INPUTS), second.split_inputs(_MOST_INPUTS), strict=True)
         layers = [[widen, self.linear(narrow, centre=False)] for widen, narrow in slices]
         return Call("mlp", norm_of(norm), layers, activation, residual_scale)
+
+
+def _rounded(dense: Dense, centre: bool) -> int8.Int8Weights:
+    largest = 127 if library().has_vnni else library().largest_weight_without_vnni
+    return int8.quantize(dense.weight, dense.bias, dense.samples, centre, largest)
 
 
 def packed(weight: Tensor) -> Tensor:

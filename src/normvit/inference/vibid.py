@@ -15,7 +15,11 @@ class FusedStem(nn.Module):
     def __init__(self, stem: Any, packer: Packer) -> None:
         super().__init__()
         layers = zip(stem.convs[0::3], stem.convs[1::3], ("gelu", "gelu", "gelu", "none"), strict=True)
-        steps = [packer.conv(conv, packer.read(conv).then(*_scale_and_shift(bn)), act) for conv, bn, act in layers]
+        steps = []
+        for conv, bn, activation in layers:
+            # No residual goes around these, and a stem that was fitted to a ViT's patches rounds badly.
+            dense = packer.read(conv).then(*_scale_and_shift(bn))
+            steps.append(packer.if_it_bears_int8(dense).conv(conv, dense, activation))
         self.convs = Fused(steps, packer.workspace, channels_first=True)
         self.pos_embed = nn.Parameter(stem.pos_embed.contiguous(memory_format=torch.channels_last))
         self._resampled: Tensor | None = None
