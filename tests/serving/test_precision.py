@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 import timm
@@ -19,6 +20,13 @@ def test_predict_and_evaluate_in_int8(cli, trained, colours):
     assert scores["top1"] == normvit.evaluate(trained, colours)["top1"]
     with normvit.backend("reference"), pytest.raises(normvit.NormvitError, match="int8 needs"):
         normvit.evaluate(trained, colours, precision="int8")
+
+
+def test_int8_calibrates_on_the_run_s_images_or_works_without(cli, trained, colours, tmp_path):
+    shipped = shutil.copytree(trained / "best", tmp_path / "shipped")
+    own, alone = (cli("predict", run, colours / "val", "--json", "--precision", "int8") for run in (trained, shipped))
+    assert own[0] == alone[0] == 0 and own[1] != alone[1]
+    assert "without calibration" in alone[2] and "without calibration" not in own[2]
 
 
 def test_an_onnx_file_has_its_own_precision(refused, colours):

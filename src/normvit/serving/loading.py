@@ -34,17 +34,7 @@ def load(
     max_objects: int | None = None,
     precision: str = "fp32",
 ) -> Predictor:
-    """Open a trained model, to predict with.
-
-    Args:
-        run: A run folder, its `best/` folder alone, or an exported ONNX file.
-        device: auto, cpu, cuda, cuda:N or mps.
-        last: Take the run's last checkpoint instead of its best model.
-        tile: For boxes and masks: cut each image into overlapping tiles of this side, in its own pixels.
-        img_size: The size that an image or a tile is run at, if not the one that the model was trained at.
-        max_objects: For boxes: the most to find in an image.
-        precision: fp32, or int8 for an MVFormer or ViBid on the CPU, which the device auto then means.
-    """
+    """`normvit.load`, which documents the arguments, short of calibrating."""
     overrides = Overrides(tile, img_size, max_objects)
     if is_exported(run):
         exporting.require("onnxruntime")
@@ -64,8 +54,4 @@ def load(
     saved, chosen = RunFolder(run).open_model(last), pick_device(device_for(run, device, precision))
     with generators_restored():
         task = task_for(saved.card).overridden(overrides)
-        predictor = Predictor(task, saved.load_into(task.build_model()).to(chosen), chosen, precision)
-    if precision != "fp32":
-        # A model that cannot have this precision is refused now, and not at its first image.
-        _ = predictor.optimized
-    return predictor
+        return Predictor(task, saved.load_into(task.build_model()).to(chosen), chosen, precision)

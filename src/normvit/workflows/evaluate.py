@@ -9,7 +9,8 @@ from normvit.engine.world import joined, was_launched
 from normvit.errors import NormvitError
 from normvit.planning import splits
 from normvit.runs.folder import RunFolder
-from normvit.serving.loading import device_for, load
+from normvit.serving.loading import device_for
+from normvit.workflows.predict import load
 
 
 def evaluate(

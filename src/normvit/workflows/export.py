@@ -1,24 +1,20 @@
 """Writes a trained model as one ONNX file, once ONNX Runtime agrees with PyTorch."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from normvit import atomic, exporting
 from normvit.bench.race import race
 from normvit.console import say, warn
-from normvit.data.batches.cache import Reader
-from normvit.data.batches.loader import PreparedImages
-from normvit.data.dataset import DataSet, Split
+from normvit.data.dataset import Split
 from normvit.engine import machine
 from normvit.engine.world import World
 from normvit.errors import NormvitError
 from normvit.planning import splits
+from normvit.planning.calibration import calibration_split, sample_batches
 from normvit.runs.folder import RunFolder
 from normvit.serving.loading import is_exported, load
 from normvit.serving.predictor import Predictor
@@ -69,7 +65,9 @@ def export(
             from normvit.exporting.quantize import quantize
 
             say("calibrating")
-            small = quantize(traced, _tensors(predictor.task, _calibration_split(dataset, predictor))).serialized()
+            small = quantize(
+                traced, sample_batches(predictor.task, calibration_split(dataset, card), _CALIBRATION_IMAGES)
+            ).serialized()
             result |= _compare(predictor.task, {"float32": content, "int8": small}, validation)
             content = small
     if not exporter.takes_any_size:
@@ -88,32 +86,14 @@ def _check_target(path: Path) -> None:
             raise NormvitError(f"{path} is not an export of ours, and is left alone. Give --out a new name.") from None
 
 
-def _calibration_split(dataset: DataSet, predictor: Predictor) -> Split:
-    card = predictor.task.card
-    if "train" in dataset.splits or (card.holdout and splits.for_evaluation(dataset, card, None)[1] == "val"):
-        return splits.for_evaluation(dataset, card, "train")[0]
-    warn(f"{dataset.root} has no training split, so the images that calibrate are also the ones scored")
-    return splits.for_evaluation(dataset, card, None)[0]
-
-
-def _tensors(task: Task, images: Split) -> Iterator[Tensor]:
-    prepared, errors = PreparedImages(Reader(images, task.min_side), task.prepare), []
-    chosen = np.random.RandomState(0).permutation(len(images))[:_CALIBRATION_IMAGES].tolist()
-    for image in map(prepared.one, chosen):
-        if image.error:
-            errors.append(image.error)
-            warn(f"skipped {image.error}")
-        else:
-            yield task.as_batch(image.inputs)
-    if len(errors) == len(chosen):
-        raise NormvitError(f"None of {len(errors):,} sampled images can be read. The first: {errors[0]}.")
-
-
 def _compare(task: Task, files: dict[str, bytes], images: Split) -> dict[str, Any]:
     from normvit.exporting.runtime import OnnxModel
 
     say(f"scoring both on {len(images):,} images")
-    models, example = {name: OnnxModel(content) for name, content in files.items()}, next(_tensors(task, images))
+    models, example = (
+        {name: OnnxModel(content) for name, content in files.items()},
+        next(sample_batches(task, images, _CALIBRATION_IMAGES)),
+    )
     scores = {
         name: Predictor(task, model, _CPU).score(images, World(_CPU), workers=0).scores
         for name, model in models.items()

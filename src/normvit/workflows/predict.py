@@ -1,6 +1,63 @@
 """Runs a trained model on images."""
 
-from normvit.serving.loading import is_exported, load
+import os
+from collections.abc import Iterator
+
+from torch import Tensor
+
+from normvit.console import say
+from normvit.errors import NormvitError
+from normvit.inference import optimize
+from normvit.planning import splits
+from normvit.planning.calibration import calibration_split, sample_batches
+from normvit.runs.folder import RunFolder
+from normvit.serving import loading
+from normvit.serving.loading import is_exported
 from normvit.serving.predictor import Predictor
+from normvit.tasks.task import Task
 
 __all__ = ["Predictor", "is_exported", "load"]
+
+# Calibration samples tokens, so fewer images do when they are large.
+_CALIBRATION_PIXELS, _LEAST_IMAGES, _MOST_IMAGES = 1_000_000, 4, 32
+
+
+def load(
+    run: str | os.PathLike[str],
+    *,
+    device: str = "auto",
+    last: bool = False,
+    tile: int | None = None,
+    img_size: int | None = None,
+    max_objects: int | None = None,
+    precision: str = "fp32",
+) -> Predictor:
+    """Open a trained model, to predict with.
+
+    Args:
+        run: A run folder, its `best/` folder alone, or an exported ONNX file.
+        device: auto, cpu, cuda, cuda:N or mps.
+        last: Take the run's last checkpoint instead of its best model.
+        tile: For boxes and masks: cut each image into overlapping tiles of this side, in its own pixels.
+        img_size: The size that an image or a tile is run at, if not the one that the model was trained at.
+        max_objects: For boxes: the most to find in an image.
+        precision: fp32, or int8 for an MVFormer or ViBid on the CPU, which the device auto then means. It calibrates
+            on a few of the run's training images if they are still there, and else works without.
+    """
+    predictor = loading.load(
+        run, device=device, last=last, tile=tile, img_size=img_size, max_objects=max_objects, precision=precision
+    )
+    if precision != "fp32":
+        try:
+            predictor.optimized = optimize(predictor.model, precision, _training_images(predictor.task, run))
+        except NormvitError:
+            # If the model was at fault and not its data, this raises too.
+            predictor.optimized = optimize(predictor.model, precision)
+            say("int8 runs without calibration, as the run's training images cannot be read")
+    return predictor
+
+
+def _training_images(task: Task, run: str | os.PathLike[str]) -> Iterator[Tensor]:
+    images = calibration_split(splits.open_for(task, RunFolder(run).data()), task.card)
+    count = min(max(_CALIBRATION_PIXELS // task.card.preprocessing.size**2, _LEAST_IMAGES), _MOST_IMAGES)
+    yield from sample_batches(task, images, count)

@@ -1,0 +1,36 @@
+"""The images that int8 calibrates on."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from torch import Tensor
+
+from normvit.console import warn
+from normvit.data.batches.cache import Reader
+from normvit.data.batches.loader import PreparedImages
+from normvit.data.dataset import DataSet, Split
+from normvit.errors import NormvitError
+from normvit.planning import splits
+from normvit.runs.card import Card
+from normvit.tasks.task import Task
+
+
+def calibration_split(dataset: DataSet, card: Card) -> Split:
+    if "train" in dataset.splits or (card.holdout and splits.for_evaluation(dataset, card, None)[1] == "val"):
+        return splits.for_evaluation(dataset, card, "train")[0]
+    warn(f"{dataset.root} has no training split, so the images that calibrate are also the ones scored")
+    return splits.for_evaluation(dataset, card, None)[0]
+
+
+def sample_batches(task: Task, images: Split, count: int) -> Iterator[Tensor]:
+    """Up to `count` of the images, the same ones every time, each as a batch of one."""
+    prepared, errors = PreparedImages(Reader(images, task.min_side), task.prepare), []
+    chosen = np.random.RandomState(0).permutation(len(images))[:count].tolist()
+    for image in map(prepared.one, chosen):
+        if image.error:
+            errors.append(image.error)
+            warn(f"skipped {image.error}")
+        else:
+            yield task.as_batch(image.inputs)
+    if len(errors) == len(chosen):
+        raise NormvitError(f"None of {len(errors):,} sampled images can be read. The first: {errors[0]}.")
