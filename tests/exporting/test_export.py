@@ -70,10 +70,10 @@ def test_torch_export_takes_over_when_the_trace_bakes_in_a_size():
     assert graph.checked_graph(Untraceable(), exporter_of("mvformer_nano"))[1] < 1e-4
 
 
-def test_mvn_is_exported_as_one_layer_norm_and_two_means():
+def test_mvn_is_exported_as_one_layer_norm_and_two_products():
     folded = folding.folded(torch.nn.Sequential(normvit.MultiViewNorm(8)))
     kinds = [node.op_type for node in tracing.logits_graph(folded, torch.randn(2, 4, 4, 8), (0,), True).graph.node]
-    assert (kinds.count("LayerNormalization"), kinds.count("ReduceMean")) == (1, 2)
+    assert (kinds.count("LayerNormalization"), kinds.count("MatMul")) == (1, 2)
 
 
 def test_the_file_stands_alone_and_predicts_and_scores_as_the_run(cli, trained, colours, tmp_path):

@@ -10,8 +10,9 @@ from torch import nn
 from torch.nn.utils import parametrize, prune
 
 import normvit
+from normvit.exporting.folding import folded
 from normvit.inference.native import Fused
-from normvit.models import ViBid
+from normvit.models import MVFormer, ViBid
 
 MODELS = {
     "mvformer_nano": {"dims": [8, 16, 16, 16], "depths": [1, 1, 1, 1]},
@@ -126,6 +127,8 @@ def test_every_change_to_every_kind_of_layer(model, change):
             wanted = changed(x)
         fast = normvit.optimize(changed)
         assert_near(fast(x), wanted, 2e-5, name)
+        if isinstance(model, MVFormer) and change in ("bias", "forward", "activation", "no activation", "rms"):
+            assert_near(folded(changed)(x), wanted, 2e-5, name)
         assert any(isinstance(module, Fused) for module in fast.modules()), name
 
 

@@ -7,21 +7,24 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from normvit.adapt.norms import ActivatedNorm
+from normvit.inference.packing import bias_of
+from normvit.inference.stock import is_stock, is_untouched
 from normvit.layers import MultiViewNorm, MultiViewNorm2d, MultiViewTokenMixer
 from normvit.models.mvformer_blocks import Mlp
 from normvit.ops import reference
 
 
 def folded(model: nn.Module) -> nn.Module:
-    """A copy for export."""
+    """A copy for export. A layer that its user has changed or hooked stays as it is."""
     model = copy.deepcopy(model).cpu().eval().requires_grad_(False)
     for parent in list(model.modules()):
-        if isinstance(parent, Mlp):
+        if is_stock(parent, Mlp):
             _fold_mlp(parent)
-        elif isinstance(parent, MultiViewTokenMixer):
-            _fold_mixer(parent)
         for name, child in parent.named_children():
-            if isinstance(child, MultiViewNorm):
+            if is_stock(child, MultiViewTokenMixer):
+                setattr(parent, name, FoldedMixer(child))
+            elif type(child) in (MultiViewNorm, MultiViewNorm2d, ActivatedNorm) and is_untouched(child):
                 setattr(parent, name, FoldedNorm(child))
     return model.eval().requires_grad_(False)
 
@@ -35,7 +38,7 @@ class FoldedNorm(nn.Module):
     batch_mean: Tensor
     bias: Tensor
 
-    def __init__(self, norm: MultiViewNorm) -> None:
+    def __init__(self, norm: Any) -> None:
         super().__init__()
         alpha_bn, alpha_ln, alpha_in, weight, bias = norm.stacked_parameters()
         rows = {
@@ -59,10 +62,9 @@ class FoldedNorm(nn.Module):
         return self.act(y.permute(0, x.dim() - 1, *inner))
 
     def _normalize(self, x: Tensor) -> Tensor:
-        positions = list(range(1, x.dim() - 1))
-        mean = x.mean(positions, keepdim=True) if positions else x
+        mean = _mean_over_positions(x)
         centred = x - mean
-        variance = (centred * centred).mean(positions, keepdim=True) if positions else centred
+        variance = _mean_over_positions(centred * centred)
         scale = self.batch_scale + self.instance_gain / torch.sqrt(variance + self.eps)
         shift = (mean - self.batch_mean) * self.batch_scale + self.bias
         return self._layer_view(x) + (centred * scale + shift)
@@ -72,6 +74,18 @@ class FoldedNorm(nn.Module):
             return F.layer_norm(x, [self.channels], self.layer_gain, eps=self.layer_eps)
         flat = x.reshape(x.shape[0], -1, self.channels)
         return reference.layer_view(flat, self.layer_eps, self.groups).reshape(x.shape) * self.layer_gain
+
+
+def _mean_over_positions(x: Tensor) -> Tensor:
+    """(N, ..., C) to (N, 1, ..., C). As a matrix product, which ONNX Runtime does several times as fast as a mean."""
+    if x.dim() == 2:
+        return x
+    positions = x.flatten(1, -2)
+    ones = positions.new_ones(1, positions.shape[1])
+    mean = (ones @ positions) / ones.sum()
+    for _ in range(x.dim() - 3):
+        mean = mean.unsqueeze(1)
+    return mean
 
 
 class _SquaredReLU(nn.Module):
@@ -85,14 +99,34 @@ class _SquaredReLU(nn.Module):
 
 
 def _fold_mlp(mlp: Any) -> None:
-    mlp.fc2.bias = nn.Parameter(mlp.fc2.weight.sum(1) * mlp.act.bias)
-    mlp.fc2.weight.mul_(mlp.act.scale)
+    mlp.fc2 = _linear(mlp.fc2.weight * mlp.act.scale, bias_of(mlp.fc2) + mlp.fc2.weight.sum(1) * mlp.act.bias)
     mlp.act = _SquaredReLU()
 
 
-def _fold_mixer(mixer: Any) -> None:
-    """StarReLU's bias must stay, as the filters after it pad with zeros."""
-    scale, sign = mixer.act1.scale, -1.0 if mixer.act1.scale < 0 else 1.0
-    mixer.pwconv1.weight.mul_(scale.abs().sqrt())
-    mixer.pwconv2.weight.mul_(sign)
-    mixer.act1 = _SquaredReLU(sign * mixer.act1.bias)
+def _linear(weight: Tensor, bias: Tensor | None) -> nn.Linear:
+    layer: Any = nn.Linear(weight.shape[1], len(weight), bias=False, device="meta")
+    layer.weight, layer.bias = nn.Parameter(weight), None if bias is None else nn.Parameter(bias)
+    return layer
+
+
+class FoldedMixer(nn.Module):
+    """MVTM with a first layer for each group of channels.
+
+    With no split between a transpose and its filter, ONNX Runtime merges the transpose into its own change of layout.
+    StarReLU's scale folds into the layers on either side. Its bias must stay, as the filters pad with zeros.
+    """
+
+    def __init__(self, mixer: Any) -> None:
+        super().__init__()
+        widen, narrow, scale = mixer.pwconv1, mixer.pwconv2, mixer.act1.scale
+        root, sign = scale.abs().sqrt(), -1.0 if scale < 0 else 1.0
+        biases = [None] * len(mixer.widths) if widen.bias is None else (widen.bias * root).split(mixer.widths)
+        self.widen = nn.ModuleList(map(_linear, (widen.weight * root).split(mixer.widths), biases))
+        self.act = _SquaredReLU(sign * mixer.act1.bias)
+        self.filters = nn.ModuleList(mixer.filters.values())
+        self.narrow = _linear(sign * narrow.weight, narrow.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        groups = zip(self.widen, self.filters, strict=True)
+        mixed = [filters(self.act(widen(x)).permute(0, 3, 1, 2)) for widen, filters in groups]
+        return self.narrow(torch.cat(mixed, dim=1).permute(0, 2, 3, 1))
