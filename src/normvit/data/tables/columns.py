@@ -46,7 +46,7 @@ def label_columns(query: Query, table: Table) -> LabelColumns:
         # A column called label is the label, whatever else there is.
         return LabelColumns(found[:1], rivals=tuple(table.named("label")[1:] if table.named("label") else found[1:]))
     rows = [row for _, row in islice(table.rows(), _MOST_ROWS)]
-    taken = {table.image_column, split_column(table), None if query.reading.legacy else group_column(query, table)}
+    taken = {table.image_column, split_column(table), group_column(query, table)}
     values = {i: {row[i] for row in rows} for i in range(len(table.header)) if i not in taken}
     values = {i: seen for i, seen in values.items() if any(seen) and not any(map(is_image, seen))}
     if query.reading.legacy and len(headed := [i for i in values if table.header[i]] or list(values)) == 1:

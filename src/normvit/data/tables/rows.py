@@ -43,7 +43,7 @@ def split_column(table: Table) -> int | None:
 def group_column(query: Query, table: Table) -> int | None:
     if query.reading.group_column:
         return table.column(query.reading.group_column, "--group-column")
-    return next(iter(table.named(_GROUP_NAMES)), None)
+    return None if query.reading.legacy else next(iter(table.named(_GROUP_NAMES)), None)
 
 
 class Rows:
