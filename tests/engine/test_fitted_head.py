@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+from PIL import Image
 from samples import TINY, last_state
 
 import normvit
@@ -68,3 +69,15 @@ def test_embed_gives_what_the_head_sees(colours, trained, tmp_path):
     (tmp_path / "bad.png").write_text("no")
     with pytest.raises(normvit.NormvitError, match=r"bad\.png"):
         model.embed([colours / "val", tmp_path / "bad.png"])
+
+
+def test_a_head_that_training_would_find_wildly_wrong_is_tempered(tmp_path):
+    """Two greys one level apart need huge weights, and erased patches then throw the features far off."""
+    for level in (120, 121):
+        for index in range(10):
+            (folder := tmp_path / "data" / str(level)).mkdir(parents=True, exist_ok=True)
+            Image.new("L", (64, 64 + index), level).save(folder / f"{index}.png")
+    settings = RESNET | {"weights": weights_file(tmp_path / "w.pth"), "lr": 0, "batch_stats": "frozen"}
+    normvit.train(tmp_path / "data", tmp_path / "run", **settings, random_erasing=1)
+    start, first = RunFolder(tmp_path / "run").read_metrics()
+    assert start["top1"] == 1 and first["loss"] < 1.2

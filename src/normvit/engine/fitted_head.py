@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,17 +15,20 @@ from normvit.data.batches.cache import Reader
 from normvit.data.batches.loader import PreparedImages, loading
 from normvit.data.batches.sampler import derive_seed
 from normvit.engine.job import Job
+from normvit.engine.learner import Learner
 from normvit.engine.machine import DTYPES
 
 _MOST_IMAGES, _IMAGES_FOR_STATISTICS = 10_000, 512
+_TRIAL_BATCHES, _MOST_HALVINGS = 2, 16
 
 
-def fit_head(job: Job, model: nn.Module) -> None:
-    """`model` is in training mode, so that a BatchNorm that is not is one that the user froze.
+def fit_head(job: Job, learner: Learner) -> None:
+    """The model is in training mode, so that a BatchNorm that is not is one that the user froze.
 
     Statistics from other images can be far off, and training will replace them, so the head is also fitted after
     measuring them again. Whichever predicts held-out training images better is kept.
     """
+    model = learner.objective.model
     layers = _last_layers(model)
     if not layers:
         return
@@ -46,6 +50,27 @@ def fit_head(job: Job, model: nn.Module) -> None:
             layer.weight.copy_(torch.from_numpy(fit.weight).view_as(layer.weight))
             layer.bias.copy_(torch.from_numpy(fit.bias))
         job.world.broadcast(model.state_dict().values())
+    _temper(job, learner, layers)
+
+
+@torch.no_grad()
+def _temper(job: Job, learner: Learner, layers: list[Any]) -> None:
+    """Halve the logits for as long as that clearly lowers the training loss. No answer changes.
+
+    Where all images look alike, the fitted weights are large. Augmentation and batch statistics then move the features
+    by more than the classes do, and the first gradients would undo what the backbone knows.
+    """
+    source, micro_batches = job.batches(), job.sampler.micro_batches(0, _TRIAL_BATCHES)
+    batches = [source[micro_batch] for micro_batch in islice(micro_batches, _TRIAL_BATCHES)]
+    if any(job.world.gather(any(batch.content is None for batch in batches))):
+        return
+    parameters, loss = [parameter for layer in layers for parameter in layer.parameters()], learner.trial_loss(batches)
+    for _ in range(_MOST_HALVINGS):
+        torch._foreach_mul_(parameters, 0.5)
+        before, loss = loss, learner.trial_loss(batches)
+        if not loss < 0.95 * before:
+            torch._foreach_mul_(parameters, 2.0)
+            return
 
 
 def _last_layers(model: Any) -> list[Any]:

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
@@ -93,14 +93,25 @@ class Learner:
         self.optimizer.zero_grad()
         return StepResult(total, applied, not applied and math.isfinite(total) and self.scaler.is_enabled())
 
-    def backward(self, batch: TrainingBatch, seed: int) -> Tensor:
+    def _loss(self, run: Any, batch: TrainingBatch, seed: int) -> Tensor:
         device, dtype = self.world.device, DTYPES[self.settings.precision]
         content = tree_map_only(Tensor, lambda x: x.to(device, non_blocking=device.type == "cuda"), batch.content)
         seed_generators(seed)
         if device.type != "cpu":
             getattr(torch, device.type).manual_seed(seed)
         with torch.autocast(device.type, dtype) if dtype != torch.float32 else nullcontext():
-            loss = self._run(content) * batch.share
+            return run(content) * batch.share
+
+    @torch.no_grad()
+    def trial_loss(self, batches: Sequence[TrainingBatch]) -> float:
+        """What training would meet on these, summed over the ranks. It leaves no trace in the model."""
+        before = self._copy_buffers()
+        loss = torch.stack([self._loss(self.objective, batch, seed) for seed, batch in enumerate(batches)]).sum()
+        self._restore_buffers(before)
+        return float(self.world.sum(loss))
+
+    def backward(self, batch: TrainingBatch, seed: int) -> Tensor:
+        loss = self._loss(self._run, batch, seed)
         # Checkpointing runs BatchNorm forward a second time.
         counted_once = self._copy_buffers() if self.settings.grad_checkpointing else []
         # DDP averages over ranks, and the shares already add up to one.

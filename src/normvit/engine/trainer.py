@@ -104,7 +104,7 @@ class Trainer:
         state = self.world.on_main(lambda: self.run.checkpoints.load(set_damaged_aside=True))
         if state is None:
             if self.settings.fit_head and not self.job.start.trained_classes(self.task.card):
-                fit_head(self.job, self.learner.objective.model)
+                fit_head(self.job, self.learner)
             start_objective(self.job, self.learner.objective)
             self.learner.restart_average()
             self._save()
