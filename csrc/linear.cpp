@@ -1,62 +1,144 @@
-// A linear layer in training, whose weight changes at every step, and so is packed anew for each product.
+// A linear layer in training: y = x @ weight^T + bias, with a float32 weight that is packed anew on each call.
+// With `bfloat16` the factors are rounded to that, as under autocast, and x and y may be of either dtype.
 #include "parallel.h"
-#include "product/linear.h"
 #include "tensor.h"
+#include "tile.h"
+#include "words.h"
 
 namespace normvit {
 namespace {
 
-using product::kPanel;
+// Up to this many words of weights stay in cache while a few rows at a time pass them, and y is written in order.
+// With more, a block of about kBlockWords of x stays in cache instead, and each panel of weights passes it once.
+constexpr Index kFewWords = 64 * 1024, kBlockWords = 64 * 1024;
 
-// About this many values of x stay in cache while every weight passes over them.
-constexpr Index kBlockValues = 64 * 1024;
-// Up to this many weights stay in cache instead, and short blocks write y nearly in order.
-constexpr Index kFewWeights = 64 * 1024, kShortBlockRows = 12;
+struct Weight {
+  const float* values;
+  Index outputs, inputs, stride_output, stride_input;
 
-// From (outputs, inputs) with any strides, to (panels, inputs, kPanel).
-void pack(int threads, const float* weight, Index outputs, Index inputs, Index output_stride, Index input_stride,
-          float* packed) {
-  parallel_for(threads, ceil_div(outputs, kPanel), [=](Index panel, int) {
-    const Index count = std::min(kPanel, outputs - panel * kPanel);
-    for (Index input = 0; input < inputs; ++input) {
-      const float* from = weight + panel * kPanel * output_stride + input * input_stride;
-      float* to = packed + (panel * inputs + input) * kPanel;
-      if (count == kPanel && output_stride == 1) {
-        std::memcpy(to, from, kPanel * sizeof(float));
-      } else {
-        for (Index output = 0; output < count; ++output) to[output] = from[output * output_stride];
-        std::fill(to + count, to + kPanel, 0.0f);
+  // Writes the panel (depth, kColumns) of words for the outputs from `first` on, padded with zeros.
+  template <class Words>
+  void pack(Index first, Index depth, float* panel) const {
+    for (Index col = 0; col < kColumns && first + col < outputs; col += kLanes) {
+      const Index count = outputs - first - col;
+      const float* from = values + (first + col) * stride_output;
+      for (Index k = 0; stride_output == 1 && k < depth; ++k) {
+        const Index input = k * Words::kValues;
+        const float* row = from + input * stride_input;
+        store(panel + k * kColumns + col, Words::across(row, input + 1 < inputs ? row + stride_input : nullptr, count));
+      }
+      for (Index k = 0; stride_output != 1 && k < depth; k += kLanes) {
+        const Index input = k * Words::kValues;
+        Vec square[kLanes];
+        for (Index o = 0; o < kLanes; ++o)
+          square[o] = o < count ? Words::along(from + o * stride_output + input, inputs - input) : Vec{};
+        transpose(square);
+        for (Index i = 0; i < std::min(kLanes, depth - k); ++i) store(panel + (k + i) * kColumns + col, square[i]);
       }
     }
+  }
+};
+
+template <class Words, class Out>
+struct Product {
+  const float *x, *bias;
+  Out* y;
+  Index rows, outputs, depth, x_stride;
+
+  // The tiles of rows [row, end) for one panel. Past the last row, a tile computes that row again.
+  template <int V>
+  __attribute__((noinline)) void tiles(Index row, Index end, Index first, const float* panel) const {
+    const Product self = *this;
+    for (; row < end; row += kTileRows) {
+      const float* left[kTileRows];
+      Out* to[kTileRows];
+      NORMVIT_UNROLL
+      for (int p = 0; p < kTileRows; ++p) {
+        const Index own = std::min(row + p, self.rows - 1);
+        left[p] = self.x + own * self.x_stride, to[p] = self.y + own * self.outputs + first;
+        NORMVIT_UNROLL
+        for (Index col = 0; col < V * kLanes; col += 64 / sizeof(Out)) __builtin_prefetch(to[p] + col, 1);
+      }
+      Vec sums[kTileRows][V] = {};
+#pragma GCC unroll 2
+      for (Index k = 0; k < self.depth; ++k)
+        multiply_words<Words>(sums, [&](int p) { return left[p] + k; }, panel + k * kColumns);
+      NORMVIT_UNROLL
+      for (int v = 0; v < V; ++v) {
+        const Index count = self.outputs - first - v * kLanes;
+        const Vec shift = self.bias ? load_some(self.bias + first + v * kLanes, count) : Vec{};
+        NORMVIT_UNROLL
+        for (int p = 0; p < kTileRows; ++p) {
+          if (v + 1 < V || count >= kLanes) Words::write(to[p] + v * kLanes, sums[p][v] + shift);
+          else write_tail(to[p] + v * kLanes, sums[p][v] + shift, count);
+        }
+      }
+    }
+  }
+
+  NORMVIT_INLINE static void write_tail(Out* to, Vec sums, Index count) {
+    Out whole[kLanes];
+    Words::write(whole, sums);
+    std::memcpy(to, whole, count * sizeof(Out));
+  }
+};
+
+template <class Words, class In, class Out>
+void multiply(int threads, const In* x, const Weight weight, const float* bias, Index rows, Out* y) {
+  const Index inputs = weight.inputs, depth = ceil_div(inputs, Words::kValues);
+  const Index panels = ceil_div(weight.outputs, kColumns), tiles = ceil_div(rows, kTileRows);
+  const Scratch<float> packed(panels, depth * kColumns);
+  parallel_for(threads, panels, [&](Index i, int) { weight.pack<Words>(i * kColumns, depth, packed[i]); });
+
+  Product<Words, Out> product{reinterpret_cast<const float*>(x), bias, y, rows, weight.outputs, depth, depth};
+  const bool is_words = std::is_same_v<In, typename Words::Value> && inputs % Words::kValues == 0;
+  const Index padded = ceil_div(depth, kLanes) * kLanes;
+  const Scratch<float> converted(1, is_words ? 1 : rows * padded);
+  if (!is_words) {
+    product.x = converted[0], product.x_stride = padded;
+    parallel_for(threads, ceil_div(rows, 64), [&](Index chunk, int) {
+      for (Index row = chunk * 64; row < std::min(rows, chunk * 64 + 64); ++row)
+        for (Index k = 0, input = 0; k < depth; k += kLanes, input = k * Words::kValues)
+          store(converted[0] + row * padded + k, Words::along(x + row * inputs + input, inputs - input));
+    });
+  }
+
+  const Index limit = depth * weight.outputs <= kFewWords ? 8 : std::clamp<Index>(kBlockWords / depth / kTileRows, 12, 40);
+  const Index block = ceil_div(tiles, ceil_div(tiles, limit)) * kTileRows;
+  parallel_for(threads, ceil_div(rows, block) * panels, [&](Index task, int) {
+    const Index row = task / panels * block, panel = task % panels, first = panel * kColumns;
+    with_constant<kVectors>(std::min<Index>(kVectors, ceil_div(weight.outputs - first, kLanes)), [&](auto V) {
+      product.template tiles<decltype(V)::value>(row, std::min(rows, row + block), first, packed[panel]);
+    });
   });
 }
 
-// y = x @ weight^T + bias, with x (rows, inputs). `weight` is (outputs, inputs), and may be a transposed view.
-void linear(int threads, const Tensor& input, const Tensor& weight, const MaybeTensor& bias, const Tensor& output) {
-  const Index rows = shape_of(input, "x", 2)[0], inputs = input.shape(1), outputs = shape_of(weight, "weight", 2)[0];
-  const float* x = data<float>(input, "x", {rows, inputs});
-  const float* unpacked = data<float>(weight, "weight", {outputs, inputs}, 2);
-  const auto y = product::Map::rows(data<float>(output, "y", {rows, outputs}), outputs);
-  const Scratch<float> packed(1, product::whole_panels(outputs) * inputs);
-  product::Linear layer{product::Arithmetic::kFloat, inputs, outputs, reinterpret_cast<unsigned char*>(packed[0])};
-  float* padded_bias = layer.bias.reserve(product::whole_panels(outputs));
-  if (bias) std::copy_n(data<float>(bias, "bias", {outputs}), outputs, padded_bias);
-  pack(threads, unpacked, outputs, inputs, weight.stride(0), weight.stride(1), packed[0]);
-
-  const Index block_rows =
-      inputs * outputs <= kFewWeights ? kShortBlockRows : std::clamp<Index>(kBlockValues / inputs, 72, 240);
-  const auto multiply = [&](int team, Index first, Index end) {
-    const product::Input block{reinterpret_cast<const unsigned char*>(x + first * inputs), end - first, inputs * 4};
-    product::multiply(team, layer, block, {y.from(first)});
-  };
-  // Too few rows to share: the threads split the outputs instead.
-  if (2 * rows < threads * block_rows) return multiply(threads, 0, rows);
-  const Index blocks = std::min(rows, ceil_div(rows, threads * block_rows) * threads);
-  parallel_for(threads, blocks, [&](Index i, int) { multiply(1, i * rows / blocks, (i + 1) * rows / blocks); });
+// x is (..., inputs), and weight (outputs, inputs), dense or the transposed view of a dense matrix.
+void linear(int threads, const Tensor& input, const Tensor& weight_in, const MaybeTensor& bias_in, bool bfloat16,
+            const Tensor& output) {
+  const Shape weight_shape = shape_of(weight_in, "weight", 2), x_shape = shape_of(input);
+  const Weight weight{data<float>(weight_in, "weight", weight_shape, 2), weight_shape[0], weight_shape[1],
+                      weight_in.stride(0), weight_in.stride(1)};
+  require(weight.stride_output == 1 || weight.stride_input == 1 || weight.inputs == 1, "weight", "is not contiguous");
+  require(!x_shape.empty() && x_shape.back() == weight.inputs, "x", "has the wrong shape");
+  Shape y_shape = x_shape;
+  y_shape.back() = weight.outputs;
+  const float* bias = data<float>(bias_in, "bias", {weight.outputs});
+  with_words(bfloat16, [&]<class Words>(Words) {
+    const auto run = [&]<class In, class Out>(In, Out) {
+      const In* x = data<In>(input, "x", x_shape);
+      multiply<Words>(threads, x, weight, bias, input.size() / weight.inputs, data<Out>(output, "y", y_shape));
+    };
+    if constexpr (std::is_same_v<Words, FloatWords>) run(float{}, float{});
+    else with_dtype(input, "x", [&](auto in) { with_dtype(output, "y", [&](auto out) { run(in, out); }); });
+  });
 }
 
 }  // namespace
 
-void bind_linear(nb::module_& m) { m.def("linear", linear, WithoutGil()); }
+void bind_linear(nb::module_& m) {
+  m.attr("has_bfloat16_products") = has_bfloat16_words();
+  m.def("linear", linear, WithoutGil());
+}
 
 }  // namespace normvit

@@ -26,23 +26,25 @@ void forward(int threads, const Tensor& input, const Tensor& affine, const Tenso
   });
 }
 
-void backward(int threads, const Tensor& grad, const Tensor& input, const Tensor& affine, const Tensor& grad_input,
-              const Tensor& grad_affine) {
+// Also writes y again, if asked. The gradient of x may be written over that of y.
+void backward_with_output(int threads, const Tensor& grad, const Tensor& input, const Tensor& affine,
+                          const Tensor& grad_input, const Tensor& grad_affine, const MaybeTensor& output) {
   with_dtype(input, "x", [&]<class T>(T) {
     const Shape shape = shape_of(input);
     const T* x = data<T>(input, "x", shape);
     const T* g = data<T>(grad, "grad", shape);
-    T* dx = data<T>(grad_input, "grad_x", shape);
-    const float slope = 2 * data<float>(affine, "affine", {2})[0];
+    T *dx = data<T>(grad_input, "grad_x", shape), *y = data<T>(output, "y", shape);
+    const float *pair = data<float>(affine, "affine", {2}), scale = pair[0], bias = pair[1], slope = 2 * scale;
     float* totals = data<float>(grad_affine, "grad_affine", {2});
     const Index size = input.size(), chunks = ceil_div(size, kChunk);
     const Scratch<float> partial(2, chunks);
     parallel_for(threads, chunks, [&](Index chunk, int) {
       const Index start = chunk * kChunk;
       Vec grad_scale{}, grad_bias{};
-      for_vectors(std::min(kChunk, size - start), [&, x, g, dx, slope](Index i, auto lanes) {
+      for_vectors(std::min(kChunk, size - start), [&, x, g, dx, y, scale, bias, slope](Index i, auto lanes) {
         const Vec r = relu(load(x + start + i, lanes)), upstream = load(g + start + i, lanes);
         store(dx + start + i, slope * (upstream * r), lanes);
+        if (y) store(y + start + i, scale * (r * r) + bias, lanes);
         grad_scale += upstream * r * r;
         grad_bias += upstream;
       });
@@ -57,11 +59,17 @@ void backward(int threads, const Tensor& grad, const Tensor& input, const Tensor
   });
 }
 
+void backward(int threads, const Tensor& grad, const Tensor& input, const Tensor& affine, const Tensor& grad_input,
+              const Tensor& grad_affine) {
+  backward_with_output(threads, grad, input, affine, grad_input, grad_affine, std::nullopt);
+}
+
 }  // namespace
 
 void bind_star_relu(nb::module_& m) {
   m.def("star_relu_forward", forward, WithoutGil());
   m.def("star_relu_backward", backward, WithoutGil());
+  m.def("star_relu_backward_with_output", backward_with_output, WithoutGil());
 }
 
 }  // namespace normvit

@@ -1,83 +1,130 @@
-// A linear layer's weight gradient: grad^T @ x, for a tall grad (rows, outputs) and x (rows, inputs).
+// A linear layer's weight gradient in float32: grad^T @ x, for a tall grad (..., outputs) and x (..., inputs).
+// With `bfloat16` the factors are rounded to that, and may be of either dtype.
 #include "parallel.h"
 #include "tensor.h"
 #include "tile.h"
+#include "words.h"
 
 namespace normvit {
 namespace {
 
-// A block of the result, and the rows that pass through it at a time, sized so that all three parts stay in cache.
+// A block of the result, and the words that pass through it at a time, sized so that all three parts stay in cache.
 constexpr Index kBlockTiles = 32, kBlockInputs = 320, kDepth = 128, kMinTasks = 16;
 
-// Copies `count` rows of `width` values into strips of Strip values a row, padded with zeros.
-template <Index Strip>
-void copy_strips(const float* from, Index row_stride, Index count, Index width, float* to) {
-  for (Index r = 0; r < count; ++r, from += row_stride, to += Strip) {
-    Index c = 0;
-    for (; c + Strip <= width; c += Strip) std::memcpy(to + c * kDepth, from + c, Strip * sizeof(float));
-    for (Index i = 0; c < width && i < Strip; ++i) to[c * kDepth + i] = c + i < width ? from[c + i] : 0;
+// Where a word of a copied block goes: rows are `row_stride` apart, and runs of kColumns words `strip_stride` apart.
+struct Layout {
+  Index row_stride, strip_stride;
+};
+
+// One factor, (rows, width), of either dtype.
+struct Factor {
+  const void* values;
+  Index width;
+  bool is_float;
+
+  Factor(const Tensor& tensor, const char* name, const Shape& shape, bool bfloat16)
+      : width(shape.back()), is_float(!bfloat16 || holds<float>(tensor)) {
+    values = is_float ? (void*)data<float>(tensor, name, shape) : (void*)data<BFloat16>(tensor, name, shape);
+  }
+
+  // Copies the rows [row, end) of `cols` columns from `first` on as words, padded with zeros to whole vectors.
+  template <class Words>
+  void copy(Index row, Index end, Index first, Index cols, Layout layout, float* to) const {
+    const auto run = [=, width = width](const auto* from) {
+      float* line = to;
+      from += row * width + first;
+      for (Index r = row; r < end; r += Words::kValues, from += Words::kValues * width, line += layout.row_stride)
+        for (Index c = 0; c < cols; c += kLanes)
+          store(line + c / kColumns * layout.strip_stride + c % kColumns,
+                Words::across(from + c, r + 1 < end ? from + width + c : nullptr, cols - c));
+    };
+    is_float ? run(static_cast<const float*>(values)) : run(static_cast<const BFloat16*>(values));
+  }
+
+  NORMVIT_INLINE void prefetch(Index row, Index first, Index cols) const {
+    const Index size = is_float ? 4 : 2;
+    const char* from = static_cast<const char*>(values) + (row * width + first) * size;
+    for (Index byte = 0; byte < cols * size; byte += 64) __builtin_prefetch(from + byte, 0, 2);
+  }
+};
+
+template <class Words, int P, int V>
+__attribute__((noinline)) void add_tile(const float* left, Index left_stride, const float* right, Index depth,
+                                        bool first, float* tile) {
+  Vec sums[P][V] = {};
+#pragma GCC unroll 2
+  for (Index k = 0; k < depth; ++k, left += left_stride, right += kColumns)
+    multiply_words<Words>(sums, [&](int p) { return left + p; }, right);
+  NORMVIT_UNROLL
+  for (int i = 0; i < P * V; ++i) {
+    float* to = tile + i / V * kColumns + i % V * kLanes;
+    store(to, first ? sums[i / V][i % V] : load(to) + sums[i / V][i % V]);
   }
 }
 
-NORMVIT_INLINE void prefetch_row(const float* row, Index width) {
-  for (Index c = 0; c < width; c += 16) __builtin_prefetch(row + c, 0, 2);
-}
-
-__attribute__((noinline)) void add_tile(const float* left, const float* right, Index depth, float* tile) {
-  Vec sums[kTileRows][kVectors] = {};
-#pragma GCC unroll 4
-  for (Index k = 0; k < depth; ++k, left += kTileRows, right += kColumns)
-    multiply_add(sums, [&](int p) { return left[p]; }, [&](int v) { return load(right + v * kLanes); });
-  NORMVIT_UNROLL
-  for (int i = 0; i < kTileRows * kVectors; ++i)
-    store(tile + i * kLanes, load(tile + i * kLanes) + sums[i / kVectors][i % kVectors]);
-}
-
-void weight_gradient(int threads, const Tensor& grad, const Tensor& input, const Tensor& output) {
-  const Shape shape = shape_of(grad, "grad", 2);
-  const Index rows = shape[0], outputs = shape[1], inputs = shape_of(input, "x", 2)[1];
-  const float *g = data<float>(grad, "grad", shape), *x = data<float>(input, "x", {rows, inputs});
-  float* result = data<float>(output, "grad_weight", {outputs, inputs});
-
+template <class Words>
+void multiply(int threads, const Factor g, const Factor x, Index rows, float* result) {
+  const Index outputs = g.width, inputs = x.width, step = kDepth * Words::kValues;
   const Index tiles = ceil_div(outputs, kTileRows), row_blocks = ceil_div(tiles, kBlockTiles);
   const Index columns = ceil_div(inputs, kColumns), col_blocks = ceil_div(columns, kBlockInputs / kColumns);
   const Index height = ceil_div(tiles, row_blocks) * kTileRows, width = ceil_div(columns, col_blocks) * kColumns;
   // A small result is split by rows as well; the splits are added in a fixed order.
-  const Index blocks = row_blocks * col_blocks, splits = std::min(ceil_div(kMinTasks, blocks), ceil_div(rows, kDepth));
+  // Adding them weighs more against bfloat16's faster products, which so take longer splits.
+  const Index blocks = row_blocks * col_blocks, min_rows = Words::kValues == 1 ? step : 3 * step;
+  const Index splits = std::min(ceil_div(kMinTasks, blocks), ceil_div(rows, min_rows));
+  // An odd number of cache lines a row, so that a column does not crowd into a few of the cache's sets.
+  const Layout left_layout{(ceil_div(height, 16) | 1) * 16, kColumns}, right_layout{kColumns, kDepth * kColumns};
   const Scratch<float> partial(blocks * splits, height * width);
-  const Scratch<float> strips(usable_threads(threads, blocks * splits), (height + width) * kDepth);
+  const Scratch<float> copies(usable_threads(threads, blocks * splits), (left_layout.row_stride + width) * kDepth);
 
   parallel_for(threads, blocks * splits, [&](Index task, int thread) {
     const Index block = task % blocks, top = block / col_blocks * height, left = block % col_blocks * width;
     const Index block_rows = std::min(height, outputs - top), block_cols = std::min(width, inputs - left);
-    const Index split = task / blocks, end = (split + 1) * rows / splits;
-    float *sums = partial[task], *rights = strips[thread], *lefts = rights + width * kDepth;
-    std::fill_n(sums, height * width, 0.0f);
-    for (Index row = split * rows / splits; row < end && block_rows > 0 && block_cols > 0; row += kDepth) {
-      const Index depth = std::min(kDepth, end - row);
-      copy_strips<kTileRows>(g + row * outputs + top, outputs, depth, block_rows, lefts);
-      copy_strips<kColumns>(x + row * inputs + left, inputs, depth, block_cols, rights);
+    const Index split = task / blocks, begin = split * rows / splits, end = (split + 1) * rows / splits;
+    float *sums = partial[task], *rights = copies[thread], *lefts = rights + width * kDepth;
+    for (Index row = begin; row < end && block_rows > 0 && block_cols > 0; row += step) {
+      const Index next = std::min(end, row + step), depth = ceil_div(next - row, Words::kValues);
+      g.copy<Words>(row, next, top, block_rows, left_layout, lefts);
+      x.copy<Words>(row, next, left, block_cols, right_layout, rights);
       // The tiles share the fetching of the next rows, whose pieces lie too far apart for the hardware to foresee.
-      const Index pace = ceil_div(kDepth, ceil_div(block_cols, kColumns) * ceil_div(block_rows, kTileRows));
-      const Index last = std::min(end, row + 2 * kDepth);
-      for (Index c = 0, ahead = row + depth; c < block_cols; c += kColumns)
+      const Index pace = ceil_div(step, ceil_div(block_cols, kColumns) * ceil_div(block_rows, kTileRows));
+      const Index last = std::min(end, next + step);
+      for (Index c = 0, ahead = next; c < block_cols; c += kColumns)
         for (Index o = 0; o < block_rows; o += kTileRows) {
           for (const Index until = std::min(last, ahead + pace); ahead < until; ++ahead)
-            prefetch_row(g + ahead * outputs + top, block_rows), prefetch_row(x + ahead * inputs + left, block_cols);
-          add_tile(lefts + o * kDepth, rights + c * kDepth, depth, sums + c * height + o * kColumns);
+            g.prefetch(ahead, top, block_rows), x.prefetch(ahead, left, block_cols);
+          with_constant<kTileRows / 2>(std::min<Index>(kTileRows / 2, ceil_div(block_rows - o, 2)), [&](auto pairs) {
+            with_constant<kVectors>(std::min<Index>(kVectors, ceil_div(block_cols - c, kLanes)), [&](auto V) {
+              add_tile<Words, 2 * decltype(pairs)::value, decltype(V)::value>(
+                  lefts + o, left_layout.row_stride, rights + c * kDepth, depth, row == begin,
+                  sums + c * height + o * kColumns);
+            });
+          });
         }
     }
   });
 
   parallel_for(threads, outputs, [&](Index o, int) {
-    for_vectors(inputs, [&](Index i, auto lanes) {
-      const Index block = o / height * col_blocks + i / width, c = i % width;
-      const Index at = c / kColumns * kColumns * height + o % height * kColumns + c % kColumns;
-      Vec total{};
-      for (Index split = 0; split < splits; ++split) total += load(partial[split * blocks + block] + at);
-      store(result + o * inputs + i, total, lanes);
-    });
+    const Index first_block = o / height * col_blocks, line = o % height * kColumns;
+    for (Index col_block = 0, left = 0; left < inputs; ++col_block, left += width)
+      for_vectors(std::min(width, inputs - left), [&](Index c, auto lanes) {
+        const Index at = c / kColumns * kColumns * height + line + c % kColumns;
+        Vec total{};
+        for (Index split = 0; split < splits; ++split)
+          total += load(partial[split * blocks + first_block + col_block] + at);
+        store(result + o * inputs + left + c, total, lanes);
+      });
   });
+}
+
+void weight_gradient(int threads, const Tensor& grad, const Tensor& input, bool bfloat16, const Tensor& output) {
+  const Shape result_shape = shape_of(output, "grad_weight", 2);
+  Shape grad_shape = shape_of(grad), x_shape = grad_shape;
+  require(!grad_shape.empty(), "grad", "has the wrong number of axes");
+  grad_shape.back() = result_shape[0], x_shape.back() = result_shape[1];
+  const Factor g(grad, "grad", grad_shape, bfloat16), x(input, "x", x_shape, bfloat16);
+  float* result = data<float>(output, "grad_weight", result_shape);
+  with_words(bfloat16, [&]<class Words>(Words) { multiply<Words>(threads, g, x, grad.size() / g.width, result); });
 }
 
 }  // namespace

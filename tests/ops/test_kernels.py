@@ -7,7 +7,7 @@ from equations import assert_matches, assert_near, randomized
 
 import normvit
 from normvit.models.vibid_blocks import LocalConvs
-from normvit.ops import products
+from normvit.ops.matmul import Matmul
 
 SHAPES = [(1, 1, 1, 5), (3, 1, 1, 8), (2, 7, 5, 3), (3, 13, 11, 37), (2, 9, 15, 64), (5, 130, 19), (6, 17)]
 
@@ -92,10 +92,18 @@ def test_bfloat16(kernels, make):
     assert_matches(make(40).bfloat16(), torch.randn(2, 9, 10, 40).bfloat16() + 0.3, tolerance=4e-2)
 
 
-@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1, 1, 1), (130, 7, 19), (777, 330, 200), (300, 650, 401)])
-def test_matrix_products(kernels, monkeypatch, rows, inputs, outputs):
-    monkeypatch.setattr(products, "_uses_kernel", lambda *_: True)
+@pytest.mark.parametrize(
+    ("rows", "inputs", "outputs"), [(1, 1, 1), (130, 7, 19), (777, 330, 200), (300, 650, 401), (1801, 33, 6)]
+)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_matrix_products(kernels, dtype, rows, inputs, outputs):
+    if dtype == torch.bfloat16 and not kernels.has_bfloat16_products:
+        pytest.skip("this build or CPU has no bfloat16 products")
     x, weight, grad = torch.randn(rows, inputs), torch.randn(outputs, inputs), torch.randn(rows, outputs)
-    assert_near(products.linear(x, weight, grad[0]), x.double() @ weight.double().t() + grad[0])
-    assert_near(products.linear(grad, weight.t(), None), grad.double() @ weight.double())
-    assert_near(products.weight_gradient(grad, x), grad.double().t() @ x.double())
+    matmul, (x64, weight64, grad64) = Matmul(dtype, True), (t.to(dtype).double() for t in (x, weight, grad))
+    for given in {torch.float32, dtype}:
+        y = matmul.linear(x.to(given), weight, grad[0], torch.float32)
+        assert_near(y, x64 @ weight64.t() + grad[0])
+        assert torch.equal(matmul.linear(x.to(given), weight, grad[0]), y.to(dtype))
+        assert_near(matmul.input_gradient(grad.to(given), weight, torch.float32), grad64 @ weight64)
+        assert_near(matmul.weight_gradient(grad.to(given), x.to(dtype)), grad64.t() @ x64)

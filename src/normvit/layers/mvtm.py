@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from normvit.layers.star_relu import StarReLU
-from normvit.ops.depthwise import can_fuse, depthwise
-from normvit.ops.dispatch import is_plain
+from normvit.ops.depthwise import depthwise, is_plain_filter
+from normvit.ops.dispatch import is_plain, select
 from normvit.ops.recompute import project
 
 # The paper's Table 1, stage by stage.
@@ -93,15 +93,19 @@ class MultiViewTokenMixer(nn.Module):
         """StarReLU's scalars as the depthwise kernel's three rows."""
         return F.pad(torch.cat([self.act1.scale, self.act1.bias]), (0, 1))[:, None].expand(3, sum(self.widths))
 
+    def has_plain_filters(self) -> bool:
+        """Whether the kernel can run them: it adds no bias, and takes at most a 1 x k strip after a group's first."""
+        for group in self.groups():
+            if not is_plain(group, nn.Sequential):
+                return False
+            if not all(is_plain_filter(conv) and conv.bias is None for conv in group):
+                return False
+            if not (len(group) == 1 or (len(group) == 2 and group[1].kernel_size[0] == 1)):
+                return False
+        return True
+
     def _fuses(self, x: Tensor) -> bool:
-        plain = is_plain(self.act1, StarReLU) and all(is_plain(group, nn.Sequential) for group in self.groups())
-        if not (plain and can_fuse(x, self.groups())):
-            return False
-        # The kernel adds no bias between filters, and takes at most a 1 x k strip after the first.
-        return all(
-            all(conv.bias is None for conv in group) and [conv.kernel_size[0] for conv in group][1:] in ([], [1])
-            for group in self.groups()
-        )
+        return select(x) == "cpu" and is_plain(self.act1, StarReLU) and self.has_plain_filters()
 
 
 def depthwise_conv(width: int, size: tuple[int, int], bias: bool, **dd: Any) -> nn.Conv2d:

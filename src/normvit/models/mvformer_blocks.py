@@ -10,7 +10,10 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from normvit.layers import StarReLU
+from normvit.models import mvformer_fusion
 from normvit.models.backbone import initialize
+from normvit.ops.dispatch import is_plain, may_fuse_layers
+from normvit.ops.layer_norm import layer_norm
 from normvit.ops.recompute import project
 
 
@@ -27,7 +30,9 @@ class Stem(nn.Module):
         self.norm = plain_norm(dim, **dd)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.norm(self.conv(x).permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        x = self.conv(x).permute(0, 2, 3, 1)
+        x = self.norm(x) if torch.jit.is_scripting() else layer_norm(x, self.norm)
+        return x.permute(0, 3, 1, 2)
 
 
 class Downsample(nn.Module):
@@ -37,7 +42,8 @@ class Downsample(nn.Module):
         self.conv = nn.Conv2d(in_dim, dim, 3, stride=2, padding=1, **dd)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.conv(self.norm(x).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        x = self.norm(x) if torch.jit.is_scripting() else layer_norm(x, self.norm)
+        return self.conv(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
 
 
 class Mlp(nn.Module):
@@ -65,6 +71,15 @@ class Residual(nn.Module):
         return x + branch if self.scale is None else torch.addcmul(branch, x, self.scale)
 
 
+def _add_branch(x: Tensor, norm: nn.Module, body: nn.Module, residual: Any, drop_path: nn.Module) -> Tensor:
+    """One of a block's two sums, as one op where each of its layers is as it was built."""
+    fused = None
+    if is_plain(residual, Residual):
+        match = mvformer_fusion.match_mlp(x, body) if is_plain(body, Mlp) else mvformer_fusion.match_mixer(x, body)
+        fused = mvformer_fusion.add_fused(x, norm, match, residual.scale, drop_path)
+    return residual(x, drop_path(body(norm(x)))) if fused is None else fused
+
+
 class Block(nn.Module):
     """The paper's equations 12 and 13, over (N, H, W, C)."""
 
@@ -81,6 +96,10 @@ class Block(nn.Module):
         self.drop_path = DropPath(drop_path)
 
     def forward(self, x: Tensor) -> Tensor:
+        if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a branch on this test alone
+            if may_fuse_layers(x):
+                x = _add_branch(x, self.norm1, self.token_mixer, self.res_scale1, self.drop_path)
+                return _add_branch(x, self.norm2, self.mlp, self.res_scale2, self.drop_path)
         x = self.res_scale1(x, self.drop_path(self.token_mixer(self.norm1(x))))
         return self.res_scale2(x, self.drop_path(self.mlp(self.norm2(x))))
 

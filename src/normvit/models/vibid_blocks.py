@@ -120,7 +120,7 @@ def _add_branch(x: Tensor, branch: Any) -> Tensor:
         if is_plain(body, LocalConvs):
             match = vibid_fusion.match_local(x, body)
         else:
-            match = vibid_fusion.match_attention(body) or vibid_fusion.match_mlp(body)
+            match = vibid_fusion.match_attention(x, body) or vibid_fusion.match_mlp(x, body)
         fused = vibid_fusion.add_fused(x, branch, match)
     return x + branch(x) if fused is None else fused
 

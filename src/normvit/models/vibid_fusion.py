@@ -8,25 +8,29 @@ from torch import Tensor, nn
 
 from normvit.layers.binorm import BiNormAttention
 from normvit.ops.batch_norm import batch_norm, can_fuse_batch_norm, is_plain_gelu
-from normvit.ops.branch_bodies import AttentionBody, LocalBody, MlpBody
+from normvit.ops.branches import Body
+from normvit.ops.branches.vibid import residual_branch
+from normvit.ops.branches.vibid_bodies import AttentionBody, LocalBody, MlpBody
 from normvit.ops.depthwise import is_plain_filter
-from normvit.ops.dispatch import is_plain, trains_on_kernels
-from normvit.ops.residual import Body, residual_branch
+from normvit.ops.dispatch import are_kernel_parameters, is_plain
+from normvit.ops.matmul import Matmul, autocast_dtype
 
 Match = tuple[Body, list[Tensor]] | None
 
 
-def match_attention(body: Any) -> Match:
+def match_attention(x: Tensor, body: Any) -> Match:
     if is_plain(body, BiNormAttention) and body.kind == "binorm" and _are_linear(body.qkv, body.proj):
-        return AttentionBody(body.num_heads), _weights_and_biases(body.qkv, body.proj)
+        return AttentionBody(Matmul.for_rows(x, autocast_dtype(x)), body.num_heads), _weights_and_biases(
+            body.qkv, body.proj
+        )
     return None
 
 
-def match_mlp(body: Any) -> Match:
+def match_mlp(x: Tensor, body: Any) -> Match:
     if is_plain(body, nn.Sequential) and len(body) == 3:
         first, activation, second = body
         if _are_linear(first, second) and is_plain_gelu(activation):
-            return MlpBody(), _weights_and_biases(first, second)
+            return MlpBody(Matmul.for_rows(x, autocast_dtype(x))), _weights_and_biases(first, second)
     return None
 
 
@@ -44,12 +48,13 @@ def add_fused(x: Tensor, branch: Any, match: Match) -> Tensor | None:
     if match is None or not (is_plain(norm, nn.LayerNorm) and is_plain(drop_path, DropPath)):
         return None
     body, parameters = match
-    if x.dtype != torch.float32 or body.dtype == torch.float16 or norm.normalized_shape != x.shape[-1:]:
+    dtype = torch.float32 if isinstance(body, LocalBody) else autocast_dtype(x)
+    if x.dtype != torch.float32 or dtype == torch.float16 or norm.normalized_shape != x.shape[-1:]:
         return None
-    if not trains_on_kernels(x, norm.weight, norm.bias, affine.alpha, affine.beta, *parameters):
+    if not are_kernel_parameters(norm.weight, norm.bias, affine.alpha, affine.beta, *parameters):
         return None
     keep = drop_path(x.new_ones(len(x))) if drop_path.training and drop_path.drop_prob else None
-    return residual_branch(x, norm, body, parameters, affine.alpha, affine.beta, keep)
+    return residual_branch(x, norm, body, dtype, parameters, affine.alpha, affine.beta, keep)
 
 
 def run_stem(layers: Any, x: Tensor) -> Tensor:

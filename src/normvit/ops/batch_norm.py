@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from normvit.ops.dispatch import is_plain, trains_on_kernels
+from normvit.ops.dispatch import are_kernel_parameters, is_plain, may_fuse_layers
 from normvit.ops.fused import kernels_can_run, reference_gradients
 from normvit.ops.launch import kernels
 from normvit.ops.tensors import materialize
@@ -22,7 +22,7 @@ def can_fuse_batch_norm(x: Tensor, bn: Any) -> bool:
         return False
     # A single value has no variance, and BatchNorm has the message for that.
     fits = x.dim() == 4 and x.shape[-1] == bn.num_features < x.numel()
-    return fits and trains_on_kernels(x, bn.weight, bn.bias, bn.running_mean, bn.running_var)
+    return fits and may_fuse_layers(x) and are_kernel_parameters(bn.weight, bn.bias, bn.running_mean, bn.running_var)
 
 
 def statistics(x: Tensor, bn: Any) -> Tensor:

@@ -25,6 +25,7 @@ class Kernels:
         self.instruction_set = module.__name__.rpartition("._")[2]
         self.threaded: bool = module.threaded
         self.on_amd: bool = module.on_amd
+        self.has_bfloat16_products: bool = module.has_bfloat16_products
         self._module = module
 
     def __getattr__(self, name: str) -> Callable[..., None]:

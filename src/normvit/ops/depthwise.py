@@ -32,12 +32,17 @@ def can_fuse(x: Tensor, groups: Groups) -> bool:
     return select(x) == "cpu" and all(is_plain_filter(conv) for group in groups for conv in group)
 
 
-def describe(groups: Groups) -> tuple[Tensor, list[int]]:
-    """The kernel's flat `taps` and its `layout`."""
+def layout_of(groups: Groups) -> list[int]:
+    """The kernel's `layout`."""
     layout: list[int] = []
     for first, *strip in groups:
         layout += [first.out_channels, *first.kernel_size, strip[0].kernel_size[1] if strip else 0]
-    return torch.cat([conv.weight.flatten() for group in groups for conv in group]).float(), layout
+    return layout
+
+
+def describe(groups: Groups) -> tuple[Tensor, list[int]]:
+    """The kernel's flat `taps` and its `layout`."""
+    return torch.cat([conv.weight.flatten() for group in groups for conv in group]).float(), layout_of(groups)
 
 
 def depthwise(x: Tensor, groups: Groups, affine: Tensor, activation: str = "none") -> Tensor:

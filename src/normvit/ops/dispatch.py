@@ -139,9 +139,9 @@ def may_fuse_layers(x: torch.Tensor) -> bool:
     )
 
 
-def trains_on_kernels(x: torch.Tensor, *parameters: torch.Tensor | None) -> bool:
-    """`may_fuse_layers`, and every parameter is there as dense float32 on the CPU."""
-    return may_fuse_layers(x) and all(
+def are_kernel_parameters(*parameters: torch.Tensor | None) -> bool:
+    """Whether each is there as float32 on the CPU, readable, and dense if it is a vector."""
+    return all(
         p is not None
         and is_readable(p)
         and p.is_cpu

@@ -45,7 +45,7 @@ def mvn(
         running = torch.stack([running_mean, running_var])
     y, batch = _normalize(x, parameters, running, eps, groups, group_name if training else "")
     # One value has no variance to learn from.
-    updates = training and (x.numel() > x.shape[-1] or group_name != "") and not _is_recomputing()
+    updates = training and (x.numel() > x.shape[-1] or group_name != "") and not is_recomputing()
     if updates and running_mean is not None and running_var is not None and batches_tracked is not None:
         batches_tracked.add_(1)
         _update_running_stats(batch, running_mean, running_var, momentum, batches_tracked)
@@ -71,7 +71,7 @@ def _are_dense_float32(*tensors: Tensor) -> bool:
     return all(x.dtype == torch.float32 and x.is_contiguous() for x in tensors)
 
 
-def _is_recomputing() -> bool:
+def is_recomputing() -> bool:
     """Gradient checkpointing runs forward again during backward, which must not count as a second batch."""
     if torch.jit.is_scripting():
         return False

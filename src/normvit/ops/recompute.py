@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from normvit.ops import products
 from normvit.ops.dispatch import is_plain
+from normvit.ops.matmul import Matmul, autocast_dtype
 
 Recompute = Callable[[Sequence[Tensor], Sequence[Any]], Tensor]
 
@@ -43,6 +43,8 @@ def project(layer: nn.Module, x: Tensor) -> Tensor:
     source = _sources.pop(id(x), None)
     if source is None or source.version != x._version or not is_plain(layer, nn.Linear):
         return layer(x)
+    if x.dtype != layer.weight.dtype and not torch.is_autocast_enabled(x.device.type):
+        return layer(x)  # It has the message for that.
     return _Linear.apply(x, layer.weight, layer.bias, source)
 
 
@@ -52,16 +54,13 @@ class _Linear(torch.autograd.Function):
         ctx.recompute, ctx.constants = source.recompute, source.constants
         ctx.save_for_backward(weight, *source.saved)
         # Not a view of the flat product, which autograd would refuse to let anyone change in place.
-        return products.linear(x, weight, bias).detach()
+        return Matmul.checked(x, autocast_dtype(x), weight, bias).linear(x, weight, bias).detach()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         weight, *saved = ctx.saved_tensors
-        rows = grad.reshape(-1, grad.shape[-1])
-        grad_weight = None
-        if ctx.needs_input_grad[1]:
-            grad_weight = products.weight_gradient(
-                rows, ctx.recompute(saved, ctx.constants).reshape(len(rows), -1).to(grad.dtype)
-            )
-        grad_x = products.linear(grad, weight.to(grad.dtype).t(), None)
-        return grad_x, grad_weight, rows.sum(0) if ctx.needs_input_grad[2] else None, None
+        x = ctx.recompute(saved, ctx.constants) if ctx.needs_input_grad[1] else None
+        matmul = Matmul.checked(grad, grad.dtype, weight, x)
+        grad_weight = None if x is None else matmul.weight_gradient(grad, x)
+        grad_bias = grad.reshape(-1, grad.shape[-1]).sum(0) if ctx.needs_input_grad[2] else None
+        return matmul.input_gradient(grad, weight), grad_weight, grad_bias, None

@@ -1,71 +1,57 @@
-"""A whole residual branch of ViBid as one step of autograd, on the CPU: x + keep * (alpha * body(norm(x)) + beta).
+"""A residual branch of ViBid: x + keep * (alpha * body(norm(x)) + beta).
 
 Backward computes the norm again, and finds alpha's gradient from that of the body's last weight. So neither the norm's
 output nor the body's is kept, and each pass over the stream does several layers' work.
 """
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from normvit.ops.branches import Body
 from normvit.ops.fused import kernels_can_run, reference_gradients
 from normvit.ops.launch import kernels, layer_norm
 from normvit.ops.tensors import materialize
-
-
-class Body(Protocol):
-    """Layers over (N, H, W, C). Their parameters end with the last layer's weight, whose bias the branch adds."""
-
-    dtype: torch.dtype
-
-    def forward(self, x: Tensor, parameters: Sequence[Any]) -> tuple[Tensor, list[Tensor]]:
-        """The output, and what backward needs beside x."""
-
-    def backward(
-        self, grad: Tensor, x: Tensor, parameters: Sequence[Any], saved: Sequence[Tensor], needed: Sequence[bool]
-    ) -> list[Any]:
-        """The gradients of x and of the parameters. That of a parameter which is not `needed` may be None."""
-
-    def reference(self, x: Tensor, parameters: Sequence[Any], saved: Sequence[Tensor]) -> Tensor:
-        """The output in plain PyTorch."""
 
 
 def residual_branch(
     x: Tensor,
     norm: nn.LayerNorm,
     body: Body,
+    dtype: torch.dtype,
     parameters: Sequence[Tensor | None],
     alpha: Tensor,
     beta: Tensor,
     keep: Tensor | None,
 ) -> Tensor:
-    """x + keep * (alpha * body(norm(x)) + beta), for tensors that `dispatch.trains_on_kernels` accepts.
+    """x + keep * (alpha * body(norm(x)) + beta), for tensors that `dispatch.are_kernel_parameters` accepts.
 
     Args:
         x: (N, H, W, C) in float32.
         norm: Over C. Only its parameters and eps are read.
-        body: One of `ops.branch_bodies`.
+        body: One of `vibid_bodies`. Its parameters end with its last layer's weight.
+        dtype: What the body takes its input and its gradient in.
         parameters: The body's, then its last layer's bias.
         alpha: (C,).
         beta: (C,).
         keep: (N,), stochastic depth's factor for each sample, or None for 1.
     """
-    return _Branch.apply(body, norm.eps, keep, x.contiguous(), norm.weight, norm.bias, alpha, beta, *parameters)
+    return _Branch.apply(body, dtype, norm.eps, keep, x.contiguous(), norm.weight, norm.bias, alpha, beta, *parameters)
 
 
 class _Branch(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, body: Body, eps: float, *inputs: Any) -> Tensor:
+    def forward(ctx: Any, body: Body, dtype: torch.dtype, eps: float, *inputs: Any) -> Tensor:
         keep, x, norm_weight, norm_bias, alpha, beta, *parameters, last_bias = inputs
         with torch.autocast("cpu", enabled=False):
-            branch, saved = body.forward(layer_norm.forward(x, norm_weight, norm_bias, eps, body.dtype), parameters)
+            branch, saved = body.forward(layer_norm.forward(x, norm_weight, norm_bias, eps, dtype), parameters, None)
         y = x.new_empty(x.shape)
         kernels("cpu").residual_forward(x, branch, alpha, torch.addcmul(beta, alpha, last_bias), keep, y)
         ctx.save_for_backward(*inputs, *saved)
-        ctx.body, ctx.eps, ctx.input_count = body, eps, len(inputs)
+        ctx.body, ctx.dtype, ctx.eps, ctx.input_count = body, dtype, eps, len(inputs)
         return y
 
     @staticmethod
@@ -74,18 +60,17 @@ class _Branch(torch.autograd.Function):
         inputs, saved = tensors[: ctx.input_count], tensors[ctx.input_count :]
         with torch.autocast("cpu", enabled=False):
             if kernels_can_run(grad, *tensors):
-                grads = _gradients(ctx.body, ctx.eps, grad.contiguous(), inputs, saved, ctx.needs_input_grad[2:])
+                grads = _gradients(ctx, grad.contiguous(), inputs, saved)
             else:
                 grads = reference_gradients(lambda *own: _reference(ctx.body, ctx.eps, own, saved), inputs, grad)
-        return (None, None, *grads)
+        return (None, None, None, *grads)
 
 
-def _gradients(
-    body: Body, eps: float, grad: Tensor, inputs: Sequence[Any], saved: Sequence[Tensor], needed: Sequence[bool]
-) -> list[Tensor | None]:
+def _gradients(ctx: Any, grad: Tensor, inputs: Sequence[Any], saved: Sequence[Tensor]) -> list[Tensor | None]:
+    body, dtype, eps, needed = ctx.body, ctx.dtype, ctx.eps, ctx.needs_input_grad[3:]
     keep, x, norm_weight, norm_bias, alpha, _, *parameters, last_weight, last_bias = inputs
     _, _, _, _, alpha_needed, _, *parameters_needed, last_needed, _ = needed
-    kept_grad = None if keep is None and body.dtype == grad.dtype else grad.new_empty(grad.shape, dtype=body.dtype)
+    kept_grad = None if keep is None and dtype == grad.dtype else grad.new_empty(grad.shape, dtype=dtype)
     sums = alpha.new_empty((1, len(alpha)))
     kernels("cpu").sum_rows(grad, keep, kept_grad, sums)
     grad_beta = sums[0]
@@ -94,7 +79,7 @@ def _gradients(
     row_alpha = alpha.view(-1, *[1] * (last_weight.dim() - 1))
     grad_normed, *grads, grad_folded = body.backward(
         grad if kept_grad is None else kept_grad,
-        layer_norm.forward(x, norm_weight, norm_bias, eps, body.dtype),
+        layer_norm.forward(x, norm_weight, norm_bias, eps, dtype),
         [*parameters, last_weight * row_alpha],
         saved,
         [*parameters_needed, last_needed or alpha_needed],

@@ -1,61 +1,50 @@
-"""The three bodies of a ViBid block, for `ops.residual`."""
+"""The three bodies of a ViBid block."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from normvit.ops import batch_norm, products, reference
+from normvit.ops import batch_norm, reference
 from normvit.ops.launch import depthwise, kernels
+from normvit.ops.matmul import Matmul
 
 
-def _matmul_dtype() -> torch.dtype:
-    return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else torch.float32
-
-
-def _input_gradient(grad: Tensor, weight: Tensor) -> Tensor:
-    return products.linear(grad, weight.to(grad.dtype).t(), None)
-
-
-def _weight_gradient(grad: Tensor, x: Tensor, needed: bool) -> Tensor | None:
-    return products.weight_gradient(grad.flatten(0, -2), x.flatten(0, -2)) if needed else None
-
-
-class MlpBody:
+class MlpBody(NamedTuple):
     """Linear, GELU, linear. Its parameters are the first weight and bias, and the second weight."""
 
-    def __init__(self) -> None:
-        self.dtype = _matmul_dtype()
+    matmul: Matmul
 
-    def forward(self, x: Tensor, parameters: Sequence[Any]) -> tuple[Tensor, list[Tensor]]:
+    def forward(self, x: Tensor, parameters: Sequence[Any], out: torch.dtype | None) -> tuple[Tensor, list[Tensor]]:
         first, bias, second = parameters
-        hidden = products.linear(x, first.to(x.dtype), None)
+        hidden = self.matmul.linear(x, first)
         activated = hidden.new_empty(hidden.shape)
         kernels("cpu").affine_forward(hidden, None, None, bias, True, activated)
-        return products.linear(activated, second.to(x.dtype), None), [hidden]
+        return self.matmul.linear(activated, second, None, out), [hidden]
 
     def backward(
         self, grad: Tensor, x: Tensor, parameters: Sequence[Any], saved: Sequence[Tensor], needed: Sequence[bool]
     ) -> list[Any]:
         (first, bias, second), (hidden,) = parameters, saved
-        grad_hidden, sums = _input_gradient(grad, second), bias.new_empty((2, len(bias)))
+        grad_hidden, sums = self.matmul.input_gradient(grad, second), bias.new_empty((2, len(bias)))
         activated = hidden.new_empty(hidden.shape)
         kernels("cpu").affine_backward(grad_hidden, hidden, None, None, bias, True, grad_hidden, activated, sums)
-        grad_second = _weight_gradient(grad, activated, needed[2])
-        return [_input_gradient(grad_hidden, first), _weight_gradient(grad_hidden, x, needed[0]), sums[0], grad_second]
+        grad_second = self.matmul.weight_gradient(grad, activated) if needed[2] else None
+        grad_first = self.matmul.weight_gradient(grad_hidden, x) if needed[0] else None
+        return [self.matmul.input_gradient(grad_hidden, first), grad_first, sums[0], grad_second]
 
     def reference(self, x: Tensor, parameters: Sequence[Any], saved: Sequence[Tensor]) -> Tensor:
         first, bias, second = parameters
         return F.linear(F.gelu(F.linear(x, first, bias)), second)
 
 
-class AttentionBody:
+class AttentionBody(NamedTuple):
     """BiNorm between two linear layers. Its parameters are the weight and bias of qkv, and the projection's weight."""
 
-    def __init__(self, heads: int) -> None:
-        self.dtype, self.heads = _matmul_dtype(), heads
+    matmul: Matmul
+    heads: int
 
     def _split(self, qkv: Tensor) -> Sequence[Tensor]:
         """q, k and v, each (N, tokens, heads, d)."""
@@ -67,11 +56,11 @@ class AttentionBody:
         kernels("cpu").binorm_forward(q, k, v, attended)
         return attended.view(*qkv.shape[:3], -1)
 
-    def forward(self, x: Tensor, parameters: Sequence[Any]) -> tuple[Tensor, list[Tensor]]:
-        weight, bias, projection = (parameter.to(x.dtype) for parameter in parameters)
-        qkv = products.linear(x, weight, bias)
+    def forward(self, x: Tensor, parameters: Sequence[Any], out: torch.dtype | None) -> tuple[Tensor, list[Tensor]]:
+        weight, bias, projection = parameters
+        qkv = self.matmul.linear(x, weight, bias)
         attended = self._attend(qkv)
-        return products.linear(attended, projection, None), [qkv, attended]
+        return self.matmul.linear(attended, projection, None, out), [qkv, attended]
 
     def backward(
         self, grad: Tensor, x: Tensor, parameters: Sequence[Any], saved: Sequence[Tensor], needed: Sequence[bool]
@@ -79,10 +68,13 @@ class AttentionBody:
         (weight, bias, projection), (qkv, attended) = parameters, saved
         q, k, v = self._split(qkv)
         grad_qkv, sums = qkv.new_empty(qkv.shape), bias.new_empty((1, len(bias)))
-        kernels("cpu").binorm_backward(_input_gradient(grad, projection).view(q.shape), q, k, v, *self._split(grad_qkv))
+        kernels("cpu").binorm_backward(
+            self.matmul.input_gradient(grad, projection).view(q.shape), q, k, v, *self._split(grad_qkv)
+        )
         kernels("cpu").sum_rows(grad_qkv, None, None, sums)
-        grad_projection = _weight_gradient(grad, attended, needed[2])
-        return [_input_gradient(grad_qkv, weight), _weight_gradient(grad_qkv, x, needed[0]), sums[0], grad_projection]
+        grad_projection = self.matmul.weight_gradient(grad, attended) if needed[2] else None
+        grad_weight = self.matmul.weight_gradient(grad_qkv, x) if needed[0] else None
+        return [self.matmul.input_gradient(grad_qkv, weight), grad_weight, sums[0], grad_projection]
 
     def reference(self, x: Tensor, parameters: Sequence[Any], saved: Sequence[Tensor]) -> Tensor:
         weight, bias, projection = parameters
@@ -96,8 +88,6 @@ class LocalBody:
     Its parameters are the first filter's weight and bias, BatchNorm's, and the second filter's weight.
     """
 
-    dtype = torch.float32
-
     def __init__(self, bn: Any) -> None:
         self.bn, self.eps, self.training, self.layout = bn, bn.eps, bn.training, [bn.num_features, 3, 3, 0]
 
@@ -108,7 +98,7 @@ class LocalBody:
         grad_x, taps, sums = depthwise.backward(grad, x, weight.flatten(), affine, self.layout, "none", "cpu")
         return [grad_x, taps.view(weight.shape), sums]
 
-    def forward(self, x: Tensor, parameters: Sequence[Any]) -> tuple[Tensor, list[Tensor]]:
+    def forward(self, x: Tensor, parameters: Sequence[Any], out: torch.dtype | None) -> tuple[Tensor, list[Tensor]]:
         first, bias, bn_weight, bn_bias, second = parameters
         hidden = self._filter(x, first, _identity(bias))
         activated = _gelu(hidden, bias)

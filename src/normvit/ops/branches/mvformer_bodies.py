@@ -1,0 +1,71 @@
+"""The two bodies of an MVFormer block. The parameters of each start with its two linear weights, then StarReLU's."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from normvit.ops import reference
+from normvit.ops.launch import depthwise, kernels, star_relu
+from normvit.ops.matmul import Matmul
+
+
+class MlpBody(NamedTuple):
+    """Linear, StarReLU, linear."""
+
+    matmul: Matmul
+
+    def forward(self, x: Tensor, parameters: Sequence[Any], out: torch.dtype | None) -> tuple[Tensor, list[Tensor]]:
+        first, second, *scale_and_bias = parameters
+        hidden, affine = self.matmul.linear(x, first), torch.cat(scale_and_bias)
+        return self.matmul.linear(star_relu.recompute(hidden, affine, "cpu"), second, None, out), [hidden, affine]
+
+    def backward(
+        self, grad: Tensor, x: Tensor, parameters: Sequence[Any], saved: Sequence[Tensor], needed: Sequence[bool]
+    ) -> list[Any]:
+        (first, second, *_), (hidden, affine), matmul = parameters, saved, self.matmul
+        grad_hidden = matmul.input_gradient(grad, second)
+        activated, grad_affine = hidden.new_empty(hidden.shape), affine.new_empty(2)
+        kernels("cpu").star_relu_backward_with_output(grad_hidden, hidden, affine, grad_hidden, grad_affine, activated)
+        grad_second = matmul.weight_gradient(grad, activated) if needed[1] else None
+        grad_first = matmul.weight_gradient(grad_hidden, x) if needed[0] else None
+        return [matmul.input_gradient(grad_hidden, first, x.dtype), grad_first, grad_second, *grad_affine.split(1)]
+
+    def reference(self, x: Tensor, parameters: Sequence[Any], saved: Sequence[Tensor]) -> Tensor:
+        first, second, *scale_and_bias = parameters
+        return F.linear(reference.star_relu(F.linear(x, first), torch.cat(scale_and_bias)), second)
+
+
+class MixerBody(NamedTuple):
+    """Linear, StarReLU, the depthwise filters of `layout`, linear. The filters' weights end its parameters."""
+
+    matmul: Matmul
+    layout: list[int]
+
+    def _kernel_arguments(self, parameters: Sequence[Any]) -> tuple[Tensor, Tensor, list[int], str]:
+        first, _, scale, bias, *filters = parameters
+        affine = F.pad(torch.cat([scale, bias]), (0, 1))[:, None].expand(3, len(first)).contiguous()
+        return torch.cat([weight.flatten() for weight in filters]), affine, self.layout, "squared_relu"
+
+    def forward(self, x: Tensor, parameters: Sequence[Any], out: torch.dtype | None) -> tuple[Tensor, list[Tensor]]:
+        hidden = self.matmul.linear(x, parameters[0])
+        mixed = depthwise.recompute(hidden, *self._kernel_arguments(parameters), "cpu")
+        return self.matmul.linear(mixed, parameters[1], None, out), [hidden]
+
+    def backward(
+        self, grad: Tensor, x: Tensor, parameters: Sequence[Any], saved: Sequence[Tensor], needed: Sequence[bool]
+    ) -> list[Any]:
+        (first, second, _, _, *filters), (hidden,), matmul = parameters, saved, self.matmul
+        inputs = (hidden, *self._kernel_arguments(parameters), "cpu")
+        grad_second = matmul.weight_gradient(grad, depthwise.recompute(*inputs)) if needed[1] else None
+        grad_hidden, grad_taps, grad_affine = depthwise.backward(matmul.input_gradient(grad, second), *inputs)
+        grad_first = matmul.weight_gradient(grad_hidden, x) if needed[0] else None
+        grad_filters = map(Tensor.view_as, grad_taps.split([weight.numel() for weight in filters]), filters)
+        grad_x = matmul.input_gradient(grad_hidden, first, x.dtype)
+        return [grad_x, grad_first, grad_second, *grad_affine.sum(1)[:2].split(1), *grad_filters]
+
+    def reference(self, x: Tensor, parameters: Sequence[Any], saved: Sequence[Tensor]) -> Tensor:
+        mixed = reference.depthwise(F.linear(x, parameters[0]), *self._kernel_arguments(parameters))
+        return F.linear(mixed, parameters[1])
