@@ -33,10 +33,19 @@ struct Factor {
     const auto run = [=, width = width](const auto* from) {
       float* line = to;
       from += row * width + first;
-      for (Index r = row; r < end; r += Words::kValues, from += Words::kValues * width, line += layout.row_stride)
-        for (Index c = 0; c < cols; c += kLanes)
-          store(line + c / kColumns * layout.strip_stride + c % kColumns,
-                Words::across(from + c, r + 1 < end ? from + width + c : nullptr, cols - c));
+      for (Index r = row; r < end; r += Words::kValues, from += Words::kValues * width, line += layout.row_stride) {
+        const auto* next = r + 1 < end ? from + width : nullptr;
+        for (Index strip = 0; strip * kColumns < cols; ++strip) {
+          float* words = line + strip * layout.strip_stride;
+          const Index left = strip * kColumns;
+          NORMVIT_UNROLL
+          for (int v = 0; v < kVectors; ++v, words += kLanes) {
+            const Index c = left + v * kLanes;
+            if (next && c + kLanes <= cols) store(words, Words::across(from + c, from + width + c, kLanes));
+            else if (c < cols) store(words, Words::across(from + c, next ? next + c : nullptr, cols - c));
+          }
+        }
+      }
     };
     is_float ? run(static_cast<const float*>(values)) : run(static_cast<const BFloat16*>(values));
   }

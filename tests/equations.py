@@ -61,3 +61,17 @@ def assert_matches(module, x, equation=None, tolerance=2e-5):
     assert_near(x.grad, x64.grad, tolerance, "input gradient")
     for (name, parameter), twin in zip(module.named_parameters(), exact.parameters(), strict=True):
         assert_near(parameter.grad, twin.grad, tolerance, name)
+
+
+def fused_steps(y):
+    """How many fused branches and norms lie behind y in its graph."""
+    seen, queue = set(), [y.grad_fn]
+    while queue:
+        if (node := queue.pop()) is not None and node not in seen:
+            seen.add(node)
+            queue += [parent for parent, _ in node.next_functions]
+    return sum(node.name() in ("_BranchBackward", "_BatchNormBackward", "_LayerNormBackward") for node in seen)
+
+
+def flat_gradients(model):
+    return torch.cat([p.grad.flatten() for p in model.parameters() if p.requires_grad])

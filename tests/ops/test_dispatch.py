@@ -20,8 +20,8 @@ def fused_ops(model, x):
 
 def test_the_kernels_are_the_default():
     x, mvformer = torch.randn(1, 3, 32, 32), timm.create_model("mvformer_nano")
-    assert fused_ops(mvformer, x) == {"normvit::mvn", "normvit::star_relu", "normvit::depthwise"}
     with torch.no_grad():
+        assert fused_ops(mvformer, x) == {"normvit::mvn", "normvit::star_relu", "normvit::depthwise"}
         assert fused_ops(timm.create_model("vibid_nano"), x) == {"normvit::binorm", "normvit::depthwise"}
     with normvit.backend("reference"):
         assert not fused_ops(mvformer, x)

@@ -6,7 +6,7 @@ import pytest
 import timm
 import torch
 import torch.nn.functional as F
-from equations import assert_matches, assert_near, randomized
+from equations import assert_matches, assert_near, flat_gradients, fused_steps, randomized
 from torch import nn
 
 import normvit
@@ -16,19 +16,6 @@ from normvit.models.vibid_blocks import Block, Stem
 
 def block(dim, drop_path=0.0):
     return randomized(Block(dim, {"num_heads": 2, "attn_dim": 12, "kind": "binorm"}, True, 1.0, drop_path))
-
-
-def fused_steps(y):
-    seen, queue = set(), [y.grad_fn]
-    while queue:
-        if (node := queue.pop()) is not None and node not in seen:
-            seen.add(node)
-            queue += [parent for parent, _ in node.next_functions]
-    return sum(node.name() in ("_BranchBackward", "_BatchNormBackward") for node in seen)
-
-
-def flat_gradients(model):
-    return torch.cat([p.grad.flatten() for p in model.parameters() if p.requires_grad])
 
 
 @pytest.mark.parametrize("training", [True, False])

@@ -40,6 +40,8 @@ LAYERS = {
     "binorm": Attention,
     "mixer": lambda: normvit.MultiViewTokenMixer(8),
     "mlp": lambda: nn.Sequential(normvit.MultiViewNorm(8), mvformer_blocks.Mlp(8)),
+    "mvformer": lambda: mvformer_blocks.Block(8, normvit.MultiViewTokenMixer(8), normvit.MultiViewNorm, True, 0.0),
+    "stem": lambda: ChannelsLast(vibid_blocks.Stem(8, 8, 1, (3, 4))),
     "vibid": lambda: ChannelsLast(vibid_blocks.Block(8, ATTENTION, True, 1.0, 0.0)),
 }
 ON_TRITON = ("mvn", "star_relu", "binorm")

@@ -35,6 +35,8 @@ class MVFormer(Backbone):
         global_strips: Whether the global filter is k x 1 then 1 x k, once or for each stage.
         drop_rate: Dropout before the classifier.
         drop_path_rate: Stochastic depth of the last block. It rises evenly from 0 at the first.
+        recompute: Whether backward on the CPU runs MVN and the filters again, to keep about 30% less memory.
+            The gradients are the same either way. `mvformer_nano` turns it off, to save time instead.
         device: Where the parameters are made.
         dtype: The parameters' type.
     """
@@ -57,6 +59,7 @@ class MVFormer(Backbone):
         global_strips: Sequence[bool] | bool = GLOBAL_STRIPS,
         drop_rate: float = 0.0,
         drop_path_rate: float = 0.0,
+        recompute: bool = True,
         device: Any = None,
         dtype: Any = None,
     ) -> None:
@@ -87,6 +90,8 @@ class MVFormer(Backbone):
                 global_strips=strips,
             )
             blocks = [Block(dim, mixer(dim, **dd), norm, index >= 2, next(rates), **dd) for _ in range(depth)]
+            for block in blocks:
+                block.recompute = recompute
             self.stages.append(Stage(Downsample(dims[index - 1], dim, **dd) if index else nn.Identity(), blocks))
             self.feature_info.append({"num_chs": dim, "reduction": stem_stride << index, "module": f"stages.{index}"})
         self.apply(initialize)
@@ -132,7 +137,7 @@ def _create(name: str, pretrained: bool, dims: Sequence[int], depths: Sequence[i
 
 @register_model
 def mvformer_nano(pretrained: bool = False, **arguments: Any) -> MVFormer:
-    return _create("mvformer_nano", pretrained, (32, 64, 128, 160), (2, 2, 4, 2), arguments)
+    return _create("mvformer_nano", pretrained, (32, 64, 128, 160), (2, 2, 4, 2), {"recompute": False, **arguments})
 
 
 @register_model

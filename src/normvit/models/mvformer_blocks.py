@@ -71,17 +71,25 @@ class Residual(nn.Module):
         return x + branch if self.scale is None else torch.addcmul(branch, x, self.scale)
 
 
-def _add_branch(x: Tensor, norm: nn.Module, body: nn.Module, residual: Any, drop_path: nn.Module) -> Tensor:
+def _add_branch(
+    x: Tensor, norm: nn.Module, body: nn.Module, residual: Any, drop_path: nn.Module, recompute: bool
+) -> Tensor:
     """One of a block's two sums, as one op where each of its layers is as it was built."""
     fused = None
     if is_plain(residual, Residual):
-        match = mvformer_fusion.match_mlp(x, body) if is_plain(body, Mlp) else mvformer_fusion.match_mixer(x, body)
-        fused = mvformer_fusion.add_fused(x, norm, match, residual.scale, drop_path)
+        if is_plain(body, Mlp):
+            match = mvformer_fusion.match_mlp(x, body)
+        else:
+            match = mvformer_fusion.match_mixer(x, body, recompute)
+        fused = mvformer_fusion.add_fused(x, norm, match, residual.scale, drop_path, recompute)
     return residual(x, drop_path(body(norm(x)))) if fused is None else fused
 
 
 class Block(nn.Module):
     """The paper's equations 12 and 13, over (N, H, W, C)."""
+
+    # `MVFormer` sets it. A model that was pickled whole may lack its own.
+    recompute = True
 
     def __init__(
         self, dim: int, mixer: nn.Module, norm: Callable[..., nn.Module], res_scale: bool, drop_path: float, **dd: Any
@@ -98,8 +106,8 @@ class Block(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a branch on this test alone
             if may_fuse_layers(x):
-                x = _add_branch(x, self.norm1, self.token_mixer, self.res_scale1, self.drop_path)
-                return _add_branch(x, self.norm2, self.mlp, self.res_scale2, self.drop_path)
+                x = _add_branch(x, self.norm1, self.token_mixer, self.res_scale1, self.drop_path, self.recompute)
+                return _add_branch(x, self.norm2, self.mlp, self.res_scale2, self.drop_path, self.recompute)
         x = self.res_scale1(x, self.drop_path(self.token_mixer(self.norm1(x))))
         return self.res_scale2(x, self.drop_path(self.mlp(self.norm2(x))))
 

@@ -23,15 +23,17 @@ def match_mlp(x: Tensor, mlp: Any) -> Match:
     return (MlpBody(Matmul.for_rows(x, autocast_dtype(x))), parameters) if parameters else None
 
 
-def match_mixer(x: Tensor, mixer: Any) -> Match:
+def match_mixer(x: Tensor, mixer: Any, recompute: bool) -> Match:
     if not is_plain(mixer, MultiViewTokenMixer) or not mixer.has_plain_filters():
         return None
     parameters, groups = _linear_and_star_relu(x, mixer.pwconv1, mixer.pwconv2, mixer.act1), mixer.groups()
-    body = MixerBody(Matmul.for_rows(x, autocast_dtype(x)), layout_of(groups))
+    body = MixerBody(Matmul.for_rows(x, autocast_dtype(x)), layout_of(groups), recompute)
     return (body, parameters + [conv.weight for group in groups for conv in group]) if parameters else None
 
 
-def add_fused(x: Tensor, norm: Any, match: Match, res_scale: Tensor | None, drop_path: Any) -> Tensor | None:
+def add_fused(
+    x: Tensor, norm: Any, match: Match, res_scale: Tensor | None, drop_path: Any, recompute: bool
+) -> Tensor | None:
     """res_scale * x + drop_path(body(norm(x))), or None if a kernel cannot give that."""
     if match is None or not (is_plain(norm, MultiViewNorm) and is_plain(drop_path, DropPath)):
         return None
@@ -47,7 +49,7 @@ def add_fused(x: Tensor, norm: Any, match: Match, res_scale: Tensor | None, drop
     ):
         return None
     keep = drop_path(x.new_ones(len(x), 1, 1, 1)) if drop_path.training and drop_path.drop_prob else None
-    settings = Norm([bn.eps, norm.layer_eps, norm.eps], norm.layer_groups, bn)
+    settings = Norm([bn.eps, norm.layer_eps, norm.eps], norm.layer_groups, bn, recompute)
     return residual_branch(x, settings, body, parameters, res_scale, keep)
 
 

@@ -1,4 +1,4 @@
-"""A residual branch of MVFormer: res_scale * x + keep * body(MVN(x)). Backward computes MVN's output again."""
+"""A residual branch of MVFormer: res_scale * x + keep * body(MVN(x))."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -20,6 +20,8 @@ class Norm(NamedTuple):
     eps: list[float]
     groups: int
     bn: Any
+    # Whether backward computes its output again, instead of keeping it.
+    recompute: bool
 
 
 def residual_branch(
@@ -52,7 +54,7 @@ class _Branch(torch.autograd.Function):
             y, saved = body.forward(normed, parameters[5:], x.dtype if res_scale is None else res_scale.dtype)
         if keep is not None:
             y.mul_(keep)
-        ctx.save_for_backward(*inputs, rows, running, *stats, *saved)
+        ctx.save_for_backward(*inputs, rows, running, *stats, None if norm.recompute else normed, *saved)
         ctx.norm, ctx.body, ctx.input_count = norm, body, len(inputs)
         # Not a view of a flat product, which autograd would refuse to let anyone change in place.
         return (y.add_(x) if res_scale is None else y.addcmul_(x, res_scale)).detach()
@@ -73,9 +75,10 @@ def _gradients(
     norm: Norm, body: Body, grad: Tensor, inputs: Sequence[Any], saved: Sequence[Any], needed: Sequence[bool]
 ) -> list[Tensor | None]:
     (keep, x, res_scale), body_parameters = inputs[:3], inputs[8:]
-    norm_inputs, body_saved = (x, *saved[:5], norm.eps, norm.groups, "", "cpu"), saved[5:]
+    norm_inputs, body_saved = (x, *saved[:5], norm.eps, norm.groups, "", "cpu"), saved[6:]
+    normed = mvn.recompute(*norm_inputs) if norm.recompute else saved[5]
     grad_normed, *grad_body = body.backward(
-        grad if keep is None else grad * keep, mvn.recompute(*norm_inputs), body_parameters, body_saved, needed[8:]
+        grad if keep is None else grad * keep, normed, body_parameters, body_saved, needed[8:]
     )
     grad_x, grad_rows = mvn.backward(grad_normed, *norm_inputs)
     if res_scale is None:
@@ -86,6 +89,6 @@ def _gradients(
 def _reference(norm: Norm, body: Body, inputs: Sequence[Any], saved: Sequence[Any]) -> Tensor:
     keep, x, res_scale, *parameters = inputs
     normed, _ = reference.mvn(x.float(), torch.stack(parameters[:5]), saved[1], norm.eps, norm.groups, "")
-    branch = body.reference(normed, parameters[5:], saved[5:])
+    branch = body.reference(normed, parameters[5:], saved[6:])
     branch = branch if keep is None else keep * branch
     return (x + branch).to(x.dtype) if res_scale is None else res_scale * x + branch

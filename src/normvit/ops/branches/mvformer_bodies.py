@@ -43,6 +43,8 @@ class MixerBody(NamedTuple):
 
     matmul: Matmul
     layout: list[int]
+    # Whether backward runs the filters again, instead of keeping their output.
+    recompute: bool
 
     def _kernel_arguments(self, parameters: Sequence[Any]) -> tuple[Tensor, Tensor, list[int], str]:
         first, _, scale, bias, *filters = parameters
@@ -52,14 +54,16 @@ class MixerBody(NamedTuple):
     def forward(self, x: Tensor, parameters: Sequence[Any], out: torch.dtype | None) -> tuple[Tensor, list[Tensor]]:
         hidden = self.matmul.linear(x, parameters[0])
         mixed = depthwise.recompute(hidden, *self._kernel_arguments(parameters), "cpu")
-        return self.matmul.linear(mixed, parameters[1], None, out), [hidden]
+        return self.matmul.linear(mixed, parameters[1], None, out), [hidden] if self.recompute else [hidden, mixed]
 
     def backward(
         self, grad: Tensor, x: Tensor, parameters: Sequence[Any], saved: Sequence[Tensor], needed: Sequence[bool]
     ) -> list[Any]:
-        (first, second, _, _, *filters), (hidden,), matmul = parameters, saved, self.matmul
+        (first, second, _, _, *filters), hidden, matmul = parameters, saved[0], self.matmul
         inputs = (hidden, *self._kernel_arguments(parameters), "cpu")
-        grad_second = matmul.weight_gradient(grad, depthwise.recompute(*inputs)) if needed[1] else None
+        grad_second = None
+        if needed[1]:
+            grad_second = matmul.weight_gradient(grad, depthwise.recompute(*inputs) if self.recompute else saved[1])
         grad_hidden, grad_taps, grad_affine = depthwise.backward(matmul.input_gradient(grad, second), *inputs)
         grad_first = matmul.weight_gradient(grad_hidden, x) if needed[0] else None
         grad_filters = map(Tensor.view_as, grad_taps.split([weight.numel() for weight in filters]), filters)
