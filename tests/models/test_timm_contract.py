@@ -124,6 +124,16 @@ def test_capture(model, capture, training):
     assert "normvit.mvn" not in str(getattr(captured, "graph", ""))
 
 
+@pytest.mark.parametrize("variant", timm.list_models(["mvformer*", "vibid*"]))
+def test_timms_fx_extractor_gives_the_same_bits(variant):
+    """As timm's own test_model_forward_fx, with one block a stage."""
+    fewer = {"depth": 1} if variant.startswith("vibid") else {"depths": [1] * 4}
+    model, x = timm.create_model(variant, num_classes=7, **fewer).eval(), torch.randn(1, 3, 128, 128)
+    traced = timm.models.create_feature_extractor(model, ["head"])
+    with torch.inference_mode():
+        assert torch.equal(traced(x)["head"], model(x))
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("compiler", "checkpointing"), [("inductor", False), ("aot_eager", True)])
 def test_compiles_to_one_graph(model, compiler, checkpointing):

@@ -12,7 +12,7 @@ from processes import ranks
 from samples import TINY, TINY_MVFORMER, TINY_VIBID, flags, last_state, picture, split_folders
 
 import normvit
-from normvit.ops import dispatch, launch
+from normvit.ops import binorm, dispatch, launch
 
 pytest.importorskip("triton")
 interpreted = pytest.mark.skipif(os.environ.get("TRITON_INTERPRET") != "1", reason="needs TRITON_INTERPRET=1")
@@ -120,7 +120,11 @@ def test_two_synchronised_ranks_match_one_process(tmp_path):
 @pytest.mark.parametrize("dtype", dispatch.KERNEL_DTYPES)
 def test_the_self_check_passes_even_while_compiling(device, dtype, monkeypatch):
     monkeypatch.setattr(dispatch, "_check_results", {})
-    gated = torch.compile(lambda x: x + dispatch.triton_works(x.device, x.dtype), fullgraph=True, backend="eager")
+
+    @torch.compile(fullgraph=True, backend="eager")
+    def gated(x):
+        return x + dispatch.triton_works(x.device, x.dtype) * dispatch.triton_works(x.device, x.dtype, (16, 32))
+
     with torch.inference_mode():
         assert gated(torch.zeros(1, dtype=dtype, device=device)) == 1
 
@@ -132,6 +136,27 @@ def test_the_self_check_warns_once_of_a_broken_kernel(device, monkeypatch, broke
     with pytest.warns(UserWarning, match=message) as heard:
         assert not any(dispatch.triton_works(torch.device(device), torch.float32) for _ in range(2))
     assert sum("normvit" in str(warning.message) for warning in heard) == 1
+
+
+def test_heads_too_wide_for_the_card_take_the_reference(device, monkeypatch):
+    from triton.runtime.errors import OutOfResources
+
+    gpu, widths = launch.kernels("triton").binorm, set()
+
+    def on_a_t4(kernel, *arguments, real=gpu.launch, **constants):
+        if constants["BLOCK_D"] == constants["BLOCK_E"] == 128:
+            raise OutOfResources(72 << 10, 64 << 10, "shared memory")
+        widths.add(constants["BLOCK_D"])
+        real(kernel, *arguments, **constants)
+
+    monkeypatch.setattr(gpu, "launch", on_a_t4)
+    monkeypatch.setattr(dispatch, "_check_results", {})
+    monkeypatch.setattr(binorm, "requested", lambda: "auto")
+    narrow, wide = (torch.randn(3, 1, 2, 9, width, device=device) for width in (24, 80))
+    with pytest.warns(UserWarning, match="heads up to 128 wide.*shared memory"):
+        for qkv in (narrow, wide):
+            assert_near(normvit.binorm_attention(*qkv), equations.binorm(*qkv.double()))
+    assert widths == {32}
 
 
 @pytest.mark.gpu

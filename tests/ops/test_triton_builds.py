@@ -1,4 +1,4 @@
-"""Every Triton kernel compiles for the A100 and the H100, which takes no card."""
+"""Every Triton kernel compiles for the T4, the A100 and the H100, which takes no card."""
 
 import re
 import subprocess
@@ -10,6 +10,7 @@ import torch
 from normvit.ops.launch import binorm, kernels, mvn, star_relu
 
 triton = pytest.importorskip("triton")
+T4_SHARED_MEMORY = 64 << 10
 
 
 def launches(monkeypatch, dtype, shape):
@@ -28,29 +29,38 @@ def launches(monkeypatch, dtype, shape):
     return asked
 
 
+def compile_for(capability, kernel, values, constants):
+    """With the types and alignments that a real launch would find."""
+    from triton.backends.compiler import GPUTarget
+    from triton.runtime.jit import create_function_from_signature
+
+    target = GPUTarget("cuda", capability, 32)
+    backend = triton.compiler.make_backend(target)
+    bound = create_function_from_signature(kernel.signature, kernel.params, backend)(*values, **constants)
+    options, *source = kernel._pack_args(backend, constants, *bound)
+    return triton.compile(triton.compiler.ASTSource(kernel, *source), target, vars(options))
+
+
+@pytest.fixture(autouse=True)
+def own_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+
+
 @pytest.mark.parametrize(
     ("capability", "dtype", "shape"),
     [
         (80, torch.float32, (1, 1, 1, 1)),
-        (80, torch.float16, (3, 70, 5, 24)),
+        (75, torch.float16, (3, 70, 5, 64)),
         (90, torch.bfloat16, (2**20, 1024, 8, 16)),
     ],
 )
-def test_every_kernel_compiles_with_64_bit_offsets(monkeypatch, tmp_path, capability, dtype, shape):
-    from triton.backends.compiler import GPUTarget
-    from triton.runtime.jit import mangle_type
-
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+def test_every_kernel_compiles_with_64_bit_offsets(monkeypatch, capability, dtype, shape):
     asked = launches(monkeypatch, dtype, shape)
     assert len({kernel for kernel, *_ in asked}) == 15
     for kernel, values, constants in asked:
-        options, given = {"num_warps": constants.pop("num_warps", 4)}, dict(zip(kernel.arg_names, values, strict=False))
-        # As at a real launch, a 1 becomes a constant.
-        constants |= {name: 1 for name, value in given.items() if isinstance(value, int) and value == 1}
-        signature = {name: "constexpr" if name in constants else mangle_type(given[name]) for name in kernel.arg_names}
-        source = triton.compiler.ASTSource(kernel, signature, constants)
-        built = triton.compile(source, GPUTarget("cuda", capability, 32), options)
-        assert built.asm["cubin"] and built.metadata.shared <= 99 << 10
+        built = compile_for(capability, kernel, values, constants)
+        assert built.asm["cubin"] and built.metadata.shared <= T4_SHARED_MEMORY
+        assert not re.search(r"%\w+: i32", re.search(r"tt.func public .*", built.asm["ttir"])[0])
         for name in re.findall(r"(%\w+) = tt.get_program_id", built.asm["ttir"]):
             uses = [line for line in built.asm["ttir"].splitlines() if re.search(rf"= .*{name}\b", line)]
             assert uses and all("arith.extsi" in line for line in uses)

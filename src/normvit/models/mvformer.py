@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from timm.models import generate_default_cfgs, register_model
+from timm.models import generate_default_cfgs, register_model, register_notrace_module
 from torch import Tensor, nn
 
 from normvit.layers import MultiViewNorm, MultiViewTokenMixer
@@ -14,6 +14,9 @@ from normvit.layers.mvtm import GLOBAL_KERNELS, GLOBAL_STRIPS, SPLITS
 from normvit.models import bundled
 from normvit.models.backbone import Backbone, build, default_cfg, initialize
 from normvit.models.mvformer_blocks import Block, Downsample, Head, Stage, Stem, plain_norm
+
+# The kernel rounds differently from the convolutions, and timm wants a traced model to give the same bits.
+register_notrace_module(MultiViewTokenMixer)
 
 
 class MVFormer(Backbone):

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from timm.layers import DropPath, trunc_normal_
+from timm.models import register_notrace_module
 from torch import Tensor, nn
 
 from normvit.layers.binorm import BiNormAttention, ClassAttention
@@ -76,6 +77,8 @@ class Affine(nn.Module):
         return torch.addcmul(self.beta, x, self.alpha)
 
 
+# The kernel rounds differently from the convolutions, and timm wants a traced model to give the same bits.
+@register_notrace_module
 class LocalConvs(nn.Module):
     """XCiT's local patch interaction, over (N, H, W, C)."""
 

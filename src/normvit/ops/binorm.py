@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from normvit.ops import reference
-from normvit.ops.dispatch import select, to_kernel_dtype
+from normvit.ops.dispatch import requested, select, to_kernel_dtype, triton_works
 from normvit.ops.fused import fused_op
 from normvit.ops.launch import binorm as launch
 
@@ -26,12 +26,18 @@ def binorm_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         backend = select(q, k, v)
         # The kernels do not broadcast.
         alike = q.dim() == k.dim() == v.dim() == 4 and q.shape[:2] == k.shape[:2] == v.shape[:2]
-        fits = backend == "cpu" or (backend == "triton" and max(q.shape[-1], v.shape[-1]) <= launch.TRITON_MAX_WIDTH)
-        if fits and alike and q.dtype == k.dtype == v.dtype and v.numel() > 0:
-            return (
-                _fused(*[to_kernel_dtype(x).transpose(1, 2) for x in (q, k, v)], backend)[0].transpose(1, 2).to(q.dtype)
-            )
+        if alike and q.dtype == k.dtype == v.dtype and _has_kernel(backend, q, v):
+            tokens_first = [to_kernel_dtype(x).transpose(1, 2) for x in (q, k, v)]
+            return _fused(*tokens_first, backend)[0].transpose(1, 2).to(q.dtype)
     return reference.binorm(q, k, v)
+
+
+def _has_kernel(backend: str, q: Tensor, v: Tensor) -> bool:
+    if backend != "triton":
+        return backend == "cpu"
+    tile = (launch.triton_side(q.shape[-1]), launch.triton_side(v.shape[-1]))
+    # Each tile is compiled apart, and the largest needs more shared memory than some cards have.
+    return 0 not in tile and (requested() == "triton" or triton_works(q.device, q.dtype, tile))
 
 
 _fused = fused_op("binorm", launch, reference.binorm_tokens_first, tensors=3)

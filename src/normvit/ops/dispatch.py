@@ -17,7 +17,7 @@ KERNEL_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 
 _HAS_TRITON = importlib.util.find_spec("triton") is not None
 _INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
-_check_results: dict[tuple[torch.device, torch.dtype], bool] = {}
+_check_results: dict[tuple[torch.device, torch.dtype, tuple[int, int] | None], bool] = {}
 
 
 class _Choice:
@@ -74,12 +74,14 @@ def select(x: torch.Tensor, *others: torch.Tensor | None) -> str:
     return "reference"
 
 
-def triton_works(device: torch.device, dtype: torch.dtype) -> bool:
-    if (device, dtype) not in _check_results:
+def triton_works(device: torch.device, dtype: torch.dtype, binorm_tile: tuple[int, int] | None = None) -> bool:
+    """The result of `self_check.passes`, which runs once for each set of arguments."""
+    key = (device, dtype, binorm_tile)
+    if key not in _check_results:
         if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
             return False  # The check must read its results, which a CUDA graph cannot.
-        _check_results[device, dtype] = self_check.passes(device, dtype)
-    return _check_results[device, dtype]
+        _check_results[key] = self_check.passes(*key)
+    return _check_results[key]
 
 
 # What torch.compiler.assume_constant_result sets, without its import of the whole compiler.

@@ -15,18 +15,26 @@ _TOLERANCES = {torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 _EPS = [1e-5] * 3
 
 
-def passes(device: torch.device, dtype: torch.dtype) -> bool:
+def passes(device: torch.device, dtype: torch.dtype, binorm_tile: tuple[int, int] | None = None) -> bool:
+    """Whether the kernels run and are right. It warns if not.
+
+    Args:
+        device: The card.
+        dtype: That of the inputs.
+        binorm_tile: The widths of q and v at which to check BiNorm. None checks the other kernels.
+    """
     # A new thread is free of the caller's autocast, grad mode, hooks and tracing.
     with ThreadPoolExecutor(1) as pool:
-        fault = pool.submit(_first_fault, device, dtype).result()
+        fault = pool.submit(_first_fault, device, dtype, binorm_tile).result()
     if fault:
-        warnings.warn(f"normvit uses its slower PyTorch reference for {dtype} on {device}: {fault}", stacklevel=1)
+        what = f"BiNorm with heads up to {max(binorm_tile)} wide in {dtype}" if binorm_tile else dtype
+        warnings.warn(f"normvit uses its slower PyTorch reference for {what} on {device}: {fault}", stacklevel=1)
     return not fault
 
 
-def _first_fault(device: torch.device, dtype: torch.dtype) -> str | None:
+def _first_fault(device: torch.device, dtype: torch.dtype, binorm_tile: tuple[int, int] | None) -> str | None:
     try:
-        for name, found, wanted in _results(device, dtype):
+        for name, found, wanted in _results(device, dtype, binorm_tile):
             for ours, exact in zip(found, wanted, strict=True):
                 error = float((ours.cpu() - exact.detach()).abs().max() / exact.detach().abs().max())
                 if not error <= _TOLERANCES[dtype]:
@@ -36,7 +44,9 @@ def _first_fault(device: torch.device, dtype: torch.dtype) -> str | None:
     return None
 
 
-def _results(device: torch.device, dtype: torch.dtype) -> Iterator[tuple[str, Sequence[Tensor], Sequence[Tensor]]]:
+def _results(
+    device: torch.device, dtype: torch.dtype, binorm_tile: tuple[int, int] | None
+) -> Iterator[tuple[str, Sequence[Tensor], Sequence[Tensor]]]:
     generator = torch.Generator().manual_seed(0)
 
     def noise(*shape: int, dtype: torch.dtype = dtype) -> Tensor:
@@ -60,11 +70,15 @@ def _results(device: torch.device, dtype: torch.dtype) -> Iterator[tuple[str, Se
             inputs[0], inputs[1], None if stored is None else stored.cpu(), _EPS, 0, ""
         )[0]
 
+    if binorm_tile:
+        d, e = binorm_tile
+        qkv = noise(2, 300, 2, 2 * d + e).split([d, d, e], dim=3)
+        yield "BiNorm", *compare(binorm, reference.binorm_tokens_first, list(qkv))
+        return
     x, parameters, affine = noise(3, 75, 80), noise(5, 80, dtype=torch.float32), noise(2, dtype=torch.float32)
     for stored in (None, parameters[:2].abs() + 1):
         yield "MVN", *compare(mvn, normalized(stored), [x, parameters], _EPS, 0, "", running_stats=(stored,))
     yield "StarReLU", *compare(star_relu, reference.star_relu, [x, affine])
-    yield "BiNorm", *compare(binorm, reference.binorm_tokens_first, list(noise(2, 300, 3, 2, 16).unbind(2)))
     running, batch = torch.zeros(2, 80, device=device), noise(3, 80, dtype=torch.float64).abs() + 2
     kernels("triton").mvn_track(batch, 0.5, *running)
     mean, variance, count = batch.cpu()

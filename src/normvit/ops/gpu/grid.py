@@ -1,4 +1,8 @@
-"""How work is shared among programs. No kernel uses atomics, so every run gives the same bits."""
+"""How work is shared among programs. No kernel uses atomics, so every run gives the same bits.
+
+Triton passes an integer as 32 bits whenever it fits, and a product of two such can overflow. So every integer argument
+of a kernel is declared `tl.int64`.
+"""
 
 from contextlib import nullcontext
 from typing import Any

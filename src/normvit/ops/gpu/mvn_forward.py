@@ -11,7 +11,14 @@ from normvit.ops.gpu.mvn_views import SMALL, TILE, gain, pooled, position_spans,
 
 @triton.jit
 def _sums(
-    x: tl.tensor, partial: tl.tensor, P: int, C: int, S: int, span: int, BLOCK_P: tl.constexpr, BLOCK_C: tl.constexpr
+    x: tl.tensor,
+    partial: tl.tensor,
+    P: tl.int64,
+    C: tl.int64,
+    S: tl.int64,
+    span: tl.int64,
+    BLOCK_P: tl.constexpr,
+    BLOCK_C: tl.constexpr,
 ) -> None:
     """Of d and d^2 over one span of positions, where d is x less its value at the sample's first position."""
     part = program() // tl.cdiv(C, BLOCK_C)
@@ -36,10 +43,10 @@ def _merge(
     partial: tl.tensor,
     instance: tl.tensor,
     batch: tl.tensor,
-    N: int,
-    P: int,
-    C: int,
-    S: int,
+    N: tl.int64,
+    P: tl.int64,
+    C: tl.int64,
+    S: tl.int64,
     BLOCK_N: tl.constexpr,
     BLOCK_C: tl.constexpr,
 ) -> None:
@@ -73,8 +80,8 @@ def _fold(
     instance: tl.tensor,
     batch: tl.tensor,
     coefficients: tl.tensor,
-    P: int,
-    C: int,
+    P: tl.int64,
+    C: tl.int64,
     eps_bn: float,
     eps_in: float,
     BLOCK_C: tl.constexpr,
@@ -98,8 +105,8 @@ def _apply(
     coefficients: tl.tensor,
     layer_stats: tl.tensor,
     y: tl.tensor,
-    P: int,
-    C: int,
+    P: tl.int64,
+    C: tl.int64,
     eps_ln: float,
     CENTRED: tl.constexpr,
     BLOCK_P: tl.constexpr,
@@ -140,7 +147,7 @@ def _apply(
 
 @triton.jit
 def _track(
-    batch: tl.tensor, mean: tl.tensor, variance: tl.tensor, C: int, momentum: float, BLOCK_C: tl.constexpr
+    batch: tl.tensor, mean: tl.tensor, variance: tl.tensor, C: tl.int64, momentum: float, BLOCK_C: tl.constexpr
 ) -> None:
     c = program() * BLOCK_C + tl.arange(0, BLOCK_C)
     count = tl.load(batch + 2 * C + c, c < C, 2.0)

@@ -36,8 +36,8 @@ def pooled(
     n: tl.tensor,
     c: tl.tensor,
     mask: tl.tensor,
-    P: int,
-    C: int,
+    P: tl.int64,
+    C: tl.int64,
     eps_bn: float,
     eps_in: float,
 ) -> Any:
@@ -52,7 +52,7 @@ def pooled(
 
 
 @triton.jit
-def gain(parameters: tl.tensor, view: tl.constexpr, c: tl.tensor, C: int) -> tl.tensor:
+def gain(parameters: tl.tensor, view: tl.constexpr, c: tl.tensor, C: tl.int64) -> tl.tensor:
     """alpha * weight of view 0 (batch), 1 (layer) or 2 (instance)."""
     return tl.load(parameters + view * C + c, c < C, 0.0) * tl.load(parameters + 3 * C + c, c < C, 0.0)
 

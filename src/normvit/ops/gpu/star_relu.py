@@ -17,7 +17,7 @@ def _relu(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _forward(x: tl.tensor, affine: tl.tensor, y: tl.tensor, size: int, BLOCK: tl.constexpr) -> None:
+def _forward(x: tl.tensor, affine: tl.tensor, y: tl.tensor, size: tl.int64, BLOCK: tl.constexpr) -> None:
     at = program() * BLOCK + tl.arange(0, BLOCK)
     active = _relu(tl.load(x + at, at < size, 0.0).to(tl.float32))
     tl.store(y + at, tl.load(affine) * active * active + tl.load(affine + 1), at < size)
@@ -30,7 +30,7 @@ def _backward(
     affine: tl.tensor,
     grad_x: tl.tensor,
     partial: tl.tensor,
-    size: int,
+    size: tl.int64,
     BLOCK: tl.constexpr,
 ) -> None:
     at = program() * BLOCK + tl.arange(0, BLOCK)

@@ -4,8 +4,16 @@ from torch import Tensor
 
 from normvit.ops.launch import kernels
 
-# Triton holds a head's whole k^T v on the chip.
-TRITON_MAX_WIDTH = 128
+# Triton holds a head's whole k^T v on the chip, and its products need sides of at least 16.
+_TRITON_SIDES = (16, 32, 64, 128)
+
+
+def triton_side(width: int) -> int:
+    """The side of the tile that holds a head's width, or 0 if none does."""
+    for side in _TRITON_SIDES:
+        if width <= side:
+            return side
+    return 0
 
 
 def empty_outputs(q: Tensor, k: Tensor, v: Tensor, *_: object) -> list[Tensor]:
