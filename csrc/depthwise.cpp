@@ -93,37 +93,49 @@ struct Tiling {
     __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(at) + 12 * pixel_stride_bytes));
   }
 
-  template <class T>
-  void read(const Block& block, const T* image, Activation activation, Vec scale, Vec shift, const Plane& plane) const {
-    for_pixels(block, plane, plane.rows, [=, pixel_stride_bytes = C * sizeof(T)](Vec& to, Index at, auto lanes) {
-      prefetch(image + at, pixel_stride_bytes);
-      to = scale * activate(load(image + at, lanes), activation) + shift;
+  // plane = transform(image), over the plane's rows.
+  template <class T, class Transform>
+  void read(const Block& block, const T* image, const Plane& plane, Transform transform) const {
+    for_pixels(block, plane, plane.rows, [=, C = C](Vec& to, Index at, auto lanes) NORMVIT_INLINE_LAMBDA {
+      prefetch(image + at, C * sizeof(T));
+      to = transform(load(image + at, lanes));
     });
   }
 };
 
-// With `add` the result is added to y.
+template <bool SquaredRelu>
+NORMVIT_INLINE Vec activated(Vec x) {
+  return SquaredRelu ? relu(x) * relu(x) : x;
+}
+
+// Calls body with a value of x's element type, and with whether the activation is "squared_relu" as a constant.
+template <class Body>
+void with_dtype_and_activation(const Tensor& x, const std::string& name, Body body) {
+  require(name == "none" || name == "squared_relu", "activation", "must be none or squared_relu");
+  with_dtype(x, "x", [&](auto value) { name == "none" ? body(value, std::false_type{}) : body(value, std::true_type{}); });
+}
+
 void forward(int threads, const Tensor& input, const Tensor& flat_taps, const Tensor& affine_rows,
-             const std::vector<Index>& layout, const std::string& activation_name, bool add, const Tensor& output) {
+             const std::vector<Index>& layout, const std::string& activation, const Tensor& output) {
   const Tiling tiling(input, layout);
-  const Activation activation = activation_named(activation_name);
   const Index W = tiling.W, C = tiling.C, space = tiling.plane_space();
   const float* flat = data<float>(flat_taps, "taps", {tiling.tap_count});
   const float* affine = data<float>(affine_rows, "affine", {3, C});
   const Scratch<Vec> scratch(usable_threads(threads, tiling.tasks()), 2 * space + tiling.max_taps);
 
-  with_dtype(input, "x", [&]<class T>(T) {
+  with_dtype_and_activation(input, activation, [&]<class T, bool SquaredRelu>(T, std::bool_constant<SquaredRelu>) {
     const T* x = data<T>(input, "x", tiling.shape);
     T* y = data<T>(output, "y", tiling.shape);
     parallel_for(threads, tiling.tasks(), [&](Index task, int thread) {
       const Block& block = tiling.blocks[tiling.block_of(task)];
       Vec *a = scratch[thread], *b = a + space, *taps = b + space;
+      const Vec scale = block.per_channel(affine), shift = block.per_channel(affine + C);
       const Vec bias = block.per_channel(affine + 2 * C);
       block.gather(flat, taps);
       tiling.for_bands(task, [&](Index image, Rows band, Rows reach) {
         const Plane in(a, reach, W, block.cols);
         Plane out(b, band, W, block.strip);
-        tiling.read(block, x + image, activation, block.per_channel(affine), block.per_channel(affine + C), in);
+        tiling.read(block, x + image, in, [=](Vec v) { return scale * activated<SquaredRelu>(v) + shift; });
         convolve(in, block.filter(taps), out);
         if (block.strip) {
           const Plane middle = out;
@@ -132,7 +144,7 @@ void forward(int threads, const Tensor& input, const Tensor& flat_taps, const Te
         }
         tiling.for_pixels(block, out, band, [=, to = y + image](const Vec& value, Index at, auto lanes) {
           Tiling::prefetch(to + at, C * sizeof(T));
-          store(to + at, add ? value + bias + load(to + at, lanes) : value + bias, lanes);
+          store(to + at, value + bias, lanes);
         });
       });
     });
@@ -140,45 +152,38 @@ void forward(int threads, const Tensor& input, const Tensor& flat_taps, const Te
 }
 
 void backward(int threads, const Tensor& grad, const Tensor& input, const Tensor& flat_taps, const Tensor& affine_rows,
-              const std::vector<Index>& layout, const std::string& activation_name, const Tensor& grad_input,
+              const std::vector<Index>& layout, const std::string& activation, const Tensor& grad_input,
               const Tensor& grad_taps, const Tensor& grad_affine) {
   const Tiling tiling(input, layout);
-  const Activation activation = activation_named(activation_name);
-  require(activation != Activation::kGelu, "gelu", "has no backward kernel");
   const Index W = tiling.W, C = tiling.C, space = tiling.plane_space();
   const float* flat = data<float>(flat_taps, "taps", {tiling.tap_count});
   const float* affine = data<float>(affine_rows, "affine", {3, C});
   float* flat_gradient = data<float>(grad_taps, "grad_taps", {tiling.tap_count});
   float* affine_gradient = data<float>(grad_affine, "grad_affine", {3, C});
-  const Scratch<Vec> scratch(usable_threads(threads, tiling.tasks()), 3 * space + tiling.max_taps);
+  const Scratch<Vec> scratch(usable_threads(threads, tiling.tasks()), 3 * space + 2 * tiling.max_taps);
   // A task's gradients: the three affine rows, then the taps.
   const Scratch<Vec> partial(tiling.tasks(), 3 + tiling.max_taps);
 
-  with_dtype(input, "x", [&]<class T>(T) {
+  with_dtype_and_activation(input, activation, [&]<class T, bool SquaredRelu>(T, std::bool_constant<SquaredRelu>) {
     const T *x = data<T>(input, "x", tiling.shape), *g = data<T>(grad, "grad", tiling.shape);
     T* dx = data<T>(grad_input, "grad_x", tiling.shape);
     parallel_for(threads, tiling.tasks(), [&](Index task, int thread) {
       const Index index = tiling.block_of(task);
       const Block& block = tiling.blocks[index];
-      Vec *a = scratch[thread], *b = a + space, *c = b + space, *taps = c + space;
+      Vec *a = scratch[thread], *b = a + space, *c = b + space, *taps = c + space, *flipped = taps + tiling.max_taps;
       Vec *sums = partial[index * tiling.runs + task / tiling.blocks.size()], *tap_sums = sums + 3;
-      const Vec scale = block.per_channel(affine);
+      const Vec scale = block.per_channel(affine), shift = block.per_channel(affine + C);
       std::fill_n(reinterpret_cast<float*>(sums), (3 + block.taps()) * kLanes, 0.0f);
-      // Gradients flow back through the flipped filters. Flipping twice restores one.
-      const auto flip = [](Filter filter) {
-        for (Index i = 0, j = filter.size() - 1; i < j; ++i, --j) {
-          const Vec kept = filter.taps[i];
-          filter.taps[i] = filter.taps[j], filter.taps[j] = kept;
-        }
-      };
       block.gather(flat, taps);
-      flip(block.strip_filter(taps));
+      // Gradients flow back through the flipped filters.
+      const Index size = block.filter(taps).size();
+      for (Index i = 0; i < block.taps(); ++i) flipped[i] = taps[i < size ? size - 1 - i : size + block.taps() - 1 - i];
 
       tiling.for_bands(task, [&](Index image, Rows band, Rows reach) {
         const Plane in(a, reach, W, block.cols);
         Plane upstream(b, reach, W, block.strip ? block.strip : block.cols);
-        tiling.read(block, x + image, activation, scale, block.per_channel(affine + C), in);
-        tiling.read(block, g + image, Activation::kNone, splat(1), Vec{}, upstream);
+        tiling.read(block, x + image, in, [=](Vec v) { return scale * activated<SquaredRelu>(v) + shift; });
+        tiling.read(block, g + image, upstream, [](Vec v) { return v; });
         Vec grad_scale{}, grad_shift{}, grad_bias{};
         tiling.for_pixels(block, upstream, band, [&](const Vec& value, Index, auto) { grad_bias += value; });
         if (block.strip) {
@@ -186,23 +191,21 @@ void backward(int threads, const Tensor& grad, const Tensor& input, const Tensor
           convolve(in, block.filter(taps), middle);
           add_filter_gradient(middle, upstream, band, block.strip_filter(tap_sums));
           const Plane before_strip(c, reach, W, block.cols);
-          convolve(upstream, block.strip_filter(taps), before_strip);
+          convolve(upstream, block.strip_filter(flipped), before_strip);
           upstream = before_strip;
         }
         add_filter_gradient(in, upstream, band, block.filter(tap_sums));
-        const Plane activated(a, band, W, 0);
-        flip(block.filter(taps));
-        convolve(upstream, block.filter(taps), activated);
-        flip(block.filter(taps));
+        const Plane grad_in(a, band, W, 0);
+        convolve(upstream, block.filter(flipped), grad_in);
         const T* from = x + image;
         T* to = dx + image;
-        tiling.for_pixels(block, activated, band, [&, from, to, C, activation](const Vec& value, Index at, auto lanes) {
+        tiling.for_pixels(block, grad_in, band, [&, from, to, C, scale](const Vec& value, Index at, auto lanes) {
           Tiling::prefetch(from + at, C * sizeof(T));
           Tiling::prefetch(to + at, C * sizeof(T));
           const Vec v = load(from + at, lanes);
-          grad_scale += value * activate(v, activation);
+          grad_scale += value * activated<SquaredRelu>(v);
           grad_shift += value;
-          store(to + at, activation == Activation::kNone ? scale * value : scale * value * 2 * relu(v), lanes);
+          store(to + at, SquaredRelu ? scale * value * 2 * relu(v) : scale * value, lanes);
         });
         sums[0] += grad_scale, sums[1] += grad_shift, sums[2] += grad_bias;
       });

@@ -7,14 +7,44 @@
 
 #include "simd.h"
 
-#ifdef _OPENMP
+// On macOS PyTorch brings its own OpenMP runtime, and a process that starts a second one aborts. There the threads
+// come from the system's Grand Central Dispatch. On Linux both use the one libgomp, and so share their threads.
+#if defined(__APPLE__)
+#define NORMVIT_DISPATCH
+#endif
+
+#if defined(NORMVIT_DISPATCH)
+#include <dispatch/dispatch.h>
+#elif defined(_OPENMP)
 #include <omp.h>
 #endif
 
 namespace normvit {
 
-// Set in a forked child, where OpenMP would wait forever for its parent's threads.
+// Set in a forked child, where the runtime would wait forever for its parent's threads.
 inline bool forked = false;
+
+#if defined(NORMVIT_DISPATCH) || defined(_OPENMP)
+constexpr bool kThreaded = true;
+#else
+constexpr bool kThreaded = false;
+#endif
+
+// Calls work(thread) on up to `team` threads, each with its own number below `team`.
+template <class Work>
+void run_team([[maybe_unused]] int team, Work work) {
+#if defined(NORMVIT_DISPATCH)
+  dispatch_apply_f(team, DISPATCH_APPLY_AUTO, &work, [](void* shared, std::size_t thread) {
+    Work own = *static_cast<Work*>(shared);
+    own((int)thread);
+  });
+#elif defined(_OPENMP)
+#pragma omp parallel num_threads(team) firstprivate(work)
+  work(omp_get_thread_num());
+#else
+  work(0);
+#endif
+}
 
 inline int usable_threads(int threads, Index tasks) {
   return forked ? 1 : (int)std::max<Index>(1, std::min<Index>(threads, tasks));
@@ -25,23 +55,21 @@ inline int usable_threads(int threads, Index tasks) {
 // A pass that goes Backwards starts on what the pass before it left in cache.
 template <bool Backwards = false, class Body>
 void parallel_for(int threads, Index tasks, Body body) {
-#ifdef _OPENMP
-  if (const int team = usable_threads(threads, tasks); team > 1) {
+  if (const int team = usable_threads(threads, tasks); kThreaded && team > 1) {
     struct alignas(64) Run {
       std::atomic<Index> taken{0};
     };
-    const std::unique_ptr<Run[]> runs(new Run[team]);
-#pragma omp parallel num_threads(team) firstprivate(body)
-    for (int thread = omp_get_thread_num(), turn = 0; turn < team; ++turn) {
-      const Index run = (thread + turn) % team, first = run * tasks / team, count = (run + 1) * tasks / team - first;
-      std::atomic<Index>& taken = runs[run].taken;
-      if (taken.load(std::memory_order_relaxed) >= count) continue;
-      for (Index at; (at = taken.fetch_add(1, std::memory_order_relaxed)) < count;)
-        body(first + (Backwards ? count - 1 - at : at), thread);
-    }
-    return;
+    const std::unique_ptr<Run[]> all_runs(new Run[team]);
+    return run_team(team, [=, runs = all_runs.get()](int thread) mutable {
+      for (int turn = 0; turn < team; ++turn) {
+        const Index run = (thread + turn) % team, first = run * tasks / team, count = (run + 1) * tasks / team - first;
+        std::atomic<Index>& taken = runs[run].taken;
+        if (taken.load(std::memory_order_relaxed) >= count) continue;
+        for (Index at; (at = taken.fetch_add(1, std::memory_order_relaxed)) < count;)
+          body(first + (Backwards ? count - 1 - at : at), thread);
+      }
+    });
   }
-#endif
   for (Index task = 0; task < tasks; ++task) body(Backwards ? tasks - 1 - task : task, 0);
 }
 

@@ -7,13 +7,15 @@ import torch
 from torch import nn
 
 import normvit
+from normvit.ops import cpu
+from normvit.ops.matmul import Matmul
 
 
 def valid_calls():
     x, doubles = torch.randn(2, 3, 4, 6), lambda *shape: torch.ones(shape, dtype=torch.float64)
     views = [torch.ones(5, 6), doubles(2, 2, 6), doubles(3, 6), [1e-5] * 3, 0, torch.ones(2, 12, 3)]
     filters = [torch.ones(54), torch.ones(3, 6), [6, 3, 3, 0], "none"]
-    out = x.clone
+    out, row = x.clone, torch.ones(6)
     return {
         "star_relu_forward": [x, torch.ones(2), out()],
         "star_relu_backward": [x, x, torch.ones(2), out(), torch.ones(2)],
@@ -22,8 +24,17 @@ def valid_calls():
         "mvn_gradient_sums": [x, x, *views, doubles(2, 2, 6), doubles(2, 6), torch.ones(5, 6)],
         "mvn_input_gradient": [x, x, *views, doubles(2, 2, 6), doubles(2, 6), out()],
         "mvn_track": [doubles(3, 6), 0.1, torch.ones(6), torch.ones(6)],
-        "weight_gradient": [torch.ones(9, 4), torch.ones(9, 6), torch.ones(4, 6)],
-        "depthwise_forward": [x, *filters, False, out()],
+        "weight_gradient": [torch.ones(9, 4), torch.ones(9, 6), False, torch.ones(4, 6)],
+        "linear": [x, torch.ones(5, 6), torch.ones(5), False, torch.ones(2, 3, 4, 5)],
+        "star_relu_backward_with_output": [x, x, torch.ones(2), out(), torch.ones(2), out()],
+        "layer_norm_forward": [x, row, row, 1e-5, out()],
+        "layer_norm_backward": [x, x, row, 1e-5, x, out(), torch.ones(2, 6)],
+        "affine_forward": [x, row, row, row, True, out()],
+        "affine_backward": [x, x, row, row, row, True, out(), out(), torch.ones(2, 6)],
+        "scale_add_affine": [x, row, x, row, row, row, out()],
+        "residual_forward": [x, x, row, row, torch.ones(2), out()],
+        "sum_rows": [x, torch.ones(2), out(), torch.ones(1, 6)],
+        "depthwise_forward": [x, *filters, out()],
         "depthwise_backward": [x, x, *filters, out(), torch.ones(54), torch.ones(3, 6)],
         "binorm_forward": [x, x, x, out()],
         "binorm_backward": [x, x, x, x, out(), out(), out()],
@@ -49,6 +60,15 @@ def test_every_tensor_is_checked(kernels, name, damage):
                 getattr(kernels, name)(*arguments[:index], DAMAGE[damage](argument), *arguments[index + 1 :])
 
 
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize("index", range(3))
+def test_every_tensor_of_muons_lists_is_checked(kernels, index, damage):
+    lists = [[torch.ones(9, 6)] for _ in range(3)]
+    lists[index] = [DAMAGE[damage](lists[index][0])]
+    with pytest.raises(ValueError, match=r"wrong|contiguous|empty"):
+        kernels.muon_step(*lists, 0.9, 1.0, 0.1)
+
+
 @pytest.mark.parametrize(
     "layout", [[6, 3, 3], [7, 3, 3, 0], [6, 2, 3, 0], [6, -3, -3, 0], [6, 3, 1, -1], [-1, 3, 3, 0]]
 )
@@ -70,7 +90,17 @@ def every_kernel():
     y = ops.depthwise(y, taps, rows, [20, 7, 7, 0, 20, 13, 1, 13], "squared_relu", "cpu")[0]
     y = ops.binorm(y, x, y, "cpu")[0]
     grads = torch.autograd.grad(y, [x, parameters, affine, taps, rows], x.detach())
-    return torch.cat([t.detach().flatten() for t in (y, *grads)])
+    return torch.cat([t.detach().flatten() for t in (y, *grads, *every_product(x.detach(), y.detach()))])
+
+
+def every_product(x, grad):
+    weights, averages = [grad[0, :, 0].clone(), grad[1, :, :, 0].clone()], [torch.zeros(33, 40), torch.zeros(33, 20)]
+    cpu.kernels.muon_step(weights, [weight.cos() for weight in weights], averages, 0.9, 1.0, 0.1)
+    results = list(weights)
+    for dtype in [torch.float32, torch.bfloat16][: 1 + cpu.kernels.has_bfloat16_products]:
+        matmul = Matmul(dtype, True)
+        results += [matmul.linear(x, weights[0]).float(), matmul.weight_gradient(grad, x)]
+    return results
 
 
 def test_the_same_bits_at_any_thread_count(kernels):

@@ -75,7 +75,9 @@ class Preprocessing(BaseModel):
 
     def normalize(self, pixels: Tensor) -> Tensor:
         """Bytes in (..., H, W, 3) as floats in (..., 3, H, W), still channels-last in memory."""
-        mean, std = (torch.tensor(values, device=pixels.device) * 255 for values in (self.mean, self.std))
+        # As whole rows of pixels: PyTorch is several times as slow over runs of three values.
+        width = pixels.shape[-2]
+        mean, std = ((torch.tensor(rgb, device=pixels.device) * 255).repeat(width, 1) for rgb in (self.mean, self.std))
         return pixels.float().sub_(mean).div_(std).movedim(-1, -3)
 
     def stack(self, images: Sequence[Any]) -> Tensor:

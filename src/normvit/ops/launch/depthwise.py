@@ -12,7 +12,7 @@ def empty_outputs(x: Tensor, *_: object) -> list[Tensor]:
 def forward(x: Tensor, taps: Tensor, affine: Tensor, layout: list[int], activation: str, backend: str) -> list[Tensor]:
     outputs = empty_outputs(x)
     inputs = (tensor.contiguous() for tensor in (x, taps, affine))
-    kernels(backend).depthwise_forward(*inputs, layout, activation, False, *outputs)
+    kernels(backend).depthwise_forward(*inputs, layout, activation, *outputs)
     return outputs
 
 
