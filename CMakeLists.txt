@@ -28,7 +28,10 @@ if(NOT NORMVIT_COMPILER_FITS OR NOT Python_Development.Module_FOUND)
 endif()
 
 find_package(nanobind CONFIG REQUIRED)
-find_package(OpenMP)
+# On macOS a second OpenMP runtime beside PyTorch's would abort the process. See csrc/parallel.h.
+if(NOT APPLE)
+  find_package(OpenMP)
+endif()
 option(NORMVIT_SANITIZE "Build with AddressSanitizer" OFF)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.cpp)
 # An assembler from before 2021 does not know AVX-VNNI. The AVX2 build then does without it.

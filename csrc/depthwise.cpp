@@ -105,14 +105,16 @@ struct Tiling {
 
 template <bool SquaredRelu>
 NORMVIT_INLINE Vec activated(Vec x) {
-  return SquaredRelu ? relu(x) * relu(x) : x;
+  return SquaredRelu ? squared_relu(x) : x;
 }
 
 // Calls body with a value of x's element type, and with whether the activation is "squared_relu" as a constant.
 template <class Body>
 void with_dtype_and_activation(const Tensor& x, const std::string& name, Body body) {
   require(name == "none" || name == "squared_relu", "activation", "must be none or squared_relu");
-  with_dtype(x, "x", [&](auto value) { name == "none" ? body(value, std::false_type{}) : body(value, std::true_type{}); });
+  with_dtype(x, "x", [&](auto value) {
+    name == "none" ? body(value, std::false_type{}) : body(value, std::true_type{});
+  });
 }
 
 void forward(int threads, const Tensor& input, const Tensor& flat_taps, const Tensor& affine_rows,

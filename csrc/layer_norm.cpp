@@ -79,7 +79,8 @@ void backward(int threads, const Tensor& grad, const Tensor& input, const Tensor
             Vec grad_weight{}, grad_bias{};
             NORMVIT_EACH_ROW {
               const Index at = (row + r) * C + c;
-              const Vec upstream = load(g + at, lanes), product = upstream * ((load(x + at, lanes) - mean[r]) * rstd[r]);
+              const Vec upstream = load(g + at, lanes);
+              const Vec product = upstream * ((load(x + at, lanes) - mean[r]) * rstd[r]);
               grad_weight += product, grad_bias += upstream;
               sum_g[r] += upstream * scale, sum_g_normed[r] += product * scale;
             }

@@ -3,7 +3,6 @@
 #include "parallel.h"
 #include "tensor.h"
 #include "tile.h"
-#include "words.h"
 
 namespace normvit {
 namespace {
@@ -103,7 +102,8 @@ void multiply(int threads, const In* x, const Weight weight, const float* bias, 
     });
   }
 
-  const Index limit = depth * weight.outputs <= kFewWords ? 8 : std::clamp<Index>(kBlockWords / depth / kTileRows, 12, 40);
+  const bool few_weights = depth * weight.outputs <= kFewWords;
+  const Index limit = few_weights ? 8 : std::clamp<Index>(kBlockWords / depth / kTileRows, 12, 40);
   const Index block = ceil_div(tiles, ceil_div(tiles, limit)) * kTileRows;
   parallel_for(threads, ceil_div(rows, block) * panels, [&](Index task, int) {
     const Index row = task / panels * block, panel = task % panels, first = panel * kColumns;

@@ -38,11 +38,7 @@ static std::vector<std::string> instruction_sets() {
 NORMVIT_DEFINE_MODULE(NORMVIT_MODULE) {
   using namespace normvit;
   pthread_atfork(nullptr, nullptr, [] { forked = true; });
-#ifdef _OPENMP
-  m.attr("threaded") = true;
-#else
-  m.attr("threaded") = false;
-#endif
+  m.attr("threaded") = kThreaded;
 #if defined(__x86_64__)
   m.attr("on_amd") = (bool)__builtin_cpu_is("amd");
 #else

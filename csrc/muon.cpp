@@ -48,9 +48,17 @@ __attribute__((noinline)) void multiply_tile(const Matrix a, const Matrix b, con
   Vec sums[kTileRows][V] = {};
   const float *left = a[row], *right = b.values + col;
   for (Index k = 0; k < b.rows; ++k, left += a.col_stride, right += b.row_stride)
-    multiply_add(sums, [&](int p) { return left[p * a.row_stride]; }, [&](int v) { return load(right + v * kLanes); });
+    multiply_words<FloatWords>(sums, [&](int p) { return left + p * a.row_stride; }, right);
   NORMVIT_UNROLL
   for (int i = 0; i < kTileRows * V; ++i) store(out[row + i / V] + col + i % V * kLanes, sums[i / V][i % V]);
+}
+
+// Writes the square of `to` that starts at (row, col), from the square of `from` at (col, row).
+void transpose_square(const Matrix from, const Matrix to, Index row, Index col) {
+  Vec square[kLanes];
+  for (Index i = 0; i < kLanes; ++i) square[i] = load(from[col + i] + row);
+  transpose(square);
+  for (Index i = 0; i < kLanes; ++i) store(to[row + i] + col, square[i]);
 }
 
 // out = a @ b. Where the result is known to be symmetric, the lower triangle is computed and then mirrored.
@@ -61,8 +69,8 @@ void multiply(const Matrix a, const Matrix b, const Matrix out, bool symmetric) 
       with_constant<kVectors>(std::min<Index>(kVectors, ceil_div(end - col, kLanes)),
                               [&](auto V) { multiply_tile<decltype(V)::value>(a, b, out, row, col); });
     }
-  for (Index row = 0; symmetric && row < out.rows; ++row)
-    for (Index col = row + 1; col < out.cols; ++col) out[row][col] = out[col][row];
+  for (Index row = 0; symmetric && row < out.rows; row += kLanes)
+    for (Index col = row + kLanes; col < out.cols; col += kLanes) transpose_square(out, out, row, col);
 }
 
 // The Q for which tall @ Q is tall / |tall| after the iterations.
@@ -121,8 +129,8 @@ void update(const Parameter p, float momentum, float decay, float step_size, Are
     // The transpose is spent before the step is written over it.
     const Matrix tall = Arena(arena).take(direction.cols, direction.rows);
     arena.next += std::max(tall.rows * tall.row_stride, step.rows * step.row_stride);
-    for (Index row = 0; row < tall.rows; ++row)
-      for (Index col = 0; col < tall.cols; ++col) tall[row][col] = direction[col][row];
+    for (Index row = 0; row < tall.rows; row += kLanes)
+      for (Index col = 0; col < tall.cols; col += kLanes) transpose_square(direction, tall, row, col);
     multiply(orthogonalizer(tall, arena).transposed(), direction, step, false);
   }
   const float rate = step_size * std::sqrt((float)std::max(p.rows, p.cols));

@@ -51,7 +51,8 @@ struct Views : Grid {
     require(groups >= -1 && (groups <= 0 || C % groups == 0), "groups", "must divide the channels");
     gains_by_view.resize(3 * C);
     for (int v : {kBatch, kLayer, kInstance})
-      for (Index c = 0; c < C; ++c) gains_by_view[v * C + c] = (double)parameters[v * C + c] * parameters[kWeight * C + c];
+      for (Index c = 0; c < C; ++c)
+        gains_by_view[v * C + c] = (double)parameters[v * C + c] * parameters[kWeight * C + c];
   }
 
   bool layer_is_pooled() const { return groups > 0; }

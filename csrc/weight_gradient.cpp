@@ -3,7 +3,6 @@
 #include "parallel.h"
 #include "tensor.h"
 #include "tile.h"
-#include "words.h"
 
 namespace normvit {
 namespace {

@@ -40,11 +40,6 @@ def layout_of(groups: Groups) -> list[int]:
     return layout
 
 
-def describe(groups: Groups) -> tuple[Tensor, list[int]]:
-    """The kernel's flat `taps` and its `layout`."""
-    return torch.cat([conv.weight.flatten() for group in groups for conv in group]).float(), layout_of(groups)
-
-
 def depthwise(x: Tensor, groups: Groups, affine: Tensor, activation: str = "none") -> Tensor:
     """filters(scale * activation(x) + shift) + bias, for inputs that `can_fuse` accepts.
 
@@ -54,7 +49,7 @@ def depthwise(x: Tensor, groups: Groups, affine: Tensor, activation: str = "none
         affine: (3, C), the rows scale, shift and bias.
         activation: "none" or "squared_relu".
     """
-    taps, layout = describe(groups)
+    taps, layout = torch.cat([conv.weight.flatten() for group in groups for conv in group]).float(), layout_of(groups)
     if select(x, taps, affine) != "cpu":
         return reference.depthwise(x, taps, affine, layout, activation)
     inputs = (to_kernel_dtype(x).contiguous(), taps, affine.float().contiguous())
