@@ -32,17 +32,19 @@ constexpr bool kThreaded = false;
 
 // Calls work(thread) on up to `team` threads, each with its own number below `team`.
 template <class Work>
-void run_team([[maybe_unused]] int team, Work work) {
-#if defined(NORMVIT_DISPATCH)
-  dispatch_apply_f(team, DISPATCH_APPLY_AUTO, &work, [](void* shared, std::size_t thread) {
+void run_team(int team, Work work) {
+  // Through a pointer that the compiler cannot follow, so that one thread runs the same instructions as many.
+  // Two inlined copies may fuse different multiplications and additions, and so round differently.
+  void (*volatile const call)(void*, std::size_t) = [](void* shared, std::size_t thread) {
     Work own = *static_cast<Work*>(shared);
     own((int)thread);
-  });
+  };
+  if (team == 1) return call(&work, 0);
+#if defined(NORMVIT_DISPATCH)
+  dispatch_apply_f(team, DISPATCH_APPLY_AUTO, &work, call);
 #elif defined(_OPENMP)
-#pragma omp parallel num_threads(team) firstprivate(work)
-  work(omp_get_thread_num());
-#else
-  work(0);
+#pragma omp parallel num_threads(team)
+  call(&work, omp_get_thread_num());
 #endif
 }
 
@@ -55,22 +57,22 @@ inline int usable_threads(int threads, Index tasks) {
 // A pass that goes Backwards starts on what the pass before it left in cache.
 template <bool Backwards = false, class Body>
 void parallel_for(int threads, Index tasks, Body body) {
-  if (const int team = usable_threads(threads, tasks); kThreaded && team > 1) {
-    struct alignas(64) Run {
-      std::atomic<Index> taken{0};
-    };
-    const std::unique_ptr<Run[]> all_runs(new Run[team]);
-    return run_team(team, [=, runs = all_runs.get()](int thread) mutable {
-      for (int turn = 0; turn < team; ++turn) {
-        const Index run = (thread + turn) % team, first = run * tasks / team, count = (run + 1) * tasks / team - first;
-        std::atomic<Index>& taken = runs[run].taken;
-        if (taken.load(std::memory_order_relaxed) >= count) continue;
-        for (Index at; (at = taken.fetch_add(1, std::memory_order_relaxed)) < count;)
-          body(first + (Backwards ? count - 1 - at : at), thread);
+  struct alignas(64) Run {
+    std::atomic<Index> taken{0};
+  };
+  const int team = kThreaded ? usable_threads(threads, tasks) : 1;
+  const std::unique_ptr<Run[]> all_runs(team > 1 ? new Run[team] : nullptr);
+  run_team(team, [=, runs = all_runs.get()](int thread) mutable {
+    for (int turn = 0; turn < team; ++turn) {
+      const Index run = (thread + turn) % team, first = run * tasks / team, count = (run + 1) * tasks / team - first;
+      if (runs && runs[run].taken.load(std::memory_order_relaxed) >= count) continue;
+      for (Index next = 0;; ++next) {
+        const Index at = runs ? runs[run].taken.fetch_add(1, std::memory_order_relaxed) : next;
+        if (at >= count) break;
+        body(first + (Backwards ? count - 1 - at : at), thread);
       }
-    });
-  }
-  for (Index task = 0; task < tasks; ++task) body(Backwards ? tasks - 1 - task : task, 0);
+    }
+  });
 }
 
 // Uninitialised rows of equal length. Made outside parallel regions, where a failed allocation can be reported.
