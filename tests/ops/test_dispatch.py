@@ -6,7 +6,7 @@ import sys
 import pytest
 import timm
 import torch
-from equations import assert_near, randomized
+from equations import assert_near, fused_steps, randomized
 
 import normvit
 from normvit.ops import cpu
@@ -25,6 +25,16 @@ def test_the_kernels_are_the_default():
         assert fused_ops(timm.create_model("vibid_nano"), x) == {"normvit::binorm", "normvit::depthwise"}
     with normvit.backend("reference"):
         assert not fused_ops(mvformer, x)
+
+
+def test_auto_leaves_vibid_to_pytorch_in_the_portable_build(monkeypatch):
+    monkeypatch.setattr(cpu, "kernels", cpu.load("portable"))
+    model, x = timm.create_model("vibid_nano", depth=1).eval(), torch.randn(1, 3, 32, 32)
+    with normvit.backend("reference"):
+        wanted = model(x)
+    with normvit.backend("cpu"):
+        assert fused_steps(model(x))
+    assert torch.equal(model(x), wanted) and not fused_steps(model(x))
 
 
 def test_auto_falls_back_where_a_named_backend_raises(monkeypatch):

@@ -39,5 +39,7 @@ def test_each_task_runs_once_on_three_threads_without_openmp(tmp_path):
     (tmp_path / "dispatch/dispatch.h").write_text(STAND_IN)
     (tmp_path / "main.cpp").write_text(PROGRAM)
     includes = [f"-I{tmp_path}", f"-I{Path(__file__).parents[2] / 'csrc'}"]
-    subprocess.run(["c++", "-std=c++20", "-pthread", "-DNORMVIT_DISPATCH", *includes, "main.cpp"], cwd=tmp_path, check=True)
+    subprocess.run(
+        ["c++", "-std=c++20", "-pthread", "-DNORMVIT_DISPATCH", *includes, "main.cpp"], cwd=tmp_path, check=True
+    )
     assert subprocess.check_output([tmp_path / "a.out"], text=True, timeout=60) == "1 100"

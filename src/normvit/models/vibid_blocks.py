@@ -14,7 +14,7 @@ from normvit.models import vibid_fusion
 from normvit.models.backbone import initialize
 from normvit.models.checkpointing import checkpoint_once
 from normvit.ops.depthwise import can_fuse, depthwise
-from normvit.ops.dispatch import is_plain, may_fuse_layers
+from normvit.ops.dispatch import is_plain, may_fuse_layers, uses_vibid_kernels
 
 
 def layer_norm(dim: int, **dd: Any) -> nn.LayerNorm:
@@ -53,7 +53,7 @@ class Stem(nn.Module):
 
     def _convolve(self, x: Tensor) -> Tensor:
         if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a branch on this test alone
-            if may_fuse_layers(x):
+            if may_fuse_layers(x) and uses_vibid_kernels():
                 return vibid_fusion.run_stem(self.convs, x)
         return self.convs(x)
 
@@ -91,10 +91,14 @@ class LocalConvs(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a branch on this test alone
-            if can_fuse(x, [[self.conv1], [self.conv2]]) and not (self.conv1.bias is None or self.conv2.bias is None):
+            if self._fuses(x):
                 hidden = self.bn(self.act(_filter(x, self.conv1)).permute(0, 3, 1, 2))
                 return _filter(hidden.permute(0, 2, 3, 1), self.conv2)
         return self.conv2(self.bn(self.act(self.conv1(x.permute(0, 3, 1, 2))))).permute(0, 2, 3, 1)
+
+    def _fuses(self, x: Tensor) -> bool:
+        plain = can_fuse(x, [[self.conv1], [self.conv2]])
+        return plain and self.conv1.bias is not None and self.conv2.bias is not None and uses_vibid_kernels()
 
 
 def _filter(x: Tensor, conv: Any) -> Tensor:
@@ -147,7 +151,7 @@ class Block(nn.Module):
     def branches(self, x: Tensor) -> Tensor:
         x = x.permute(0, 2, 3, 1)
         if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a branch on this test alone
-            if may_fuse_layers(x):
+            if may_fuse_layers(x) and uses_vibid_kernels():
                 for branch in (self.attn, self.local, self.mlp):
                     x = x if branch is None else _add_branch(x, branch)
                 return x.permute(0, 3, 1, 2)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from normvit.ops import reference
-from normvit.ops.dispatch import requested, select, to_kernel_dtype, triton_works
+from normvit.ops.dispatch import requested, select, to_kernel_dtype, triton_works, uses_vibid_kernels
 from normvit.ops.fused import fused_op
 from normvit.ops.launch import binorm as launch
 
@@ -34,7 +34,7 @@ def binorm_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 
 def _has_kernel(backend: str, q: Tensor, v: Tensor) -> bool:
     if backend != "triton":
-        return backend == "cpu"
+        return backend == "cpu" and uses_vibid_kernels()
     tile = (launch.triton_side(q.shape[-1]), launch.triton_side(v.shape[-1]))
     # Each tile is compiled apart, and the largest needs more shared memory than some cards have.
     return 0 not in tile and (requested() == "triton" or triton_works(q.device, q.dtype, tile))

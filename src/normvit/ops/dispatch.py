@@ -116,6 +116,11 @@ def to_kernel_dtype(x: torch.Tensor) -> torch.Tensor:
     return x.float() if x.dtype == torch.float16 and x.is_cpu and _Choice.name != "triton" else x
 
 
+def uses_vibid_kernels() -> bool:
+    """In the portable build they are slower than PyTorch's own layers, so only the `cpu` backend runs them there."""
+    return cpu.has_wide_vectors() or requested() == "cpu"
+
+
 def is_plain(module: torch.nn.Module, kind: type) -> bool:
     """Whether a fused kernel may stand in for a call of this module: nobody has replaced or hooked it."""
     return type(module) is kind and not (
