@@ -15,24 +15,20 @@ from normvit.console import warn
 from normvit.data.batches.preprocessing import Preprocessing
 from normvit.data.batches.windows import padded
 from normvit.data.dataset import DataSet, Split
-from normvit.errors import UnreadableImage
 from normvit.models import bundled, timm_models
-from normvit.plots.sections import Example, Gallery, Section
 from normvit.recipes.settings import Settings
 from normvit.runs.card import Card
 from normvit.runs.saved_model import SavedModel
 from normvit.tasks import tiles
 from normvit.tasks.facts import Facts
-from normvit.tasks.kind import DrawLabels
 from normvit.tasks.overrides import Overrides
-from normvit.tasks.task import ScoredImages, Task
+from normvit.tasks.task import Task
 from normvit.weights import bodies
 from normvit.weights.class_rows import ClassLayer
 
 _NARROW_HEAD, _FULL_HEAD = 64, 256
 # Below this long side, objects are mostly smaller than the usual 32 px anchor.
 _SMALL_IMAGES = 512
-SCENES, _SCENE_WIDTH = 8, 540
 
 
 class Resized(NamedTuple):
@@ -111,7 +107,7 @@ class Dense(Task):
         own = card.preprocessing
         if own.tile is None:
             return card
-        if all(draws == 1 for draws in _draws(train, own.tile)):
+        if all(draws == 1 for draws in tiles.draws_of(train, own.tile)):
             warn(f"no training image is larger than --tile {own.tile}, so each is one tile")
             return card
         return card.model_copy(update={"preprocessing": own.model_copy(update={"max_zoom": own.size / own.tile})})
@@ -141,7 +137,7 @@ class Dense(Task):
         model.load_state_dict(fitting, strict=False)
 
     def repeats(self, images: Split, settings: Settings) -> np.ndarray | None:
-        return np.fromiter(_draws(images, settings.tile), float) if settings.tile else None
+        return np.fromiter(tiles.draws_of(images, settings.tile), float) if settings.tile else None
 
     def announcements(self, settings: Settings) -> list[str]:
         line = f"tiles    of {settings.tile} px, run at {settings.img_size} px; an epoch covers each image about once"
@@ -203,28 +199,3 @@ class Dense(Task):
         if tile := self.card.preprocessing.tile:
             return f"Cut the image into overlapping tiles of {tile} px, and resize each to {size} px{limit}"
         return f"Resize the long side to {size} px{limit}"
-
-    def scenes(self, scored: ScoredImages, draw_labels: DrawLabels) -> Section:
-        """Some images' labels, each beside its prediction."""
-        readable = list(scored.outcomes)
-        notes = dict.fromkeys(readable[:: math.ceil(len(readable) / SCENES)], "predicted")
-        return Section("Labels and predictions", [self.side_by_side(scored, draw_labels, notes)])
-
-    def side_by_side(self, scored: ScoredImages, draw_labels: DrawLabels, notes: dict[int, str]) -> Gallery:
-        """`notes` has the caption of each prediction, by the image's index."""
-        examples = []
-        for index, note in notes.items():
-            (image, target), name = scored.images.read(index, None), scored.images.files[index]
-            examples += [
-                Example.of(draw_labels(image, target, self.card.classes), _SCENE_WIDTH, name, "labelled"),
-                Example.of(scored.predict(image).drawn(image), _SCENE_WIDTH, name, note),
-            ]
-        return Gallery(examples, _SCENE_WIDTH)
-
-
-def _draws(images: Split, tile: int) -> Iterator[float]:
-    for index in range(len(images)):
-        try:
-            yield tiles.draws(images.size(index), tile)
-        except UnreadableImage:  # Reported when a batch asks for it.
-            yield 1

@@ -1,6 +1,10 @@
 """Cuts a large image into overlapping tiles."""
 
 import math
+from collections.abc import Iterator
+
+from normvit.data.dataset import Split
+from normvit.errors import UnreadableImage
 
 OVERLAP = 0.25
 
@@ -26,3 +30,11 @@ def grid(size: tuple[int, int], tile: int) -> list[Box]:
 def draws(size: tuple[int, int], tile: int) -> float:
     """How many random tiles show as many pixels as the image has."""
     return max(size[0] / tile, 1) * max(size[1] / tile, 1)
+
+
+def draws_of(images: Split, tile: int) -> Iterator[float]:
+    for index in range(len(images)):
+        try:
+            yield draws(images.size(index), tile)
+        except UnreadableImage:  # Reported when a batch asks for it.
+            yield 1

@@ -24,6 +24,7 @@ from normvit.tasks.detection.models import first_label
 from normvit.tasks.detection.prediction import Found, FoundObjects, draw_labels, xywh
 from normvit.tasks.facts import Facts
 from normvit.tasks.prediction import MIN_SCORE
+from normvit.tasks.scenes import some_scenes
 from normvit.tasks.task import Objective, ScoredImages
 
 if TYPE_CHECKING:
@@ -128,7 +129,7 @@ class Detection(Dense):
         return summarize(outcomes, self.card.classes, self.with_masks and labelled)
 
     def report_sections(self, scored: ScoredImages) -> list[Section]:
-        return [*report.sections(scored, self.card.classes), self.scenes(scored, draw_labels)]
+        return [*report.sections(scored, self.card.classes), some_scenes(scored, self.card.classes, draw_labels)]
 
     def exporter(self) -> "Exporter":
         from normvit.tasks.detection.export import DetectorExporter

@@ -19,8 +19,9 @@ from normvit.plots.sections import Section
 from normvit.recipes.settings import Settings
 from normvit.runs.scores import Scores
 from normvit.tasks import balance
-from normvit.tasks.dense import SCENES, Dense, Input, Resized
+from normvit.tasks.dense import Dense, Input, Resized
 from normvit.tasks.facts import Facts
+from normvit.tasks.scenes import SCENES, side_by_side, some_scenes
 from normvit.tasks.segmentation.augmentation import SegmentationAugmentation
 from normvit.tasks.segmentation.loss import BalancedPixelLoss, PixelCrossEntropy
 from normvit.tasks.segmentation.metrics import METRICS, Cells, cells, confusion_matrix, image_miou, summarize
@@ -105,9 +106,10 @@ class Segmentation(Dense):
             confusion(coo_array(matrix), classes, "pixels"),
             *points(matrix, classes),
             Section(
-                "The worst images", ["By the mIoU of each image alone.", self.side_by_side(scored, with_mask, notes)]
+                "The worst images",
+                ["By the mIoU of each image alone.", side_by_side(scored, classes, with_mask, notes)],
             ),
-            self.scenes(scored, with_mask),
+            some_scenes(scored, classes, with_mask),
         ]
 
     def exporter(self) -> "Exporter":

@@ -1,0 +1,30 @@
+"""For a report: whole images with their labels drawn on, each beside its prediction."""
+
+import math
+from collections.abc import Sequence
+
+from normvit.plots.sections import Example, Gallery, Section
+from normvit.tasks.kind import DrawLabels
+from normvit.tasks.task import ScoredImages
+
+SCENES, _WIDTH = 8, 540
+
+
+def some_scenes(scored: ScoredImages, classes: Sequence[str], draw_labels: DrawLabels) -> Section:
+    readable = list(scored.outcomes)
+    notes = dict.fromkeys(readable[:: math.ceil(len(readable) / SCENES)], "predicted")
+    return Section("Labels and predictions", [side_by_side(scored, classes, draw_labels, notes)])
+
+
+def side_by_side(
+    scored: ScoredImages, classes: Sequence[str], draw_labels: DrawLabels, notes: dict[int, str]
+) -> Gallery:
+    """`notes` has the caption of each prediction, by the image's index."""
+    examples = []
+    for index, note in notes.items():
+        (image, target), name = scored.images.read(index, None), scored.images.files[index]
+        examples += [
+            Example.of(draw_labels(image, target, classes), _WIDTH, name, "labelled"),
+            Example.of(scored.predict(image).drawn(image), _WIDTH, name, note),
+        ]
+    return Gallery(examples, _WIDTH)
