@@ -62,30 +62,20 @@ class FoldedNorm(nn.Module):
         return self.act(y.permute(0, x.dim() - 1, *inner))
 
     def _normalize(self, x: Tensor) -> Tensor:
-        mean = _mean_over_positions(x)
-        centred = x - mean
-        variance = _mean_over_positions(centred * centred)
-        scale = self.batch_scale + self.instance_gain / torch.sqrt(variance + self.eps)
-        shift = (mean - self.batch_mean) * self.batch_scale + self.bias
-        return self._layer_view(x) + (centred * scale + shift)
-
-    def _layer_view(self, x: Tensor) -> Tensor:
-        if self.groups == 0:
-            return F.layer_norm(x, [self.channels], self.layer_gain, eps=self.layer_eps)
         flat = x.reshape(x.shape[0], -1, self.channels)
-        return reference.layer_view(flat, self.layer_eps, self.groups).reshape(x.shape) * self.layer_gain
+        # The means are matrix products, which ONNX Runtime does several times as fast as its own.
+        ones = flat.new_ones(1, flat.shape[1])
+        shares = ones / ones.sum()
+        mean = shares @ flat
+        centred = flat - mean
+        scale = self.batch_scale + self.instance_gain / torch.sqrt(shares @ (centred * centred) + self.eps)
+        shift = (mean - self.batch_mean) * self.batch_scale + self.bias
+        return (self._layer_view(flat) + (centred * scale + shift)).reshape_as(x)
 
-
-def _mean_over_positions(x: Tensor) -> Tensor:
-    """(N, ..., C) to (N, 1, ..., C). As a matrix product, which ONNX Runtime does several times as fast as a mean."""
-    if x.dim() == 2:
-        return x
-    positions = x.flatten(1, -2)
-    ones = positions.new_ones(1, positions.shape[1])
-    mean = (ones @ positions) / ones.sum()
-    for _ in range(x.dim() - 3):
-        mean = mean.unsqueeze(1)
-    return mean
+    def _layer_view(self, flat: Tensor) -> Tensor:
+        if self.groups == 0:
+            return F.layer_norm(flat, [self.channels], self.layer_gain, eps=self.layer_eps)
+        return reference.layer_view(flat, self.layer_eps, self.groups) * self.layer_gain
 
 
 class _SquaredReLU(nn.Module):
