@@ -75,10 +75,10 @@ def _gradients(
     norm: Norm, body: Body, grad: Tensor, inputs: Sequence[Any], saved: Sequence[Any], needed: Sequence[bool]
 ) -> list[Tensor | None]:
     (keep, x, res_scale), body_parameters = inputs[:3], inputs[8:]
-    norm_inputs, body_saved = (x, *saved[:5], norm.eps, norm.groups, "", "cpu"), saved[6:]
+    norm_inputs: tuple[Any, ...] = (x, *saved[:5], norm.eps, norm.groups, "", "cpu")
     normed = mvn.recompute(*norm_inputs) if norm.recompute else saved[5]
     grad_normed, *grad_body = body.backward(
-        grad if keep is None else grad * keep, normed, body_parameters, body_saved, needed[8:]
+        grad if keep is None else grad * keep, normed, body_parameters, saved[6:], needed[8:]
     )
     grad_x, grad_rows = mvn.backward(grad_normed, *norm_inputs)
     if res_scale is None:
