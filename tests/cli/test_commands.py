@@ -40,7 +40,7 @@ def test_evaluate_matches_classes_by_name_and_counts_mistakes(trained, tmp_path)
     class_folders(tmp_path, 2, ["green", "red"])
     picture(tmp_path / "green/really red.png")
     scores = normvit.evaluate(trained, tmp_path)
-    assert (scores["count"], scores["top1"]) == (5, 0.8)
+    assert (scores["count"], scores["top1"], scores["top5"]) == (5, 0.8, 1)
     assert scores["per_class"]["green"].items() >= {"count": 3, "top1": 2 / 3, "precision": 1, "f1": 0.8}.items()
     assert scores["per_class"]["red"].items() >= {"count": 2, "top1": 1, "precision": 2 / 3, "f1": 0.8}.items()
     assert scores["per_class"]["blue"] == {"count": 0, "top1": None, "precision": None, "f1": None, "auroc": None}

@@ -22,3 +22,9 @@ def test_an_epoch_covers_every_image_and_a_step_is_one_batch(images, batch, micr
             assert sorted(s for part in batches for s in part.seeds) == sorted(alone.seeds)
         seen.update(index for part in batches for index in part.indices)
     assert set(seen) == set(range(images))
+
+
+def test_each_epoch_has_its_own_order_and_each_image_an_equal_share():
+    first, second = Sampler(20, 20, 20, 7).micro_batches(0, 2)
+    assert first.indices != second.indices
+    assert [part.share for part in Sampler(5, 5, 3, 7).micro_batches(0, 1)] == [0.6, 0.4]

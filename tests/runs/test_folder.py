@@ -1,0 +1,22 @@
+import shutil
+
+import torch
+from samples import TINY
+
+import normvit
+from normvit.runs.folder import RunFolder
+
+
+def test_last_opens_the_checkpoint_and_not_the_best_model(trained, tmp_path):
+    run = RunFolder(shutil.copytree(trained, tmp_path / "run"))
+    state = run.checkpoints.load()
+    state["weights"]["head.fc.fc2.bias"].fill_(7)
+    run.checkpoints.save(state["step"] + 1, state)
+    biases = [normvit.load(run.path, last=last).model.head.fc.fc2.bias for last in (True, False)]
+    assert [torch.equal(bias, torch.full((3,), 7.0)) for bias in biases] == [True, False]
+
+
+def test_a_model_card_names_no_folder_of_the_machine(trained, colours, tmp_path):
+    normvit.train(colours, tmp_path, **TINY | {"epochs": 1}, init=trained)
+    text = (tmp_path / "best/README.md").read_text()
+    assert f"| init | {trained.name} |" in text and trained.parent.name not in text
