@@ -14,6 +14,7 @@ from torchvision.transforms import v2
 from normvit import atomic, checksum
 from normvit.console import say, warn
 from normvit.errors import NormvitError
+from normvit.weights.hashing import digest
 
 # Raise it when the fit changes, so that older conversions are not taken for today's.
 _METHOD = 1
@@ -36,13 +37,6 @@ def distinct(batches: Iterable[Tensor], count: int) -> Tensor:
             break
         images |= found
     return torch.stack(list(images.values())[:count])
-
-
-def digest(tensors: Iterable[Tensor]) -> str:
-    hashed = hashlib.sha256()
-    for tensor in tensors:
-        hashed.update(tensor.detach().cpu().float().contiguous().numpy().tobytes())
-    return hashed.hexdigest()
 
 
 def converted(model: nn.Module, fit: Fit, images: Tensor, count: int, made_from: object) -> dict[str, Tensor]:

@@ -1,13 +1,13 @@
 """Digests of the models that a run starts from and learns from."""
 
 import contextlib
-import hashlib
 
 from torch import Tensor
 
 from normvit.errors import NormvitError
 from normvit.recipes.settings import Settings
 from normvit.weights.files import read_weights
+from normvit.weights.hashing import digest
 from normvit.weights.teachers import Teacher, names_a_run
 
 
@@ -36,7 +36,4 @@ def of_teacher(teacher: Teacher | None) -> dict[str, str]:
 
 
 def _digest(weights: dict[str, Tensor], meaning: object) -> str:
-    digest = hashlib.sha256(ascii(meaning).encode())
-    for name in sorted(weights):
-        digest.update(weights[name].detach().cpu().float().contiguous().numpy().tobytes())
-    return digest.hexdigest()
+    return digest((weights[name] for name in sorted(weights)), ascii(meaning).encode())

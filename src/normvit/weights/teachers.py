@@ -1,6 +1,5 @@
 """The trained model that --teacher names."""
 
-import hashlib
 import math
 import os
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from normvit.data.batches.preprocessing import Preprocessing
 from normvit.errors import NormvitError
 from normvit.models import hub, timm_models
 from normvit.runs.folder import RunFolder
-from normvit.weights import bodies
+from normvit.weights import bodies, hashing
 
 _FEWEST_TOKENS_A_SIDE = 6
 
@@ -45,10 +44,7 @@ class Teacher:
     @property
     def digest(self) -> str:
         """Of its weights, as they were opened."""
-        digest = hashlib.sha256()
-        for tensor in self.model.state_dict().values():
-            digest.update(tensor.detach().cpu().float().contiguous().numpy().tobytes())
-        return digest.hexdigest()
+        return hashing.digest(self.model.state_dict().values())
 
     def on(self, device: torch.device) -> Any:
         if next(self.model.parameters()).device != device:

@@ -16,6 +16,7 @@ from normvit.runs.card import Card
 from normvit.runs.folder import RunFolder
 from normvit.runs.saved_model import SavedModel
 from normvit.weights import conversions
+from normvit.weights.hashing import digest
 from normvit.weights.starts.file import FromFile
 from normvit.weights.starts.hub import FromHub
 from normvit.weights.starts.run import FromRun
@@ -71,5 +72,5 @@ class WithBiNorm(Start):
         vit.reset_classifier(0)
         count = conversions.images_needed(math.prod(vit.patch_embed.dynamic_feat_size(next(sample(1)).shape[2:])))
         images = conversions.distinct(sample(math.ceil(count / SAMPLE_BATCH)), count)
-        made_from = (conversions.digest(vit.state_dict().values()), card.architecture, sorted(card.arguments.items()))
+        made_from = (digest(vit.state_dict().values()), card.architecture, sorted(card.arguments.items()))
         return conversions.converted(vit, lambda x: fit_binorm(vit, x.to(device)), images, count, made_from)
