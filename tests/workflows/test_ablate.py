@@ -1,8 +1,11 @@
 import json
 import statistics
 
-from samples import TINY, contents, flags
+from samples import TINY, class_folders, contents, flags
 
+import normvit
+from normvit.engine import patience
+from normvit.recipes.studies import STUDIES, Variant
 from normvit.runs.folder import RunFolder
 
 
@@ -25,3 +28,13 @@ def test_mistakes(refused, colours, tmp_path):
     assert "needs a vibid model" in refused(
         "ablate", "vibid-attention", colours, "--out", tmp_path, "--model", "resnet18"
     )
+
+
+def test_rare_classes_change_no_study_and_its_runs_may_stop_early(tmp_path, monkeypatch):
+    data = class_folders(class_folders(tmp_path / "data", 10, ["red"]), 2, ["blue"])
+    monkeypatch.setitem(STUDIES, "one", STUDIES["mvformer-table5"]._replace(variants=[Variant("only", {}, 0)]))
+    monkeypatch.setattr(patience, "is_exhausted", lambda *_: False)
+    normvit.ablate("one", data, tmp_path / "out", seeds=1, **TINY, patience=1)
+    monkeypatch.setattr(patience, "is_exhausted", lambda _, history, __: bool(history))
+    assert normvit.ablate("one", data, tmp_path / "out", seeds=2, **TINY, patience=1)["metric"] == "top1"
+    assert [len(RunFolder(tmp_path / f"out/only/seed-{seed}").read_metrics()) for seed in (0, 1)] == [2, 1]

@@ -20,8 +20,10 @@ def compare(groups: dict[str, list[History]], metric: str, title: str) -> Figure
     ):
         for index, (name, histories) in enumerate(groups.items()):
             if histories:
-                values = np.array([[row[key] for row in history] for history in histories], float)
-                epochs = [row["epoch"] for row in histories[0]]
+                # Runs that stopped early differ in length.
+                length = min(map(len, histories))
+                values = np.array([[row[key] for row in history[:length]] for history in histories], float)
+                epochs = [row["epoch"] for row in histories[0][:length]]
                 axes.plot(epochs, values.mean(0), ".-", color=f"C{index}", label=literal(name))
                 axes.fill_between(epochs, values.min(0), values.max(0), color=f"C{index}", alpha=0.15, linewidth=0)
         axes.set(xlabel="epoch", ylabel=label)

@@ -17,6 +17,9 @@ from normvit.runs.folder import RunFolder
 from normvit.tasks import task_for
 from normvit.workflows.train import Location, train
 
+# `train` would choose these from the data.
+_AS_THE_PAPERS = {"optimizer": "adamw", "balance": None, "resize": "crop"}
+
 
 def ablate(
     study: str,
@@ -61,7 +64,7 @@ def ablate(
             run = RunFolder(os.path.join(out, variant.name, f"seed-{seed}"))
             say(f"\n{variant.name}, seed {seed}")
             own = {"model": model, "seed": seed, "model_args": asked.get("model_args", {}) | variant.model_args}
-            own["optimizer"] = asked.get("optimizer", "adamw")  # The papers' own.
+            own |= {name: asked.get(name, value) for name, value in _AS_THE_PAPERS.items()}
             try:
                 train(data, run.path, recipe=recipe, config=config, **(settings | own))
             except Diverged as error:
