@@ -12,6 +12,7 @@ from samples import TINY, contents, flags, stopped
 
 import normvit
 from normvit.data import checksums
+from normvit.runs.folder import RunFolder
 
 V1 = Path(__file__).parents[1] / "formats/v1"
 
@@ -98,3 +99,17 @@ def test_replaced_first_weights_are_mentioned(cli, trained, colours, tmp_path):
     normvit.train(colours, first, **TINY | {"epochs": 1})
     status, _, err = cli("train", colours, "--out", tmp_path / "run", *flags(**TINY, init=first))
     assert status == 0 and "has changed since this run started" in err
+
+
+def test_a_finished_run_that_began_anew_is_not_finished(colours, tmp_path):
+    normvit.train(colours, tmp_path, **TINY)
+    for name in ("best", "checkpoints"):
+        shutil.rmtree(tmp_path / name)
+    stopped(4, normvit.train, colours, tmp_path, **TINY)
+    normvit.train(colours, tmp_path, **TINY)
+    assert [row["epoch"] for row in RunFolder(tmp_path).read_metrics()] == [1, 2]
+
+
+def test_a_run_from_scratch_is_not_taken_for_one_from_the_bundled_weights(refused, colours, tmp_path):
+    stopped(0, normvit.train, colours, tmp_path, model="vibid_nano", img_size=16)
+    assert "pretrained: False in the run, True now" in refused("train", colours, "--out", tmp_path, "--img-size", 16)

@@ -101,6 +101,9 @@ def _claim(job: Job, run: RunFolder, stack: ExitStack) -> None:
     # Checked again under the lock, as another job may have made the run since it was planned.
     resume.resumed_settings(run, existing, job.settings.model_dump(), lambda: job.settings)
     resume.check_same_images(run, job, images)
+    if not job.resuming:
+        # It begins anew, and what it recorded was of weights that are gone.
+        run.update_config(start=job.config.start, finished=False)
     if existing.settings.micro_batch_size != job.settings.micro_batch_size:
         micro_batch = {"micro_batch_size": job.settings.micro_batch_size}
         run.update_config(settings=existing.settings.model_copy(update=micro_batch))

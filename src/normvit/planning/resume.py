@@ -26,8 +26,12 @@ def resumed_settings(
 ) -> Settings:
     """The run's own settings, with today's machine settings. What was picked for it stays picked, on any machine."""
     stored, wanted = config.settings.model_dump(), dict(given)
-    if dropped := config.requested.keys() - given.keys() - MACHINE:
-        wanted |= afresh().model_dump(include=dropped)
+    implied = config.requested.keys() - given.keys() - MACHINE
+    # Naming the default model, or no longer naming it, changes where it starts. In format 1 it did not.
+    if config.start and ("model" in given) != ("model" in config.requested) and "pretrained" not in given:
+        implied.add("pretrained")
+    if implied:
+        wanted |= afresh().model_dump(include=implied)
     # A recipe's warm-up was fitted to the run's length, so the run holds another than the one asked for.
     for name in wanted.keys() & config.requested.keys() & {"warmup_epochs", "warmup_steps"}:
         if wanted[name] == config.requested[name]:
