@@ -1,11 +1,16 @@
+import math
+
 import pytest
 from samples import TINY, stopped
+from scenes import DENSE
 
 import normvit
+from normvit.data.layouts import open_dataset
 from normvit.engine.optimizer import learning_rate
 from normvit.planning import warm_up
 from normvit.recipes.request import gather
 from normvit.runs.folder import RunFolder
+from normvit.tasks import tiles
 
 
 @pytest.mark.parametrize(
@@ -41,3 +46,11 @@ def test_a_shortened_recipe_resumes(colours, tmp_path):
     assert RunFolder(tmp_path).read_config().settings.warmup_epochs == pytest.approx(0.2)
     normvit.train(colours, tmp_path, **settings)
     assert RunFolder(tmp_path).read_metrics()[-1]["step"] == 3
+
+
+def test_a_run_in_tiles_warms_up_for_a_tenth_of_its_steps(dense_data):
+    settings = {name: value for name, value in DENSE.items() if name != "epochs"} | {"tile": 32, "steps": 1000}
+    warm_up_epochs = normvit.train(dense_data["retinanet"], dry_run=True, **settings)["warmup_epochs"]
+    images = open_dataset(dense_data["retinanet"]).splits["train"]
+    draws = sum(tiles.draws(images.size(index), 32) for index in range(len(images)))
+    assert warm_up_epochs * math.ceil(round(draws) / 4) == pytest.approx(100)

@@ -9,6 +9,8 @@ import torch
 from samples import TINY, class_folders, flags, last_state, stopped
 
 import normvit
+from normvit.data.layouts import open_dataset
+from normvit.recipes.settings import Settings
 from normvit.runs.card import Card
 from normvit.runs.folder import RunFolder
 from normvit.runs.saved_model import SavedModel
@@ -105,3 +107,14 @@ def test_a_detector_gives_a_kept_class_the_same_outputs(head):
 
     kept = [2, 0] if head == "retinanet" else [0, 3, 1]
     torch.testing.assert_close([x[:, kept] for x in outputs(after)], outputs(before))
+
+
+@pytest.mark.parametrize(
+    ("model", "earlier", "width"),
+    [("mvformer_nano.dinov2_v1", None, 64), ("convnext_nano.d1h_in1k", None, 256), ("mvformer_nano", 256, 256)],
+)
+def test_a_head_keeps_the_width_that_it_had(dense_data, model, earlier, width):
+    fields = {"task": "detection", "architecture": model, "classes": ["a"], "preprocessing": {"size": 64}}
+    card = Card(**fields, head="retinanet", head_width=earlier or 1)
+    settings, dataset = Settings(model=model, head="retinanet"), open_dataset(dense_data["retinanet"])
+    assert task_for(card).card_fields(settings, dataset, earlier and card)["head_width"] == width

@@ -97,3 +97,8 @@ def test_tokens_are_cut_and_mirrored_with_the_crop():
     seen = Features(torch.ones(16, 1), [torch.nn.functional.avg_pool2d(crops.images, 16).permute(0, 2, 3, 1)])
     assert set(crops.placements[:, 0, 0].sign().tolist()) == {-1, 1}
     assert similarities(seen, crops.targets, Layout(1, 3, grid), crops.placements)[1].min() > 0.998
+
+
+def test_a_model_of_one_size_can_be_retrofitted(colours, trained, tmp_path):
+    settings = SMALL | {"model": "test_vit", "model_args": {}, "norm": "mvn", "teacher": trained, "epochs": 1}
+    assert np.isfinite(normvit.pretrain(colours / "val", tmp_path, **settings)["held_out_loss"])

@@ -66,9 +66,8 @@ def _fitted_weights(job: Job, body: nn.Module) -> dict[str, Tensor]:
 
 
 def _sample(job: Job, seed: int, batches: int) -> Iterator[Tensor]:
-    card = job.task.card
-    crops = card.preprocessing.model_copy(update={"size": 224} if card.head else {})
-    prepared = PreparedImages(Reader(job.train, None if card.head else crops.min_side), crops.centre_crop)
+    crops = job.task.card.preprocessing.model_copy(update={"size": job.task.square_side})
+    prepared = PreparedImages(Reader(job.train, job.task.min_side), crops.centre_crop)
     sampler = Sampler(len(job.train), SAMPLE_BATCH, SAMPLE_BATCH, seed)
     for micro_batch in sampler.micro_batches(0, batches):
         if readable := [image.inputs for image in prepared[micro_batch.indices] if not image.error]:

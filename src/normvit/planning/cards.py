@@ -13,7 +13,7 @@ from normvit.models import timm_models
 from normvit.planning.splits import TrainingData
 from normvit.recipes.settings import Settings
 from normvit.runs.card import Card
-from normvit.tasks import TaskKind
+from normvit.tasks import TaskKind, task_for
 from normvit.weights import bodies
 from normvit.weights.starts import Start
 
@@ -60,7 +60,7 @@ def _with_retrofit(card: Card, settings: Settings) -> Card:
     norm, attention = None if card.mvn else settings.norm, None if card.binorm else settings.attention
     if not (norm or attention):
         return card
-    side = 224 if card.head else card.preprocessing.size
+    side = task_for(card).square_side
     if not timm_models.default_cfg(card.architecture).fixed_input_size:
         # At a small size the last stage has one position, and would be taken for a head.
         side = max(side, 128)

@@ -1,7 +1,6 @@
 """What detection and segmentation share."""
 
 import dataclasses
-import math
 import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
@@ -79,11 +78,7 @@ class Dense(Task):
             return {}
         draws = statistics.mean(tiles.draws(size, tile) for size in facts.sizes)
         tiled, side = dataclasses.replace(facts, draws_an_image=draws), min(tile, max(map(max, facts.sizes)))
-        chosen = cls.defaults(tiled) | {"tile": tile, "img_size": min(max(side, 64), 4096)}
-        if steps := facts.asked.steps:
-            steps_per_epoch = math.ceil(tiled.images / facts.given.get("batch_size", chosen["batch_size"]))
-            chosen["warmup_epochs"] = round(0.1 * steps / steps_per_epoch, 3)
-        return chosen
+        return cls.defaults(tiled) | {"tile": tile, "img_size": min(max(side, 64), 4096)}
 
     @classmethod
     def learning_rate(cls, settings: Settings) -> float:
@@ -115,13 +110,20 @@ class Dense(Task):
     @classmethod
     def card_fields(cls, settings: Settings, dataset: DataSet, earlier: Card | None) -> dict[str, Any]:
         anchor_size = 16 if settings.img_size < _SMALL_IMAGES else 32
+        is_nano = settings.model.endswith("_nano") or bundled.has_weights(timm_models.architecture_of(settings.model))
+        width = _NARROW_HEAD if is_nano else _FULL_HEAD
         return {
             "ids": dataset.ids,
             "max_objects": settings.max_objects,
             "ignore_index": dataset.ignore_index,
-            "head_width": _NARROW_HEAD if settings.model.partition(".")[0].endswith("_nano") else _FULL_HEAD,
+            "head_width": earlier.head_width if earlier and earlier.head in cls.heads else width,
             "anchor_size": earlier.anchor_size if earlier and earlier.head == settings.head else anchor_size,
         }
+
+    @property
+    def square_side(self) -> int:
+        """A multiple of every stride and patch size."""
+        return 224
 
     def load_head(self, model: nn.Module, earlier: SavedModel) -> None:
         # RetinaNet's pyramid starts one scale later, so its layers mean other things under the same names.

@@ -148,6 +148,11 @@ class Task(ABC):
 
     # The model.
 
+    @property
+    def square_side(self) -> int:
+        """Of the square images on which the timm model is surveyed, calibrated and fitted before training."""
+        return self.card.preprocessing.size
+
     def assemble(self, body: nn.Module) -> nn.Module:
         """The whole model around a timm model."""
         return body
