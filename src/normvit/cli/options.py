@@ -54,14 +54,12 @@ def add_run(parser: argparse.ArgumentParser) -> None:
     add_settings(parser)
 
 
-def add_settings(parser: argparse.ArgumentParser, without: tuple[str, ...] = ()) -> None:
+def add_settings(parser: argparse.ArgumentParser) -> None:
     """A flag for each setting. Values stay text here, so that the settings' own checks word the errors."""
     parser.add_argument("--recipe", metavar="NAME", help="a paper's recipe; `normvit models` lists them")
     parser.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags override it")
     groups = {key: parser.add_argument_group(title) for key, title in _TITLES.items()}
     for name, field in Settings.model_fields.items():
-        if name in without:
-            continue
         default = "chosen for you" if name in CHOSEN else field.default
         note = "" if default in (None, {}, []) or default is False else f" (default: {default})"
         options: dict[str, Any] = {"default": argparse.SUPPRESS, "help": f"{field.description}{note}"}

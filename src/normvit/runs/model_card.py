@@ -18,7 +18,7 @@ def model_card(config: RunConfig, best: BestScores, training_images: int, resizi
     class_rows = [(name, *map(_number, row.values())) for name, row in scores.per_class.items()]
     recipe = [
         # A model travels, and the folders of the machine that trained it should not go along.
-        (name, _last_name(value) if name in ("init", "weights", "teacher") else value)
+        (name, _last_name(value) if name in ("init", "weights", "teacher") or _is_local(value) else value)
         for name, value in config.settings.model_dump(mode="json").items()
         if name not in MACHINE and value not in (None, {}, [])
     ]
@@ -46,6 +46,10 @@ def model_card(config: RunConfig, best: BestScores, training_images: int, resizi
         _table([("setting", "value"), *recipe]),
     ]
     return "\n\n".join(sections) + "\n"
+
+
+def _is_local(value: Any) -> bool:
+    return isinstance(value, str) and value.startswith("local-dir:")
 
 
 def _last_name(path: str) -> str:
