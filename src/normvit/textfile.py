@@ -1,5 +1,6 @@
 """Reads text as editors and spreadsheets save it, within stated limits."""
 
+import codecs
 import json
 import math
 import os
@@ -45,9 +46,8 @@ def check_size(path: str | os.PathLike[str], size: int, limit: int) -> None:
 
 def decode(content: bytes, path: str | os.PathLike[str], encoding: str | None = None) -> Text:
     """The text in `encoding`, or else in the usual encoding that fits best. `path` is for the message."""
-    fitting = charset_normalizer.from_bytes(
-        content, cp_isolation=[encoding] if encoding else _USUAL_ENCODINGS, threshold=math.inf
-    )
+    tried = [codecs.lookup(encoding).name.removesuffix("-sig")] if encoding else _USUAL_ENCODINGS
+    fitting = charset_normalizer.from_bytes(content, cp_isolation=tried, threshold=math.inf)
     # The library ranks by how much a text is like prose, and names and numbers are not. UTF-8 never fits by chance.
     utf8 = [one for one in fitting if "utf_8" in one.could_be_from_charset and "\0" not in str(one)]
     best = min(utf8 or fitting, key=lambda one: (one.chaos, -one.coherence, one.encoding != "cp1252"), default=None)
@@ -64,9 +64,11 @@ def read_json(path: Path, limit: int = MAX_BYTES) -> Any:
     return parse_json(read_bytes(path, limit), path)
 
 
-def parse_json(content: bytes, path: str | os.PathLike[str]) -> Any:
+def parse_json(content: str | bytes, path: str | os.PathLike[str]) -> Any:
+    marks: Any = "[{," if isinstance(content, str) else b"[{,"
+    lists, objects, commas = map(content.count, marks)
     # Parsed, a file of empty brackets takes twenty times its size, so bytes alone do not bound the memory.
-    if content.count(b"[") + content.count(b"{") > MAX_JSON_CONTAINERS or content.count(b",") > MAX_JSON_VALUES:
+    if lists + objects > MAX_JSON_CONTAINERS or commas > MAX_JSON_VALUES:
         raise NormvitError(
             f"{path} is over the limit of {MAX_JSON_CONTAINERS // 10**6} million lists and objects, or of "
             f"{MAX_JSON_VALUES // 10**6} million values. Split it."

@@ -10,7 +10,9 @@ from normvit.data.sources import ImageSource
 from normvit.data.split_names import split_named, words
 
 MAX_BYTES = 1 << 20
-_NAMES = ("classes.txt", "class_names.txt", "labels.txt", "_classes.csv", "classes.names", "obj.names", "names.txt")
+# A run without a stored reading knew only these.
+_EARLIER_NAMES = ("classes.txt", "class_names.txt", "labels.txt", "_classes.csv")
+_NAMES: tuple[str, ...] = (*_EARLIER_NAMES, "classes.names", "obj.names", "names.txt")
 _NAMES += ("_darknet.labels", "labelmap.txt", "label_map.txt", "label_colors.txt", "class_dict.csv", "classes.csv")
 _HEADINGS = {"class", "classes", "name", "names", "label", "labels", "category", "categories", "classname", "id"}
 _HEADINGS |= {"index", "idx", "value", "pixel", "r", "g", "b", "rgb", "color", "colour", "list", "of"}
@@ -34,9 +36,10 @@ def find_class_list(query: Query, folders: Iterable[str], notes: list[str]) -> C
     """The first that lies in one of the folders, in a folder above those, or beside the split that was given."""
     places = ["", *folders]
     places += ["/".join(parts[:depth]) for parts in (p.split("/") for p in places) for depth in range(1, len(parts))]
+    known = _EARLIER_NAMES if query.reading.legacy else _NAMES
     for folder in dict.fromkeys(places):
         present = {name.lower(): name for name in query.inventory.folders[folder].others()}
-        if name := next((present[name] for name in _NAMES if name in present), None):
+        if name := next((present[name] for name in known if name in present), None):
             return _parse(query, join(folder, name), notes)
     if _is_one_split(query.source) and not query.reading.legacy:
         return next((_parse(query, f"../{n}", notes) for n in _NAMES if query.source.is_file(f"../{n}")), None)

@@ -13,11 +13,13 @@ LABEL_WORDS = {"mask", "masks", "label", "labels", "annotation", "annotations", 
 LABEL_WORDS |= {"truth", "truths", "segmentation", "segmentations", "trimaps", "instance", "instances"}
 PREVIEW_WORDS = {"visualization", "visualisation", "viz", "vis", "overlay", "overlays", "preview", "previews"}
 _DERIVED = LABEL_WORDS | PREVIEW_WORDS | {"depth", "disparity", "thumbnails", "thumbs"}
+_FEW_NAMESAKES = 8
 
 
 class Finder:
     def __init__(self, inventory: Inventory) -> None:
         self.inventory = inventory
+        self._endings: dict[str, dict[tuple[str, ...], list[str]]] = {}
         self._standings: dict[tuple[str, str | None], tuple[bool, bool, bool]] = {}
 
     @classmethod
@@ -52,7 +54,7 @@ class Finder:
         wanted = _parts(name)
         foreign = anywhere or name.startswith("/") or ":" in wanted[0] or wanted[0] == ".." or len(wanted) == 1
         ranked: dict[tuple[int, ...], list[str]] = {}
-        for file in self._candidates(wanted[-1]):
+        for file in self._nearest(wanted):
             parts = _parts(file)
             shared = len(list(takewhile(bool, map(str.__eq__, wanted[-2::-1], parts[-2::-1]))))
             if shared or foreign or len(parts) == 1:
@@ -62,6 +64,30 @@ class Finder:
         if not ranked:
             return [direct] if name and self.inventory.source.is_file(direct) else []
         return ranked[max(ranked)]
+
+    def is_aside(self, folder: str, home: str, split: str | None) -> bool:
+        """Whether a folder holds other pictures than `home` does: derived ones, or a namesake from another split."""
+        (original, in_split, _), (home_original, home_in_split, _) = (self._standing(f, split) for f in (folder, home))
+        elsewhere = home_in_split and not in_split and any(map(split_in, folder.split("/")))
+        return (home_original and not original) or (elsewhere and self._shares_names(folder, home))
+
+    def _shares_names(self, one: str, other: str) -> bool:
+        """LVIS scores on some of COCO's training images, whose names are their own."""
+        folders = self.inventory.folders
+        return one in folders and other in folders and not {*folders[one].images()}.isdisjoint(folders[other].images())
+
+    def _nearest(self, wanted: list[str]) -> list[str]:
+        """The namesakes that share the most folders. Every clip of a set of videos may have a 0001.jpg."""
+        if (base := wanted[-1]) not in self._endings:
+            if len(files := self._candidates(base)) <= _FEW_NAMESAKES:
+                return files
+            self._endings[base] = {}
+            for file in files:
+                folders = _parts(file)[:-1]
+                for start in range(len(folders) + 1):
+                    self._endings[base].setdefault(tuple(folders[start:]), []).append(file)
+        endings = (tuple(wanted[start:-1]) for start in range(len(wanted)))
+        return next(filter(None, map(self._endings[base].get, endings)))
 
     def _candidates(self, base: str) -> list[str]:
         if is_image(base):

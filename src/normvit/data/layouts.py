@@ -82,7 +82,8 @@ def inspect_dataset(
             "archive; save a workbook as CSV."
         )
     root = path.absolute().parents[path.resolve().parent.name.lower().startswith("annot")]
-    root = path.parent if root == path.absolute().parent and path.suffix.lower() != ".json" else root
+    if path.suffix.lower() != ".json" and (root == path.absolute().parent or reading.legacy):
+        root = path.parent
     file = path.absolute().relative_to(root.absolute()).as_posix()
     return _read(Query(Inventory(LooseFiles(root)), reading, labels, file))
 

@@ -48,18 +48,22 @@ def pair(
     """For each label file, the images that fit it equally well. That is none or one where all is in order."""
     by_key: dict[str, list[str]] = {}
     by_place: dict[tuple[str, tuple[str, ...]], list[str]] = {}
+    by_last: dict[tuple[str, str], list[str]] = {}
     for image in images:
         by_key.setdefault(key := image_key(image), []).append(image)
-        by_place.setdefault((key, _place(parent_of(image))), []).append(image)
+        by_place.setdefault((key, place := _place(parent_of(image))), []).append(image)
+        if place:
+            by_last.setdefault((key, place[-1]), []).append(image)
     keys = {label: (label_key(label), _place(parent_of(label))) for label in labels}
     taken = set(keys.values())
     found = {}
     for label, (key, place) in keys.items():
         folder = parent_of(label)
         # An image elsewhere serves only if no label file lies in its own place.
+        # In frames/clip_7 and masks/clip_7, the last folder tells namesakes apart.
         choices = by_place.get((key, place)) or [
             image
-            for image in by_key.get(key, ())
+            for image in (place and by_last.get((key, place[-1]))) or by_key.get(key, ())
             if (key, _place(parent_of(image))) not in taken and not _clash(parent_of(image), folder)
         ]
         best = max((_fit(parent_of(image), folder) for image in choices), default=None)

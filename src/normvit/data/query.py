@@ -1,5 +1,6 @@
 """What a layout of labels must say for itself."""
 
+import contextlib
 from collections.abc import Callable
 from enum import IntEnum
 from pathlib import Path
@@ -27,11 +28,24 @@ class Query(NamedTuple):
     def source(self) -> ImageSource:
         return self.inventory.source
 
-    def text(self, name: str, limit: int, notes: list[str] | None = None) -> str:
-        """A text file. A code page that had to be inferred is added to `notes`."""
-        path = self.source.path(name)
-        decoded = textfile.decode(self.source.read(name, limit), path, self.reading.encoding)
-        if notes is not None and not (decoded.is_unicode or self.reading.encoding):
+    def text(self, name: str, limit: int, notes: list[str] | None = None, declared: str | None = None) -> str:
+        """A text file. A code page that had to be inferred is added to `notes`. `declared` is the file's own word."""
+        path, content, given = self.source.path(name), self.source.read(name, limit), self.reading.encoding
+        # For an older run, a code page never applied to a file that is Unicode.
+        decoded = textfile.decode(content, path, None if self.reading.legacy else given)
+        if decoded.is_unicode or (given and not self.reading.legacy):
+            return decoded.text
+        if self.reading.legacy:
+            if not given:
+                raise CodePageNeeded(path)
+            return textfile.decode(content, path, given).text
+        # Files of one kind share a code page, or one class would get several names.
+        kind = textfile.decode, name.rpartition(".")[2].lower()
+        if (known := declared or self.inventory.findings.get(kind, decoded.encoding)) != decoded.encoding:
+            with contextlib.suppress(NormvitError, LookupError):
+                decoded = textfile.decode(content, path, known)
+        self.inventory.findings.setdefault(kind, decoded.encoding)
+        if notes is not None:
             notes.append(
                 f"{path} is not UTF-8 and is read as {decoded.encoding}; if names look wrong, give --encoding "
                 "(such as shift_jis, gbk or cp1250), or save it as UTF-8"
@@ -70,6 +84,13 @@ class Match(NamedTuple):
 
 class NearMiss(NormvitError):
     """Why files that resemble a format are not it. It is shown if no format fits, and else becomes a note."""
+
+
+class CodePageNeeded(NormvitError):
+    """A run that stored no reading has a label file that is not Unicode."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(f"{path} is not UTF-8. Give --encoding.")
 
 
 class AmbiguousLabels(NormvitError):

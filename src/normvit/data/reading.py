@@ -38,7 +38,7 @@ class Reading:
     format: str | None = None
     path_column: str | None = None
     label_column: str | None = None
-    # Of tables and class lists.
+    # Of label files and class lists.
     encoding: str | None = None
     ignore_index: int | None = None
     # Images stay on one side of a hold-out if they share a value in this column, or the part of their name that

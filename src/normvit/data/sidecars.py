@@ -1,6 +1,7 @@
 """Label files that each describe one image."""
 
 import re
+from collections.abc import Container
 
 from normvit.console import some_of
 from normvit.data.files import is_image, join, parent_of, stem_of
@@ -8,6 +9,8 @@ from normvit.data.finder import Finder
 from normvit.data.pairing import pair
 from normvit.data.query import Query
 
+# With its keys sorted, a LabelMe file starts with the whole image.
+LABELME_SIGN = re.compile(rb'"(?:shapes|imagePath|imageData)"\s*:')
 _SNIFFED_FILES, _SNIFFED_BYTES = 5, 1 << 16
 
 
@@ -26,8 +29,13 @@ def shows(query: Query, files: list[str], sign: re.Pattern[bytes]) -> bool:
     return any(sign.search(query.start_of(file, _SNIFFED_BYTES)) for file in files[:_SNIFFED_FILES])
 
 
-def images_of(query: Query, named: dict[str, str], notes: list[str], faults: list[str]) -> dict[str, str]:
-    """Each label file's image: the one of the same name, or else the one that it names, which may be stale."""
+def images_of(
+    query: Query, named: dict[str, str], notes: list[str], faults: list[str], embedding: Container[str] = ()
+) -> dict[str, str]:
+    """Each label file's image: the one of the same name, or else the one that it names, which may be stale.
+
+    The files in `embedding` hold a copy of their image, and stand for it themselves where no image file is surely it.
+    """
 
     def key(file: str) -> str:
         """Some tools write x.jpg.xml."""
@@ -35,6 +43,8 @@ def images_of(query: Query, named: dict[str, str], notes: list[str], faults: lis
 
     found, missing = {}, []
     for file, fitting in pair(query.inventory.images(), named, label_key=key).items():
+        if not fitting and file in embedding:
+            fitting = [file]
         if len(fitting) != 1 and named[file]:
             by_name = Finder.of(query.inventory).matches(named[file], parent_of(file), anywhere=True)
             fitting = [image for image in by_name if image in fitting or not fitting] or fitting

@@ -29,11 +29,22 @@ def with_listed_splits(dataset: DataSet, query: Query, folder: str = "main") -> 
     return dataset
 
 
+def _endings(path: str) -> list[str]:
+    """Those that name a folder, the longest first."""
+    parts = path.split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts) - 1)]
+
+
 def _divided(dataset: DataSet, query: Query, lists: dict[str, str]) -> DataSet | None:
     whole = dataset.splits["all"]
     by_stem: dict[str, list[int]] = {}
     for index, name in enumerate(whole.files):
         by_stem.setdefault(stem_of(name), []).append(index)
+    # Namesakes, by each longer ending of their paths.
+    by_ending: dict[str, list[int]] = {}
+    for index in (index for namesakes in by_stem.values() if len(namesakes) > 1 for index in namesakes):
+        for ending in _endings(canonical(whole.files[index].rpartition(".")[0]).lower()):
+            by_ending.setdefault(ending, []).append(index)
 
     def named_in(file: str) -> set[int]:
         found = set()
@@ -42,9 +53,10 @@ def _divided(dataset: DataSet, query: Query, lists: dict[str, str]) -> DataSet |
                 ending = canonical(entry.rpartition(".")[0] if is_image(entry) else entry).lower().replace("\\", "/")
                 fitting = by_stem.get(ending.rpartition("/")[2], [])
                 if len(fitting) > 1:
-                    tail = "/" + "/".join(ending.split("/")[-2:])
-                    fitting = [i for i in fitting if f"/{whole.files[i]}".lower().rpartition(".")[0].endswith(tail)]
-                found.update(fitting)
+                    fitting = next(filter(None, map(by_ending.get, _endings(ending))), [] if "/" in ending else fitting)
+                if fitting:
+                    found.update(fitting)
+                    break
         return found
 
     members = {split: found for split, file in lists.items() if (found := named_in(file))}

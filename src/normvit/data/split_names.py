@@ -32,6 +32,11 @@ def split_named(name: str) -> str | None:
     return split_in(name) if all(word in SPLIT_NAMES or word in _FILLERS for word in words(name)) else None
 
 
+def are_verdicts(names: Iterable[str]) -> bool:
+    """Beside invalid, valid is a class."""
+    return any(re.fullmatch(r"(in|un|no[nt]?)valid", "".join(words(name))) for name in names)
+
+
 def is_container(name: str) -> bool:
     """Whether a folder's name only says that it holds images."""
     found = words(name)

@@ -8,7 +8,7 @@ from typing import Any
 
 from normvit.data.dataset import DataSet, Split, fingerprint
 from normvit.data.layouts import inspect_dataset
-from normvit.data.query import AmbiguousLabels, WrongLabels
+from normvit.data.query import AmbiguousLabels, CodePageNeeded, WrongLabels
 from normvit.data.reading import Reading
 from normvit.errors import NormvitError
 from normvit.tasks import TASKS, kind_named
@@ -18,6 +18,8 @@ Location = str | os.PathLike[str]
 # The settings and flags that say how to read data.
 OPTIONS = ("format", "path_column", "label_column", "encoding", "ignore_index")
 GROUP_OPTIONS = ("group_column", "group_pattern", "group_similar")
+# All that a run without a stored reading can have been read in, in the order in which they were preferred.
+_EARLIER_CODE_PAGES = ("cp1252", "cp1250", "cp1251", "cp932", "gbk", "cp949", "cp1253", "cp1254", "mac_roman")
 
 
 def reading_from(given: Mapping[str, Any], stored: Reading | None = None) -> Reading:
@@ -28,11 +30,31 @@ def inspect_for(data: Location, task: str | None, reading: Reading, subject: str
     """As `inspect_dataset`, with messages that name tasks. `subject` starts the one for data of another task."""
     try:
         return inspect_dataset(data, labels=kind_named(task).labels if task else None, reading=reading)
+    except CodePageNeeded:
+        return _in_earlier_code_page(data, task, reading, subject)
     except AmbiguousLabels as error:
         lines = [f"  --task {_task_of(labels)}: {evidence}" for evidence, labels in error.choices]
         raise NormvitError("\n".join([f"{error.root} can be read in {len(lines)} ways. Choose one:", *lines])) from None
     except WrongLabels as error:
         raise NormvitError(f"{subject} for {task}, but {error.root} holds data for {_task_of(error.found)}.") from None
+
+
+def _in_earlier_code_page(data: Location, task: str | None, reading: Reading, subject: str) -> DataSet:
+    """Such a run's class names are those of the first code page that found its images, even if they are garbled."""
+    found, errors = list[tuple[int, DataSet]](), []
+    for encoding in _EARLIER_CODE_PAGES:
+        try:
+            dataset = inspect_for(data, task, reading.updated(encoding=encoding), subject)
+        except NormvitError as error:
+            errors.append(error)
+            continue
+        named = ((split, file) for split in dataset.splits.values() for file in split.files if not file.isascii())
+        if not (missing := sum(not split.source.is_file(file) for split, file in named)):
+            return dataset
+        found.append((missing, dataset))
+    if not found:
+        raise errors[0]
+    return min(found, key=lambda one: one[0])[1]
 
 
 def inspect_as_trained(
@@ -50,8 +72,10 @@ def inspect_as_trained(
     with contextlib.suppress(NormvitError):
         first = inspect_for(data, task, own) if own != plain else None
     if first and not first.faults and not stored.legacy:
-        return first
-    if first and not first.faults:
+        # The run's code page may fit UTF-8 too, and garble it.
+        if own.encoding == plain.encoding or {*first.classes} <= {*classes}:
+            return first
+    elif first and not first.faults:
         is_own = held_from in map(fingerprint, first.splits.values()) if held_from else {*classes} <= {*first.classes}
         if is_own:
             return first

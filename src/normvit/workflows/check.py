@@ -41,7 +41,7 @@ def check(
         format: The format, where the files allow several readings.
         path_column: A table's column of images.
         label_column: Its column of labels, or its one-hot columns joined by commas.
-        encoding: Of tables and class lists that are not Unicode.
+        encoding: Of label files and class lists that are not Unicode.
         group_column: Its column of groups, such as patients, to look for any that are in two splits.
     """
     given = {"format": format, "path_column": path_column, "label_column": label_column, "encoding": encoding}

@@ -8,6 +8,7 @@ from normvit.console import some_of
 from normvit.data.boxes import Box, fit_only_as_corners, number
 from normvit.data.collectors import with_groups
 from normvit.data.dataset import DataSet
+from normvit.data.images import MAX_PIXELS
 from normvit.data.object_collector import Labelled, ObjectCollector
 from normvit.data.objects import ObjectSplit
 from normvit.data.query import Match, Query
@@ -33,6 +34,8 @@ _FORMS: dict[Form, tuple[str, ...]] = {
     "list": ("bbox bboxes box boxes",),
 }
 _PREFIXES = ("boundingbox", "bbox", "box", "roi", "objects")
+# Labelling tools let a box run a little over the edge.
+_LARGEST_FRACTION = 1.5
 
 
 class BoxColumns(NamedTuple):
@@ -99,6 +102,7 @@ def _label_column(query: Query, table: Table, boxes: BoxColumns) -> int | None:
 def _read(query: Query, found: list[tuple[Table, BoxColumns]], notes: list[str]) -> DataSet:
     rows, collector = Rows(query), ObjectCollector(query.source)
     images: dict[str, tuple[str, Form, list[_Raw]]] = {}
+    stated: dict[str, tuple[int, int] | None] = {}
     for table, boxes in found:
         label, earlier = _label_column(query, table, boxes), set(images)
         if label is None:
@@ -108,13 +112,18 @@ def _read(query: Query, found: list[tuple[Table, BoxColumns]], notes: list[str])
             try:
                 if split != row.split or row.file in earlier:
                     raise ValueError(f"{row.file} is in another split or table too. Keep one")
-                raws += _boxes([row.cells[i] for i in boxes.columns], "object" if label is None else row.cells[label])
+                name = "object" if label is None else row.cells[label]
+                raws += (in_row := list(_boxes([row.cells[i] for i in boxes.columns], name)))
+                if not stated.get(row.file):
+                    stated[row.file] = _stated_size(table, boxes, row.cells, in_row)
             except (ValueError, TypeError) as error:
                 rows.faults.append(f"{row.where}: {error}.")
     rows.finish(found[0][0], len(images))
     sizes = {file: collector.size(file) for file in images}
     numbers = [(raw.numbers, sizes[file]) for file, (_, _, raws) in images.items() for raw in raws]
-    fractions = bool(numbers) and max(max(own) for own, _ in numbers) <= 1.001
+    fractions = bool(numbers) and max(max(own) for own, _ in numbers) <= _LARGEST_FRACTION
+    # Boxes in pixels are for the size that the table states, which is held against the image's later.
+    sizes |= {} if fractions else {file: size for file, size in stated.items() if size}
     lists_are: Form = "size"
     if any(boxes.form == "list" for _, boxes in found):
         if fractions:
@@ -128,6 +137,8 @@ def _read(query: Query, found: list[tuple[Table, BoxColumns]], notes: list[str])
             else "x, y, width, height"
         )
         collector.notes.append(f"a box's four numbers are read as {form}")
+    if fractions:
+        _check_anchor(found, [own for own, _ in numbers])
     unsplit = "train" if {split for split, _, _ in images.values()} - {"all"} else "all"
     for file, (split, own, raws) in images.items():
         scale = (sizes[file] or (1, 1)) if fractions else (1, 1)
@@ -139,6 +150,30 @@ def _read(query: Query, found: list[tuple[Table, BoxColumns]], notes: list[str])
     collector.faults += rows.faults
     dataset = collector.dataset("table of boxes", (table.file for table, _ in found))
     return with_listed_splits(with_groups(dataset, rows.groups), query)
+
+
+def _check_anchor(found: list[tuple[Table, BoxColumns]], fractions: list[list[float]]) -> None:
+    """In fractions, a bare x and y are a centre to YOLO and a corner to others. A wrong one leaves the image."""
+    for table, boxes in found:
+        if boxes.form == "size" and spelling(table.header[boxes.columns[0]]) == "x":
+            as_corner = sum(x + width > 1.01 or y + height > 1.01 for x, y, width, height in fractions)
+            as_centre = sum(x < width / 2 - 0.01 or y < height / 2 - 0.01 for x, y, width, height in fractions)
+            if as_centre <= as_corner:
+                raise NormvitError(
+                    f"In {table.path}, x and y could be a box's centre or its corner. Head them x_center and "
+                    "y_center, or xmin and ymin."
+                )
+
+
+def _stated_size(table: Table, boxes: BoxColumns, row: list[str], raws: list[_Raw]) -> tuple[int, int] | None:
+    """The image's size as a row gives it. Beside two corners, a width and a height may be the box's own."""
+    sides = [table.named(f"image{side} img{side} {side}") for side in ("width", "height")]
+    said = [row[i] for columns in sides for i in columns[:1] if i not in boxes.columns]
+    if len(said) < 2 or not raws or not all(cells.class_name(cell).isdecimal() for cell in said):
+        return None
+    (width, height), (x, y, third, fourth) = (int(cells.class_name(cell)) for cell in said), raws[-1].numbers
+    is_own = any(abs(width - w) <= 1 and abs(height - h) <= 1 for w, h in ((third - x, fourth - y), (third, fourth)))
+    return None if is_own or not 0 < width * height <= MAX_PIXELS else (width, height)
 
 
 def _boxes(texts: list[str], label: str) -> Iterator[_Raw]:

@@ -11,7 +11,7 @@ from normvit.data.inventory import Inventory
 from normvit.data.masking.pairs import find_pairs, holds_masks
 from normvit.data.query import Match, NearMiss, Query, Strength
 from normvit.data.split_lists import with_listed_splits
-from normvit.data.split_names import SPLIT_NAMES, is_container, split_in, split_named, words
+from normvit.data.split_names import SPLIT_NAMES, are_verdicts, is_container, split_in, split_named, words
 
 _UNLABELLED = {"unlabeled", "unlabelled", "unlabel", "unsup", "unsupervised", "unsorted", "unannotated", "nolabel"}
 _UNLABELLED |= {"predict", "pred", "prediction", "predictions", "inference", "tolabel", "topredict"}
@@ -37,6 +37,7 @@ def matches(query: Query) -> list[Match]:
         return []
     # Where masks lie in the class folders themselves, the folders' names are as good a label as they are.
     equal = bool(pairs and pairs.beside and len({one.label for one in found if _has(query, one, masks)}) > 1)
+    equal = equal and bool(pairs and len(pairs.layers[0].masks) > len(found))  # Not with a folder for each photo.
     evidence = f"{len(classes):,} folders of images: {some_of(classes, 4)}"
     strength = Strength.CERTAIN if equal else Strength.NAMES
     return [Match(evidence, Split, lambda: _read(query, found, masks, notes), strength)]
@@ -103,6 +104,7 @@ class _Layout:
             inner = {name: set(self.inventory.image_folders(join(top, name))) for name in names if split_in(name)}
             twins = {a for a in inner for b in inner if split_in(a) != split_in(b) and inner[a] & inner[b]}
             named = {name: split_in(name) if name in twins else split_named(name) for name in names}
+            named = {name: split for name, split in named.items() if split != "val" or not are_verdicts(names)}
         found: dict[str, str] = {}
         for name, split in named.items():
             if split and found.setdefault(split, name) != name:
@@ -153,6 +155,11 @@ class _Layout:
                     f"Nothing labels the images in {self.path(one.folder)}. Put them in a folder a class, or add "
                     f"label files. If {one.label} is a class, add --format folders."
                 )
+            if not self.trusting and (masks := self._masks_without_photos(one.folder)):
+                raise NearMiss(
+                    f"{self.path(masks)} holds masks, and no image has the name of one. Give each image one mask "
+                    f"of its own name. If {one.label} is a class, add --format folders."
+                )
             if reason := self._not_a_class(one.folder):
                 self.notes.append(
                     f"{self.path(one.folder)} {reason}, so it is not a class (--format folders makes it one)"
@@ -164,6 +171,21 @@ class _Layout:
                 self.notes.append(f"{self.path(join(folder, name))} holds no images, so it is not a class")
         return found
 
+    def _masks_without_photos(self, folder: str) -> str | None:
+        """A folder for each case may hold images/ and masks/."""
+        inner = [] if find_pairs(self.query) else self.inventory.image_folders(folder)
+        beside = len(inner) > 1 or self.inventory.folders[folder].image_count
+        return next((join(folder, n) for n in inner if beside and holds_masks(self.query, join(folder, n))), None)
+
+    def _is_class_of_that_name(self, folder: str) -> bool:
+        """Such as valid beside invalid, or a folder called test in every split."""
+        parent, _, name = folder.rpartition("/")
+        if split_named(name) == "val" and are_verdicts(self.inventory.image_folders(parent)):
+            return True
+        top, _, split = parent.rpartition("/")
+        splits = [join(top, one) for one in self.inventory.image_folders(top) if split_in(one) and split_in(split)]
+        return len(splits) > 1 and all(self.inventory.image_count(join(one, name)) for one in splits)
+
     def _not_a_class(self, folder: str) -> str | None:
         name = folder.rpartition("/")[2]
         said = [word for word in words(name) if not is_container(word)]
@@ -172,6 +194,6 @@ class _Layout:
         if "".join(said) in _UNLABELLED or (said and said[-1] == "pred"):
             return "holds unlabelled images"
         # A train is also a vehicle.
-        if split_named(name) and name.lower() != "train":
+        if split_named(name) and name.lower() != "train" and not self._is_class_of_that_name(folder):
             return "is a split with no labels"
         return "holds masks" if holds_masks(self.query, folder) else None

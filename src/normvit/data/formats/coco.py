@@ -16,6 +16,7 @@ from normvit.data.finder import Finder
 from normvit.data.object_collector import check_frames
 from normvit.data.objects import ObjectSplit
 from normvit.data.query import Match, Query
+from normvit.data.sidecars import LABELME_SIGN
 from normvit.data.split_names import split_in
 from normvit.errors import NormvitError
 
@@ -39,7 +40,9 @@ def _candidates(query: Query) -> list[str]:
     found = []
     for folder, contents in query.inventory.folders.items():
         parts = folder.split("/") if folder else []
-        if len(parts) <= 2 and all(part.lower().startswith("annot") or split_in(part) for part in parts):
+        if len(parts) <= (1 if query.reading.legacy else 2) and all(
+            part.lower().startswith("annot") or split_in(part) for part in parts
+        ):
             names = (
                 [name for name in contents.others() if name.lower().endswith(".json")]
                 if contents.suffixes[".json"]
@@ -56,7 +59,7 @@ def _named_so(file: str) -> bool:
 
 def _looks_like_coco(query: Query, file: str) -> bool:
     start = query.start_of(file, _SNIFFED_BYTES)
-    return b'"shapes"' not in start and (_named_so(file) or sum(key in start for key in _KEYS) > 1)
+    return not LABELME_SIGN.search(start) and (_named_so(file) or sum(key in start for key in _KEYS) > 1)
 
 
 def _read(query: Query, files: list[str]) -> DataSet:
@@ -70,7 +73,9 @@ def _read(query: Query, files: list[str]) -> DataSet:
     by_split, notes, faults = dict[str, CocoFile](), list[str](), list[str]()
     for split, name in names.items():
         path = source.path(name)
-        file = coco_json.from_document(textfile.parse_json(source.read(name), path), path, query.reading.legacy)
+        file = coco_json.from_document(
+            textfile.parse_json(query.text(name, textfile.MAX_BYTES, notes), path), path, query.reading.legacy
+        )
         notes += [f"{posixpath.basename(name)}: {count:,} {oddity}" for oddity, count in file.oddities.items()]
         faults += file.faults
         if not any(len(entry.labels) for entry in file.entries):
@@ -124,8 +129,11 @@ def _locate(query: Query, file: CocoFile, name: str, split: str, notes: list[str
             f"The images that {file.path} names are not under {query.source.root}: {some_of(file.files, 3)}."
         )
     holds = Counter(parent_of(choice) for fitting in choices for choice in fitting)
-    found, missing = Names(), []
-    for written, fitting in zip(file.files, choices, strict=True):
+    found, missing, home = Names(), [], holds.most_common(1)[0][0]
+    # For a photo that is missing, neither its depth map nor its namesake in another split may stand in.
+    strays = {folder for folder, count in holds.items() if count < holds[home] and finder.is_aside(folder, home, split)}
+    for written, candidates in zip(file.files, choices, strict=True):
+        fitting = [c for c in candidates if parent_of(c) not in strays or ("/" in written and c.endswith(written))]
         most = max((holds[parent_of(choice)] for choice in fitting), default=0)
         best = [choice for choice in fitting if holds[parent_of(choice)] == most]
         if len(best) > 1:
@@ -134,7 +142,7 @@ def _locate(query: Query, file: CocoFile, name: str, split: str, notes: list[str
                 "call the folder of photos images."
             )
         missing += [] if best else [written]
-        found.append(best[0] if best else join(holds.most_common(1)[0][0], posixpath.basename(written)))
+        found.append(best[0] if best else join(home, posixpath.basename(written)))
     if missing:
         notes.append(f"{len(missing):,} images of {file.path} do not exist and will be skipped: {some_of(missing, 3)}")
     return found

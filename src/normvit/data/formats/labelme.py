@@ -18,7 +18,9 @@ from normvit.data.object_collector import Labelled, ObjectCollector
 from normvit.data.objects import ObjectSplit, encode
 from normvit.data.painting import BACKGROUND
 from normvit.data.query import Match, Query
-from normvit.data.sidecars import images_of, sidecars
+from normvit.data.sidecars import LABELME_SIGN, images_of, sidecars
+from normvit.data.sources import ImageSource
+from normvit.data.sources.embedded import Embedded
 from normvit.data.split_lists import with_listed_splits
 from normvit.data.split_names import splits_of
 from normvit.data.tags import TagSplit
@@ -34,40 +36,44 @@ class _Document(NamedTuple):
     size: tuple[int, int] | None
     shapes: list[Any]
     flags: dict[str, bool]
+    embeds_image: bool
 
 
 def matches(query: Query) -> list[Match]:
-    if not (files := sidecars(query, ".json", re.compile(rb'"shapes"\s*:|"imagePath"\s*:'))):
+    if not (files := sidecars(query, ".json", LABELME_SIGN)):
         return []
     starts = (query.start_of(file, 1 << 16) for file in files[:: -(-len(files) // 50)])
-    drawn = any(b'"points"' in start for start in starts) and query.labels not in (Split, TagSplit)
+    # The shapes may come after the image.
+    drawn = any(b'"points"' in s or b'"shapes"' not in s for s in starts) and query.labels not in (Split, TagSplit)
     evidence = f"{len(files):,} LabelMe files, such as {files[0]}"
     flagged = not drawn and any(re.search(rb'"flags"\s*:\s*\{\s*"', query.start_of(f, 1 << 16)) for f in files[:50])
     return [Match(evidence, Split if flagged else ObjectSplit, lambda: _read(query, files, flagged))]
 
 
 def _read(query: Query, files: list[str], flagged: bool) -> DataSet:
-    collector, documents = ObjectCollector(query.source), {}
+    documents, notes, faults = dict[str, _Document](), list[str](), list[str]()
     for file in files:
         path = query.source.path(file)
         try:
-            content = (
-                query.text(file, MAX_BYTES).encode() if query.reading.encoding else query.source.read(file, MAX_BYTES)
-            )
+            content = query.text(file, MAX_BYTES, None if notes else notes)
             if isinstance(document := textfile.parse_json(content, path), dict) and "shapes" in document:
                 documents[file] = _document(document)
         except NormvitError as error:
-            collector.faults.append(str(error))
+            faults.append(str(error))
         except (TypeError, ValueError) as error:
-            collector.faults.append(f"{path} is not valid LabelMe JSON: {error}.")
-    images = images_of(query, {file: one.image for file, one in documents.items()}, collector.notes, collector.faults)
+            faults.append(f"{path} is not valid LabelMe JSON: {error}.")
+    embedding = {file for file, one in documents.items() if one.embeds_image}
+    images = images_of(query, {file: one.image for file, one in documents.items()}, notes, faults, embedding)
+    source = query.source if embedding.isdisjoint(images.values()) else Embedded(query.source)
     if flagged:
-        dataset = _from_flags(query, {image: documents[file].flags for file, image in images.items()})
-        dataset.notes.extend(collector.notes)
-        dataset.faults.extend(collector.faults)
+        dataset = _from_flags(source, {image: documents[file].flags for file, image in images.items()}, query.labels)
+        dataset.notes.extend(notes)
+        dataset.faults.extend(faults)
         for file in images:
             dataset.label_files.append(file)
         return with_listed_splits(dataset, query)
+    collector = ObjectCollector(source)
+    collector.notes, collector.faults = notes, faults
     for file, image in images.items():
         size = documents[file].size or collector.size(image)
         try:
@@ -84,21 +90,22 @@ def _document(document: dict[str, Any]) -> _Document:
         raise ValueError(f"its size is {width} x {height}")
     flags = {canonical(str(name)): on is True for name, on in dict(document.get("flags") or {}).items()}
     size = (width, height) if min(width, height) > 0 else None
-    return _Document(str(document.get("imagePath") or ""), size, list(document["shapes"] or ()), flags)
+    shapes = list(document["shapes"] or ())
+    return _Document(str(document.get("imagePath") or ""), size, shapes, flags, bool(document.get("imageData")))
 
 
-def _from_flags(query: Query, flags: dict[str, dict[str, bool]]) -> DataSet:
+def _from_flags(source: ImageSource, flags: dict[str, dict[str, bool]], labels: type[Split] | None) -> DataSet:
     tags = {file: [name for name, on in own.items() if on] for file, own in flags.items() if not own.get(_IGNORE)}
     by_folder, splits = splits_of({*map(parent_of, tags)}), dict[str, dict[str, list[str]]]()
-    several = query.labels is TagSplit or any(len(own) > 1 for own in tags.values())
+    several = labels is TagSplit or any(len(own) > 1 for own in tags.values())
     for file, own in tags.items():
         if (split := by_folder[parent_of(file)]) and (own or several):
             splits.setdefault(split, {})[file] = own
     if not any(tags.values()) or not splits:
-        raise NormvitError(f"The LabelMe files in {query.source.root} have no shape and no flag that is set.")
+        raise NormvitError(f"The LabelMe files in {source.root} have no shape and no flag that is set.")
     if several:
-        return tag_dataset(query.source, "LabelMe flags", splits)
-    collector = ClassCollector(query.source)
+        return tag_dataset(source, "LabelMe flags", splits)
+    collector = ClassCollector(source)
     for split, files in splits.items():
         for file, (label,) in files.items():
             collector.add(split, file, label)

@@ -64,8 +64,11 @@ def _read(query: Query, files: list[str]) -> DataSet:
 
 def _parse(query: Query, file: str, notes: list[str]) -> Element:
     """With its tags in lower case and without a namespace."""
-    # The text is decoded already, and the declaration may name an encoding that it is no longer in.
-    text = re.sub(r"^\s*<\?xml[^>]*>", "", query.text(file, MAX_BYTES, notes))
+    # The declaration may name an encoding that the text is no longer in, so it counts only as a code page.
+    declared = re.search(rb"(?i)<\?xml[^>]*encoding=.(?!utf)([\w-]+)", query.start_of(file, 200))
+    text = re.sub(
+        r"^\s*<\?xml[^>]*>", "", query.text(file, MAX_BYTES, notes, declared[1].decode() if declared else None)
+    )
     depth = 0
     try:
         for event, element in iterparse(io.StringIO(text), ("start", "end")):

@@ -62,10 +62,13 @@ def _read(query: Query, paired: dict[str, list[str]]) -> DataSet:
     names = _distinct(config.names if config and config.names else names)
     collector = ObjectCollector(query.source, {name: index for index, name in sorted(names.items())})
     texts = _label_files(query, paired, collector)
-    # By YOLO's custom an image with no label file shows nothing, where its neighbours have one.
+    # By YOLO's custom an image with no label file shows nothing, where its neighbours have one or data.yaml lists it.
     labelled = {*map(parent_of, texts)}
     splits = config.splits if config and config.splits else None
-    images = [file for file in (splits or query.inventory.images()) if parent_of(file) in labelled]
+    images = list(splits or (file for file in query.inventory.images() if parent_of(file) in labelled))
+    if splits:
+        annotated = {splits[file] for file in images if file in texts}
+        images = [file for file in images if splits[file] in annotated]
     if bare := [file for file in images if file not in texts]:
         notes.append(f"{len(bare):,} images have no label file and count as showing nothing: {some_of(bare, 3)}")
     seen: set[int] = set()

@@ -22,6 +22,9 @@ _KINDS = r"masks?|gt|labels?|seg|segmentation|anno|annotation|instances?|inst|ma
 _ENDING = re.compile(rf"[_. -](gt(?:fine|coarse)_[a-z]+|(?:{_KINDS})(?:_\d)?)$")
 _BEGINNING = re.compile(r"^(mask|gt|label|seg)[_-]?(?=\d)|^(mask|gt|label|seg)[_-]")
 _PHOTO_PARTS = re.compile(r"[_.-](leftimg8bit|sat|img|image|rgb|input)$|^(img|image)[_-]?(?=\d)|^(img|image)[_-]")
+# Names that say only what a file is, where each case has a folder.
+_BARE_MASK = re.compile(r"masks?|gt|labels?|seg|segmentation|annotation|ground_?truth")
+_BARE_PHOTO = re.compile(r"img|image|rgb|input|photo")
 _INSTANCE_WORDS = {"instance", "instances", "inst", "instanceids", "object", "ped"}
 # Of several masks of one image, the first of these is read.
 _PREFERRED = ("labeltrainids", "labelids", "annotations", "masks", "mask", "labels", "label", "ann", "class", "gt")
@@ -78,7 +81,7 @@ def _find(query: Query) -> Pairs | None:
             if len({*map(parent_of, fitting)}) > 1 or any(masks.setdefault(photo, mask) != mask for photo in fitting):
                 doubtful.append(mask)
         # A README's picture may come as JPEG and PNG too.
-        if 50 * len(strays := [photo for photo in masks if "/" not in photo]) < len(masks):
+        if 50 * len(strays := {photo for photo in masks if "/" not in photo}) < len(masks):
             masks = {photo: mask for photo, mask in masks.items() if photo not in strays}
         if masks and _are_masks(query, masks):
             every.update(names)
@@ -97,11 +100,13 @@ def _rank(said: tuple[str, ...]) -> tuple[int, int]:
 
 
 def _photo_key(name: str) -> str:
-    return _PHOTO_PARTS.sub("", stem_of(name))
+    stem = stem_of(name)
+    return f"{parent_of(name)}/" if _BARE_PHOTO.fullmatch(stem) else _PHOTO_PARTS.sub("", stem)
 
 
 def _mask_key(name: str) -> str:
-    stem = stem_of(name)
+    if _BARE_MASK.fullmatch(stem := stem_of(name)):
+        return f"{parent_of(name)}/"
     return _PHOTO_PARTS.sub("", _ENDING.sub("", stem) if _ENDING.search(stem) else _BEGINNING.sub("", stem))
 
 
@@ -115,13 +120,14 @@ def _folder_words(folder: str) -> tuple[str, ...]:
 
 
 def _name_words(name: str) -> tuple[str, ...]:
-    match = _ENDING.search(stem := stem_of(name)) or _BEGINNING.search(stem)
+    match = _ENDING.search(stem := stem_of(name)) or _BEGINNING.search(stem) or _BARE_MASK.fullmatch(stem)
     return tuple(re.findall("[a-z0-9]+", match[0])) if match else ()
 
 
 def _by_name(query: Query) -> dict[tuple[str, ...], list[str]]:
     """Files whose folder or name says mask, and PNG files that have the name of a JPEG beside them."""
-    found: dict[tuple[str, ...], list[str]] = {}
+    # Each file with the words of its folder, and those of its name.
+    suspects: list[tuple[str, tuple[str, ...], tuple[str, ...]]] = []
     for folder, contents in query.inventory.folders.items():
         if not contents.image_count:
             continue
@@ -138,8 +144,15 @@ def _by_name(query: Query) -> dict[tuple[str, ...], list[str]]:
         stems = Counter(map(stem_of, names)) if twins else Counter[str]()
         for name in names if above or marked or twins else ():
             twin = ("png",) if stems[stem_of(name)] > 1 and name.lower().endswith(".png") else ()
-            if said := above + (_name_words(name) if marked else ()) or twin:
-                found.setdefault(said, []).append(join(folder, name))
+            if (own := (_name_words(name) if marked else ()) or (() if above else twin)) or above:
+                suspects.append((join(folder, name), above, own))
+    # Where images/eye_L.jpg has masks/eye_L.png, the ending is part of the photo's name.
+    shared = {stem_of(name) for name, above, own in suspects if above and own}
+    shared &= {stem_of(name) for name, above, _ in suspects if not above}
+    found: dict[tuple[str, ...], list[str]] = {}
+    for name, above, own in suspects:
+        if said := above if shared and stem_of(name) in shared else above + own:
+            found.setdefault(said, []).append(name)
     return found
 
 

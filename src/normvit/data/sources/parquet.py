@@ -19,6 +19,9 @@ MAX_ROW_GROUP_BYTES = 4 << 30
 _KEPT_BYTES = 512 << 20
 _kept: OrderedDict[tuple[Any, ...], Any] = OrderedDict()
 _lock = threading.Lock()
+# A loader's worker that was forked while a thread held the lock would wait for ever.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class Parquet(Archive):

@@ -49,8 +49,11 @@ def label_columns(query: Query, table: Table) -> LabelColumns:
     taken = {table.image_column, split_column(table), group_column(query, table)}
     values = {i: {row[i] for row in rows} for i in range(len(table.header)) if i not in taken}
     values = {i: seen for i, seen in values.items() if any(seen) and not any(map(is_image, seen))}
-    if query.reading.legacy and len(headed := [i for i in values if table.header[i]] or list(values)) == 1:
-        return LabelColumns(headed)
+    if query.reading.legacy:
+        headed = [i for i in values if table.header[i]] or list(values)
+        if len(headed) == 1 and any(is_image(row[table.image_column]) for row in rows):
+            return LabelColumns(headed)
+        raise NearMiss(f"{table.path} has no column headed label.")
     binary = [i for i, seen in values.items() if table.header[i] and _is_binary(seen)]
     others = [i for i, seen in values.items() if i not in binary and _may_be_label(table, i, seen, len(rows))]
     subjects = [i for i in table.named(SUBJECT_NAMES) if i in others or [i] == binary]

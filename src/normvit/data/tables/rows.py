@@ -8,7 +8,7 @@ from normvit.console import some_of
 from normvit.data.files import parent_of
 from normvit.data.finder import Finder
 from normvit.data.query import Query
-from normvit.data.split_names import SPLIT_NAMES, split_named, words
+from normvit.data.split_names import SPLIT_NAMES, are_verdicts, split_named, words
 from normvit.data.tables import cells
 from normvit.data.tables.table import ROWS_SNIFFED, Table, spelling
 from normvit.errors import NormvitError
@@ -36,6 +36,7 @@ def split_column(table: Table) -> int | None:
         for i, name in enumerate(table.header)
         if 2 * sum(row[i].lower() in SPLIT_NAMES for row in head) > len(head)
         and not {"label", "class"} & {*words(name)}
+        and not are_verdicts(row[i] for row in head)
     ]
     return next(iter(found), None)
 
@@ -43,7 +44,10 @@ def split_column(table: Table) -> int | None:
 def group_column(query: Query, table: Table) -> int | None:
     if query.reading.group_column:
         return table.column(query.reading.group_column, "--group-column")
-    return None if query.reading.legacy else next(iter(table.named(_GROUP_NAMES)), None)
+    # To tell people apart, the person is the class.
+    label = query.reading.label_column or ""
+    found = (i for i in table.named(_GROUP_NAMES) if spelling(label) not in (spelling(table.header[i]), str(i + 1)))
+    return None if query.reading.legacy else next(found, None)
 
 
 class Rows:
@@ -60,7 +64,7 @@ class Rows:
 
     def of(self, table: Table) -> Iterator[Row]:
         splits, groups, named = split_column(table), group_column(self.query, table), table.split
-        if splits is not None and self.query.reading.legacy and spelling(table.header[splits])[:4] == "istr":
+        if splits is not None and self.query.reading.legacy and spelling(table.header[splits])[:4] in ("istr", "iste"):
             splits = None
         if groups is not None and not self.query.reading.group_column:
             note = f"images that share a {table.header[groups]} are one group; --group-column names another column"

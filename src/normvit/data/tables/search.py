@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from normvit.data.files import join
 from normvit.data.query import NearMiss, Query
-from normvit.data.sidecars import shows
+from normvit.data.sidecars import LABELME_SIGN, shows
 from normvit.data.sources.parquet import Parquet
-from normvit.data.split_names import is_container, split_in, split_named
+from normvit.data.split_names import SPLIT_NAMES, is_container, split_in, split_named
 from normvit.data.tables.csv_file import open_csv
 from normvit.data.tables.records import open_json_lines, open_parquet, open_sidecars
 from normvit.data.tables.table import Table
@@ -56,6 +56,8 @@ def _find(query: Query) -> Tables:
 def _files(query: Query) -> list[str]:
     if query.file:
         return [query.file] if query.file.lower().endswith(SUFFIXES) else []
+    if query.reading.legacy:
+        return _earlier_files(query)
     files = []
     for folder, contents in query.inventory.folders.items():
         if any(contents.suffixes[suffix] for suffix in SUFFIXES):
@@ -66,6 +68,17 @@ def _files(query: Query) -> list[str]:
             many = contents.suffixes[".txt"] > 20 or "label" in folder.lower()
             names = (name for name in contents.others() if _may_hold_labels(name.lower(), usual, many))
             files += [join(folder, name) for name in names]
+    return files
+
+
+def _earlier_files(query: Query) -> list[str]:
+    """Those that a run without a stored reading can have been trained on."""
+    files = []
+    for file in query.inventory.ending_in(".csv", ".tsv", ".tab", ".txt", depth=1):
+        folder, _, name = file.lower().rpartition("/")
+        is_table = not name.endswith(".txt") or "label" in name or split_in(name)
+        if is_table and folder in ("", *SPLIT_NAMES) and not re.search(r"submission|^loc_train|^predictions", name):
+            files.append(file)
     return files
 
 
@@ -93,5 +106,5 @@ def _packed(query: Query, folder: str) -> Table | None:
         query.reading.label_column,
     )
     sign = re.compile(re.escape(given.encode()) if given else _LABEL_KEY)
-    is_labelme = shows(query, files, re.compile(rb'"shapes"\s*:'))
+    is_labelme = shows(query, files, LABELME_SIGN)
     return open_sidecars(query, folder) if shows(query, files, sign) and not is_labelme else None
