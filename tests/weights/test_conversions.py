@@ -16,7 +16,7 @@ from normvit.engine.learner import Learner
 from normvit.errors import Interrupted
 from normvit.models import dinov2
 from normvit.tasks.classification.task import Classification
-from normvit.weights import conversions
+from normvit.weights import conversions, starts
 from normvit.weights.starts import vit
 from normvit.weights.teachers import default_size
 
@@ -48,6 +48,7 @@ def test_vibid_is_converted_once_taught_by_its_source_and_plain(cli, colours, ke
 
     first = train("first")
     assert "fitting on 24 training images" in first and f"teacher  {saved_vit} at 84 px" in first
+    start = conversions._read(*kept())
     assert "already done" in train("second")
     assert_same_run(tmp_path / "first", tmp_path / "second")
     assert "already done" in train("seed", seed=1, epochs=1) and len(kept()) == 1
@@ -57,7 +58,11 @@ def test_vibid_is_converted_once_taught_by_its_source_and_plain(cli, colours, ke
     x = torch.randn(2, 3, 32, 32)
     with torch.no_grad():
         torch.testing.assert_close(normvit.optimize(model)(x), model(x), atol=1e-4, rtol=1e-3)
-    assert torch.equal(model.stem.convs[0].weight[0], -model.stem.convs[0].weight[2])
+    for name, is_fixed in (("stem.convs.0", True), ("stages.1.mlp.body.2", True), ("stages.1.attn.body.qkv", False)):
+        assert (
+            torch.equal(last_state(tmp_path / "first")["weights"][f"{name}.weight"], start[f"{name}.weight"])
+            == is_fixed
+        )
 
 
 def test_a_stopped_unsaved_or_damaged_conversion_changes_no_result(cli, colours, kept, tmp_path, monkeypatch):
@@ -126,9 +131,11 @@ def test_binorm_on_a_pretrained_vit_is_fitted_and_taught_by_the_original(cli, co
     assert torch.equal(attention.qkv.weight, conversions._read(*kept())["blocks.1.attn.qkv.weight"])
 
 
-def test_a_run_from_before_token_distillation_resumes_with_its_own_loss(colours, saved_vit, tmp_path, monkeypatch):
-    settings = TINY | {"teacher": saved_vit, "teacher_size": 28}
+def test_a_run_from_before_conversions_resumes_as_it_began(colours, kept, saved_vit, tmp_path, monkeypatch):
+    settings = TINY | {"model": saved_vit, "model_args": {}, "img_size": 28, "attention": "binorm", "fit_head": False}
+    settings |= {"teacher": saved_vit, "teacher_size": 28}
     with monkeypatch.context() as patch:
+        patch.setattr(starts, "STARTS", [start for start in starts.STARTS if start is not starts.WithBiNorm])
         patch.setattr(Classification, "card_fields", lambda *_: {})
         normvit.train(colours, tmp_path / "old", **settings)
         step = Learner.step

@@ -14,7 +14,7 @@ from normvit.adapt.attention import AdoptedAttention, is_softmax_attention
 from normvit.adapt.block_fit import deviation, fit_attention, in_chunks, refit_output, resize_rows, scale_rows
 from normvit.adapt.stem_fit import fit_stem
 
-# An optimizer's steps have one size for all weights. Fitted layers get small weights, so that they move the most.
+# An optimizer's steps have one size for all weights, so fitted layers get weights of the usual size.
 _FITTED_SIZE = 0.02
 # Enough images for the stem, and for statistics.
 _MEASURED = 192

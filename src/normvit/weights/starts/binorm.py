@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 import torch
+from timm.models import VisionTransformer
 from torch import Tensor, nn
 
 from normvit.adapt.attention import is_softmax_attention
@@ -13,6 +14,7 @@ from normvit.adapt.vit import fit_binorm, is_plain_vit
 from normvit.console import say
 from normvit.recipes.settings import Settings
 from normvit.runs.card import Card
+from normvit.runs.config import RunConfig
 from normvit.runs.folder import RunFolder
 from normvit.runs.saved_model import SavedModel
 from normvit.weights import conversions
@@ -21,7 +23,7 @@ from normvit.weights.starts.file import FromFile
 from normvit.weights.starts.hub import FromHub
 from normvit.weights.starts.run import FromRun
 from normvit.weights.starts.start import SAMPLE_BATCH, SampleBatches, Start
-from normvit.weights.starts.vit import taught_recipe
+from normvit.weights.starts.vit import fix_mlps, taught_recipe
 
 
 class WithBiNorm(Start):
@@ -30,13 +32,13 @@ class WithBiNorm(Start):
         return settings.attention is not None and settings.is_warm
 
     @classmethod
+    def was_taken(cls, config: RunConfig) -> bool:
+        # A run that names no start only swapped its attention, and trains every weight.
+        return config.start == cls.name()
+
+    @classmethod
     def defaults(cls, settings: Settings) -> dict[str, Any]:
-        if settings.head or settings.teacher or not settings.teacher_weight or settings.weights:
-            return {}
-        if settings.init is not None:
-            earlier = RunFolder(settings.init).open_model().card
-            return {} if earlier.head or earlier.binorm else {"teacher": settings.init} | taught_recipe(settings)
-        return {"teacher": settings.model, "teacher_size": settings.img_size} | taught_recipe(settings)
+        return {} if settings.head else taught_recipe(settings) | _original_as_teacher(settings)
 
     @functools.cached_property
     def _original(self) -> Start:
@@ -57,7 +59,10 @@ class WithBiNorm(Start):
         return self._original.model_arguments()
 
     def first_body(self, card: Card, sample: SampleBatches) -> nn.Module:
-        return self._original.first_body(card, sample)
+        return _partly_fixed(self._original.first_body(card, sample))
+
+    def resumed_body(self, card: Card) -> nn.Module:
+        return _partly_fixed(super().resumed_body(card))
 
     def fitted_weights(
         self, body: nn.Module, card: Card, sample: SampleBatches, device: torch.device
@@ -74,3 +79,18 @@ class WithBiNorm(Start):
         images = conversions.distinct(sample(math.ceil(count / SAMPLE_BATCH)), count)
         made_from = (digest(vit.state_dict().values()), card.architecture, sorted(card.arguments.items()))
         return conversions.converted(vit, lambda x: fit_binorm(vit, x.to(device)), images, count, made_from)
+
+
+def _original_as_teacher(settings: Settings) -> dict[str, Any]:
+    if settings.teacher or not settings.teacher_weight or settings.weights:
+        return {}
+    if settings.init is None:
+        return {"teacher": settings.model, "teacher_size": settings.img_size}
+    earlier = RunFolder(settings.init).open_model().card
+    return {} if earlier.head or earlier.binorm else {"teacher": settings.init}
+
+
+def _partly_fixed(body: nn.Module) -> nn.Module:
+    if isinstance(body, VisionTransformer):
+        fix_mlps(body.blocks)
+    return body

@@ -23,8 +23,16 @@ SOURCES = {"vibid_s": "facebook/dinov2-small"}
 
 def taught_recipe(settings: Settings) -> dict[str, Any]:
     """For a classifier that has been fitted block by block, and now learns from its source end to end."""
-    rate = 2e-4 * min(settings.batch_size / 32, 8) ** 0.5
-    return {} if settings.optimizer == "sgd" else {"lr": rate, "layer_decay": None}
+    rate = 5e-4 * min(settings.batch_size / 32, 8) ** 0.5
+    return {} if settings.optimizer == "sgd" else {"optimizer": "muon", "lr": rate, "layer_decay": None}
+
+
+def fix_mlps(blocks: Any) -> None:
+    """A rate that suits the new layers ruins DINOv2's MLP matrices within a few steps. Their biases still learn."""
+    for block in blocks:
+        for parameter in block.mlp.parameters():
+            if parameter.dim() > 1:
+                parameter.requires_grad_(False)
 
 
 class FromViT(Start):
@@ -49,10 +57,10 @@ class FromViT(Start):
         return {"global_pool": "avg"}
 
     def first_body(self, card: Card, sample: SampleBatches) -> nn.Module:
-        return _with_fixed_stem(super().first_body(card, sample))
+        return _partly_fixed(super().first_body(card, sample))
 
     def resumed_body(self, card: Card) -> nn.Module:
-        return _with_fixed_stem(super().resumed_body(card))
+        return _partly_fixed(super().resumed_body(card))
 
     def fitted_weights(
         self, body: nn.Module, card: Card, sample: SampleBatches, device: torch.device
@@ -80,9 +88,10 @@ class FromViT(Start):
             raise NoPretrainedWeights(f"{model} is built from {SOURCES[model]}. {error}") from error
 
 
-def _with_fixed_stem(body: Any) -> nn.Module:
-    """Its channels come in exact pairs, which training would part."""
+def _partly_fixed(body: Any) -> nn.Module:
+    # The stem's channels come in exact pairs, which training would part.
     body.stem.convs.requires_grad_(False)
+    fix_mlps(body.stages)
     return body
 
 
