@@ -105,6 +105,13 @@ def test_a_copy_takes_the_state_of_another_and_shares_nothing_with_its_source(na
     assert torch.equal(first(x), wanted) and torch.equal(second.share_memory()(x), wanted)
 
 
+def test_a_hook_on_a_fused_block_is_called():
+    fast, x, seen = normvit.optimize(timm.create_model("vibid_nano", depth=3)), torch.randn(1, 3, 32, 32), []
+    together = fast(x)
+    fast.stages[1].register_forward_hook(lambda *arguments: seen.append(arguments))
+    assert torch.equal(fast(x), together) and len(seen) == 1
+
+
 def test_inputs_are_checked():
     fast, x = normvit.optimize(timm.create_model("mvformer_nano")), torch.randn(1, 3, 32, 32)
     assert torch.equal(fast(torch._neg_view(x.contiguous(memory_format=torch.channels_last))), fast(-x))

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -11,12 +12,12 @@ from torch import Tensor, nn
 from normvit.errors import BackendError, NormvitError
 from normvit.inference import mvformer, vibid
 from normvit.inference.calibration import sample_inputs
-from normvit.inference.native import Fused, library
+from normvit.inference.native import Fused, FusedChain, library
 from normvit.inference.packing import Packer
 from normvit.inference.stock import is_stock
 from normvit.models import MVFormer, ViBid, mvformer_blocks, vibid_blocks
 from normvit.ops import cpu
-from normvit.ops.dispatch import select
+from normvit.ops.dispatch import is_plain, select
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -58,7 +59,9 @@ def optimize(model: Model, precision: str = "fp32", calibration: Iterable[Any] |
             # The kernels refuse sizes that PyTorch would broadcast, such as one scale for all channels.
             with contextlib.suppress(ValueError):
                 setattr(parent, name, _FUSERS[type(part)](part, packer))
-    for module in root.modules():
+    for module in list(root.modules()):
+        if places and type(module) is ViBid and is_plain(module.stages, nn.Sequential):
+            module.stages = FusedChain(OrderedDict(module.stages._modules.items()))
         if isinstance(module, nn.Conv2d) and isinstance(module.weight, nn.Parameter):
             module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last)
     fast: Any = root.eval().requires_grad_(False)[0]

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,7 @@ from torch.utils.dlpack import to_dlpack
 
 from normvit.errors import BackendError
 from normvit.ops import cpu
-from normvit.ops.dispatch import is_traced
+from normvit.ops.dispatch import is_plain, is_traced
 from normvit.ops.tensors import is_readable, materialize
 
 _CANNOT_TRACE = (
@@ -45,6 +45,12 @@ class _ParameterName:
     name: str
 
 
+class _Built(NamedTuple):
+    functions: ModuleType
+    steps: list[Any]
+    sequence: Any
+
+
 class Workspace(threading.local):
     """Memory that a model's layers reuse from call to call. Each thread has its own."""
 
@@ -66,9 +72,9 @@ class Fused(nn.Module):
     def __init__(self, steps: list[Call], workspace: Workspace, channels_first: bool) -> None:
         super().__init__()
         self.workspace, self.channels_first = workspace, channels_first
-        self._plan = self._keep_tensors(Call("sequence", steps))
-        self._built: tuple[ModuleType, Any] | None = None
-        self._build()
+        self._plan = self._keep_tensors(steps)
+        self._built: _Built | None = None
+        self.built()
 
     def _keep_tensors(self, value: Any) -> Any:
         if isinstance(value, Call):
@@ -81,7 +87,9 @@ class Fused(nn.Module):
         self.register_parameter(name, nn.Parameter(value.detach().contiguous(), requires_grad=False))
         return _ParameterName(name)
 
-    def _build(self) -> tuple[ModuleType, Any]:
+    def built(self) -> _Built:
+        if self._built:
+            return self._built
         functions = library()
 
         def evaluate(value: Any) -> Any:
@@ -96,22 +104,23 @@ class Fused(nn.Module):
             tensor = getattr(self, value.name).detach()
             return to_dlpack(tensor) if tensor.dim() else tensor.item()
 
-        self._built = built = functions, evaluate(self._plan)
+        steps = evaluate(self._plan)
+        self._built = built = _Built(functions, steps, functions.sequence(steps))
         return built
 
     def forward(self, x: Tensor) -> Tensor:
         if torch.compiler.is_compiling() and not torch.compiler.is_exporting():
-            return torch.compiler.disable(self._run)(x)
-        return self._run(x)
+            return torch.compiler.disable(self.run)(x)
+        return self.run(x)
 
-    def _run(self, x: Tensor) -> Tensor:
+    def run(self, x: Tensor, instead: _Built | None = None) -> Tensor:
         if _is_followed(x):
             raise BackendError(_CANNOT_TRACE)
         if not x.is_cpu:
             raise BackendError(
                 "This model was optimized on the CPU. Move the original to its device, then optimize it."
             )
-        functions, sequence = self._built or self._build()
+        functions, _, sequence = instead or self.built()
         x = materialize(x.detach().as_subclass(Tensor)).float()
         x = (x.permute(0, 2, 3, 1) if self.channels_first else x).contiguous()
         y = x.new_empty(sequence.output_shape(x.shape))
@@ -135,6 +144,25 @@ class Fused(nn.Module):
     def _load_from_state_dict(self, *arguments: Any) -> None:
         self._built = None
         super()._load_from_state_dict(*arguments)
+
+
+class FusedChain(nn.Sequential):
+    """Fused blocks over like maps. Each can still be called, and together they take one native call."""
+
+    _joined: _Built | None = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        blocks: list[Any] = list(self)
+        if torch.compiler.is_compiling() or not blocks or not all(is_plain(block, Fused) for block in blocks):
+            return super().forward(x)
+        steps, joined = [step for block in blocks for step in block.built().steps], self._joined
+        if joined is None or joined.steps != steps:
+            functions = blocks[0].built().functions
+            self._joined = joined = _Built(functions, steps, functions.sequence(steps))
+        return blocks[0].run(x, joined)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_joined": None}
 
 
 def _is_followed(x: object) -> bool:
