@@ -41,8 +41,9 @@ def load_body(body: Any, trained: WeightsFile, card: Card, source: str, may_grow
         raise NormvitError(f"{fault}, which needs {some_of(needed, 3)}. Check --model and --model-args.")
     if unused := [name for name in left_over if not name.startswith(head)]:
         raise NormvitError(f"{fault}, which has no place for {some_of(unused, 3)}. Check --model and --model-args.")
-    if missing:
-        warn(f"{source} has no weights for these, which start afresh: {some_of(missing, 3)}")
+    # A backbone was never meant to have a classifier's layers.
+    if afresh := needed if trained.card and trained.card.head else missing:
+        warn(f"{source} has no weights for these, which start afresh: {some_of(afresh, 3)}")
 
 
 def class_rows(body: Any, trained: WeightsFile, card: Card) -> dict[str, Tensor]:
