@@ -13,7 +13,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from normvit.console import say
 from normvit.data.batches.cache import Reader
 from normvit.data.batches.loader import PreparedImages, loading
-from normvit.data.batches.sampler import derive_seed
+from normvit.data.batches.sampler import derive_seed, turns
 from normvit.engine.job import Job
 from normvit.engine.learner import Learner
 from normvit.engine.machine import DTYPES
@@ -84,10 +84,8 @@ def _last_layers(model: Any) -> list[Any]:
 def _chosen_images(job: Job) -> list[int]:
     """In a random order. Of a large set, classes take turns, so that the rare ones are kept whole."""
     shuffled = np.random.RandomState(derive_seed(job.settings.seed, "head")).permutation(len(job.train))
-    strata = job.train.strata()[shuffled]
-    by_class = np.argsort(strata, kind="stable")
-    turns = np.arange(len(strata)) - np.searchsorted(strata[by_class], strata[by_class])
-    return shuffled[np.sort(by_class[np.argsort(turns, kind="stable")[:_MOST_IMAGES]])].tolist()
+    chosen = np.argsort(turns(job.train.strata()[shuffled]), kind="stable")[:_MOST_IMAGES]
+    return shuffled[np.sort(chosen)].tolist()
 
 
 @contextlib.contextmanager

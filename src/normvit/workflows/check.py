@@ -11,6 +11,7 @@ from PIL import Image
 from normvit import host
 from normvit.console import say
 from normvit.data.audit import audit
+from normvit.data.batches.sampler import turns
 from normvit.data.dataset import DataSet
 from normvit.errors import UnreadableImage
 from normvit.planning.opening import inspect_for, reading_from
@@ -85,8 +86,7 @@ def _sheet(dataset: DataSet, kind: TaskKind) -> Image.Image | None:
     for name, split in dataset.splits.items():
         shuffled = np.random.RandomState(0).permutation(len(split))
         by_class = shuffled[np.argsort(split.strata()[shuffled], kind="stable")]
-        strata = split.strata()[by_class]
-        turn = np.arange(len(split)) - np.searchsorted(strata, strata)
+        turn = turns(split.strata()[by_class])
         for index in by_class[np.sort(np.argsort(turn, kind="stable")[: count // len(dataset.splits)])].tolist():
             with contextlib.suppress(UnreadableImage):
                 image, target = split.read(index, side)

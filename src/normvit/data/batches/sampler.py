@@ -12,6 +12,13 @@ def derive_seed(*parts: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=4).digest(), "little")
 
 
+def turns(classes: np.ndarray) -> np.ndarray:
+    """How many of its own class come before each item. Sorted by this, the classes take turns."""
+    by_class, before = np.argsort(classes, kind="stable"), np.empty(len(classes), int)
+    before[by_class] = np.arange(len(classes)) - np.searchsorted(classes[by_class], classes[by_class])
+    return before
+
+
 class MicroBatch(NamedTuple):
     """One micro-batch. `share` is its part of the step's images, and each image has its own seed."""
 

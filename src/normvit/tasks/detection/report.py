@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
+from normvit.data.batches.sampler import turns
 from normvit.plots import overlays
 from normvit.plots.precision_recall import Curve, precision_recall
 from normvit.plots.sections import Example, Gallery, Section
@@ -73,12 +74,8 @@ def _gallery(title: str, rule: str, found: list[Mistake], scored: ScoredImages, 
     """Classes take turns, so that a rare one's mistakes show too."""
     if not found:
         return Section(title, ["There are none."])
-    turns: list[int] = []
-    seen: Counter[int] = Counter()
-    for mistake in found:
-        turns.append(seen[mistake.label])
-        seen[mistake.label] += 1
-    shown = [found[index] for index in np.argsort(turns, kind="stable")[:_SHOWN]]
+    order = np.argsort(turns(np.array([mistake.label for mistake in found])), kind="stable")
+    shown = [found[index] for index in order[:_SHOWN]]
     read = functools.lru_cache(1)(lambda index: scored.images.read(index, None)[0])
     # In the order of their images, so that a large one is decoded once.
     pictures = {i: _close_up(read(m.image), m) for i, m in sorted(enumerate(shown), key=lambda item: item[1].image)}
