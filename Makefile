@@ -8,7 +8,7 @@ TESTS ?= tests
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml CMakeLists.txt $(wildcard csrc/*)
+$(INSTALLED): pyproject.toml CMakeLists.txt $(wildcard csrc/* csrc/*/*)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --no-compile -e ".[onnx,parquet,tensorboard,dev]"
 	@# pip would do this on one core. A few files of other packages are for newer Pythons, and fail.
@@ -31,7 +31,7 @@ test-triton: install
 test-minimum: $(MINIMUM)/.installed
 	$(MINIMUM)/bin/pytest $(TESTS)
 
-$(MINIMUM)/.installed: pyproject.toml CMakeLists.txt $(wildcard csrc/*)
+$(MINIMUM)/.installed: pyproject.toml CMakeLists.txt $(wildcard csrc/* csrc/*/*)
 	test -x $(MINIMUM)/bin/python || $(PYTHON) -m venv $(MINIMUM)
 	sed -nE 's/^ +"(.+)>=(.+)",$$/\1==\2/p' pyproject.toml > $(MINIMUM)/constraints.txt
 	$(MINIMUM)/bin/pip install --no-compile -c $(MINIMUM)/constraints.txt -e ".[onnx,tensorboard,dev]"

@@ -90,3 +90,7 @@ def test_a_named_model_or_no_pretrained_starts_from_scratch_and_hears_of_better(
     assert "dinov2-small" in cli("train", colours, "--dry-run")[2]
     assert not normvit.train(colours, dry_run=True, model_args=TINY_VIBID)["pretrained"]
     assert "do not fit" in refused("train", colours, "--out", "x", "--pretrained", "--model-args", '{"depth": 1}')
+
+
+def test_tiny_images_keep_a_grid_of_tokens(cli, colours):
+    assert "stem_stride=4" in cli("train", colours, "--dry-run", "--img-size", 32)[2]

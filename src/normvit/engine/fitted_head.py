@@ -22,13 +22,12 @@ _MOST_IMAGES, _IMAGES_FOR_STATISTICS = 10_000, 512
 _TRIAL_BATCHES, _MOST_HALVINGS = 2, 16
 
 
-def fit_head(job: Job, learner: Learner) -> None:
+def fit_head(job: Job, model: nn.Module) -> None:
     """The model is in training mode, so that a BatchNorm that is not is one that the user froze.
 
     Statistics from other images can be far off, and training will replace them, so the head is also fitted after
     measuring them again. Whichever predicts held-out training images better is kept.
     """
-    model = learner.objective.model
     layers = _last_layers(model)
     if not layers:
         return
@@ -50,11 +49,10 @@ def fit_head(job: Job, learner: Learner) -> None:
             layer.weight.copy_(torch.from_numpy(fit.weight).view_as(layer.weight))
             layer.bias.copy_(torch.from_numpy(fit.bias))
         job.world.broadcast(model.state_dict().values())
-    _temper(job, learner, layers)
 
 
 @torch.no_grad()
-def _temper(job: Job, learner: Learner, layers: list[Any]) -> None:
+def temper_head(job: Job, learner: Learner) -> None:
     """Halve the logits for as long as that clearly lowers the training loss. No answer changes.
 
     Where all images look alike, the fitted weights are large. Augmentation and batch statistics then move the features
@@ -62,7 +60,8 @@ def _temper(job: Job, learner: Learner, layers: list[Any]) -> None:
     """
     source, micro_batches = job.batches(), job.sampler.micro_batches(0, _TRIAL_BATCHES)
     batches = [source[micro_batch] for micro_batch in islice(micro_batches, _TRIAL_BATCHES)]
-    if any(job.world.gather(any(batch.content is None for batch in batches))):
+    layers = _last_layers(learner.objective.model)
+    if not layers or any(job.world.gather(any(batch.content is None for batch in batches))):
         return
     parameters, loss = [parameter for layer in layers for parameter in layer.parameters()], learner.trial_loss(batches)
     for _ in range(_MOST_HALVINGS):

@@ -17,7 +17,7 @@ from normvit.data.batches.loader import TrainingBatch, loading
 from normvit.engine import patience, tensorboard
 from normvit.engine.feeding import LoaderWatch
 from normvit.engine.first_model import start_objective
-from normvit.engine.fitted_head import fit_head
+from normvit.engine.fitted_head import fit_head, temper_head
 from normvit.engine.job import Job
 from normvit.engine.learner import Learner, StepResult
 from normvit.engine.optimizer import learning_rate
@@ -103,9 +103,12 @@ class Trainer:
     def _resume_or_begin(self) -> None:
         state = self.world.on_main(lambda: self.run.checkpoints.load(set_damaged_aside=True))
         if state is None:
-            if self.settings.fit_head and not self.job.start.trained_classes(self.task.card):
-                fit_head(self.job, self.learner)
+            needs_head = self.settings.fit_head and not self.job.start.trained_classes(self.task.card)
+            if needs_head:
+                fit_head(self.job, self.learner.objective.model)
             start_objective(self.job, self.learner.objective)
+            if needs_head:
+                temper_head(self.job, self.learner)
             self.learner.restart_average()
             self._save()
             return

@@ -10,6 +10,12 @@ from torch import Tensor
 DEPTHS = {"facebook/dinov2-small": 12, "facebook/dinov2-base": 12, "facebook/dinov2-large": 24}
 ARCHITECTURES = {name: f"vit_{name.partition('-')[2]}_patch14_dinov2" for name in DEPTHS}
 
+
+def depth_of(name: str) -> int | None:
+    """Of a DINOv2, by its name on the hub or the architecture that a run of it has recorded."""
+    return next((DEPTHS[own] for own, architecture in ARCHITECTURES.items() if name in (own, architecture)), None)
+
+
 # From transformers' names to timm's.
 _RENAMES = (
     (r"^embeddings\.position_embeddings", "pos_embed"),

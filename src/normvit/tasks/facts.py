@@ -37,5 +37,10 @@ class Facts:
 
     @property
     def dinov2_blocks(self) -> int | None:
-        """How deep the model is, if it starts from DINOv2's weights by the name that they have on the hub."""
-        return dinov2.DEPTHS.get(self.asked.model) if self.asked.is_warm else None
+        return dinov2_blocks(self.asked)
+
+
+def dinov2_blocks(settings: Settings) -> int | None:
+    """How deep the model is, if it starts from a DINOv2 that is named as on the hub, or from a run of one."""
+    is_warm = settings.init is not None or (settings.is_warm and settings.model in dinov2.DEPTHS)
+    return dinov2.depth_of(settings.model) if is_warm else None

@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from normvit.data.batches.preprocessing import Preprocessing
-from normvit.models import timm_models
+from normvit.models import bundled, timm_models
 from normvit.recipes.settings import Settings
 from normvit.runs.card import Card
 from normvit.tasks import balance
@@ -44,7 +44,10 @@ class Classifier(Task):
 
     @classmethod
     def size_arguments(cls, settings: Settings) -> dict[str, Any]:
-        return timm_models.size_arguments(settings.model, settings.img_size, keep_stem=settings.is_warm)
+        # ViBid's stem has the same weights at any stride, and at 16 a tiny image would be left with a token or four.
+        is_bundled = settings.pretrained and bundled.has_weights(settings.model)
+        can_shrink = is_bundled and settings.img_size < 64 and timm_models.family(settings.model) == "vibid"
+        return timm_models.size_arguments(settings.model, settings.img_size, settings.is_warm and not can_shrink)
 
     @classmethod
     def preprocessing(cls, settings: Settings, normalization: Preprocessing) -> Preprocessing:

@@ -3,9 +3,9 @@
 import statistics
 from typing import Any
 
-from normvit.models import bundled, dinov2, timm_models
+from normvit.models import bundled, timm_models
 from normvit.recipes.settings import Settings
-from normvit.tasks.facts import Facts
+from normvit.tasks.facts import Facts, dinov2_blocks
 
 # AdamW's peak rate at a batch of 32, from scratch.
 _SCRATCH_RATES = {"mvformer": 3e-4, "vibid": 5e-4}
@@ -60,7 +60,7 @@ def learning_rate(settings: Settings) -> float:
     model, family = settings.model, timm_models.family(settings.model)
     if settings.optimizer == "sgd":
         rate = 0.01 if settings.is_warm else 0.07
-    elif settings.is_warm and model in dinov2.DEPTHS:
+    elif dinov2_blocks(settings):
         rate = 2e-5
     elif settings.is_warm and settings.optimizer == "muon" and bundled.has_weights(model):
         rate = 5e-4
