@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from normvit.errors import NormvitError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Record = TypeVar("Record", bound=BaseModel)
 
