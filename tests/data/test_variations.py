@@ -80,6 +80,7 @@ def test_split_lists_tell_namesakes_apart_by_their_whole_path(tmp_path):
         ("case_{}/img.png", "case_{}/label.png"),
         ("case_{}/image.jpg", "case_{}/mask.png"),
         ("images/eye_{}.jpg", "masks/eye_{}.png"),
+        ("images/{}.jpg", "masks/{}.jpg.png"),
         ("images/seg_{}.jpg", "masks/seg_{}.png"),
     ],
 )
@@ -150,6 +151,7 @@ def box_table(root, header, row):
     ("header", "row", "box"),
     [
         ("xmin ymin xmax ymax", (0.5, 0.5, 1.02, 1), [20, 16, 40, 32]),
+        ("x1 y1 x2 y2 x3 y3 x4 y4", (5, 2, 20, 4, 18, 20, 3, 18), [3, 2, 20, 20]),
         ("x y w h", (0, 0, 0.5, 0.5), [0, 0, 20, 16]),
         ("width height xmin ymin xmax ymax", (WIDTH, HEIGHT, 2, 3, 9, 9), [2, 3, 9, 9]),
         ("width height xmin ymin xmax ymax", (7, 6, 2, 3, 9, 9), [2, 3, 9, 9]),
@@ -169,3 +171,66 @@ def test_tables_of_boxes(tmp_path, header, row, box):
 def test_boxes_that_would_lie_off_their_objects_are_refused(tmp_path, header, row, message):
     with pytest.raises(NormvitError, match=message):
         open_dataset(box_table(tmp_path, header, row))
+
+
+@pytest.mark.parametrize("name", ["{label}_{split}", "{split}{label}", "{split} {label}"])
+def test_a_folder_may_name_both_its_class_and_its_split(tmp_path, name):
+    folders = {(split, label): name.format(split=split, label=label) for split in ("train", "test") for label in "AB"}
+    found = labels_of(photos(tmp_path, *(f"{folder}/1.png" for folder in folders.values())))
+    assert found == {s: {f"{folders[s, label]}/1.png": label for label in "AB"} for s in ("train", "test")}
+
+
+def test_folds_are_not_classes_in_silence(tmp_path):
+    photos(tmp_path, *(f"fold{n}/{name}/1.png" for n in (1, 2) for name in ("cat", "dog")))
+    assert "each holds the folders cat, dog" in inspect_dataset(tmp_path).notes[0]
+
+
+def test_a_third_folder_does_not_make_masks_a_class(tmp_path):
+    write(photos(tmp_path, "raw/1.png", "extra/x.png") / "outlines/1.png", MASK)
+    with pytest.raises(NormvitError, match="can be read in 2 ways"):
+        open_dataset(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("files", "classes"),
+    [
+        ({"classes.txt": "1 euro\n2 euro\n"}, ["1 euro", "2 euro"]),
+        ({"own.yaml": "names: [nut]\n", "yolov5s.yaml": "nc: 1\nbackbone: []\n"}, ["nut"]),
+    ],
+)
+def test_what_names_the_classes_of_yolo(tmp_path, files, classes):
+    for name, text in (files | {"labels/a.jpg.txt": "0 0.5 0.5 0.2 0.2\n"}).items():
+        write(tmp_path / name, text)
+    assert open_dataset(photos(tmp_path, "images/a.jpg")).classes == classes
+
+
+@pytest.mark.parametrize(("name", "heading", "suffix"), [("labels.csv", "id", ""), ("classes.csv", "file", ".png")])
+def test_every_row_of_a_table_is_read(tmp_path, name, heading, suffix):
+    labels = {"a": "photo", "b": "drawing", "c": "photo"}
+    table(tmp_path / name, (heading, "label"), *((stem + suffix, label) for stem, label in labels.items()))
+    photos(tmp_path, *(f"{stem}.png" for stem in labels))
+    assert labels_of(tmp_path) == {"all": {f"{stem}.png": label for stem, label in labels.items()}}
+
+
+def test_a_log_beside_class_folders_does_not_stop_them(tmp_path):
+    write(photos(tmp_path, "cat/a.png", "dog/b.png") / "log.jsonl", "[1, 2]\n")
+    assert open_dataset(tmp_path).classes == ["cat", "dog"]
+
+
+def test_tables_of_masks_and_measurements_are_no_classes_in_silence(tmp_path):
+    photos(tmp_path, *(f"a/{n}.png" for n in range(12)), "b/m0.png")
+    table(tmp_path / "a.csv", ("image", "label"), *((f"{n}.png", f"m{n}.png") for n in range(12)))
+    with pytest.raises(NormvitError, match="names image files, and no classes"):
+        open_dataset(tmp_path)
+    table(tmp_path / "a.csv", ("image", "label", "EncodedPixels"), *((f"{n}.png", n + 0.5, "1 3") for n in range(12)))
+    notes = " ".join(inspect_dataset(tmp_path).notes)
+    assert "'EncodedPixels' are not read" in notes and "look like measurements" in notes
+
+
+def test_the_split_lists_of_every_year_of_voc_count(tmp_path):
+    for year in (2007, 2012):
+        for split, stem in {"train": f"a{year}", "val": f"b{year}"}.items():
+            photos(tmp_path, f"VOC{year}/JPEGImages/{stem}.jpg")
+            write(tmp_path / f"VOC{year}/Annotations/{stem}.xml", voc_xml([("nut", 2, 2, 9, 9)]))
+            write(tmp_path / f"VOC{year}/ImageSets/Main/{split}.txt", stem)
+    assert {name: len(split) for name, split in open_dataset(tmp_path).splits.items()} == {"train": 2, "val": 2}

@@ -70,7 +70,9 @@ def _parse(query: Query, file: str, notes: list[str]) -> ClassList | None:
     for pattern, name, value in ((_VALUE_FIRST, 2, 1), (_VALUE_LAST, 1, 2)):
         found = _all_match(pattern, lines)
         # Names such as "20 km" and "30 km" start with numbers too, but values start at 0 or 1.
-        if found and len({m[value] for m in found}) == len(found) and min(int(m[value]) for m in found) <= 1:
+        # And "1 euro" and "2 euro" would be left with one name.
+        distinct = len({m[value] for m in found}) == len(found) and len({m[name] for m in found}) >= min(len(found), 2)
+        if found and distinct and min(int(m[value]) for m in found) <= 1:
             return ClassList(file, [m[name].strip('"') for m in found], [int(m[value]) for m in found])
     return ClassList(file, [line.strip('"') for line in lines])
 

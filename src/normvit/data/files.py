@@ -54,6 +54,11 @@ def stem_of(name: str) -> str:
     return canonical(base.rpartition(".")[0] or base).lower()
 
 
+def image_stem_of(label_file: str) -> str:
+    """Some tools keep the image's suffix, as in x.jpg.xml."""
+    return stem_of(inner if is_image(inner := label_file.rpartition(".")[0]) else label_file)
+
+
 def is_image(name: str) -> bool:
     return name.lower().endswith(_IMAGE_SUFFIXES)
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Container
 
 from normvit.console import some_of
-from normvit.data.files import is_image, join, parent_of, stem_of
+from normvit.data.files import image_stem_of, join, parent_of
 from normvit.data.finder import Finder
 from normvit.data.pairing import pair
 from normvit.data.query import Query
@@ -36,13 +36,8 @@ def images_of(
 
     The files in `embedding` hold a copy of their image, and stand for it themselves where no image file is surely it.
     """
-
-    def key(file: str) -> str:
-        """Some tools write x.jpg.xml."""
-        return stem_of(inner) if is_image(inner := file.rpartition(".")[0]) else stem_of(file)
-
     found, missing = {}, []
-    for file, fitting in pair(query.inventory.images(), named, label_key=key).items():
+    for file, fitting in pair(query.inventory.images(), named, label_key=image_stem_of).items():
         if not fitting and file in embedding:
             fitting = [file]
         if len(fitting) != 1 and named[file]:

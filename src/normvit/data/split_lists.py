@@ -23,8 +23,10 @@ def with_listed_splits(dataset: DataSet, query: Query, folder: str = "main") -> 
         said = [word for word in words(stem_of(file)) if word not in ("list", "ids", "split", "files", "images")]
         if len(said) == 1 and (split := _BOTH if said == [_BOTH] else SPLIT_NAMES.get(said[0])):
             places.setdefault(parent_of(file), {}).setdefault(split, file)
-    for place in sorted(places, key=lambda place: place.rpartition("/")[2].lower() != folder):
-        if divided := _divided(dataset, query, places[place]):
+    # VOCdevkit has lists for each year.
+    likeliest = [lists for place, lists in places.items() if place.rpartition("/")[2].lower() == folder]
+    for together in (likeliest, *([lists] for lists in places.values())):
+        if divided := _divided(dataset, query, [entry for lists in together for entry in lists.items()]):
             return divided
     return dataset
 
@@ -35,7 +37,10 @@ def _endings(path: str) -> list[str]:
     return ["/".join(parts[start:]) for start in range(len(parts) - 1)]
 
 
-def _divided(dataset: DataSet, query: Query, lists: dict[str, str]) -> DataSet | None:
+def _divided(dataset: DataSet, query: Query, lists: list[tuple[str, str]]) -> DataSet | None:
+    """`lists` are each list's split and file."""
+    if not lists:
+        return None
     whole = dataset.splits["all"]
     by_stem: dict[str, list[int]] = {}
     for index, name in enumerate(whole.files):
@@ -59,7 +64,10 @@ def _divided(dataset: DataSet, query: Query, lists: dict[str, str]) -> DataSet |
                     break
         return found
 
-    members = {split: found for split, file in lists.items() if (found := named_in(file))}
+    members: dict[str, set[int]] = {}
+    for split, file in lists:
+        if found := named_in(file):
+            members.setdefault(split, set()).update(found)
     if not members:
         return None
     scored = members.get("val", set()) | members.get("test", set())
@@ -67,12 +75,12 @@ def _divided(dataset: DataSet, query: Query, lists: dict[str, str]) -> DataSet |
     members = {"train": members.get("train", rest)} | members
     if shared := members["train"] & members.get("val", members.get("test", set())):
         raise NormvitError(
-            f"{query.source.path(lists['train'])} shares {len(shared):,} images with the list that is scored, such as "
-            f"{whole.files[min(shared)]}. Keep each in one list."
+            f"{query.source.path(dict(lists)['train'])} shares {len(shared):,} images with the list that is scored, "
+            f"such as {whole.files[min(shared)]}. Keep each in one list."
         )
     return dataclasses.replace(
         dataset,
         layout=f"{dataset.layout} with split lists",
         splits={split: whole.subset(np.array(sorted(found))) for split, found in members.items() if found},
-        label_files=Names([*dataset.label_files, *lists.values()]),
+        label_files=Names([*dataset.label_files, *(file for _, file in lists)]),
     )

@@ -32,6 +32,12 @@ def split_named(name: str) -> str | None:
     return split_in(name) if all(word in SPLIT_NAMES or word in _FILLERS for word in words(name)) else None
 
 
+def without_split(name: str) -> str:
+    """What a name such as cats_train or trainA says besides its split."""
+    split = "|".join(sorted(SPLIT_NAMES, key=len, reverse=True))
+    return re.sub(rf"^(?i:{split})(?![a-z])|(?:(?<![A-Za-z])|(?=[A-Z]))(?i:{split})$", "", name).strip(" _-.")
+
+
 def are_verdicts(names: Iterable[str]) -> bool:
     """Beside invalid, valid is a class."""
     return any(re.fullmatch(r"(in|un|no[nt]?)valid", "".join(words(name))) for name in names)

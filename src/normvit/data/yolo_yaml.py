@@ -29,9 +29,8 @@ class Config(NamedTuple):
 
 def find(query: Query, notes: list[str]) -> Config | None:
     files = [query.file] if query.file else list(query.inventory.ending_in(*SUFFIXES, depth=2))
-    files = [
-        file for file in files if query.file or re.search(rb"(?i)\b(names|nc)\W?\s*:", query.start_of(file, MAX_BYTES))
-    ]
+    # A model's own YAML file has nc too.
+    files = files if query.file else _stating(query, files, b"names") or _stating(query, files, b"nc")
     # Given a folder that it mentions, the names are still in the file above.
     if not files and os.fsencode(f"{query.source.root.resolve().name}/") in query.start_of("../data.yaml", MAX_BYTES):
         return Config([], _names(_load(query, "../data.yaml", notes), query.source.path("../data.yaml")), {}, False)
@@ -45,6 +44,10 @@ def find(query: Query, notes: list[str]) -> Config | None:
     document = _load(query, best[0], notes)
     splits = _splits(query, best[0], document, best, notes)
     return Config(best, _names(document, query.source.path(best[0])), splits, "kpt_shape" in document)
+
+
+def _stating(query: Query, files: list[str], key: bytes) -> list[str]:
+    return [file for file in files if re.search(rb"(?i)\b%s\W?\s*:" % key, query.start_of(file, MAX_BYTES))]
 
 
 def _load(query: Query, file: str, notes: list[str]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 from normvit.console import some_of
-from normvit.data.boxes import Box, fit_only_as_corners, number
+from normvit.data.boxes import Box, around, fit_only_as_corners, number
 from normvit.data.collectors import with_groups
 from normvit.data.dataset import DataSet
 from normvit.data.images import MAX_PIXELS
@@ -64,6 +64,9 @@ def box_columns(table: Table) -> BoxColumns | None:
         next((s.removeprefix(p) for p in _PREFIXES if s.startswith(p) and s != p), "")
         for s in map(spelling, table.header)
     ]
+    for four_corners in ("x1 y1 x2 y2 x3 y3 x4 y4", "x0 y0 x1 y1 x2 y2 x3 y3"):
+        if len(turned := table.named(four_corners)) == 8:
+            return BoxColumns("corners", turned)
     if len(zero_based := table.named("x0 y0 x1 y1")) == 4:
         return BoxColumns("corners", zero_based)
     for form, spellings in _FORMS.items():
@@ -180,7 +183,7 @@ def _boxes(texts: list[str], label: str) -> Iterator[_Raw]:
     """A row with no numbers is an image that shows nothing."""
     if all(map(cells.is_missing, texts)):
         return
-    boxes: list[Any] = [texts]
+    boxes: list[Any] = [around([list(map(number, texts))]) if len(texts) == 8 else texts]
     if len(texts) == 1:
         items = cells.listed(texts[0])
         items = texts[0].replace(",", " ").split() if items is None else items

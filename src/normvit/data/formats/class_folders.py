@@ -11,7 +11,15 @@ from normvit.data.inventory import Inventory
 from normvit.data.masking.pairs import find_pairs, holds_masks
 from normvit.data.query import Match, NearMiss, Query, Strength
 from normvit.data.split_lists import with_listed_splits
-from normvit.data.split_names import SPLIT_NAMES, are_verdicts, is_container, split_in, split_named, words
+from normvit.data.split_names import (
+    SPLIT_NAMES,
+    are_verdicts,
+    is_container,
+    split_in,
+    split_named,
+    without_split,
+    words,
+)
 
 _UNLABELLED = {"unlabeled", "unlabelled", "unlabel", "unsup", "unsupervised", "unsorted", "unannotated", "nolabel"}
 _UNLABELLED |= {"predict", "pred", "prediction", "predictions", "inference", "tolabel", "topredict"}
@@ -92,8 +100,9 @@ class _Layout:
         if not self.query.reading.legacy:
             if len(names) == 1 and len(self.inventory.image_folders(join(top, names[0]))) > 1:
                 return self.class_folders(join(top, names[0]))
-            if inner := self._splits_in_classes(top, names):
+            if inner := self._splits_in_classes(top, names) or self._splits_in_names(top, names):
                 return inner
+            self._note_parallel_folders(top, names)
         return self._classes("all", top)
 
     def _splits(self, top: str, names: list[str]) -> dict[str, str]:
@@ -146,6 +155,24 @@ class _Layout:
             for part in parts
             if join(top, name) in kept
         ]
+
+    def _splits_in_names(self, top: str, names: list[str]) -> list[ClassFolder]:
+        """cat_train, cat_test, dog_train and so on, or trainA and testA."""
+        found = [ClassFolder(split_in(name) or "", join(top, name), canonical(without_split(name))) for name in names]
+        trained = {one.label for one in found if one.split == "train"}
+        others = [one for one in found if one.split != "train"]
+        fits = len(trained) > 1 and others and all(one.split and one.label in trained for one in others)
+        kept = {one.folder for one in self._classes("all", top)} if fits and not self.trusting else set()
+        return [one for one in found if one.folder in kept]
+
+    def _note_parallel_folders(self, top: str, names: list[str]) -> None:
+        """They may be splits or folds under names of their own."""
+        inner = {tuple(self.inventory.image_folders(join(top, name))) for name in names}
+        if len(names) > 1 and len(inner) == 1 and len(shared := inner.pop()) > 1 and not self.trusting:
+            self.notes.append(
+                f"the classes are {some_of(names)}, though each holds the folders {some_of(shared)}. If those are the "
+                "classes, call the outer folders train, val and test"
+            )
 
     def _classes(self, split: str, folder: str) -> list[ClassFolder]:
         found = []

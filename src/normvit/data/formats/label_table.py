@@ -1,12 +1,13 @@
 """Tables that give each image a class, or several."""
 
 import dataclasses
+import re
 from typing import NamedTuple
 
 from normvit.console import some_of
 from normvit.data.collectors import ClassCollector, in_folder_order, tag_dataset, with_groups
 from normvit.data.dataset import DataSet, Split
-from normvit.data.files import Names, canonical, parent_of
+from normvit.data.files import Names, canonical, is_image, parent_of
 from normvit.data.formats.box_table import box_columns
 from normvit.data.formats.class_folders import class_folders_in
 from normvit.data.query import Match, NearMiss, Query, Strength
@@ -22,6 +23,8 @@ from normvit.data.tags import TagSplit
 from normvit.errors import NormvitError
 
 Chosen = list[tuple[Table, LabelColumns]]
+# Grades such as 0.5 and 1.5 are classes.
+_MOST_FRACTIONS = 10
 
 
 class _Entry(NamedTuple):
@@ -53,6 +56,8 @@ def matches(query: Query) -> list[Match]:
     if columns.passed_over:
         rest = some_of([repr(table.header[i]) for i in columns.passed_over])
         notes.append(f"the labels are {evidence}, and not {rest}; --label-column says otherwise")
+    if shapes := table.named("encodedpixels rle segmentation polygon"):
+        notes.append(f"the shapes in the column {table.header[shapes[0]]!r} are not read; save them as masks or COCO")
     return [Match(evidence, Split, lambda: _read(query, chosen, notes), strength)]
 
 
@@ -142,9 +147,16 @@ def _read(query: Query, chosen: Chosen, notes: list[str]) -> DataSet:
             del entries[file]
     rows.finish(chosen[0][0], len(entries))
     dataset = _gathered(query, chosen, entries, several)
+    if 2 * sum(map(is_image, dataset.classes)) > len(dataset.classes) and not query.reading.legacy:
+        raise NormvitError(
+            f"The label column of {chosen[0][0].path} names image files, and no classes. If they are masks, give each "
+            "its image's name, in a folder called masks."
+        )
     dataset.notes.extend(
         notes + rows.notes + [f"{repeats:,} rows repeat an earlier one and count once"] * bool(repeats)
     )
+    if sum(bool(re.fullmatch(r"-?\d*[.,]\d+", name)) for name in dataset.classes) > _MOST_FRACTIONS:
+        dataset.notes.append(f"the labels look like measurements, and each is a class: {some_of(dataset.classes)}")
     dataset.faults.extend(rows.faults)
     return with_listed_splits(with_groups(dataset, rows.groups), query)
 

@@ -8,7 +8,7 @@ from normvit.data import yolo_yaml
 from normvit.data.boxes import around, number
 from normvit.data.class_lists import find_class_list
 from normvit.data.dataset import DataSet
-from normvit.data.files import parent_of
+from normvit.data.files import image_stem_of, parent_of
 from normvit.data.object_collector import Labelled, ObjectCollector
 from normvit.data.objects import ObjectSplit
 from normvit.data.pairing import pair
@@ -36,11 +36,8 @@ def matches(query: Query) -> list[Match]:
         if query.file:
             raise NearMiss(f"No YOLO label file lies under {query.source.root}. Put data.yaml above images and labels.")
         return []
-    paired = {
-        text: found
-        for text, found in pair(query.inventory.images(), query.inventory.ending_in(".txt")).items()
-        if found
-    }
+    fitting = pair(query.inventory.images(), query.inventory.ending_in(".txt"), label_key=image_stem_of)
+    paired = {text: found for text, found in fitting.items() if found}
     if not paired:
         raise NearMiss(f"No YOLO label file under {query.source.root} has the name of an image.")
     evidence = f"{len(paired):,} YOLO label files, such as {next(iter(paired))}"

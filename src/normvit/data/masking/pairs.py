@@ -3,13 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import islice
+from itertools import combinations, islice
 from typing import NamedTuple
 
 import numpy as np
 
 from normvit.data.dataset import Split
-from normvit.data.files import join, parent_of, stem_of
+from normvit.data.files import image_stem_of, join, parent_of, stem_of
 from normvit.data.finder import LABEL_WORDS, PREVIEW_WORDS
 from normvit.data.masking.files import bands_of, flat_pixels, read_mask
 from normvit.data.pairing import pair
@@ -32,7 +32,7 @@ _PREFERRED = ("labeltrainids", "labelids", "annotations", "masks", "mask", "labe
 UNNAMED = ("drawn",)
 # A class called with_mask is about what people wear.
 _CLASS_WORDS = {"with", "without", "no", "non", "incorrect", "incorrectly"}
-_SAMPLED_NAMES, _SAMPLED_FILES = 40, 6
+_SAMPLED_NAMES, _SAMPLED_FILES, _FEW_FOLDERS = 40, 6, 4
 
 
 class Layer(NamedTuple):
@@ -105,7 +105,7 @@ def _photo_key(name: str) -> str:
 
 
 def _mask_key(name: str) -> str:
-    if _BARE_MASK.fullmatch(stem := stem_of(name)):
+    if _BARE_MASK.fullmatch(stem := image_stem_of(name)):
         return f"{parent_of(name)}/"
     return _PHOTO_PARTS.sub("", _ENDING.sub("", stem) if _ENDING.search(stem) else _BEGINNING.sub("", stem))
 
@@ -161,16 +161,20 @@ def _has_mask_sibling(query: Query, folder: str) -> bool:
 
 
 def _by_content(query: Query) -> dict[tuple[str, ...], list[str]]:
-    """Of just two folders side by side with the same names in them, the only one that holds drawings."""
+    """Of a few folders side by side, just two have the same names in them, and only one of those holds drawings."""
     inventory, found = query.inventory, list[str]()
     for parent in ("", *filter(split_named, inventory.image_folders())):
-        if len(folders := [join(parent, name) for name in inventory.image_folders(parent)]) == 2:
-            samples = [list(islice(inventory.images(folder), _SAMPLED_NAMES)) for folder in folders]
-            if 2 * len({*map(stem_of, samples[0])} & {*map(stem_of, samples[1])}) > max(map(len, samples)):
-                looks = [_looks(query, sample) for sample in samples]
-                if sorted(looks) == ["drawn", "photos"]:
-                    found += inventory.images(folders[looks.index("drawn")])
+        if len(folders := [join(parent, name) for name in inventory.image_folders(parent)]) > _FEW_FOLDERS:
+            continue
+        samples = {folder: list(islice(inventory.images(folder), _SAMPLED_NAMES)) for folder in folders}
+        twins = [two for two in combinations(folders, 2) if _same_names(samples[two[0]], samples[two[1]])]
+        if len(twins) == 1 and sorted(looks := [_looks(query, samples[f]) for f in twins[0]]) == ["drawn", "photos"]:
+            found += inventory.images(twins[0][looks.index("drawn")])
     return {UNNAMED: found} if found else {}
+
+
+def _same_names(one: list[str], other: list[str]) -> bool:
+    return 2 * len({*map(stem_of, one)} & {*map(stem_of, other)}) > max(len(one), len(other))
 
 
 def _are_masks(query: Query, masks: dict[str, str]) -> bool:

@@ -11,7 +11,7 @@ from normvit.data.query import NearMiss, Query
 from normvit.data.split_names import is_container, split_named, words
 from normvit.data.tables import cells
 from normvit.data.tables.rows import group_column, split_column
-from normvit.data.tables.table import Table, spelling
+from normvit.data.tables.table import ROWS_SNIFFED, Table, spelling
 from normvit.errors import NormvitError
 
 # Spellings, lower case and without punctuation, likeliest first. The first kind says label and nothing else.
@@ -43,6 +43,9 @@ def label_columns(query: Query, table: Table) -> LabelColumns:
         names = [given] if given in table.header else given.split(",")
         return LabelColumns([table.column(name, "--label-column") for name in names], one_hot=len(names) > 1)
     if found := table.named(LABEL_NAMES):
+        head = [row[found[0]] for _, row in islice(table.rows(), ROWS_SNIFFED)]
+        if 2 * sum(map(is_image, head)) > len(head) and not query.reading.legacy:
+            return LabelColumns(found[:1], certain=False)  # Masks, most likely, which may be found by their names.
         # A column called label is the label, whatever else there is.
         return LabelColumns(found[:1], rivals=tuple(table.named("label")[1:] if table.named("label") else found[1:]))
     rows = [row for _, row in islice(table.rows(), _MOST_ROWS)]

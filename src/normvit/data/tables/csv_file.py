@@ -47,7 +47,8 @@ def _by_header(query: Query, heads: dict[str, Head]) -> tuple[str, list[str], in
     found = []
     for delimiter, head in heads.items():
         for at, (line, cells) in enumerate(head):
-            if any(map(is_image, cells)):
+            # In a table of ids, a label such as photo makes a row look like a header.
+            if any(map(is_image, cells)) or (found and any(map(Finder.of(query.inventory).matches, cells[:8]))):
                 break
             below = [row for _, row in head[at + 1 : at + 6]]
             # A title such as "Image labels" splits at its space into what looks like a header.

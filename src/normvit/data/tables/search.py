@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from normvit.data.files import join
+from normvit.data.files import is_image, join
 from normvit.data.query import NearMiss, Query
 from normvit.data.sidecars import LABELME_SIGN, shows
 from normvit.data.sources.parquet import Parquet
@@ -11,11 +11,13 @@ from normvit.data.split_names import SPLIT_NAMES, is_container, split_in, split_
 from normvit.data.tables.csv_file import open_csv
 from normvit.data.tables.records import open_json_lines, open_parquet, open_sidecars
 from normvit.data.tables.table import Table
+from normvit.errors import NormvitError
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".jsonl", ".ndjson")
 _TABLE_FOLDERS = ("annotations", "labels", "meta", "metadata", "csv")
 # Kaggle's ImageNet lists only some training images, and has class folders for them all.
-_NO_LABELS = re.compile(r"submission|^loc_train|^predictions|^classes\.|^class_(dict|names)|^label_?map")
+_NO_LABELS = re.compile(r"submission|^loc_train|^predictions")
+_CLASS_LISTS = re.compile(r"(^|/)(classes\.|class_(dict|names)|label_?map)[^/]*$")
 _LABEL_KEY = rb'"(?:cls|class|class_id|class_name|labels?|category|target|tags|objects|bbox)"\s*:'
 
 
@@ -36,18 +38,23 @@ def _find(query: Query) -> Tables:
     tables = Tables([], [], [])
     for file in _files(query):
         notes: list[str] = []
+        is_json = file.lower().endswith((".jsonl", ".ndjson"))
+        expected = query.file or re.search(r"(label|metadata|train).*\.(csv|tsv|jsonl)$", file.lower())
         try:
-            is_json = file.lower().endswith((".jsonl", ".ndjson"))
             if table := (open_json_lines if is_json else open_csv)(query, file, notes):
                 tables.found.append(table)
                 tables.notes.extend(notes)
-            elif query.file or re.search(r"(label|metadata|train).*\.(csv|tsv|jsonl)$", file.lower()):
+            elif expected:
                 path = query.source.path(file)
                 raise NearMiss(
                     f"{path} has no column of images beside labels. Head them path and label, or give --path-column."
                 )
         except NearMiss as miss:
             tables.misses.append(miss)
+        except NormvitError as error:
+            if not is_json or expected or _names_images(query, file):
+                raise
+            tables.misses.append(NearMiss(str(error)))
     if not query.file and not query.reading.legacy:
         tables.found.extend(filter(None, (_packed(query, folder) for folder in query.inventory.folders)))
     return tables
@@ -67,8 +74,13 @@ def _files(query: Query) -> list[str]:
             )
             many = contents.suffixes[".txt"] > 20 or "label" in folder.lower()
             names = (name for name in contents.others() if _may_hold_labels(name.lower(), usual, many))
-            files += [join(folder, name) for name in names]
+            found = (join(folder, name) for name in names)
+            files += [f for f in found if not _CLASS_LISTS.search(f.lower()) or _names_images(query, f)]
     return files
+
+
+def _names_images(query: Query, file: str) -> bool:
+    return any(map(is_image, re.findall(r"\.\w+", query.start_of(file, 1 << 12).decode("latin-1"))))
 
 
 def _earlier_files(query: Query) -> list[str]:
@@ -77,7 +89,7 @@ def _earlier_files(query: Query) -> list[str]:
     for file in query.inventory.ending_in(".csv", ".tsv", ".tab", ".txt", depth=1):
         folder, _, name = file.lower().rpartition("/")
         is_table = not name.endswith(".txt") or "label" in name or split_in(name)
-        if is_table and folder in ("", *SPLIT_NAMES) and not re.search(r"submission|^loc_train|^predictions", name):
+        if is_table and folder in ("", *SPLIT_NAMES) and not _NO_LABELS.search(name):
             files.append(file)
     return files
 
