@@ -23,7 +23,9 @@ def test_help_does_not_import_torch():
 def test_train_says_what_it_chose_and_keeps_best_and_last(cli, colours, tmp_path):
     status, out, err = cli("train", colours, "--out", tmp_path, "--epochs", 1, "--json")
     assert status == 0 and json.loads(out)["count"] == 9
-    assert all(words in err for words in ("_nano", "bundled", "96 px", "batch 16", "cpu", "native kernels", "images/s", "left"))
+    assert all(
+        words in err for words in ("_nano", "bundled", "96 px", "batch 16", "cpu", "native kernels", "images/s", "left")
+    )
     assert (tmp_path / "best/model.safetensors").exists()
     assert normvit.load(tmp_path, last=True).classes == ["blue", "green", "red"]
 
