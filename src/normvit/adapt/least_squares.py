@@ -13,7 +13,8 @@ def regress(pairs: Iterable[tuple[Tensor, Tensor]], ridge: float) -> tuple[Tenso
         pairs: Inputs (..., I) and outputs (..., O), a batch at a time.
         ridge: The penalty on the weights, as a share of the inputs' mean variance.
     """
-    count, sums = 0, []
+    count = 0
+    sums: list[Tensor] = []
     for inputs, outputs in pairs:
         x, y = inputs.flatten(0, -2).float(), outputs.flatten(0, -2).float()
         if not count:

@@ -122,7 +122,7 @@ def fit_binorm(vit: Any, images: Tensor) -> Iterator[float]:
         stream = stream + in_chunks(block.attn, normed)
         _restore_layer_scale(block.ls1, block.attn.proj, _FITTED_SIZE)
         mlp = block.mlp
-        if type(mlp) is Mlp:
+        if type(mlp) is Mlp and isinstance(mlp.fc2, nn.Linear):
             size = mlp.fc2.weight.std()
             scale_rows(mlp.fc2, block.ls2(stream.new_ones(stream.shape[-1])))
             stream = refit_output(mlp.fc2, nn.Sequential(block.norm2, mlp.fc1, mlp.act, mlp.norm), stream, taught)

@@ -56,7 +56,7 @@ class MaskSplit(Split):
     # (images, the meaning's values): how many pixels. A mask that was not surveyed has none.
     pixels: np.ndarray
 
-    def read(self, index: int, min_side: int | None) -> tuple[Image.Image, np.ndarray]:  # type: ignore[override]
+    def read(self, index: int, min_side: int | None) -> tuple[Image.Image, np.ndarray]:
         with opened(self.source.image(self.files[index]), self.decoding) as file:
             turn, image = orientation(file), upright_rgb(file, self.decoding)
         mask = self.source.image(self.targets[index])

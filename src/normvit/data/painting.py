@@ -30,7 +30,7 @@ class PaintedSplit(ObjectSplit):
         masks = objects.masks or [as_rle(None, box, image.size) for box in objects.boxes]
         classes = np.full(image.size[::-1], self.background, np.int16)
         for mask, label, crowd in zip(masks, objects.labels, objects.crowd, strict=True):
-            classes[rle.decode(mask) > 0] = IGNORED if crowd else label  # type: ignore[arg-type]
+            classes[rle.decode(mask) > 0] = IGNORED if crowd else label
         return image, classes
 
     def counts(self, classes: int) -> np.ndarray:

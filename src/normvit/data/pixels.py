@@ -113,7 +113,7 @@ def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     except (OSError, ImageCms.PyCMSError):
         return None
     if mode == "RGB":  # sRGB goes by many names, so it is known by what it does.
-        probe = np.stack(np.meshgrid(*[np.arange(0, 256, 51, np.uint8)] * 3), -1).reshape(1, -1, 3)
+        probe = np.stack(np.meshgrid(*[np.arange(0, 256, 51, dtype=np.uint8)] * 3), -1).reshape(1, -1, 3)
         if np.abs(np.asarray(transform.apply(Image.fromarray(probe)), int) - probe).max() <= 2:
             return None
     return transform

@@ -21,7 +21,7 @@ class TagSplit(Split):
         return self.image(index, min_side), self.targets[index].copy()
 
     def label_text(self, index: int, classes: Sequence[str]) -> str:
-        return ", ".join(classes[i] for i in np.flatnonzero(self.targets[index]))
+        return ", ".join(classes[i] for i in np.flatnonzero(self.targets[index]).tolist())
 
     def strata(self) -> np.ndarray:
         """Each image's rarest label, so that rare labels reach both sides of a hold-out. Negatives come last."""

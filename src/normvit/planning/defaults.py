@@ -30,7 +30,8 @@ def choose(
     facts = Facts(validated(given), given, dataset, train, _some_sizes(train), device.type == "cpu", earlier)
     fixed = {"head": head_for(kind, facts.asked.head, dataset), **_model(kind, facts)}
     facts = dataclasses.replace(facts, asked=facts.asked.model_copy(update=fixed))
-    chosen = ({"layer_decay": 0.9} if facts.asked.is_warm else {}) | task.defaults(facts) | task.data_defaults(facts)
+    chosen: dict[str, Any] = {"layer_decay": 0.9} if facts.asked.is_warm else {}
+    chosen |= task.defaults(facts) | task.data_defaults(facts)
     if earlier is not None and earlier.task == kind.name:
         chosen["img_size"] = earlier.preprocessing.size
     so_far = validated(chosen | given | fixed)

@@ -59,7 +59,7 @@ def open_for(task: Task, data: str | os.PathLike[str], **options: Any) -> DataSe
     """Labelled data, read as a trained model's own was, unless `options` of reading say otherwise."""
     task.check_answers()
     card = task.card
-    held_from = card.holdout and card.holdout.fingerprint
+    held_from = card.holdout.fingerprint if card.holdout else None
     return fit_for_use(inspect_as_trained(data, card.task, card.how_read, card.classes, held_from, options))
 
 

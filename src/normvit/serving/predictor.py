@@ -97,7 +97,7 @@ class Predictor:
             raise NormvitError("--min-score must be from 0 to 1.")
         if (coco or ids) and not (coco and self.task.prediction.has_coco_results):
             raise NormvitError("--coco FILE is for detectors, and --image-ids goes with it.")
-        wanted = {writer: path for name, writer in WRITERS.items() if (path := _path(options.get(name)))}
+        wanted = {writer: place for name, writer in WRITERS.items() if (place := _path(options.get(name)))}
         if wanted and not self.task.prediction.has_outlines:
             raise NormvitError("--yolo and --labelme write boxes and polygons, and this model gives none. Use --csv.")
         label_folders = [writer(path, items, self.classes) for writer, path in wanted.items()]

@@ -48,7 +48,8 @@ def announcements(card: Card, settings: Settings, metric: str, unit: str) -> lis
     counts = np.array(card.class_counts)
     if settings.balance is None or not counts.any():
         return []
-    common, rare = counts.argmax(), np.where(counts > 0, counts, np.inf).argmin()
+    ranked = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)].tolist()
+    common, rare = ranked[0], ranked[-1]
     return [
         f"balance  {card.classes[common]} has {counts[common]:,} {unit} and {card.classes[rare]} {counts[rare]:,}, so "
         f"rare classes {_WAYS[settings.balance]} (--balance none turns this off); {metric} picks the best model"

@@ -1,6 +1,7 @@
 """Opens a model that was retrofitted and then saved outside a run."""
 
 import os
+from typing import Any
 
 import timm
 from timm.models import load_state_dict_from_hf
@@ -38,9 +39,8 @@ def load_retrofitted(
         if not timm.is_model(name):
             raise NormvitError(f"timm cannot build {name}. If normvit trained it, open it with normvit.load.")
         attention = attention if name == saved.architecture else "binorm"
-        model = timm.create_model(
-            name, pretrained_cfg=saved.cfg, **{"num_classes": saved.cfg.num_classes} | saved.arguments
-        )
+        arguments: dict[str, Any] = {"num_classes": saved.cfg.num_classes} | saved.arguments
+        model = timm.create_model(name, pretrained_cfg=saved.cfg, **arguments)
     weights = (
         load_state_dict_from_hf(place.partition(":")[2], weights_only=True) if on_hub else read_weights(place).weights
     )

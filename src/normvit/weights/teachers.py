@@ -55,7 +55,7 @@ class Teacher:
 def open_teacher(name: str, size: int | None) -> Teacher:
     """`size` is the side of the images that it will see, if not its own."""
     model, preprocessing, classes = (_from_run if names_a_run(name) else _from_timm)(name, size)
-    model = model.eval().requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model = model.eval().requires_grad_(False).to(memory_format=torch.channels_last)
     return Teacher(name.removeprefix("timm/"), model, preprocessing, classes)
 
 

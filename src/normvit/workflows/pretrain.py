@@ -83,7 +83,7 @@ def _open(places: list[Location]) -> DataSet:
     found = open_unlabelled(places)
     if len(found) < 4:
         raise NormvitError(f"There are {len(found)} images, and pretraining needs thousands to be of use. Give more.")
-    fields = {field.name: getattr(found, field.name) for field in dataclasses.fields(found)}
-    numbered = Unlabelled(**fields | {"targets": np.arange(len(found))})
+    fields: dict[str, Any] = {field.name: getattr(found, field.name) for field in dataclasses.fields(found)}
+    numbered = dataclasses.replace(Unlabelled(**fields), targets=np.arange(len(found)))
     root = Path(os.path.commonpath([os.path.abspath(os.path.expanduser(place)) for place in places]))
     return DataSet("unlabelled images", root, [], {"all": numbered})

@@ -57,7 +57,7 @@ def _read(query: Query, layer: Layer, classes: Layer | None) -> DataSet:
                 namer = _by_class_mask(read_mask(source.image(classes.masks[photo])), mask, names)
                 used.append(classes.masks[photo])
             numbers.append(_numbers(mask))
-            collector.add(photo, mask.codes.shape[::-1], list(_objects(mask, numbers[-1], namer)))  # type: ignore[arg-type]
+            collector.add(photo, mask.codes.shape[::-1], list(_objects(mask, numbers[-1], namer)))
             used.append(file)
         except (UnreadableImage, ValueError) as error:
             collector.faults.append(

@@ -85,7 +85,7 @@ def _parse(query: Query, file: str, notes: list[str]) -> Element:
 
 def _document(root: Element) -> _Document:
     width, height = (int(number((root.findtext(f"size/{side}") or "").strip() or 0)) for side in ("width", "height"))
-    objects = []
+    objects: list[Labelled] = []
     for entry in root.findall("object"):
         name, box = canonical(entry.findtext("name") or ""), entry.find("bndbox")
         if not name or box is None or any(box.find(corner) is None for corner in _CORNERS):

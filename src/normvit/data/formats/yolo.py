@@ -24,7 +24,7 @@ _LARGEST = 1.5
 
 
 class _Line(NamedTuple):
-    index: int
+    label: int
     numbers: list[float]
 
 
@@ -73,16 +73,16 @@ def _read(query: Query, paired: dict[str, list[str]]) -> DataSet:
         size, objects = collector.size(file), []
         try:
             for line in _lines(query, texts[file]) if file in texts and size else ():
-                if names and line.index not in names:
-                    raise ValueError(f"class {line.index} is not among the {len(names)} that are named")
-                seen.add(line.index)
-                name = names.get(line.index, str(line.index))
+                if names and line.label not in names:
+                    raise ValueError(f"class {line.label} is not among the {len(names)} that are named")
+                seen.add(line.label)
+                name = names.get(line.label, str(line.label))
                 objects.append(
                     _object(name, line.numbers, size or (1, 1), bool(config and config.keypoints), collector)
                 )
         except ValueError as error:
             collector.faults.append(f"{query.source.path(texts[file])}: {error}.")
-        collector.add(file, size, objects, splits and splits[file])
+        collector.add(file, size, objects, splits[file] if splits else None)
     if not names:
         collector.classes = {str(index): index for index in sorted(seen)}
         notes.append("no data.yaml or classes.txt names the classes, so they go by their numbers")

@@ -17,7 +17,8 @@ def soft_levels(totals: Totals, coloured: bool, lossy: bool) -> list[int] | None
     codes = np.array(sorted(totals.pixels, key=lambda code: (-totals.flat[code], code)))
     pixels, flat = (np.array([counts[code] for code in codes.tolist()]) for counts in (totals.pixels, totals.flat))
     points = bands_of(codes) if coloured else codes[:, None]
-    solid, left, levels = flat >= _SOLID * pixels, np.ones(len(codes), bool), []
+    solid, left = flat >= _SOLID * pixels, np.ones(len(codes), bool)
+    levels: list[int] = []
     while (free := np.flatnonzero(left & solid)).size and len(levels) <= _MOST_LEVELS:
         near = left & (np.abs(points - points[free[0]]).max(1) < _REACH)
         # JPEG leaves a few flat pixels of any value.

@@ -92,8 +92,8 @@ class Meanings:
 
     def _colours(self, present: list[int], totals: Totals) -> MaskMeaning:
         if self.listed and self.listed.colours:
-            void = (c for c, name in zip(self.listed.colours, self.names, strict=True) if name.lower() in _VOID_NAMES)
-            return self._by_position(self.listed.colours, self.names, next(void, None))
+            voids = (c for c, name in zip(self.listed.colours, self.names, strict=True) if name.lower() in _VOID_NAMES)
+            return self._by_position(self.listed.colours, self.names, next(voids, None))
         clash = self.survey.palette_clash()
         most = max(len(facts.stored.codes) for facts in self.survey.facts.values())
         if clash and len(present) > max(4 * most, 32):

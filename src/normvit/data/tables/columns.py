@@ -67,8 +67,8 @@ def label_columns(query: Query, table: Table) -> LabelColumns:
     if not left:
         raise NearMiss(f"{table.path} lists images, and no labels. Head a column label, or give --label-column.")
     if len(left) > 1:
-        names = some_of([repr(table.header[i] or f"column {i + 1}") for i in left], 8)
-        raise NearMiss(f"In {table.path}, which of {names} is the label? Give --label-column.")
+        listed = some_of([repr(table.header[i] or f"column {i + 1}") for i in left], 8)
+        raise NearMiss(f"In {table.path}, which of {listed} is the label? Give --label-column.")
     if table.header[left[0]]:
         _weigh_against_folders(query, table, rows, left[0], bool(subjects))
     return LabelColumns(left, certain=bool(subjects), passed_over=tuple(i for i in others + binary if i not in left))

@@ -44,7 +44,7 @@ def open_csv(query: Query, file: str, notes: list[str]) -> Table | None:
 
 def _by_header(query: Query, heads: dict[str, Head]) -> tuple[str, list[str], int] | None:
     """The delimiter, the header and the first line after it, where a heading says which column has the images."""
-    found = []
+    found: list[tuple[str, list[str], int]] = []
     for delimiter, head in heads.items():
         for at, (line, cells) in enumerate(head):
             # In a table of ids, a label such as photo makes a row look like a header.

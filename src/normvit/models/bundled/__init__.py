@@ -18,7 +18,7 @@ def has_weights(name: str) -> bool:
     return architecture in TAGS and tag in ("", *TAGS[architecture])
 
 
-def cfgs(architecture: str, untrained: dict[str, Any], stride: int) -> dict[str, dict[str, Any]]:
+def cfgs(architecture: str, untrained: dict[str, Any], stride: int) -> dict[str, Any]:
     """timm's configs of one model's weights, by tagged name. The weights have no classifier."""
     own = {"num_classes": 0, "input_size": (3, SIZE, SIZE), "pool_size": (SIZE // stride,) * 2, "crop_pct": 1.0}
     names = (f"{architecture}.{tag}" for tag in TAGS[architecture])

@@ -53,7 +53,7 @@ def _groups(
     labels = np.array([entry.label for entry in objects])
     starts = np.searchsorted(owners, np.arange(len(bounds) + 1))
     members = [start + np.flatnonzero(is_kept[start:end]) for start, end in itertools.pairwise(starts)]
-    pairs = []
+    pairs: list[tuple[int, int]] = []
     for tile, frame in enumerate(bounds):
         low, high = np.maximum(bounds[:tile, :2], frame[:2]), np.minimum(bounds[:tile, 2:], frame[2:])
         for other in np.flatnonzero((low < high).all(1)):

@@ -9,7 +9,7 @@ from normvit.tasks.kind import TaskKind
 
 
 def name_labels(truth: np.ndarray, classes: Sequence[str]) -> str:
-    return ", ".join(classes[index] for index in np.flatnonzero(truth)) or "no label"
+    return ", ".join(classes[index] for index in np.flatnonzero(truth).tolist()) or "no label"
 
 
 KIND = TaskKind("multilabel", TagSplit, f"{__name__}.task:Multilabel", name_labels=name_labels)

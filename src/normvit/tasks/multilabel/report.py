@@ -22,7 +22,7 @@ def sections(scored: ScoredImages, classes: Sequence[str], thresholds: np.ndarra
     errors = ((truth != chosen) * np.abs(scores - thresholds)).sum(1)
 
     def names(marked: np.ndarray) -> str:
-        return some_of([classes[index] for index in np.flatnonzero(marked)], 4) or "nothing"
+        return some_of([classes[index] for index in np.flatnonzero(marked).tolist()], 4) or "nothing"
 
     examples = [
         Example.of(

@@ -27,7 +27,7 @@ class FromBundle(Start):
 
     @property
     def description(self) -> str:
-        return f"from the bundled weights ({timm.get_pretrained_cfg(self.settings.model).tag})"
+        return f"from the bundled weights ({_cfg(self.settings.model).tag})"
 
     def first_body(self, card: Card, sample: SampleBatches) -> nn.Module:
         if not fits(self.settings.model, self.settings.model_args):
@@ -42,9 +42,13 @@ def fits(name: str, arguments: dict[str, Any]) -> bool:
     """Whether a model that is built with `arguments` has the bundled weights' layers. Its head may differ."""
     with torch.device("meta"):
         own = timm_models.create(name, False, 0.0, **arguments).state_dict()
-    with safetensors.safe_open(timm.get_pretrained_cfg(name).file, "pt") as file:
+    with safetensors.safe_open(_cfg(name).file, "pt") as file:
         saved = {key: file.get_slice(key).get_shape() for key in file.keys()}  # noqa: SIM118 - it is no dict
     return _of_the_body({key: list(x.shape) for key, x in own.items()}) == _of_the_body(saved)
+
+
+def _cfg(name: str) -> Any:
+    return timm.get_pretrained_cfg(name)
 
 
 def _of_the_body(shapes: dict[str, list[int]]) -> dict[str, list[int]]:

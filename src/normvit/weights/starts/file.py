@@ -35,7 +35,7 @@ class FromFile(Start):
 
     def trained_head(self) -> SavedModel | None:
         weights, _, card = self.trained
-        return card and SavedModel(card, weights, Path(str(self.settings.weights)))
+        return SavedModel(card, weights, Path(str(self.settings.weights))) if card else None
 
     def model_arguments(self) -> dict[str, Any]:
         """A run's weights mean what they do only with its stem and its eps."""
