@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
+from normvit.console import some_of
 from normvit.plots.overlays import shortened
 from normvit.plots.sections import Picture, Section
 from normvit.plots.style import OURS, THEIRS, literal
@@ -45,12 +46,14 @@ def points(matrix: np.ndarray, classes: Sequence[str]) -> list[Section]:
         return []
     figure = Figure((6.5, 5.5), layout="constrained")
     axes = figure.subplots()
-    for index in np.flatnonzero(truths).tolist():
-        at = hits[index] / truths[index], hits[index] / max(claims[index], 1)
+    for index in np.flatnonzero(hits).tolist():
+        at = hits[index] / truths[index], hits[index] / claims[index]
         axes.plot(*at, "o", color=OURS)
         axes.annotate(literal(shortened(classes[index], 22)), at, (5, 3), textcoords="offset points", fontsize=9)
     axes.set(xlabel="recall", ylabel="precision", xlim=(-0.04, 1.04), ylim=(-0.04, 1.04))
-    note = "Of each class's pixels. A class that is never predicted stands at 0."
+    # Their names would lie on top of one another in the corner.
+    unfound = [classes[index] for index in np.flatnonzero((truths > 0) & (hits == 0))]
+    note = "Of each class's pixels." + f" Never found, and so not drawn: {some_of(unfound, 20)}." * bool(unfound)
     return [Section(_TITLE, [note, Picture.of_figure(figure, "precision against recall", dpi=100)])]
 
 

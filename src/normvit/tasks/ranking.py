@@ -25,6 +25,8 @@ def curve(name: str, truth: np.ndarray, scores: np.ndarray, chosen: np.ndarray) 
     if (area := average_precision(truth, scores)) is None:
         return None
     precision, recall, _ = precision_recall_curve(truth, scores)
+    # scikit-learn ends the curve on a precision of 1 that no threshold gives.
+    precision[-1] = precision[-2]
     hits = (truth & chosen).sum()
     point = (hits / truth.sum(), hits / chosen.sum()) if chosen.any() else None
     return Curve(name, area, recall[::-1], precision[::-1], point)
