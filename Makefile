@@ -1,19 +1,30 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+EXTRAS := onnx parquet tensorboard dev
 MINIMUM := build/minimum
 TESTS ?= tests
 
-.PHONY: install demo test test-cpu test-triton test-minimum lint sanitize
+.PHONY: install install-package install-dependencies demo test test-cpu test-triton test-minimum lint sanitize
 
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml CMakeLists.txt $(wildcard csrc/* csrc/*/*)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --no-compile -e ".[onnx,parquet,tensorboard,dev]"
+	@# The kernels need none of the dependencies, and each takes minutes, so they are made side by side.
+	$(MAKE) -j 2 install-package install-dependencies
+	touch $@
+
+install-package:
+	$(BIN)/pip install --no-compile --no-deps -e .
+
+install-dependencies:
+	$(BIN)/python -c 'import tomllib; p = tomllib.load(open("pyproject.toml", "rb"))["project"];'\
+	'print(*p["dependencies"], *(x for e in "$(EXTRAS)".split() for x in p["optional-dependencies"][e]), sep="\n")' \
+	  > .venv/requirements.txt
+	$(BIN)/pip install --no-compile -r .venv/requirements.txt
 	@# pip would do this on one core. A few files of other packages are for newer Pythons, and fail.
 	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true
-	touch $@
 
 demo: install
 	$(BIN)/normvit demo
