@@ -9,12 +9,14 @@ from PIL import Image
 
 from normvit.console import some_of
 from normvit.data.boxes import around
+from normvit.data.masking.files import bands_of
 from normvit.data.outlines import Outline, traced
 from normvit.data.painting import BACKGROUND_NAMES
 from normvit.plots import overlays
 from normvit.tasks.prediction import Prediction
 
 _PIXELS_AT_ONCE = 1 << 20
+_PALETTE_SIZE = 256
 
 
 def in_parts(mask: np.ndarray) -> list[np.ndarray]:
@@ -37,6 +39,8 @@ class PixelClasses(Prediction):
     ids: list[int]
     # Class indices at the image's original size.
     indices: np.ndarray
+    # Where the user's masks are in colour: the 0xRRGGBB of each id.
+    colours: tuple[int, ...] = ()
 
     @cached_property
     def mask(self) -> np.ndarray:
@@ -74,4 +78,10 @@ class PixelClasses(Prediction):
         return [outline for _, outline in sorted(found, key=lambda pair: -pair[0])]
 
     def images(self) -> dict[str, Image.Image]:
-        return {"mask": Image.fromarray(self.mask)}
+        palette = bands_of(np.array(self.colours, np.int32)).astype(np.uint8)
+        if len(palette) > _PALETTE_SIZE:
+            return {"mask": Image.fromarray(palette[self.mask])}
+        image = Image.fromarray(self.mask)
+        if self.colours:
+            image.putpalette(palette.tobytes())
+        return {"mask": image}

@@ -80,7 +80,9 @@ class Segmentation(Dense):
         return PixelCrossEntropy(model)
 
     def predict(self, model: nn.Module, inputs: Sequence[Input], device: torch.device) -> list[PixelClasses]:
-        return [PixelClasses(self.card.classes, self.card.ids, self._mask(model, image, device)) for image in inputs]
+        card, meaning = self.card, self.card.how_read.masks
+        colours = meaning.values if meaning and meaning.channel == "colour" else ()
+        return [PixelClasses(card.classes, card.ids, self._mask(model, image, device), colours) for image in inputs]
 
     def _mask(self, model: nn.Module, image: Input, device: torch.device) -> np.ndarray:
         def logits(piece: Resized) -> Tensor:
