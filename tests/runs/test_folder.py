@@ -20,3 +20,10 @@ def test_a_model_card_names_no_folder_of_the_machine(trained, colours, tmp_path)
     normvit.train(colours, tmp_path, **TINY | {"epochs": 1}, init=trained)
     text = (tmp_path / "best/README.md").read_text()
     assert f"| init | {trained.name} |" in text and trained.parent.name not in text
+
+
+def test_last_without_checkpoints_points_to_the_best_model(trained, colours, refused, tmp_path):
+    run = shutil.copytree(trained, tmp_path / "run", ignore=shutil.ignore_patterns("checkpoints"))
+    assert "Leave out --last" in refused("evaluate", run, colours, "--last")
+    shutil.rmtree(run / "best")
+    assert "holds no weights" in refused("evaluate", run, colours, "--last")

@@ -98,6 +98,8 @@ class RunFolder:
         if not self.config.exists():
             raise NormvitError(f"{self.path} is not a run: it has no config.json. Give a folder that `train` wrote.")
         card, state = parse_card(read_json(self.config), self.config), self.checkpoints.load()
+        if state is None and self.has_best():
+            raise NormvitError(f"{self.path} has no checkpoint left. Leave out --last to use its best model.")
         if state is None:
             raise NormvitError(f"{self.path} holds no weights. Run its train command again.")
         if not last:
