@@ -3,10 +3,31 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 Box = tuple[float, float, float, float]
+# Of the image's side. Labelling tools let a box run over the edge by less.
+_FAR = 0.1
+
+
+class Misreading(NamedTuple):
+    """The share and number of boxes far out of range from which a set's coordinates must mean something else."""
+
+    share: float
+    least: int
+    cause: str
+
+
+OTHER_FRAME = Misreading(
+    0.5, 10, "They may be for images of another size, or mix up corners with width and height. Export them again."
+)
+
+
+def is_far_out(box: Box, size: tuple[int, int]) -> bool:
+    (x1, y1, x2, y2), (width, height) = box, size
+    return max(-x1, x2 - width) > _FAR * width or max(-y1, y2 - height) > _FAR * height
 
 
 def clipped(box: Box, size: tuple[int, int] | None, oddities: Counter[str]) -> Box | None:

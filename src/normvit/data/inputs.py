@@ -9,12 +9,19 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from normvit.data.files import is_image, is_litter, walk
+from normvit.data.files import is_image, is_litter, walk_all
 from normvit.data.images import decode_image, upright_rgb
 from normvit.data.pixels import DEFAULT, Decoding
+from normvit.data.sources import ARCHIVES
 from normvit.errors import NormvitError, UnreadableImage
 
 _SINGLE = (str, os.PathLike, Image.Image, np.ndarray)
+_PACKED = (*ARCHIVES, ".7z", ".rar", ".gz", ".bz2", ".xz", ".zst")
+_UNPACK = "is an archive, and predict takes loose images. Unpack it, and give the folder"
+
+
+def _is_packed(item: Any) -> bool:
+    return isinstance(item, str) and item.lower().endswith(_PACKED)
 
 
 def _is_tensor(item: Any) -> bool:
@@ -37,6 +44,9 @@ def expand(inputs: Any) -> list[Any]:
         if not _is_single(item):
             raise NormvitError(f"Cannot predict on a {type(item).__name__}. Give paths, PIL images or arrays.")
         found += _files(os.path.expanduser(item)) if isinstance(item, str | os.PathLike) else [item]
+    # Among images, an archive is skipped like any other unreadable file.
+    if found and all(map(_is_packed, found)):
+        raise NormvitError(f"{found[0]} {_UNPACK}.")
     return found
 
 
@@ -47,15 +57,20 @@ def _files(name: str) -> list[str]:
     files = []
     for match in matches:
         if os.path.isdir(match):
-            files += [os.path.join(match, file) for file in walk(match)]
-        elif is_image(match) and not is_litter(os.path.basename(match)):
+            files += [os.path.join(match, file) for file in walk_all(match) if is_image(file) or _is_packed(file)]
+        elif (is_image(match) or _is_packed(match)) and not is_litter(os.path.basename(match)):
             files.append(match)
-    if not files:
+    images = list(dict.fromkeys(filter(is_image, files)))
+    if files and not images:
+        raise NormvitError(f"{files[0]} {_UNPACK}.")
+    if not images:
         raise NormvitError(f"{name} holds no images." if matches else f"{name} does not exist and matches no file.")
-    return list(dict.fromkeys(files))
+    return images
 
 
 def read_input(item: Any, min_side: int | None, decoding: Decoding = DEFAULT) -> Image.Image:
+    if _is_packed(item):
+        raise UnreadableImage(f"{item}: it {_UNPACK}")
     if isinstance(item, str):
         return decode_image(item, min_side, decoding)
     if not isinstance(item, Image.Image):

@@ -19,7 +19,7 @@ from normvit.data.sources.parquet import Parquet
 from normvit.data.split_names import SPLIT_NAMES, split_named
 from normvit.data.tables import search
 from normvit.data.unlabelled import open_unlabelled
-from normvit.data.unused import unused_files
+from normvit.data.unused import folders_read, unused_files
 from normvit.errors import NormvitError
 
 __all__ = ["fit_for_use", "inspect_dataset", "open_dataset", "open_unlabelled"]
@@ -162,15 +162,15 @@ def _completed(query: Query, dataset: DataSet) -> DataSet:
             f"--group-column needs a table, and {dataset.root} is read as {dataset.layout}. Use --group-pattern."
         )
     decoding = reading.decoding or survey_pixels(splits, dataset.notes)
-    # A label file that is given as the data may lie anywhere, among files that have nothing to do with it.
     pairs = query.inventory.findings.get(find_pairs)
-    unused, notes = (
-        ({}, []) if query.file else unused_files(dataset, query.inventory, pairs.every_mask if pairs else ())
-    )
+    # A table or JSON file may lie anywhere, among files that have nothing to do with it. data.yaml lies above its set.
+    is_whole = not query.file or query.file.lower().endswith(yolo_yaml.SUFFIXES)
+    folders = query.inventory.folders if is_whole else folders_read(dataset)
+    unused, notes = unused_files(dataset, folders, pairs.every_mask if pairs else ())
     return dataclasses.replace(
         dataset,
         splits={name: dataclasses.replace(split, decoding=decoding) for name, split in dataset.splits.items()},
-        notes=dataset.notes + notes,
+        notes=dataset.notes + notes * is_whole,
         reading=reading.updated(decoding=decoding),
         unused=unused,
     )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from normvit.console import some_of
-from normvit.data.boxes import Box, clipped
+from normvit.data.boxes import OTHER_FRAME, Box, Misreading, clipped, is_far_out
 from normvit.data.collectors import case_notes
 from normvit.data.dataset import DataSet, Split, objects_array
 from normvit.data.files import Names, parent_of
@@ -43,6 +43,9 @@ class ObjectCollector:
         self._positions: dict[str, int] = {}
         self._entries: dict[str, Annotations] = {}
         self._splits: dict[str, str] = {}
+        self._box_count = 0
+        # The image of each box that is far out of range.
+        self._far_out: list[str] = []
 
     def size(self, file: str) -> tuple[int, int] | None:
         """Of the upright image. One that is unreadable is named and skipped when it is read."""
@@ -55,6 +58,9 @@ class ObjectCollector:
         """`size` is the frame that the objects are in. Without `split`, the file's folders tell."""
         if file in self._entries:
             self.faults.append(f"{self.source.path(file)} has two label files. Keep one.")
+        objects = list(objects)
+        self._box_count += len(objects)
+        self._far_out += [file for one in objects if size and is_far_out(one.box, size)]
         kept = [(one, box) for one in objects if (box := clipped(one.box, size, self.oddities))]
         self._entries[file] = Annotations(
             len(self._entries) + 1,
@@ -67,7 +73,13 @@ class ObjectCollector:
         if split:
             self._splits[file] = split
 
-    def dataset(self, layout: str, label_files: Iterable[str]) -> DataSet:
+    def dataset(self, layout: str, label_files: Iterable[str], misreading: Misreading | None = OTHER_FRAME) -> DataSet:
+        """Without `misreading`, boxes are clipped however many are out of range."""
+        if misreading and len(self._far_out) >= max(misreading.least, misreading.share * self._box_count):
+            self.faults.append(
+                f"{len(self._far_out):,} of {self._box_count:,} boxes reach far outside their image, as in "
+                f"{self.source.path(self._far_out[0])}. {misreading.cause}"
+            )
         notes = self.notes + [f"{count:,} {oddity}" for oddity, count in self.oddities.items()]
         shapes = [shape for entry in self._entries.values() for shape in entry.shapes or ()]
         if not shapes:

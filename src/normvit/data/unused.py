@@ -1,28 +1,43 @@
 """Counts the files that a reading of a data set leaves unused."""
 
+import contextlib
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from itertools import chain
 
 import numpy as np
 
 from normvit.console import some_of
 from normvit.data.dataset import DataSet
-from normvit.data.files import is_image, join
-from normvit.data.inventory import Inventory
+from normvit.data.files import is_image, join, parent_of
+from normvit.data.inventory import Contents
+from normvit.errors import NormvitError
 
 # Any repository has a few files that are neither images nor labels. More than this are worth a note.
 _FEW = 10
 
 
-def unused_files(dataset: DataSet, inventory: Inventory, masks: Collection[str]) -> tuple[dict[str, int], list[str]]:
+def folders_read(dataset: DataSet) -> dict[str, Contents]:
+    """Those that hold the set's images, with no walk over any other."""
+    found = {}
+    for split in dataset.splits.values():
+        for folder in dict.fromkeys(map(parent_of, split.files)):
+            # A missing image is named when it is read.
+            with contextlib.suppress(OSError, ValueError, NormvitError):
+                found[folder] = Contents(*split.source.listing(folder))
+    return found
+
+
+def unused_files(
+    dataset: DataSet, folders: Mapping[str, Contents], masks: Collection[str]
+) -> tuple[dict[str, int], list[str]]:
     """How many by suffix, with image files under "images" or "masks"; and notes that name some."""
     splits = dataset.splits.values()
     read = (name for split in splits for index in range(len(split)) for name in split.sources(index))
     # Hashes, since a set of a million names takes more memory than all the rest.
     used = np.sort(_hashes(chain(read, dataset.label_files)))
     counts, examples = Counter[str](), dict[str, list[str]]()
-    for folder, contents in inventory.folders.items():
+    for folder, contents in folders.items():
         names = [join(folder, name) for name in contents.images() + contents.others()]
         hashes = _hashes(names)
         for index in np.flatnonzero(used[np.searchsorted(used, hashes) % len(used)] != hashes).tolist():

@@ -8,6 +8,7 @@ from normvit.data.collectors import ClassCollector
 from normvit.data.dataset import DataSet, Split
 from normvit.data.files import canonical, join
 from normvit.data.inventory import Inventory
+from normvit.data.labels_above import advice_on_labels_above
 from normvit.data.masking.pairs import find_pairs, holds_masks
 from normvit.data.query import Match, NearMiss, Query, Strength
 from normvit.data.split_lists import with_listed_splits
@@ -81,9 +82,7 @@ class _Layout:
     def class_folders(self, top: str = "") -> list[ClassFolder]:
         names = self.inventory.image_folders(top)
         if not names:
-            raise NearMiss(
-                f"The images in {self.path(top)} have no labels. Put them in a folder a class, or add a label table."
-            )
+            raise self._unlabelled(top)
         splits = self._splits(top, names)
         others = [name for name in names if name not in splits.values()]
         if any(self.inventory.image_folders(join(top, name)) for name in splits.values()):
@@ -95,8 +94,7 @@ class _Layout:
                 )
             return self._in_splits(top, splits)
         if not others or (len(splits) > 1 and not self.trusting):
-            folder = self.path(join(top, next(iter(splits.values()))))
-            raise NearMiss(f"The images in {folder} have no labels. Use a folder a class, or a label table.")
+            raise self._unlabelled(join(top, next(iter(splits.values()))))
         if not self.query.reading.legacy:
             if len(names) == 1 and len(self.inventory.image_folders(join(top, names[0]))) > 1:
                 return self.class_folders(join(top, names[0]))
@@ -104,6 +102,12 @@ class _Layout:
                 return inner
             self._note_parallel_folders(top, names)
         return self._classes("all", top)
+
+    def _unlabelled(self, folder: str) -> NearMiss:
+        return NearMiss(
+            advice_on_labels_above(self.query.source)
+            or f"The images in {self.path(folder)} have no labels. Put them in a folder a class, or add a label table."
+        )
 
     def _splits(self, top: str, names: list[str]) -> dict[str, str]:
         if self.query.reading.legacy:
@@ -140,7 +144,7 @@ class _Layout:
             elif split == "test" and len(splits) > 1:
                 self.notes.append(f"{self.path(folder)} has no class folders and is left out")
             else:
-                raise NearMiss(f"The images in {self.path(folder)} have no labels. Use a folder a class, or a table.")
+                raise self._unlabelled(folder)
         return found
 
     def _splits_in_classes(self, top: str, names: list[str]) -> list[ClassFolder]:

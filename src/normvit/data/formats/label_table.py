@@ -78,7 +78,7 @@ class _Labels:
         if self.separator:
             note = f"{self.heading!r} is read as multi-label, with {self.separator!r} between the labels of a cell"
         elif not query.labels and (cell := cells.may_be_several(values)):
-            note = f"{cell!r} is read as one class. If the table is multi-label, say so with --task"
+            note = f"{cell!r} is read as one class. If the table is multi-label, say so with --task multilabel"
         else:
             return
         notes += [note] * (note not in notes)
@@ -122,7 +122,7 @@ def _read(query: Query, chosen: Chosen, notes: list[str]) -> DataSet:
             elif earlier and earlier != entry:
                 rows.faults.append(
                     f"{row.where} puts {row.file} in {row.split}/{'+'.join(entry.tags)}, an earlier row in "
-                    f"{earlier.split}/{'+'.join(earlier.tags)}. Keep one, or give --task if it is multi-label."
+                    f"{earlier.split}/{'+'.join(earlier.tags)}. Keep one, or give --task multilabel."
                 )
                 continue
             repeats += earlier == entry

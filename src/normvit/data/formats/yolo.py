@@ -1,11 +1,12 @@
 """YOLO: a text file for each image, with a line for each box or polygon, in fractions of the image."""
 
 import re
+from collections import Counter
 from typing import NamedTuple
 
 from normvit.console import some_of
 from normvit.data import yolo_yaml
-from normvit.data.boxes import around, number
+from normvit.data.boxes import Misreading, around, number
 from normvit.data.class_lists import find_class_list
 from normvit.data.dataset import DataSet
 from normvit.data.files import image_stem_of, parent_of
@@ -14,6 +15,7 @@ from normvit.data.objects import ObjectSplit
 from normvit.data.pairing import pair
 from normvit.data.query import Match, NearMiss, Query
 from normvit.data.split_lists import with_listed_splits
+from normvit.data.split_names import split_in, splits_of
 from normvit.errors import NormvitError
 
 MAX_LABEL_BYTES = 64 << 20
@@ -21,6 +23,10 @@ _LINE = re.compile(rb"^\W*\d+(\.0*)?([ \t,;]+-?[\d.,]+([eE][-+]?\d+)?){4}", re.M
 _SNIFFED_FILES = 30
 # Labelling tools let a box run a little over the edge. Past this, the numbers are not fractions.
 _LARGEST = 1.5
+_MEANING = "A YOLO line is class, centre x, centre y, width, height"
+# Read as centre and size, about half of all pairs of corners end far outside the image.
+_CORNERS = Misreading(0.25, 4, f"They look like corners, x1 y1 x2 y2. {_MEANING}: convert them.")
+_NOT_CENTRES = Misreading(0.5, 10, f"They may start at a corner, or be divided by another size. {_MEANING}.")
 
 
 class _Line(NamedTuple):
@@ -69,6 +75,8 @@ def _read(query: Query, paired: dict[str, list[str]]) -> DataSet:
     if bare := [file for file in images if file not in texts]:
         notes.append(f"{len(bare):,} images have no label file and count as showing nothing: {some_of(bare, 3)}")
     seen: set[int] = set()
+    filled: set[str] = set()
+    could_be_corners = Counter[bool]()
     for file in images:
         size, objects = collector.size(file), []
         try:
@@ -76,6 +84,8 @@ def _read(query: Query, paired: dict[str, list[str]]) -> DataSet:
                 if names and line.label not in names:
                     raise ValueError(f"class {line.label} is not among the {len(names)} that are named")
                 seen.add(line.label)
+                filled.add(file)
+                could_be_corners[_could_be_corners(line.numbers)] += 1
                 name = names.get(line.label, str(line.label))
                 objects.append(
                     _object(name, line.numbers, size or (1, 1), bool(config and config.keypoints), collector)
@@ -88,8 +98,34 @@ def _read(query: Query, paired: dict[str, list[str]]) -> DataSet:
         notes.append("no data.yaml or classes.txt names the classes, so they go by their numbers")
     collector.notes += notes
     used = [texts[file] for file in images if file in texts]
-    dataset = collector.dataset("YOLO", [*used, *(config.files if config else ()), *([listed.file] if listed else ())])
-    return with_listed_splits(dataset, query)
+    used += [*(config.files if config else ()), *([listed.file] if listed else ())]
+    _report_unlabelled_splits(query, splits, texts, filled, collector)
+    misreading = _CORNERS if could_be_corners[True] >= 9 * could_be_corners[False] else _NOT_CENTRES
+    return with_listed_splits(collector.dataset("YOLO", used, None if query.reading.legacy else misreading), query)
+
+
+def _could_be_corners(numbers: list[float]) -> bool:
+    return len(numbers) in (4, 5) and numbers[0] < numbers[2] and numbers[1] < numbers[3]
+
+
+def _report_unlabelled_splits(
+    query: Query, listed: dict[str, str] | None, texts: dict[str, str], filled: set[str], collector: ObjectCollector
+) -> None:
+    """`filled` are the images whose label file has a line. Without data.yaml's splits, the folders tell."""
+    by_folder = splits_of(folder for folder, contents in query.inventory.folders.items() if contents.image_count)
+    members: dict[str | None, list[str]] = {}
+    for file in listed or query.inventory.images():
+        members.setdefault(listed[file] if listed else by_folder[parent_of(file)], []).append(file)
+    for split, files in members.items():
+        if split in (None, "all") or not filled.isdisjoint(files):
+            continue
+        lack = "only empty label files" if any(file in texts for file in files) else "no label files"
+        found = f"{len(files):,} images of the {split} split, such as {query.source.path(files[0])}, have {lack}"
+        # A folder that only lies beside the splits is not known to be meant for training.
+        if split == "train" and not query.reading.legacy and (listed or any(map(split_in, files[0].split("/")[:-1]))):
+            collector.faults.append(f"The {found}. Add a .txt for each, at its path with labels in place of images.")
+        elif texts.keys().isdisjoint(files):
+            collector.notes.append(f"the {found} and are left out")
 
 
 def _distinct(names: dict[int, str]) -> dict[int, str]:
