@@ -146,7 +146,9 @@ class Head(nn.Module):
         self.fc = MlpHead(dim, num_classes, **dd).apply(initialize) if num_classes else nn.Identity()
 
     def forward(self, x: Tensor, pre_logits: bool = False) -> Tensor:
-        x = self.drop(self.norm(self.global_pool(x)))
+        # The same mean without adaptive pooling's change of strides, whose backward pass torch 2.9 miscompiles.
+        is_mean = torch.compiler.is_compiling() and getattr(self.global_pool, "pool_type", None) == "avg"
+        x = self.drop(self.norm(x.mean((2, 3), keepdim=True) if is_mean else self.global_pool(x)))
         if self.pooled:
             return x.flatten(1) if pre_logits else self.fc(x.flatten(1))
         return x if pre_logits else self.fc(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
