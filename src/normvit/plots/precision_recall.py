@@ -52,7 +52,7 @@ def points(matrix: np.ndarray, classes: Sequence[str]) -> list[Section]:
         axes.annotate(literal(shortened(classes[index], 22)), at, (5, 3), textcoords="offset points", fontsize=9)
     axes.set(xlabel="recall", ylabel="precision", xlim=(-0.04, 1.04), ylim=(-0.04, 1.04))
     # Their names would lie on top of one another in the corner.
-    unfound = [classes[index] for index in np.flatnonzero((truths > 0) & (hits == 0))]
+    unfound = [classes[index] for index in np.flatnonzero((truths > 0) & (hits == 0)).tolist()]
     note = "Of each class's pixels." + f" Never found, and so not drawn: {some_of(unfound, 20)}." * bool(unfound)
     return [Section(_TITLE, [note, Picture.of_figure(figure, "precision against recall", dpi=100)])]
 
