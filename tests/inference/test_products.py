@@ -87,7 +87,7 @@ def test_training_product_with_either_order_of_weights(kernels):
     for tokens, inputs, outputs in [*SHAPES, (500, 300, 250)]:
         x, weight, bias = torch.randn(tokens, inputs), torch.randn(outputs, inputs), torch.randn(outputs)
         for arranged in (weight, weight.T.contiguous().T):
-            kernels.linear(x, arranged, bias, y := x.new_empty(tokens, outputs))
+            kernels.linear(x, arranged, bias, False, y := x.new_empty(tokens, outputs))
             assert_near(y, F.linear(x.double(), weight.double(), bias.double()))
     for damaged in (
         [x[:, 1:], weight, bias, y],
@@ -96,4 +96,4 @@ def test_training_product_with_either_order_of_weights(kernels):
         [x, weight, None, y.T],
     ):
         with pytest.raises(ValueError, match=r"wrong|contiguous"):
-            kernels.linear(*damaged)
+            kernels.linear(*damaged[:3], False, damaged[3])
