@@ -24,7 +24,7 @@ from normvit.cli import (
     report,
     train,
 )
-from normvit.console import printable, say
+from normvit.console import logger, printable, say
 from normvit.errors import Interrupted, NormvitError
 
 COMMANDS = (demo, check, train, pretrain, evaluate, predict, report, explain, export, ablate, bench, models, doctor)
@@ -51,6 +51,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     # Pillow warns of odd metadata without naming the file, and the reader names every file that matters.
     warnings.filterwarnings("ignore", module=r"PIL\.")
+    # Some libraries set up the root logger by accident, which would put its prefixes on our lines.
+    propagates, logger.propagate = logger.propagate, False
     try:
         status = arguments.command(arguments) or 0
         sys.stdout.flush()
@@ -68,3 +70,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader, such as `head`, has had enough. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    finally:
+        logger.propagate = propagates

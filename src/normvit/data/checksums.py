@@ -20,11 +20,12 @@ def file_checksums(splits: Sequence[Split]) -> bytes:
     return np.fromiter(sums, "<u4").tobytes()
 
 
-def changed_images(splits: Sequence[Split], before: bytes) -> list[str]:
-    """`before` are the `file_checksums` of these same images, from an earlier time."""
-    old, new = np.frombuffer(before, "<u4"), np.frombuffer(file_checksums(splits), "<u4")
-    names = (name for split in splits for name in split.files)
-    return [name for name, a, b in zip(names, old.tolist(), new.tolist(), strict=True) if a != b]
+def changed_images(splits: Sequence[Split], names: Sequence[str], before: bytes) -> list[str]:
+    """`before` are the `file_checksums` of the images `names`, from an earlier time."""
+    old = dict(zip(names, np.frombuffer(before, "<u4").tolist(), strict=True))
+    files = (name for split in splits for name in split.files)
+    new = zip(files, np.frombuffer(file_checksums(splits), "<u4").tolist(), strict=True)
+    return [name for name, checksum in new if old.get(name, checksum) != checksum]
 
 
 def _crc32(split: Split, names: list[str]) -> int:

@@ -27,21 +27,27 @@ def manifest(splits: Mapping[str, Split], classes: Sequence[str]) -> bytes:
     return buffer.getvalue()
 
 
-def differences(before: bytes, now: bytes) -> list[str]:
+def differences(before: bytes, now: bytes, edited: Sequence[str] = ()) -> list[str]:
+    """`edited` are images that are known to have changed, or whose masks have, in ways that a manifest may miss."""
     with gzip.open(io.BytesIO(before)) as old_lines, gzip.open(io.BytesIO(now)) as new_lines:
-        if all(a == b for a, b in zip_longest(old_lines, new_lines)):
+        if not edited and all(a == b for a, b in zip_longest(old_lines, new_lines)):
             return []
-    old, new = _entries(before), _entries(now)
+    old, new, changed = _entries(before), _entries(now), set(edited)
     kept = [file for file in new if file in old]
     changes = {
         "added": [file for file in new if file not in old],
         "removed": [file for file in old if file not in new],
         "moved to another split": [file for file in kept if old[file][0] != new[file][0]],
         "relabelled": [file for file in kept if old[file][1] != new[file][1]],
-        "changed": [file for file in kept if old[file][2] != new[file][2]],
+        "changed": [file for file in kept if file in changed or old[file][2] != new[file][2]],
     }
     found = [f"{len(files):,} {change}: {some_of(files)}" for change, files in changes.items() if files]
     return found or ["the same images are listed in another order"]
+
+
+def listed_files(content: bytes) -> list[str]:
+    with gzip.open(io.BytesIO(content)) as lines:
+        return [json.loads(line)[1] for line in lines]
 
 
 def _entries(content: bytes) -> dict[str, tuple[str, str, str]]:

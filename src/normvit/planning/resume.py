@@ -8,7 +8,7 @@ from typing import Any
 from normvit.console import say, some_of, warn
 from normvit.data.checksums import changed_images
 from normvit.data.dataset import DataSet
-from normvit.data.manifest import differences
+from normvit.data.manifest import differences, listed_files
 from normvit.engine.job import Job
 from normvit.errors import NormvitError
 from normvit.recipes.settings import MACHINE, Settings, validated
@@ -71,10 +71,11 @@ def check_same_classes(run: RunFolder, card: Card, classes: list[str], dataset: 
 def check_same_images(run: RunFolder, job: Job, manifest: bytes) -> None:
     path = run.manifest
     try:
-        changes = differences(read_bytes(path), manifest)
-        path = run.file_checksums
-        if not changes and path.exists() and (edited := changed_images([job.train, job.val], read_bytes(path))):
-            changes = [f"{len(edited):,} changed, or their masks did: {some_of(edited)}"]
+        before = read_bytes(path)
+        names, path = listed_files(before), run.file_checksums
+        # Looked for even where images moved between the splits, as an edit can part an image from its copies.
+        edited = changed_images([job.train, job.val], names, read_bytes(path)) if path.exists() else []
+        changes = differences(before, manifest, edited)
     except (OSError, EOFError, ValueError, zlib.error) as error:
         raise NormvitError(f"{path} is damaged ({error}). Restore it, or choose another --out.") from error
     _refuse(run, "Images", changes)
