@@ -5,7 +5,7 @@ EXTRAS := onnx parquet tensorboard dev
 MINIMUM := build/minimum
 TESTS ?= tests
 
-.PHONY: install install-package install-dependencies demo test test-cpu test-triton test-minimum lint sanitize
+.PHONY: install install-package install-dependencies demo test test-cpu test-slow test-triton test-minimum lint sanitize
 
 install: $(INSTALLED)
 
@@ -33,7 +33,10 @@ test: install
 	$(MAKE) -j 3 lint test-triton test-cpu
 
 test-cpu: install
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(BIN)/pytest -n 2 --dist loadgroup -m "not slow"
+
+test-slow: install
+	$(BIN)/pytest -n 2 -m slow
 
 test-triton: install
 	OMP_NUM_THREADS=1 TRITON_INTERPRET=1 $(BIN)/pytest -m "not gpu" tests/ops/test_triton.py

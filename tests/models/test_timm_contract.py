@@ -135,7 +135,9 @@ def test_timms_fx_extractor_gives_the_same_bits(variant):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(("compiler", "checkpointing"), [("inductor", False), ("aot_eager", True)])
+@pytest.mark.parametrize(
+    ("compiler", "checkpointing"), [pytest.param("inductor", False, marks=pytest.mark.slow), ("aot_eager", True)]
+)
 def test_compiles_to_one_graph(model, compiler, checkpointing):
     torch.compiler.reset()
     twin = copy.deepcopy(model)

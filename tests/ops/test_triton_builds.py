@@ -49,7 +49,7 @@ def own_cache(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("capability", "dtype", "shape"),
     [
-        (80, torch.float32, (1, 1, 1, 1)),
+        pytest.param(80, torch.float32, (1, 1, 1, 1), marks=pytest.mark.slow),
         (75, torch.float16, (3, 70, 5, 64)),
         (90, torch.bfloat16, (2**20, 1024, 8, 16)),
     ],
