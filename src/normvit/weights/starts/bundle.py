@@ -17,8 +17,8 @@ from normvit.weights.starts.start import SampleBatches, Start
 
 class FromBundle(Start):
     advice = (
-        "--model facebook/dinov2-small would probably score higher. It is an 88 MB download, and 15 times as large "
-        "and as slow to run"
+        "--model facebook/dinov2-small would probably score higher. It is an 88 MB download, 15 times as large, "
+        "and about 30 times as slow to run"
     )
 
     @classmethod
