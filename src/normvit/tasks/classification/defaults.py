@@ -65,7 +65,7 @@ def learning_rate(settings: Settings, facts: Facts) -> float:
     elif dinov2_blocks(settings):
         rate = 2e-5
     elif facts.is_distilled_nano and settings.optimizer == "muon":
-        rate = 7e-4
+        rate = 1.5e-3 if family == "vibid" else 7e-4
     elif settings.is_warm:
         rate = 7e-4 if _is_batch_normed(model) else 2e-4
     elif settings.optimizer == "muon" and family == "mvformer":
