@@ -53,6 +53,7 @@ def test_a_nano_from_ones_own_weights_keeps_the_released_rate(tmp_path):
     same = {"model": "vibid_nano", "optimizer": "muon", "batch_size": 32}
     assert chosen(data, "lr", weights=str(weights), **same) == [2e-4]
     assert chosen(data, "lr", pretrained=True, **same) == [1.5e-3]
+    assert chosen(data, "lr", pretrained=True, **same | {"model": "mvformer_nano"}) == [7e-4]
 
 
 @pytest.mark.parametrize("start", [{"pretrained": False}, {"model": "vibid_nano"}])
