@@ -28,12 +28,12 @@ if(NOT NORMVIT_COMPILER_FITS OR NOT Python_Development.Module_FOUND)
 endif()
 
 find_package(nanobind CONFIG REQUIRED)
-# On macOS a second OpenMP runtime beside PyTorch's would abort the process. See csrc/parallel.h.
+# On macOS a second OpenMP runtime beside PyTorch's would abort the process. See runtime/csrc/parallel.h.
 if(NOT APPLE)
   find_package(OpenMP)
 endif()
 option(NORMVIT_SANITIZE "Build with AddressSanitizer" OFF)
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS runtime/csrc/*.cpp)
 # An assembler from before 2021 does not know AVX-VNNI. The AVX2 build then does without it.
 check_cxx_source_compiles([[int main() { asm("%{vex%} vpdpbusd %%ymm0, %%ymm1, %%ymm2" :); }]] NORMVIT_ASSEMBLES_AVX_VNNI)
 if(NORMVIT_ASSEMBLES_AVX_VNNI)
@@ -52,7 +52,7 @@ function(add_kernels name)
     target_compile_options(${name} PRIVATE -O1 -fsanitize=address -fno-omit-frame-pointer)
     target_link_options(${name} PRIVATE -fsanitize=address)
   endif()
-  install(TARGETS ${name} LIBRARY DESTINATION normvit)
+  install(TARGETS ${name} LIBRARY DESTINATION normvit_runtime)
 endfunction()
 
 add_kernels(_portable)

@@ -9,7 +9,7 @@ TESTS ?= tests
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml CMakeLists.txt $(wildcard csrc/* csrc/*/*)
+$(INSTALLED): pyproject.toml CMakeLists.txt $(wildcard runtime/csrc/* runtime/csrc/*/*)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	@# The kernels need none of the dependencies, and each takes minutes, so they are made side by side.
 	$(MAKE) -j 2 install-package install-dependencies
@@ -45,7 +45,7 @@ test-triton: install
 test-minimum: $(MINIMUM)/.installed
 	$(MINIMUM)/bin/pytest $(TESTS)
 
-$(MINIMUM)/.installed: pyproject.toml CMakeLists.txt $(wildcard csrc/* csrc/*/*)
+$(MINIMUM)/.installed: pyproject.toml CMakeLists.txt $(wildcard runtime/csrc/* runtime/csrc/*/*)
 	test -x $(MINIMUM)/bin/python || $(PYTHON) -m venv $(MINIMUM)
 	sed -nE 's/^ +"(.+)>=(.+)",$$/\1==\2/p' pyproject.toml > $(MINIMUM)/constraints.txt
 	$(MINIMUM)/bin/pip install --no-compile -c $(MINIMUM)/constraints.txt -e ".[onnx,tensorboard,dev]"

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from normvit.data.layouts import open_dataset
+from normvit.data.opening.layouts import open_dataset
 
 WIDTH, HEIGHT = 40, 32
 

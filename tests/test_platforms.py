@@ -13,11 +13,11 @@ import torch
 from samples import TINY, assert_same_run, picture
 
 import normvit
-from normvit import atomic
 from normvit.cli import main
 from normvit.data.batches import loader
 from normvit.engine import scoring, trainer
 from normvit.runs import checkpoints, lock
+from normvit_runtime.files import atomic
 
 
 def as_windows(monkeypatch, module):

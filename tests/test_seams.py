@@ -9,15 +9,15 @@ import pytest
 import torch
 from samples import TINY_VIBID, flags, picture
 
-from normvit.data.dataset import DataSet, Split
-from normvit.data.files import Names
 from normvit.data.formats import FORMATS, Format, Match
+from normvit.data.labels.dataset import DataSet, Split
+from normvit.data.sources.names import Names
 from normvit.models import timm_models
 from normvit.plots.sections import Section, Table
 from normvit.runs.scores import Scores
 from normvit.tasks import TASKS, TaskKind
-from normvit.tasks.prediction import Prediction
 from normvit.tasks.task import Objective, Task
+from normvit_runtime.tasks.prediction import Prediction
 
 
 class Numbers(Split):
@@ -39,13 +39,13 @@ class Numbers(Split):
         return self
 
 
-def matches(query):
+def matches(scan):
     def read():
-        names, values = zip(*json.loads(query.source.read("light.toy")).items(), strict=True)
-        split = Numbers(query.source, Names(names), np.array(values))
-        return DataSet("a toy file", query.source.root, ["light"], {"all": split})
+        names, values = zip(*json.loads(scan.source.read("light.toy")).items(), strict=True)
+        split = Numbers(scan.source, Names(names), np.array(values))
+        return DataSet("a toy file", scan.source.root, ["light"], {"all": split})
 
-    return [Match("light.toy", Numbers, read)] if query.source.is_file("light.toy") else []
+    return [Match("light.toy", Numbers, read)] if scan.source.is_file("light.toy") else []
 
 
 @dataclass
@@ -88,11 +88,11 @@ class Regression(Task):
     prediction = Light
 
     @classmethod
-    def defaults(cls, facts):
+    def defaults(cls, context):
         return {"img_size": 16, "batch_size": 12, "epochs": 20}
 
     @classmethod
-    def learning_rate(cls, settings, facts):
+    def learning_rate(cls, settings, context):
         return 0.02
 
     @classmethod

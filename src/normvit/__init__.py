@@ -4,11 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from normvit._registration import register_with_timm
-from normvit.errors import NormvitError
+from normvit_runtime.errors import NormvitError
 
 if TYPE_CHECKING:
     from normvit.adapt import calibrate, fade_remainder, from_convformer, retrofit
-    from normvit.data.images import read_image
     from normvit.inference import optimize
     from normvit.layers import BiNormAttention, MultiViewNorm, MultiViewNorm2d, MultiViewTokenMixer, StarReLU
     from normvit.ops import backend, binorm_attention
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from normvit.workflows.pretrain import pretrain
     from normvit.workflows.report import report
     from normvit.workflows.train import train
+    from normvit_runtime.images.reader import read_image
 
 __version__ = "0.1.0"
 __all__ = [

@@ -1,15 +1,6 @@
 """The errors that a user can mend."""
 
-import difflib
-from collections.abc import Iterable
-
-
-class NormvitError(Exception):
-    """A mistake in the input or the set-up. The message names the cause and the remedy."""
-
-
-class UnreadableImage(NormvitError):
-    """A file that cannot be decoded as an image."""
+from normvit_runtime.errors import NormvitError
 
 
 class BackendError(NormvitError, RuntimeError):
@@ -18,13 +9,6 @@ class BackendError(NormvitError, RuntimeError):
 
 class NoPretrainedWeights(NormvitError, RuntimeError):
     """Weights were asked for that do not exist or cannot be fetched."""
-
-
-class OutOfMemory(NormvitError):
-    """The device or the machine has too little memory."""
-
-    # A micro-batch size with which a run may go on by itself.
-    smaller: int | None = None
 
 
 class Diverged(NormvitError):
@@ -44,9 +28,3 @@ class Interrupted(Exception):
 
     def __str__(self) -> str:
         return self.args[0]
-
-
-def suggestion(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known words, with a leading space, or nothing."""
-    nearest = difflib.get_close_matches(word.lower().replace("-", "_"), list(known), n=3)
-    return f" Did you mean {' or '.join(nearest)}?" if nearest else ""

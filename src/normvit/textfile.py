@@ -1,19 +1,18 @@
 """Reads text as editors and spreadsheets save it, within stated limits."""
 
 import codecs
-import json
 import math
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import charset_normalizer
 
-from normvit.errors import NormvitError
-
-MAX_BYTES = 1 << 30
-MAX_JSON_CONTAINERS = 20_000_000
-MAX_JSON_VALUES = 150_000_000
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files.content import (
+    MAX_BYTES,
+    read_bytes,
+)
 
 # Among all the code pages there are, a short file fits many.
 _USUAL_ENCODINGS = "ascii utf_8 utf_16 utf_16_le utf_16_be utf_32 cp1252 cp1251 cp932 gb18030 cp949".split()  # noqa: SIM905
@@ -27,21 +26,6 @@ class Text(NamedTuple):
     def is_unicode(self) -> bool:
         """If not, the bytes cannot prove which code page they are in."""
         return self.encoding.startswith(("ascii", "utf"))
-
-
-def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
-    try:
-        if not path.is_file():
-            raise NormvitError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path.")
-        check_size(path, path.stat().st_size, limit)
-        return path.read_bytes()
-    except OSError as error:
-        raise NormvitError(f"Cannot read {path}: {error.strerror}.") from error
-
-
-def check_size(path: str | os.PathLike[str], size: int, limit: int) -> None:
-    if size > limit:
-        raise NormvitError(f"{path} has {size / 2**20:,.0f} MiB; the limit for such a file is {limit >> 20:,} MiB.")
 
 
 def decode(content: bytes, path: str | os.PathLike[str], encoding: str | None = None) -> Text:
@@ -58,30 +42,3 @@ def decode(content: bytes, path: str | os.PathLike[str], encoding: str | None = 
 
 def read_text(path: Path, limit: int = MAX_BYTES) -> str:
     return decode(read_bytes(path, limit), path).text
-
-
-def read_json(path: Path, limit: int = MAX_BYTES) -> Any:
-    return parse_json(read_bytes(path, limit), path)
-
-
-def parse_json(content: str | bytes, path: str | os.PathLike[str]) -> Any:
-    marks: Any = "[{," if isinstance(content, str) else b"[{,"
-    lists, objects, commas = map(content.count, marks)
-    # Parsed, a file of empty brackets takes twenty times its size, so bytes alone do not bound the memory.
-    if lists + objects > MAX_JSON_CONTAINERS or commas > MAX_JSON_VALUES:
-        raise NormvitError(
-            f"{path} is over the limit of {MAX_JSON_CONTAINERS // 10**6} million lists and objects, or of "
-            f"{MAX_JSON_VALUES // 10**6} million values. Split it."
-        )
-    try:
-        return json.loads(content)
-    except MemoryError:
-        raise NormvitError(
-            f"{path} does not fit in memory, where JSON takes up to ten times its size. Split it."
-        ) from None
-    except RecursionError:
-        raise NormvitError(f"{path} is nested too deeply; the limit is a few hundred levels.") from None
-    except UnicodeDecodeError as error:
-        raise NormvitError(f"{path} is not Unicode text at byte {error.start}. Save it as UTF-8.") from None
-    except ValueError as error:
-        raise NormvitError(f"{path} is not valid JSON: {error}.") from None

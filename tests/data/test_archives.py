@@ -9,8 +9,8 @@ import pytest
 from layout_writers import labels_of, parquet, photo, photos, shard, table, voc_xml, write, zipped
 
 from normvit import NormvitError
-from normvit.data.layouts import open_dataset, open_unlabelled
-from normvit.errors import UnreadableImage
+from normvit.data.opening.layouts import open_dataset, open_unlabelled
+from normvit_runtime.errors import UnreadableImage
 
 
 @pytest.mark.parametrize("form", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])

@@ -11,8 +11,8 @@ from pycocotools import mask as rle
 from scenes import coco_document, scene, write_json
 
 from normvit import NormvitError
-from normvit.data.layouts import open_dataset
-from normvit.data.objects import encode
+from normvit.data.labels.objects import encode
+from normvit.data.opening.layouts import open_dataset
 
 
 def first(document, folder):

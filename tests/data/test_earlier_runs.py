@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from layout_writers import HEIGHT, WIDTH, encoded, photos, table, write
 
-from normvit.data.reading import MaskMeaning, Reading
 from normvit.planning.opening import inspect_as_trained, inspect_for
+from normvit_runtime.read_options import MaskMeaning, ReadOptions
 
-EARLIER = Reading(legacy=True)
+EARLIER = ReadOptions(legacy=True)
 
 
 def contents(dataset):
@@ -42,8 +42,8 @@ def test_coco_in_a_code_page(tmp_path):
     }
     write(photos(tmp_path, "a.png") / "coco.json", json.dumps(document, ensure_ascii=False).encode("cp1252"))
     assert inspect_for(tmp_path, "detection", EARLIER).classes == ["maçã", "limão"]
-    assert inspect_for(tmp_path, None, Reading(encoding="cp1252")).classes == ["maçã", "limão"]
-    assert "is not UTF-8" in inspect_for(tmp_path, None, Reading()).notes[0]
+    assert inspect_for(tmp_path, None, ReadOptions(encoding="cp1252")).classes == ["maçã", "limão"]
+    assert "is not UTF-8" in inspect_for(tmp_path, None, ReadOptions()).notes[0]
 
 
 @pytest.mark.parametrize(
@@ -75,5 +75,5 @@ def test_a_list_of_classes_that_was_passed_over_still_is(tmp_path):
 
 def test_a_newer_run_does_not_force_its_code_page_on_other_data(tmp_path):
     table(photos(tmp_path, "a.png", "b.png") / "labels.csv", ("path", "label"), ("a.png", "café"), ("b.png", "thé"))
-    dataset = inspect_as_trained(tmp_path, "classification", Reading(encoding="cp1252"), ["café", "thé"], None, {})
+    dataset = inspect_as_trained(tmp_path, "classification", ReadOptions(encoding="cp1252"), ["café", "thé"], None, {})
     assert dataset.classes == ["café", "thé"]

@@ -9,11 +9,11 @@ from layout_writers import drawn, photo, zipped
 from PIL import Image
 from pycocotools import mask as rle
 
-from normvit.data.dataset import Split
-from normvit.data.layouts import open_dataset
-from normvit.data.masks import MaskSplit
-from normvit.data.objects import ObjectSplit
-from normvit.data.tags import TagSplit
+from normvit.data.labels.dataset import Split
+from normvit.data.labels.masks import MaskSplit
+from normvit.data.labels.objects import ObjectSplit
+from normvit.data.labels.tags import TagSplit
+from normvit.data.opening.layouts import open_dataset
 
 # YAML would read the first as false, and a spreadsheet the second as 7.
 NAMES = ["no", "007", "café au lait"]

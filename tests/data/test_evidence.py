@@ -8,10 +8,10 @@ from layout_writers import encoded, labels_of, photos, table, voc_xml, write
 
 import normvit
 from normvit import NormvitError
-from normvit.data.dataset import Split
-from normvit.data.layouts import inspect_dataset, open_dataset
-from normvit.data.reading import Reading
-from normvit.data.tags import TagSplit
+from normvit.data.labels.dataset import Split
+from normvit.data.labels.tags import TagSplit
+from normvit.data.opening.layouts import inspect_dataset, open_dataset
+from normvit_runtime.read_options import ReadOptions
 
 PETS = [f"{name}/{n}.png" for name in ("cat", "dog") for n in range(2)]
 
@@ -51,7 +51,7 @@ def test_folders_that_name_no_class_are_refused_and_a_train_may_be_a_vehicle(tmp
     for names in (["images/a.png", "extra/b.png"], ["train_images/a.png", "test_images/b.png"]):
         with pytest.raises(NormvitError, match="No format explains"):
             open_dataset(photos(tmp_path / names[0][0], *names))
-    assert open_dataset(tmp_path / "i", reading=Reading(format="folders")).classes == ["extra", "images"]
+    assert open_dataset(tmp_path / "i", reading=ReadOptions(format="folders")).classes == ["extra", "images"]
     named = photos(tmp_path / "v", "train/1.png", "mask/1.png", "no_mask/1.png", "test tube/1.png")
     assert open_dataset(named).classes == ["mask", "no_mask", "test tube", "train"]
 
@@ -77,7 +77,7 @@ def test_a_table_about_something_else_leaves_the_folders_their_labels(tmp_path, 
     table(photos(tmp_path, *PETS) / "about.csv", ("filename", heading), *zip(PETS, "abab", strict=True))
     assert shape(tmp_path) == {"all": ["cat", "cat", "dog", "dog"]}
     assert "--label-column" in inspect_dataset(tmp_path).notes[0]
-    assert shape(tmp_path, reading=Reading(label_column=heading)) == {"all": ["a", "a", "b", "b"]}
+    assert shape(tmp_path, reading=ReadOptions(label_column=heading)) == {"all": ["a", "a", "b", "b"]}
 
 
 def test_images_that_a_table_omits_are_counted(tmp_path):
@@ -99,8 +99,8 @@ def test_columns_that_tie_name_their_flags(tmp_path):
     with pytest.raises(NormvitError, match="--path-column"):
         open_dataset(tmp_path)
     with pytest.raises(NormvitError, match="--label-column"):
-        open_dataset(tmp_path, reading=Reading(path_column="right"))
-    chosen = Reading(path_column="right", label_column="b")
+        open_dataset(tmp_path, reading=ReadOptions(path_column="right"))
+    chosen = ReadOptions(path_column="right", label_column="b")
     assert labels_of(tmp_path, reading=chosen) == {"all": {"2.png": "q", "1.png": "s"}}
 
 
@@ -134,7 +134,7 @@ def test_a_name_of_several_words_is_one_class(tmp_path):
 def test_an_encoding_can_be_named(tmp_path, encoding, names):
     file = with_labels(tmp_path, *names) / "t.csv"
     file.write_bytes(file.read_text().encode(encoding))
-    assert open_dataset(tmp_path, reading=Reading(encoding=encoding)).classes == names
+    assert open_dataset(tmp_path, reading=ReadOptions(encoding=encoding)).classes == names
 
 
 def coco(root, objects, name="a.png"):
@@ -221,5 +221,5 @@ def test_a_one_hot_column_named_like_a_missing_value_is_not_dropped_in_silence(t
     table(photos(tmp_path, "a.png", "b.png", "c.png") / "labels.csv", ("file", "dent", "rust", heading), *rows)
     dataset = open_dataset(tmp_path)
     assert dataset.classes == ["dent", "rust"] and any(f"and not {heading!r}" in note for note in dataset.notes)
-    every = Reading(label_column=f"dent,rust,{heading}")
+    every = ReadOptions(label_column=f"dent,rust,{heading}")
     assert set(open_dataset(tmp_path, reading=every).classes) == {"dent", "rust", heading}

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image, ImageFile
 
 from normvit import read_image
-from normvit.data.files import walk
-from normvit.errors import UnreadableImage
+from normvit_runtime.errors import UnreadableImage
+from normvit_runtime.files.listing import walk
 
 RAMP = np.tile(np.arange(256), (4, 1))
 

@@ -13,18 +13,18 @@ from pycocotools import mask as rle
 from scenes import save
 from torchvision.models.detection.roi_heads import paste_masks_in_image
 
-from normvit.data import depth, strips
-from normvit.data.batches.preprocessing import Preprocessing
-from normvit.data.images import TURNS
-from normvit.data.layouts import open_dataset
+from normvit.data.labels.objects import Objects, _turned_mask, encode
 from normvit.data.masking.files import flat_pixels
 from normvit.data.masking.survey import _histogram
-from normvit.data.objects import Objects, _turned_mask, encode
-from normvit.data.run_lengths import Patch, decoded
+from normvit.data.opening.layouts import open_dataset
 from normvit.recipes.settings import Settings
 from normvit.tasks.detection.augmentation import DetectionAugmentation
-from normvit.tasks.detection.masks import enlarged
-from normvit.tasks.detection.prediction import Found
+from normvit_runtime.images import depth, strips
+from normvit_runtime.images.reader import TURNS
+from normvit_runtime.masks.run_lengths import Patch, decoded
+from normvit_runtime.preprocessing import Preprocessing
+from normvit_runtime.tasks.detection.masks import enlarged
+from normvit_runtime.tasks.detection.prediction import Found
 
 
 def with_peak(function, *arguments):

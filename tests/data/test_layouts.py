@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from samples import class_folders, picture
 
 from normvit import NormvitError
-from normvit.data.layouts import open_dataset
+from normvit.data.opening.layouts import open_dataset
 
 ROWS = {"img/a 1.png": "007", "img/é.png": "café", "img/c.png": "7"}
 

@@ -11,15 +11,15 @@ from samples import TINY, class_folders, picture
 
 import normvit
 from normvit import NormvitError
-from normvit.data.dataset import hold_out
-from normvit.data.groups import grouped
-from normvit.data.layouts import inspect_dataset, open_dataset
-from normvit.data.reading import Reading
+from normvit.data.opening.layouts import inspect_dataset, open_dataset
+from normvit.data.splits.groups import grouped
+from normvit.data.splits.holdout import hold_out
+from normvit_runtime.read_options import ReadOptions
 
 
 def sides(data, key, **options):
     """For a few seeds, the keys of the training images and of the held-out ones."""
-    dataset = open_dataset(data, reading=Reading(**options))
+    dataset = open_dataset(data, reading=ReadOptions(**options))
     split = grouped(dataset.splits["all"], dataset.reading)[0]
     return [[{*map(key, part.files)} for part in hold_out(split, 0.25, seed)] for seed in range(4)]
 
@@ -52,9 +52,9 @@ def test_groups_of_one_change_nothing_and_a_useless_option_is_refused(tmp_path):
     alone = type(split)(split.source, split.files, split.targets, groups=np.arange(20))
     assert list(hold_out(split, 0.3, 1)[1].files) == list(hold_out(alone, 0.3, 1)[1].files)
     with pytest.raises(NormvitError, match="joins no two images"):
-        grouped(split, Reading(group_pattern="patient"))
+        grouped(split, ReadOptions(group_pattern="patient"))
     with pytest.raises(NormvitError, match="--group-column needs a table"):
-        open_dataset(tmp_path, reading=Reading(group_column="patient"))
+        open_dataset(tmp_path, reading=ReadOptions(group_column="patient"))
 
 
 def test_a_run_that_stored_no_reading_keeps_its_labels_and_its_hold_out(tmp_path):
@@ -62,7 +62,7 @@ def test_a_run_that_stored_no_reading_keeps_its_labels_and_its_hold_out(tmp_path
     table(
         photos(tmp_path, *(row[0] for row in rows)) / "labels.csv", ("file", "patient_id", "label", "is_train"), *rows
     )
-    dataset = open_dataset(tmp_path, reading=Reading(legacy=True))
+    dataset = open_dataset(tmp_path, reading=ReadOptions(legacy=True))
     assert dataset.classes == ["1.0", "NA"] and len(dataset.splits["all"]) == 8
     assert grouped(dataset.splits["all"], dataset.reading)[0].groups is None
 

@@ -6,10 +6,10 @@ from layout_writers import HEIGHT, WIDTH, encoded, photos, write
 from PIL import Image, ImageFilter
 
 from normvit import NormvitError
-from normvit.data.dataset import Split
-from normvit.data.layouts import inspect_dataset, open_dataset
-from normvit.data.masks import IGNORED, MaskSplit
-from normvit.data.objects import ObjectSplit
+from normvit.data.labels.dataset import Split
+from normvit.data.labels.masks import IGNORED, MaskSplit
+from normvit.data.labels.objects import ObjectSplit
+from normvit.data.opening.layouts import inspect_dataset, open_dataset
 
 DISTANCE = np.hypot(*(np.indices((HEIGHT, WIDTH)) - 16))
 # The ground, a ring and its centre.

@@ -4,7 +4,7 @@ from PIL import Image
 from samples import picture
 
 from normvit import NormvitError
-from normvit.data.layouts import open_dataset
+from normvit.data.opening.layouts import open_dataset
 
 
 def read(root, values, name="a", ignore_index=None, mode=None, size=None):

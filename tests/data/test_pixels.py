@@ -9,9 +9,9 @@ from layout_writers import encoded, write
 from PIL import Image, ImageCms
 
 from normvit import read_image
-from normvit.data.images import decode_image
-from normvit.data.layouts import open_dataset
-from normvit.data.pixels import Decoding
+from normvit.data.opening.layouts import open_dataset
+from normvit_runtime.images.pixels import Decoding
+from normvit_runtime.images.reader import decode_image
 
 RAMP = np.tile(np.linspace(0, 1, 256), (4, 1))
 

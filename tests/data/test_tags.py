@@ -1,11 +1,12 @@
 import numpy as np
 from samples import class_folders, picture
 
-from normvit.data.dataset import DataSet, hold_out
-from normvit.data.files import Names
-from normvit.data.layouts import open_unlabelled
+from normvit.data.labels.dataset import DataSet
+from normvit.data.labels.tags import TagSplit, tag_matrix
+from normvit.data.opening.layouts import open_unlabelled
 from normvit.data.sources import LooseFiles
-from normvit.data.tags import TagSplit, tag_matrix
+from normvit.data.sources.names import Names
+from normvit.data.splits.holdout import hold_out
 
 
 def test_tags_follow_their_names_and_a_rare_one_reaches_both_sides(tmp_path):

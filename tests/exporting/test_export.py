@@ -11,9 +11,9 @@ from equations import assert_near, randomized
 from samples import TINY, TINY_MVFORMER, TINY_VIBID
 
 import normvit
-from normvit.data.batches.preprocessing import Preprocessing
 from normvit.exporting import folding, graph, tracing
-from normvit.runs.card import Card
+from normvit_runtime.card import Card
+from normvit_runtime.preprocessing import Preprocessing
 
 
 def exporter_of(name, size=224):

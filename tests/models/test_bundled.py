@@ -12,9 +12,9 @@ from samples import TINY_VIBID, last_state
 from sklearn.datasets import load_sample_images
 
 import normvit
-from normvit.data.batches.preprocessing import Preprocessing
 from normvit.models import bundled
 from normvit.runs.folder import RunFolder
+from normvit_runtime.preprocessing import Preprocessing
 
 FOLDER = Path(bundled.__file__).parent
 NAMES = [f"{name}.{tag}" for name, tags in bundled.TAGS.items() for tag in tags]

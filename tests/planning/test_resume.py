@@ -11,7 +11,7 @@ from PIL import Image
 from samples import TINY, contents, flags, stopped
 
 import normvit
-from normvit.data import checksums
+from normvit.data.splits import checksums
 from normvit.runs.folder import RunFolder
 
 V1 = Path(__file__).parents[1] / "formats/v1"

@@ -4,7 +4,7 @@ import json
 from samples import TINY, class_folders, stopped
 
 import normvit
-from normvit.data.layouts import open_dataset
+from normvit.data.opening.layouts import open_dataset
 from normvit.planning import splits
 from normvit.runs.folder import RunFolder
 

@@ -5,7 +5,7 @@ from samples import TINY, stopped
 from scenes import DENSE
 
 import normvit
-from normvit.data.layouts import open_dataset
+from normvit.data.opening.layouts import open_dataset
 from normvit.engine.optimizer import learning_rate
 from normvit.planning import warm_up
 from normvit.recipes.request import gather

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from normvit.data import strips
-from normvit.plots import overlays
-from normvit.plots.masks import with_mask
-from normvit.plots.objects import with_objects
-from normvit.tasks.segmentation.prediction import PixelClasses
+from normvit_runtime.drawing import overlays
+from normvit_runtime.drawing.masks import with_mask
+from normvit_runtime.drawing.objects import with_objects
+from normvit_runtime.images import strips
+from normvit_runtime.tasks.segmentation.prediction import PixelClasses
 
 GREY = Image.new("RGB", (200, 160), (90, 90, 90))
 

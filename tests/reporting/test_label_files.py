@@ -7,12 +7,12 @@ from pycocotools import mask as rle
 
 import normvit
 from normvit import NormvitError
-from normvit.data.layouts import open_dataset
-from normvit.data.masks import MaskSplit
-from normvit.data.objects import encode
-from normvit.reporting.label_files import WRITERS
-from normvit.tasks.detection.prediction import Found, FoundObjects
-from normvit.tasks.segmentation.prediction import PixelClasses
+from normvit.data.labels.masks import MaskSplit
+from normvit.data.labels.objects import encode
+from normvit.data.opening.layouts import open_dataset
+from normvit_runtime.tasks.detection.prediction import Found, FoundObjects
+from normvit_runtime.tasks.segmentation.prediction import PixelClasses
+from normvit_runtime.writers.label_files import WRITERS
 
 DISTANCE = np.hypot(*(np.indices((HEIGHT, WIDTH)) - 14))
 EACH = pytest.mark.parametrize("writer", WRITERS)

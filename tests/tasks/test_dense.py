@@ -15,17 +15,17 @@ from samples import TINY_VIBID, assert_same_run, flags, last_state
 from scenes import DENSE, IDS, save, scene
 
 import normvit
-from normvit.data.batches.preprocessing import Preprocessing
-from normvit.data.layouts import open_dataset
+from normvit.data.opening.layouts import open_dataset
 from normvit.recipes.settings import Settings
-from normvit.runs.card import Card
 from normvit.runs.folder import RunFolder
 from normvit.tasks import kind_for, task_for
 from normvit.tasks.detection.augmentation import DetectionAugmentation
-from normvit.tasks.detection.prediction import Found, FoundObjects
 from normvit.tasks.segmentation.augmentation import SegmentationAugmentation
 from normvit.tasks.segmentation.loss import PixelCrossEntropy
-from normvit.tasks.segmentation.prediction import PixelClasses
+from normvit_runtime.card import Card
+from normvit_runtime.preprocessing import Preprocessing
+from normvit_runtime.tasks.detection.prediction import Found, FoundObjects
+from normvit_runtime.tasks.segmentation.prediction import PixelClasses
 
 HEADS = ["mask-rcnn", "retinanet", "semantic-fpn"]
 

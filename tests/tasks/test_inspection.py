@@ -8,10 +8,10 @@ from PIL import Image
 from samples import picture
 
 import normvit
-from normvit.data.batches.preprocessing import Preprocessing
 from normvit.recipes.settings import Settings
 from normvit.tasks.classification.augmentation import ImageAugmentation
 from normvit.tasks.segmentation.augmentation import SegmentationAugmentation
+from normvit_runtime.preprocessing import Preprocessing
 
 
 def folders(root, counts):

@@ -14,7 +14,6 @@ from sklearn import metrics as reference
 from sklearn.linear_model import LogisticRegression
 
 import normvit
-from normvit.data.batches.preprocessing import Preprocessing
 from normvit.recipes.settings import Settings
 from normvit.saliency.alignment import aligned
 from normvit.saliency.grad_cam import grad_cam
@@ -22,6 +21,7 @@ from normvit.tasks.multilabel import linear_fit
 from normvit.tasks.multilabel.metrics import Outcome, best_threshold, summarize
 from normvit.tasks.multilabel.task import Multilabel
 from normvit.tasks.multilabel.training import MultilabelAugmentation
+from normvit_runtime.preprocessing import Preprocessing
 
 NAMES = ["red", "green", "blue"]
 

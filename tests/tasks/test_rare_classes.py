@@ -8,14 +8,14 @@ from scenes import DENSE
 from sklearn import metrics as reference
 
 import normvit
-from normvit.data.batches.preprocessing import Preprocessing
 from normvit.data.batches.sampler import Sampler
 from normvit.engine.patience import is_exhausted
 from normvit.recipes.settings import Settings
-from normvit.runs.card import Card
 from normvit.runs.folder import RunFolder
 from normvit.tasks import task_for
 from normvit.tasks.segmentation import loss
+from normvit_runtime.card import Card
+from normvit_runtime.preprocessing import Preprocessing
 
 
 @pytest.fixture(scope="module")

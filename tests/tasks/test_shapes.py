@@ -9,9 +9,9 @@ from PIL import Image
 from samples import TINY, flags, picture
 
 import normvit
-from normvit.data.batches.preprocessing import Preprocessing
 from normvit.recipes.settings import Settings
 from normvit.tasks.classification.augmentation import ImageAugmentation
+from normvit_runtime.preprocessing import Preprocessing
 
 
 @pytest.fixture(scope="module")

@@ -16,20 +16,22 @@ from scenes import DENSE, IDS, save, scene, write_json
 from scipy import ndimage
 
 import normvit
-from normvit.data.batches.preprocessing import Preprocessing
-from normvit.data.layouts import open_dataset
-from normvit.data.objects import Objects, encode
+from normvit.data.labels.objects import Objects, encode
+from normvit.data.opening.layouts import open_dataset
 from normvit.engine.world import World
 from normvit.recipes.settings import Settings
-from normvit.runs.card import Card
 from normvit.serving.predictor import Predictor
-from normvit.tasks import task_for, tiles
-from normvit.tasks.detection import metrics, report, seams
+from normvit.tasks import task_for
+from normvit.tasks.detection import metrics, report
 from normvit.tasks.detection.augmentation import DetectionAugmentation
-from normvit.tasks.detection.prediction import Found, xywh
-from normvit.tasks.overrides import Overrides
-from normvit.tasks.segmentation import winners
 from normvit.tasks.segmentation.augmentation import SegmentationAugmentation
+from normvit_runtime import tiles
+from normvit_runtime.card import Card
+from normvit_runtime.overrides import Overrides
+from normvit_runtime.preprocessing import Preprocessing
+from normvit_runtime.tasks.detection import seams
+from normvit_runtime.tasks.detection.prediction import Found, xywh
+from normvit_runtime.tasks.segmentation import winners
 
 
 @pytest.fixture(scope="module")

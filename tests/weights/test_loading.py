@@ -9,12 +9,12 @@ import torch
 from samples import TINY, class_folders, flags, last_state, stopped
 
 import normvit
-from normvit.data.layouts import open_dataset
+from normvit.data.opening.layouts import open_dataset
 from normvit.recipes.settings import Settings
-from normvit.runs.card import Card
 from normvit.runs.folder import RunFolder
 from normvit.runs.saved_model import SavedModel
 from normvit.tasks import task_for
+from normvit_runtime.card import Card
 
 RESNET = TINY | {"model": "test_resnet", "model_args": {}, "img_size": 64, "epochs": 1}
 

@@ -11,11 +11,11 @@ from processes import Command, at_step
 from samples import TINY, TINY_VIBID, assert_same_run, class_folders, flags, last_state, small_convformer
 
 import normvit
-from normvit.data.batches.preprocessing import Preprocessing
 from normvit.models import timm_models
 from normvit.runs.folder import RunFolder
 from normvit.runs.saved_model import SavedModel
 from normvit.weights.teachers import Teacher
+from normvit_runtime.preprocessing import Preprocessing
 
 SIZE = {"dims": [8, 8, 16, 16], "depths": [1, 1, 1, 1]}
 SMALL = TINY | {"img_size": 64, "model_args": SIZE}

@@ -7,13 +7,13 @@ from PIL import Image
 from samples import TINY, assert_same_run, contents, flags, last_state, picture
 
 import normvit
-from normvit.data.batches.preprocessing import Preprocessing
 from normvit.recipes.settings import Settings
 from normvit.runs.folder import RunFolder
 from normvit.tasks.pretraining import cache
 from normvit.tasks.pretraining.augmentation import CropAugmentation
 from normvit.tasks.pretraining.student import Features, similarities
 from normvit.tasks.pretraining.targets import Layout
+from normvit_runtime.preprocessing import Preprocessing
 
 SMALL = TINY | {"img_size": 32, "views": 2, "val_fraction": 0.3, "lr": 0.01}
 

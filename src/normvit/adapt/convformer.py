@@ -13,11 +13,11 @@ import torch.nn.functional as F
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 
-from normvit.errors import NormvitError
 from normvit.layers import MultiViewNorm, MultiViewTokenMixer
 from normvit.layers.mvtm import depthwise_conv
 from normvit.models import MVFormer
 from normvit.ops.depthwise import can_fuse, depthwise
+from normvit_runtime.errors import NormvitError
 
 CONVFORMERS = {"mvformer_t": "convformer_s18", "mvformer_s": "convformer_s36", "mvformer_b": "convformer_m36"}
 # ConvFormer's own, so that MVN's layer view is its LayerNorm exactly.

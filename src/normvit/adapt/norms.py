@@ -13,8 +13,8 @@ from torch.nn.modules.instancenorm import _InstanceNorm
 from torchvision.ops import FrozenBatchNorm2d
 
 from normvit.adapt.batch_statistics import measuring
-from normvit.errors import NormvitError
 from normvit.layers import MultiViewNorm, MultiViewNorm2d
+from normvit_runtime.errors import NormvitError
 
 LAYOUTS = {"channels last": -1, "channels first": 1}
 _FROZEN = (FrozenBatchNorm2d, FrozenBatchNormAct2d)

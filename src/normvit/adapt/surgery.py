@@ -11,9 +11,9 @@ from torch.utils._pytree import tree_leaves
 from normvit.adapt import norms
 from normvit.adapt.attention import AdoptedAttention, is_softmax_attention
 from normvit.adapt.survey import Plan, example_for, survey
-from normvit.console import some_of
-from normvit.errors import NormvitError
 from normvit.layers import MultiViewNorm
+from normvit_runtime.console import some_of
+from normvit_runtime.errors import NormvitError
 
 Model = TypeVar("Model", bound=nn.Module)
 # timm quotes the name when it cannot build the model.

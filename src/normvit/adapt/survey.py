@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from normvit.adapt.norms import LAYOUTS, to_mvn, view_of
-from normvit.errors import NormvitError
 from normvit.layers import MultiViewNorm
+from normvit_runtime.errors import NormvitError
 
 # Where each norm is, its layout and its channels.
 Plan = dict[str, tuple[str, int]]

@@ -10,12 +10,12 @@ from torch import nn
 from normvit.bench import contestants as run
 from normvit.bench.race import Work, peak_memory, race
 from normvit.bench.runtimes import in_runtimes, is_installed, turn_off_telemetry
-from normvit.console import warn
 from normvit.engine.machine import kept_for_backward
-from normvit.errors import NormvitError
 from normvit.inference import optimize
 from normvit.layers import MultiViewNorm
 from normvit.ops import backend
+from normvit_runtime.console import warn
+from normvit_runtime.errors import NormvitError
 
 PEERS = {"mvformer": "convformer_s18", "vibid": "deit_small_patch16_224"}
 NEAREST_PEERS = {"mvformer_s": "convformer_s36", "mvformer_b": "convformer_m36", "vibid_b": "deit_base_patch16_224"}

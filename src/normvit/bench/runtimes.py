@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from normvit.bench.race import Work
-from normvit.console import warn
+from normvit_runtime.console import warn
 
 
 class Runtime(NamedTuple):

@@ -24,8 +24,9 @@ from normvit.cli import (
     report,
     train,
 )
-from normvit.console import logger, printable, say
-from normvit.errors import Interrupted, NormvitError
+from normvit.errors import Interrupted
+from normvit_runtime.console import logger, printable, say
+from normvit_runtime.errors import NormvitError
 
 COMMANDS = (demo, check, train, pretrain, evaluate, predict, report, explain, export, ablate, bench, models, doctor)
 

@@ -4,8 +4,8 @@ import argparse
 
 from normvit.cli import options
 from normvit.cli.output import show, show_json
-from normvit.console import table
 from normvit.recipes.studies import STUDIES
+from normvit_runtime.console import table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from normvit.cli import options
 from normvit.cli.output import show, show_json
-from normvit.console import table
+from normvit_runtime.console import table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 
 from normvit.cli import options
 from normvit.cli.output import show, show_json
-from normvit.console import printable, some_of, table
-from normvit.errors import NormvitError
+from normvit_runtime.console import printable, some_of, table
+from normvit_runtime.errors import NormvitError
 
 _MOST_SHOWN = 50
 

@@ -4,8 +4,8 @@ import argparse
 
 from normvit.cli import options
 from normvit.cli.output import show_json, show_label
-from normvit.console import say
-from normvit.errors import NormvitError
+from normvit_runtime.console import say
+from normvit_runtime.errors import NormvitError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,8 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from normvit.reporting.prediction_files import fresh_folder
     from normvit.workflows.explain import explain
+    from normvit_runtime.writers.prediction_files import fresh_folder
 
     out = arguments.out or fresh_folder("runs/explain")
     given = {name: getattr(arguments, name) for name in ("compare", "label", "stage", "last", "device", "strict")}

@@ -4,7 +4,7 @@ import argparse
 
 from normvit.cli import options
 from normvit.cli.output import show, show_json
-from normvit.console import printable, table, warn
+from normvit_runtime.console import printable, table, warn
 
 _NOTABLE_LOSS = 0.01
 

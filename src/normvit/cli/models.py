@@ -5,9 +5,9 @@ import textwrap
 
 from normvit.cli import options
 from normvit.cli.output import show, show_json
-from normvit.console import table
-from normvit.errors import NormvitError
 from normvit.recipes.papers import RECIPES
+from normvit_runtime.console import table
+from normvit_runtime.errors import NormvitError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from normvit.console import is_first_rank, printable, table
+from normvit_runtime.console import is_first_rank, printable, table
 
 
 def show(text: str) -> None:

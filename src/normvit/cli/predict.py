@@ -5,11 +5,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from normvit import atomic
 from normvit.cli import options
 from normvit.cli.output import show_json, show_line
-from normvit.console import say, warn
-from normvit.errors import NormvitError
+from normvit_runtime.console import say, warn
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files import atomic
 
 _STDOUT = "-"
 
@@ -36,9 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from normvit.reporting import table
-    from normvit.reporting.prediction_files import fresh_folder
     from normvit.workflows.predict import load
+    from normvit_runtime.writers import table
+    from normvit_runtime.writers.prediction_files import fresh_folder
 
     predictor = load(
         arguments.run,

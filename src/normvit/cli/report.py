@@ -3,7 +3,7 @@
 import argparse
 
 from normvit.cli.output import show
-from normvit.console import printable
+from normvit_runtime.console import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

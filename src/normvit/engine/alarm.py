@@ -5,7 +5,7 @@ import os
 import threading
 from typing import Any
 
-from normvit.console import logger, printable
+from normvit_runtime.console import logger, printable
 
 _COUNT, _REASON = "normvit/errors", "normvit/last error"
 _POLL_SECONDS, _GRACE_SECONDS = 2.0, 15.0

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Iterator
 
-from normvit.console import warn
 from normvit.data.batches.loader import TrainingBatch
+from normvit_runtime.console import warn
 
 _SECONDS_WATCHED, _MOST_WAITING = 60, 0.4
 

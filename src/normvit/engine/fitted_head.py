@@ -11,13 +11,13 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from normvit.adapt.batch_statistics import evaluating, measuring
-from normvit.console import say
 from normvit.data.batches.cache import Reader
 from normvit.data.batches.loader import PreparedImages, loading
 from normvit.data.batches.sampler import derive_seed, turns
 from normvit.engine.job import Job
 from normvit.engine.learner import Learner
 from normvit.engine.machine import DTYPES
+from normvit_runtime.console import say
 
 _MOST_IMAGES, _IMAGES_FOR_STATISTICS = 10_000, 512
 _TRIAL_BATCHES, _MOST_HALVINGS = 2, 16

@@ -5,7 +5,7 @@ from typing import Any
 from timm.models import group_parameters
 
 from normvit.engine import batch_stats
-from normvit.errors import NormvitError
+from normvit_runtime.errors import NormvitError
 
 
 def freeze_stages(body: Any, count: int) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from normvit.data.batches.cache import Reader, Samples
 from normvit.data.batches.loader import TrainingBatches
 from normvit.data.batches.sampler import Sampler
-from normvit.data.dataset import DataSet, Split
+from normvit.data.labels.dataset import DataSet, Split
 from normvit.engine.world import World
 from normvit.recipes.settings import Settings
 from normvit.runs.config import RunConfig

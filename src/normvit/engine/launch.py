@@ -18,9 +18,10 @@ from typing import Any
 import psutil
 import torch
 
-from normvit.console import logger
 from normvit.engine.signals import StopRequest
-from normvit.errors import Interrupted, LostRank, NormvitError
+from normvit.errors import Interrupted, LostRank
+from normvit_runtime.console import logger
+from normvit_runtime.errors import NormvitError
 
 _GRACE_SECONDS = 10
 

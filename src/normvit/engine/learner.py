@@ -20,11 +20,11 @@ from normvit.engine.machine import DTYPES
 from normvit.engine.narrow_maps import keep_narrow_maps_in_float32
 from normvit.engine.optimizer import create_optimizer
 from normvit.engine.world import World
-from normvit.errors import NormvitError
 from normvit.recipes.settings import Settings
 from normvit.tasks.task import Objective
 from normvit.weights import bodies
 from normvit.weights.starts import Start
+from normvit_runtime.errors import NormvitError
 
 
 class StepResult(NamedTuple):

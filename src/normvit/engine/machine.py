@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from normvit import host
-from normvit.errors import NormvitError, OutOfMemory
+from normvit_runtime.errors import NormvitError, OutOfMemory
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 

@@ -8,7 +8,7 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from normvit.console import logger, say
+from normvit_runtime.console import logger, say
 
 _SECONDS_BETWEEN_LINES = 30
 

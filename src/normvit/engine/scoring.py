@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 from torch import inference_mode, nn
 
-from normvit.console import warn
 from normvit.data.batches.cache import Reader
 from normvit.data.batches.loader import PreparedImages, loading
 from normvit.engine.world import World
-from normvit.errors import NormvitError
-from normvit.runs.card import Card
 from normvit.runs.scores import Scores
 from normvit.tasks.task import Task
+from normvit_runtime.card import Card
+from normvit_runtime.console import warn
+from normvit_runtime.errors import NormvitError
 
 
 class Scored(NamedTuple):
@@ -25,7 +25,7 @@ class Scored(NamedTuple):
     card: Card
 
 
-class Unreadable:
+class SkippedImages:
     """Names each bad file once, and counts them."""
 
     def __init__(self, strict: bool) -> None:
@@ -48,7 +48,7 @@ def score(
     world: World,
     batch_size: int,
     workers: int,
-    unreadable: Unreadable,
+    unreadable: SkippedImages,
     should_stop: Callable[[], object] = bool,
     tune: bool = False,
 ) -> Scored | None:

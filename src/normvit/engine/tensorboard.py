@@ -4,7 +4,7 @@ import importlib.util
 from pathlib import Path
 from typing import Any
 
-from normvit.console import warn
+from normvit_runtime.console import warn
 
 
 def log_epoch(folder: Path, row: dict[str, Any]) -> None:

@@ -10,8 +10,6 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from normvit import atomic
-from normvit.console import say, warn
 from normvit.data.batches.cache import Reader
 from normvit.data.batches.loader import TrainingBatch, loading
 from normvit.engine import patience, tensorboard
@@ -22,16 +20,19 @@ from normvit.engine.job import Job
 from normvit.engine.learner import Learner, StepResult
 from normvit.engine.optimizer import learning_rate
 from normvit.engine.progress import Meter
-from normvit.engine.scoring import Scored, Unreadable, score
+from normvit.engine.scoring import Scored, SkippedImages, score
 from normvit.engine.signals import StopRequest
-from normvit.errors import Diverged, Interrupted, NormvitError
+from normvit.errors import Diverged, Interrupted
 from normvit.inference import optimize
 from normvit.runs import saved_model
-from normvit.runs.card import Card
 from normvit.runs.folder import RunFolder
 from normvit.runs.model_card import model_card
 from normvit.runs.scores import BestScores
-from normvit.runs.version import FORMAT_VERSION
+from normvit_runtime.card import Card
+from normvit_runtime.console import say, warn
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files import atomic
+from normvit_runtime.version import FORMAT_VERSION
 
 _MOST_BAD_STEPS = 20
 
@@ -65,7 +66,7 @@ class Trainer:
         # The model of the task's card. Weights are scored in it, so what is scored is what is saved.
         self.plain = job.task.build_model()
         self.progress, self.stop = Progress(), StopRequest()
-        self.unreadable = Unreadable(self.settings.strict)
+        self.unreadable = SkippedImages(self.settings.strict)
         self.total_steps = job.total_steps
         self.epochs = math.ceil(self.total_steps / self.sampler.steps_per_epoch)
         self.watch = LoaderWatch(self.sampler.step_size, self.settings.workers or 0)

@@ -12,7 +12,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from normvit.engine.alarm import Alarm
-from normvit.errors import Interrupted, LostRank, NormvitError
+from normvit.errors import Interrupted, LostRank
+from normvit_runtime.errors import NormvitError
 
 T = TypeVar("T")
 

@@ -2,7 +2,7 @@
 
 import importlib.util
 
-from normvit.errors import NormvitError
+from normvit_runtime.errors import NormvitError
 
 
 def require(*packages: str) -> None:

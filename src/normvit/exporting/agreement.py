@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from normvit.errors import NormvitError
 from normvit.exporting.runtime import OnnxModel
+from normvit_runtime.errors import NormvitError
 
 # Of the largest logit; for a detector, of a score, of a mask's value, and of the image's side.
 TOLERANCE = 1e-3

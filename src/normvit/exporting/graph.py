@@ -8,13 +8,14 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from normvit import __version__, checksum
-from normvit.errors import NormvitError
+from normvit import __version__
 from normvit.exporting import agreement, tracing
 from normvit.exporting.folding import folded
 from normvit.exporting.runtime import metadata
 from normvit.models import timm_models
-from normvit.runs.card import Card
+from normvit_runtime.card import Card
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files import checksum
 
 _MOST_BYTES = 2_000_000_000
 

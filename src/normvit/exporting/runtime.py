@@ -8,10 +8,10 @@ import onnxruntime
 import torch
 from torch import Tensor, nn
 
-from normvit import checksum
-from normvit.errors import NormvitError
-from normvit.runs.card import Card, parse_card
-from normvit.runs.version import FORMAT_VERSION
+from normvit_runtime.card import Card, parse_card
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files import checksum
+from normvit_runtime.version import FORMAT_VERSION
 
 _FATAL_ONLY = 4
 

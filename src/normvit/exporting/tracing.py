@@ -11,7 +11,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from normvit.errors import NormvitError
+from normvit_runtime.errors import NormvitError
 
 OPSET = 18
 INPUT_AXES = {0: "batch", 2: "height", 3: "width"}

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from normvit.errors import NormvitError
+from normvit_runtime.errors import NormvitError
 
 _TOKENS_A_LAYER = 1024
 # A loader may hold a whole data set, or never end.

@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from normvit.console import some_of, warn
-from normvit.errors import BackendError, NormvitError
+from normvit.errors import BackendError
 from normvit.inference import mvformer, vibid
 from normvit.inference.calibration import sample_inputs
 from normvit.inference.native import Fused, FusedChain, library
@@ -19,6 +18,8 @@ from normvit.inference.stock import is_stock
 from normvit.models import MVFormer, ViBid, mvformer_blocks, vibid_blocks
 from normvit.ops import cpu
 from normvit.ops.dispatch import is_plain, select, uses_vibid_kernels
+from normvit_runtime.console import some_of, warn
+from normvit_runtime.errors import NormvitError
 
 Model = TypeVar("Model", bound=nn.Module)
 # A part, after its parent and its name there.

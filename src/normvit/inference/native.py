@@ -26,7 +26,7 @@ def library() -> ModuleType:
     """csrc/inference, in the build for this CPU."""
     if cpu.kernels is None:
         raise BackendError(f"This model was optimized for the CPU kernels, but {cpu.why_missing}.")
-    return importlib.import_module(f"normvit._{cpu.kernels.instruction_set}").inference
+    return importlib.import_module(f"normvit_runtime._{cpu.kernels.instruction_set}").inference
 
 
 class Call:

@@ -9,9 +9,9 @@ from typing import Any
 from timm.models import PretrainedCfg, get_pretrained_cfg, load_model_config_from_hf, parse_model_name
 from timm.models._hub import load_model_config_from_path
 
-from normvit import checksum
 from normvit.errors import NoPretrainedWeights
 from normvit.models import dinov2
+from normvit_runtime.files import checksum
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from timm.layers import LayerNorm2d
 from torch import Tensor, nn
 
-from normvit.errors import NormvitError
+from normvit_runtime.errors import NormvitError
 
 STRIDES = (4, 8, 16, 32)
 

@@ -8,8 +8,8 @@ import torch
 from timm.models import get_pretrained_cfg, split_model_name_tag
 from torch import nn
 
-from normvit.errors import NormvitError, suggestion
 from normvit.models import bundled, hub
+from normvit_runtime.errors import NormvitError, suggestion
 
 
 def family(name: str) -> str:

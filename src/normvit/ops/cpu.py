@@ -40,11 +40,11 @@ class Kernels:
 
 def instruction_sets() -> list[str]:
     """The builds that this CPU can run, best first."""
-    return importlib.import_module("normvit._portable").instruction_sets()
+    return importlib.import_module("normvit_runtime._portable").instruction_sets()
 
 
 def load(instruction_set: str) -> Kernels:
-    return Kernels(importlib.import_module(f"normvit._{instruction_set}"))
+    return Kernels(importlib.import_module(f"normvit_runtime._{instruction_set}"))
 
 
 def _load_best() -> tuple[Kernels | None, str]:

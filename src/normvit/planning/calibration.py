@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 from torch import Tensor
 
-from normvit.console import warn
 from normvit.data.batches.cache import Reader
 from normvit.data.batches.loader import PreparedImages
-from normvit.data.dataset import DataSet, Split
-from normvit.errors import NormvitError
+from normvit.data.labels.dataset import DataSet, Split
 from normvit.planning import splits
-from normvit.runs.card import Card
 from normvit.tasks.task import Task
+from normvit_runtime.card import Card
+from normvit_runtime.console import warn
+from normvit_runtime.errors import NormvitError
 
 
 def calibration_split(dataset: DataSet, card: Card) -> Split:

@@ -5,17 +5,17 @@ from typing import Any
 import torch
 
 from normvit.adapt import retrofit
-from normvit.console import say
-from normvit.data.batches.preprocessing import Preprocessing
-from normvit.data.dataset import DataSet
-from normvit.errors import NormvitError
+from normvit.data.labels.dataset import DataSet
 from normvit.models import timm_models
 from normvit.planning.splits import TrainingData
 from normvit.recipes.settings import Settings
-from normvit.runs.card import Card
 from normvit.tasks import TaskKind, task_for
 from normvit.weights import bodies
 from normvit.weights.starts import Start
+from normvit_runtime.card import Card
+from normvit_runtime.console import say
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.preprocessing import Preprocessing
 
 
 def make_card(kind: TaskKind, dataset: DataSet, settings: Settings, data: TrainingData, start: Start) -> Card:

@@ -7,17 +7,17 @@ from typing import Any
 import torch
 
 from normvit import host
-from normvit.console import warn
-from normvit.data.dataset import DataSet, Split
+from normvit.data.labels.dataset import DataSet, Split
 from normvit.engine import machine
-from normvit.errors import NormvitError, UnreadableImage
 from normvit.models import hub
 from normvit.recipes.settings import Settings, validated
-from normvit.runs.card import Card
 from normvit.tasks import TaskKind, tiles
-from normvit.tasks.facts import Facts
+from normvit.tasks.context import RunContext
 from normvit.weights import teachers
 from normvit.weights.starts import bundle, start_for
+from normvit_runtime.card import Card
+from normvit_runtime.console import warn
+from normvit_runtime.errors import NormvitError, UnreadableImage
 
 _SIZES_SAMPLED = 64
 
@@ -27,11 +27,11 @@ def choose(
 ) -> Settings:
     """`earlier` is the card of the run named by --init."""
     task = kind.implementation()
-    facts = Facts(validated(given), given, dataset, train, _some_sizes(train), device.type == "cpu", earlier)
-    fixed = {"head": head_for(kind, facts.asked.head, dataset), **_model(kind, facts)}
-    facts = dataclasses.replace(facts, asked=facts.asked.model_copy(update=fixed))
-    chosen: dict[str, Any] = {"layer_decay": 0.9} if facts.asked.is_warm else {}
-    chosen |= task.defaults(facts) | task.data_defaults(facts)
+    context = RunContext(validated(given), given, dataset, train, _some_sizes(train), device.type == "cpu", earlier)
+    fixed = {"head": head_for(kind, context.asked.head, dataset), **_model(kind, context)}
+    context = dataclasses.replace(context, asked=context.asked.model_copy(update=fixed))
+    chosen: dict[str, Any] = {"layer_decay": 0.9} if context.asked.is_warm else {}
+    chosen |= task.defaults(context) | task.data_defaults(context)
     if earlier is not None and earlier.task == kind.name:
         chosen["img_size"] = earlier.preprocessing.size
     so_far = validated(chosen | given | fixed)
@@ -41,13 +41,13 @@ def choose(
     chosen |= wanted
     if teacher := (chosen | given).get("teacher"):
         chosen.setdefault("teacher_size", teachers.default_size(teacher, (chosen | given)["img_size"]))
-    if facts.asked.steps:
+    if context.asked.steps:
         tile = (chosen | given).get("tile")
-        draws = tiles.mean_draws(facts.sizes, tile) if tile else 1
+        draws = tiles.mean_draws(context.sizes, tile) if tile else 1
         steps_per_epoch = math.ceil(len(train) * draws / given.get("batch_size", chosen["batch_size"]))
-        chosen["epochs"] = math.ceil(facts.asked.steps / steps_per_epoch)
+        chosen["epochs"] = math.ceil(context.asked.steps / steps_per_epoch)
     chosen.setdefault("warmup_epochs", round(0.1 * given.get("epochs", chosen["epochs"]), 3))
-    rate = wanted.get("lr") or task.learning_rate(validated(chosen | given | fixed), facts)
+    rate = wanted.get("lr") or task.learning_rate(validated(chosen | given | fixed), context)
     chosen["lr"] = float(f"{rate:.2g}")
     settings = validated(chosen | given | fixed)
     if settings.metric not in (None, *(metrics := task.metrics(settings))):
@@ -63,25 +63,25 @@ def head_for(kind: TaskKind, asked: str | None, dataset: DataSet) -> str | None:
     return task.head_for(asked, dataset)
 
 
-def _model(kind: TaskKind, facts: Facts) -> dict[str, Any]:
+def _model(kind: TaskKind, context: RunContext) -> dict[str, Any]:
     """`model`, and `pretrained` where that follows from the choice."""
-    asked, small = facts.asked, kind.implementation().default_model(facts)
-    if "model" in facts.given:
+    asked, small = context.asked, kind.implementation().default_model(context)
+    if "model" in context.given:
         name = asked.model.removeprefix("timm/")
         # A name on the hub is the name of some weights.
-        implied = hub.is_named(name) and not asked.is_warm and "pretrained" not in facts.given
+        implied = hub.is_named(name) and not asked.is_warm and "pretrained" not in context.given
         return {"model": name, "pretrained": asked.pretrained or implied}
-    if facts.earlier is not None:
-        return {"model": facts.earlier.architecture}
+    if context.earlier is not None:
+        return {"model": context.earlier.architecture}
     if asked.weights is not None:
         return {"model": "mvformer_t"}
-    if asked.init is None and facts.given.get("pretrained", True):
+    if asked.init is None and context.given.get("pretrained", True):
         if asked.pretrained or bundle.fits(small, asked.model_args):
             return {"model": small, "pretrained": True}
         warn(f"the bundled weights do not fit {small} with these --model-args, so it starts from random ones")
-    if facts.on_cpu or facts.images < 20_000:
+    if context.on_cpu or context.images < 20_000:
         return {"model": small}
-    return {"model": "mvformer_xt" if facts.images < 200_000 else "mvformer_t"}
+    return {"model": "mvformer_xt" if context.images < 200_000 else "mvformer_t"}
 
 
 def for_this_machine(settings: Settings, device: torch.device) -> Settings:

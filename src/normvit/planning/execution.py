@@ -4,19 +4,18 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-from normvit import atomic
-from normvit.console import say, warn
 from normvit.data.batches.loader import generators_restored
-from normvit.data.checksums import file_checksums
-from normvit.data.dataset import DataSet, fingerprint
-from normvit.data.manifest import manifest
+from normvit.data.labels.dataset import DataSet
+from normvit.data.splits.checksums import file_checksums
+from normvit.data.splits.holdout import fingerprint
+from normvit.data.splits.manifest import manifest
 from normvit.engine import machine
 from normvit.engine.first_model import make_objective
 from normvit.engine.job import Job
 from normvit.engine.learner import Learner
 from normvit.engine.trainer import Trainer
 from normvit.engine.world import joined
-from normvit.errors import Diverged, NormvitError
+from normvit.errors import Diverged
 from normvit.planning import memory, resume
 from normvit.planning.job import plan_job
 from normvit.recipes.request import Request
@@ -25,6 +24,9 @@ from normvit.runs.lock import locked
 from normvit.tasks import kind_for
 from normvit.tasks.task import Objective
 from normvit.weights import digests
+from normvit_runtime.console import say, warn
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files import atomic
 
 # Runs once the folder is the job's, and may give the job other samples.
 BeforeTraining = Callable[[Job, Objective, RunFolder], Job]

@@ -2,11 +2,9 @@
 
 import dataclasses
 
-from normvit.console import say, warn
-from normvit.data.dataset import DataSet
+from normvit.data.labels.dataset import DataSet
 from normvit.engine.job import Job
 from normvit.engine.world import World
-from normvit.errors import NormvitError
 from normvit.ops.dispatch import describe_backend
 from normvit.planning import defaults, memory, resume, splits, warm_up
 from normvit.planning.cards import make_card
@@ -17,6 +15,8 @@ from normvit.runs.config import RunConfig
 from normvit.runs.folder import RunFolder
 from normvit.tasks import TASKS, TaskKind, task_for
 from normvit.weights.starts import start_for, start_taken
+from normvit_runtime.console import say, warn
+from normvit_runtime.errors import NormvitError
 
 # With this many, where a model starts matters little.
 _MANY_IMAGES = 100_000

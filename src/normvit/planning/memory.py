@@ -9,18 +9,18 @@ from typing import TypeVar
 
 import torch
 
-from normvit.console import warn
 from normvit.data.batches.loader import TrainingBatch
 from normvit.data.batches.sampler import MicroBatch
 from normvit.engine import machine
 from normvit.engine.job import Job
 from normvit.engine.learner import Learner
 from normvit.engine.world import World, was_launched
-from normvit.errors import NormvitError, OutOfMemory
 from normvit.ops.dispatch import backend
 from normvit.runs.folder import RunFolder
 from normvit.runs.lock import locked
 from normvit.tasks.task import Objective
+from normvit_runtime.console import warn
+from normvit_runtime.errors import NormvitError, OutOfMemory
 
 T = TypeVar("T")
 

@@ -6,12 +6,13 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from normvit.data.dataset import DataSet, Split, fingerprint
-from normvit.data.layouts import inspect_dataset
-from normvit.data.query import AmbiguousLabels, CodePageNeeded, WrongLabels
-from normvit.data.reading import Reading
-from normvit.errors import NormvitError
+from normvit.data.discovery.scan import AmbiguousLabels, CodePageNeeded, WrongLabels
+from normvit.data.labels.dataset import DataSet, Split
+from normvit.data.opening.layouts import inspect_dataset
+from normvit.data.splits.holdout import fingerprint
 from normvit.tasks import TASKS, kind_named
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.read_options import ReadOptions
 
 Location = str | os.PathLike[str]
 
@@ -22,11 +23,11 @@ GROUP_OPTIONS = ("group_column", "group_pattern", "group_similar")
 _EARLIER_CODE_PAGES = ("cp1252", "cp1250", "cp1251", "cp932", "gbk", "cp949", "cp1253", "cp1254", "mac_roman")
 
 
-def reading_from(given: Mapping[str, Any], stored: Reading | None = None) -> Reading:
-    return (stored or Reading()).updated(**{name: given.get(name) for name in OPTIONS + GROUP_OPTIONS})
+def read_options_from(given: Mapping[str, Any], stored: ReadOptions | None = None) -> ReadOptions:
+    return (stored or ReadOptions()).updated(**{name: given.get(name) for name in OPTIONS + GROUP_OPTIONS})
 
 
-def inspect_for(data: Location, task: str | None, reading: Reading, subject: str = "This run is") -> DataSet:
+def inspect_for(data: Location, task: str | None, reading: ReadOptions, subject: str = "This run is") -> DataSet:
     """As `inspect_dataset`, with messages that name tasks. `subject` starts the one for data of another task."""
     try:
         return inspect_dataset(data, labels=kind_named(task).labels if task else None, reading=reading)
@@ -39,7 +40,7 @@ def inspect_for(data: Location, task: str | None, reading: Reading, subject: str
         raise NormvitError(f"{subject} for {task}, but {error.root} holds data for {_task_of(error.found)}.") from None
 
 
-def _in_earlier_code_page(data: Location, task: str | None, reading: Reading, subject: str) -> DataSet:
+def _in_earlier_code_page(data: Location, task: str | None, reading: ReadOptions, subject: str) -> DataSet:
     """Such a run's class names are those of the first code page that found its images, even if they are garbled."""
     found, errors = list[tuple[int, DataSet]](), []
     for encoding in _EARLIER_CODE_PAGES:
@@ -58,15 +59,17 @@ def _in_earlier_code_page(data: Location, task: str | None, reading: Reading, su
 
 
 def inspect_as_trained(
-    data: Location, task: str, stored: Reading, classes: list[str], held_from: str | None, given: Mapping[str, Any]
+    data: Location, task: str, stored: ReadOptions, classes: list[str], held_from: str | None, given: Mapping[str, Any]
 ) -> DataSet:
     """Data for a trained model, whose pixels and mask values are always read as in training.
 
     The run's format and columns may be those of other data, so they are dropped if they do not fit.
     `held_from` is the fingerprint of the images that the run held its validation images out of.
     """
-    own = reading_from(given, stored)
-    plain = reading_from(given, Reading(ignore_index=stored.ignore_index, decoding=stored.decoding, masks=stored.masks))
+    own = read_options_from(given, stored)
+    plain = read_options_from(
+        given, ReadOptions(ignore_index=stored.ignore_index, decoding=stored.decoding, masks=stored.masks)
+    )
     plain = dataclasses.replace(plain, group_pattern=own.group_pattern, group_similar=own.group_similar)
     first = None
     with contextlib.suppress(NormvitError):

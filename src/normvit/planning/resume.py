@@ -5,18 +5,18 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-from normvit.console import say, some_of, warn
-from normvit.data.checksums import changed_images
-from normvit.data.dataset import DataSet
-from normvit.data.manifest import differences, listed_files
+from normvit.data.labels.dataset import DataSet
+from normvit.data.splits.checksums import changed_images
+from normvit.data.splits.manifest import differences, listed_files
 from normvit.engine.job import Job
-from normvit.errors import NormvitError
 from normvit.recipes.settings import MACHINE, Settings, validated
 from normvit.runs import saved_model
-from normvit.runs.card import Card
 from normvit.runs.config import RunConfig
 from normvit.runs.folder import RunFolder
-from normvit.textfile import read_bytes
+from normvit_runtime.card import Card
+from normvit_runtime.console import say, some_of, warn
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files.content import read_bytes
 
 _OR_ANEW = "or choose another --out; --init can start from its weights."
 

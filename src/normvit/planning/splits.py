@@ -7,17 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from normvit.console import say, some_of, warn
-from normvit.data.dataset import DataSet, Split, fingerprint, hold_out
-from normvit.data.groups import grouped
-from normvit.data.layouts import fit_for_use
-from normvit.data.manifest import Seen
-from normvit.errors import NormvitError
+from normvit.data.labels.dataset import DataSet, Split
+from normvit.data.opening.layouts import fit_for_use
+from normvit.data.splits.groups import grouped
+from normvit.data.splits.holdout import fingerprint, hold_out
+from normvit.data.splits.manifest import Seen
 from normvit.planning.opening import inspect_as_trained
-from normvit.runs.card import Card, Holdout
 from normvit.runs.folder import RunFolder
 from normvit.tasks import TaskKind, kind_for, kind_named
 from normvit.tasks.task import Task
+from normvit_runtime.card import Card, Holdout
+from normvit_runtime.console import say, some_of, warn
+from normvit_runtime.errors import NormvitError
 
 
 class TrainingData(NamedTuple):
@@ -60,7 +61,7 @@ def open_for(task: Task, data: str | os.PathLike[str], **options: Any) -> DataSe
     task.check_answers()
     card = task.card
     held_from = card.holdout.fingerprint if card.holdout else None
-    return fit_for_use(inspect_as_trained(data, card.task, card.how_read, card.classes, held_from, options))
+    return fit_for_use(inspect_as_trained(data, card.task, card.read_options, card.classes, held_from, options))
 
 
 def for_evaluation(dataset: DataSet, card: Card, name: str | None, run: RunFolder | None = None) -> tuple[Split, str]:

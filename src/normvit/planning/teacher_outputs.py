@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 
-from normvit.console import say
-from normvit.data.manifest import manifest
+from normvit.data.splits.manifest import manifest
 from normvit.engine.job import Job
 from normvit.runs.folder import RunFolder
 from normvit.tasks.pretraining.cache import Recipe, TeacherCache, bytes_needed
 from normvit.tasks.pretraining.targets import Targets
 from normvit.tasks.pretraining.views import Views
+from normvit_runtime.console import say
 
 
 def with_teacher_outputs(job: Job, objective: Any, run: RunFolder) -> Job:

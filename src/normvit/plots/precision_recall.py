@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from normvit.console import some_of
-from normvit.plots.overlays import shortened
 from normvit.plots.sections import Picture, Section
 from normvit.plots.style import OURS, THEIRS, literal
+from normvit_runtime.console import some_of
+from normvit_runtime.drawing.overlays import shortened
 
 _TITLE = "Precision against recall"
 _COLUMNS, _MOST_PANELS = 6, 96

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from matplotlib.figure import Figure
 from PIL import Image
 
-from normvit.plots.files import encoded
 from normvit.plots.style import png
+from normvit_runtime.drawing.files import encoded
 
 
 @dataclass(frozen=True)

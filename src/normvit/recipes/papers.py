@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from normvit.errors import NormvitError, suggestion
+from normvit_runtime.errors import NormvitError, suggestion
 
 Recipe = dict[str, Any]
 

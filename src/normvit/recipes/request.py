@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from normvit.errors import NormvitError
 from normvit.recipes import papers
 from normvit.recipes.settings import Settings, validated
 from normvit.textfile import read_text
+from normvit_runtime.errors import NormvitError
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
-from normvit.errors import NormvitError, suggestion
+from normvit_runtime.errors import NormvitError, suggestion
 
 Share = Annotated[float, Field(gt=0, le=1)]
 

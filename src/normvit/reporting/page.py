@@ -6,8 +6,8 @@ from pathlib import Path
 
 import jinja2
 
-from normvit.console import printable
 from normvit.plots.sections import Gallery, Matrix, Picture, Section, Table
+from normvit_runtime.console import printable
 
 GENERATOR = '<meta name="generator" content="normvit">'
 

@@ -4,10 +4,10 @@ from torch import nn
 
 from normvit.plots import alphas, curves
 from normvit.plots.sections import Picture, Section, Table
-from normvit.runs.card import Card
 from normvit.runs.folder import RunFolder
 from normvit.runs.scores import Scores
 from normvit.saliency.norm_views import mean_alphas
+from normvit_runtime.card import Card
 
 
 def learning_curves(run: RunFolder | None, metric: str) -> list[Section]:

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from normvit import atomic, checksum
-from normvit.console import warn
-from normvit.errors import NormvitError
+from normvit_runtime.console import warn
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files import atomic, checksum
 
 
 class Checkpoints:

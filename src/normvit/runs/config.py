@@ -6,8 +6,8 @@ from pydantic import BaseModel
 
 from normvit import __version__
 from normvit.recipes.settings import Settings
-from normvit.runs.card import Card
-from normvit.runs.version import FORMAT_VERSION
+from normvit_runtime.card import Card
+from normvit_runtime.version import FORMAT_VERSION
 
 
 class RunConfig(BaseModel):

@@ -5,17 +5,17 @@ import os
 from pathlib import Path
 from typing import Any
 
-from normvit import atomic
-from normvit.console import warn
-from normvit.data.files import is_litter
-from normvit.errors import NormvitError
 from normvit.runs import saved_model
-from normvit.runs.card import parse_card
 from normvit.runs.checkpoints import Checkpoints
 from normvit.runs.config import RunConfig
 from normvit.runs.saved_model import SavedModel
-from normvit.runs.version import parse_document
-from normvit.textfile import read_json
+from normvit_runtime.card import parse_card
+from normvit_runtime.console import warn
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files import atomic
+from normvit_runtime.files.content import read_json
+from normvit_runtime.files.listing import is_system_file
+from normvit_runtime.version import parse_document
 
 
 class RunFolder:
@@ -64,7 +64,7 @@ class RunFolder:
                     f"{self.path} holds no run that can resume, so choose another --out. {error}"
                 ) from None
         before_config = (self.manifest, self.file_checksums)
-        if any(not is_litter(path.name) and path not in before_config for path in self.path.iterdir()):
+        if any(not is_system_file(path.name) and path not in before_config for path in self.path.iterdir()):
             raise NormvitError(f"{self.path} is not empty and is not a run. Give --out a new or empty folder.")
         return None
 

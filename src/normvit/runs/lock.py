@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from normvit.console import warn
-from normvit.errors import NormvitError
+from normvit_runtime.console import warn
+from normvit_runtime.errors import NormvitError
 
 NAME = ".lock"
 _held: set[Path] = set()

@@ -4,10 +4,10 @@ import os
 import re
 from typing import Any
 
-from normvit.console import printable
 from normvit.recipes.settings import MACHINE
 from normvit.runs.config import RunConfig
 from normvit.runs.scores import BestScores
+from normvit_runtime.console import printable
 
 _MOST_CLASSES = 100
 

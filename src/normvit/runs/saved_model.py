@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import safetensors.torch
 from torch import Tensor, nn
 
-from normvit import atomic, checksum
-from normvit.errors import NormvitError
 from normvit.models.timm_models import default_cfg
-from normvit.runs.card import Card, parse_card
 from normvit.runs.scores import BestScores
-from normvit.runs.version import FORMAT_VERSION
-from normvit.textfile import read_json
+from normvit_runtime.card import Card, parse_card
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files import atomic, checksum
+from normvit_runtime.files.content import read_json
+from normvit_runtime.version import FORMAT_VERSION
 
 WEIGHTS = "model.safetensors"
 

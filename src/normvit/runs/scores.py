@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from normvit.errors import NormvitError
+from normvit_runtime.errors import NormvitError
 
 
 @dataclass(frozen=True)

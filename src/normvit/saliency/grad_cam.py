@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from normvit.errors import NormvitError
+from normvit_runtime.errors import NormvitError
 
 # A map with fewer cells a side than this says little about where.
 _LEAST_SIDE = 4

@@ -7,11 +7,11 @@ import torch
 
 from normvit import exporting
 from normvit.data.batches.loader import generators_restored
-from normvit.errors import NormvitError
 from normvit.runs.saved_model import SavedModel
 from normvit.serving.predictor import Predictor
 from normvit.tasks import task_for
-from normvit.tasks.overrides import Overrides
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.overrides import Overrides
 
 
 def is_exported(run: str | os.PathLike[str]) -> bool:

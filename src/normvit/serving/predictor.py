@@ -13,21 +13,21 @@ from PIL import Image
 from torch import nn
 
 from normvit import host
-from normvit.console import warn
 from normvit.data.batches.cache import Reader
 from normvit.data.batches.loader import Prepared, PreparedImages
-from normvit.data.dataset import Split
-from normvit.data.inputs import expand, read_input
+from normvit.data.labels.dataset import Split
 from normvit.engine import machine
-from normvit.engine.scoring import Scored, Unreadable, score
+from normvit.engine.scoring import Scored, SkippedImages, score
 from normvit.engine.world import World
-from normvit.errors import NormvitError, UnreadableImage, suggestion
 from normvit.inference import optimize
-from normvit.reporting.label_files import WRITERS
-from normvit.reporting.prediction_files import CocoResults, PictureFolder
-from normvit.reporting.result import Result
-from normvit.tasks.prediction import Prediction
 from normvit.tasks.task import Task
+from normvit_runtime.console import warn
+from normvit_runtime.errors import NormvitError, UnreadableImage, suggestion
+from normvit_runtime.inputs import expand, read_input
+from normvit_runtime.result import Result
+from normvit_runtime.tasks.prediction import Prediction
+from normvit_runtime.writers.label_files import WRITERS
+from normvit_runtime.writers.prediction_files import CocoResults, PictureFolder
 
 
 class Options(TypedDict, total=False):
@@ -104,7 +104,7 @@ class Predictor:
         if wanted and not self.task.prediction.has_outlines:
             raise NormvitError("--yolo and --labelme write boxes and polygons, and this model gives none. Use --csv.")
         label_folders = [writer(path, items, self.classes) for writer, path in wanted.items()]
-        batches = self._batches(items, options.get("batch_size"), Unreadable(options.get("strict", False)))
+        batches = self._batches(items, options.get("batch_size"), SkippedImages(options.get("strict", False)))
         coco_file = CocoResults(coco, ids, items) if coco else None
         folder = PictureFolder(out, items, self.task.card.decoding) if out else None
         for index, (image, prediction) in enumerate(self._predicted(batches)):
@@ -179,7 +179,7 @@ class Predictor:
         workers = machine.default_workers(world.device) if workers is None else workers
         with machine.explaining_memory("Lower --batch-size."):
             read, size = Reader(images, task.min_side), batch_size or task.inference_batch
-            scored = score(self.optimized, task, read, world, size, workers, Unreadable(strict))
+            scored = score(self.optimized, task, read, world, size, workers, SkippedImages(strict))
         assert scored is not None
         return scored
 
@@ -192,7 +192,9 @@ class Predictor:
         with machine.explaining_memory("Lower --batch-size."), torch.inference_mode():
             return list(self.task.predict(self.optimized, inputs, self.device)) if inputs else []
 
-    def _batches(self, items: list[Any], size: int | None, unreadable: Unreadable | None) -> Iterator[list[Prepared]]:
+    def _batches(
+        self, items: list[Any], size: int | None, unreadable: SkippedImages | None
+    ) -> Iterator[list[Prepared]]:
         size = self.task.inference_batch if size is None else size
         if size < 1:
             raise NormvitError("--batch-size must be at least 1.")
@@ -200,7 +202,7 @@ class Predictor:
 
 
 def _prepared_batches(
-    task: Task, items: list[Any], size: int, unreadable: Unreadable | None
+    task: Task, items: list[Any], size: int, unreadable: SkippedImages | None
 ) -> Iterator[list[Prepared]]:
     prepared = PreparedImages(lambda item: (read_input(item, task.min_side, task.card.decoding), None), task.prepare)
     with ThreadPoolExecutor(min(host.cores(), 8)) as pool:

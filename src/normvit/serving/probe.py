@@ -6,11 +6,11 @@ import numpy as np
 
 from normvit.data.batches.cache import Reader
 from normvit.data.batches.loader import PreparedImages
-from normvit.data.dataset import Split
-from normvit.engine.scoring import Unreadable
-from normvit.errors import NormvitError
+from normvit.data.labels.dataset import Split
+from normvit.engine.scoring import SkippedImages
 from normvit.serving.predictor import Predictor
 from normvit.tasks.linear_fit import fit_classes
+from normvit_runtime.errors import NormvitError
 
 
 def probe_top1(model: Predictor, train: Split, val: Split, classes: Sequence[str]) -> float:
@@ -20,7 +20,7 @@ def probe_top1(model: Predictor, train: Split, val: Split, classes: Sequence[str
 
 
 def _features(model: Predictor, images: Split) -> tuple[np.ndarray, np.ndarray]:
-    task, features, labels, unreadable = model.task, [], [], Unreadable(strict=False)
+    task, features, labels, unreadable = model.task, [], [], SkippedImages(strict=False)
     prepared = PreparedImages(Reader(images, task.min_side), task.prepare)
     for start in range(0, len(images), task.inference_batch):
         batch = prepared[list(range(start, min(start + task.inference_batch, len(images))))]

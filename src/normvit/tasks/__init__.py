@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from normvit.data.dataset import DataSet
-from normvit.errors import NormvitError, suggestion
+from normvit.data.labels.dataset import DataSet
 from normvit.tasks import classification, detection, multilabel, pretraining, segmentation
 from normvit.tasks.kind import TaskKind
+from normvit_runtime.errors import NormvitError, suggestion
 
 if TYPE_CHECKING:
-    from normvit.runs.card import Card
     from normvit.tasks.task import Task
+    from normvit_runtime.card import Card
 
 # Where several read the same labels, the first is taken unless --task names another.
 TASKS: list[TaskKind] = [classification.KIND, multilabel.KIND, detection.KIND, segmentation.KIND, pretraining.KIND]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from normvit.recipes.settings import Settings
-from normvit.runs.card import Card
+from normvit_runtime.card import Card
 
 _WAYS = {
     "weights": "weigh more in the loss",

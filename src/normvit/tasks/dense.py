@@ -10,20 +10,21 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from normvit.console import warn
-from normvit.data.batches.preprocessing import Preprocessing
 from normvit.data.batches.windows import padded
-from normvit.data.dataset import DataSet, Split
+from normvit.data.labels.dataset import DataSet, Split
 from normvit.models import bundled, timm_models
 from normvit.recipes.settings import Settings
-from normvit.runs.card import Card
 from normvit.runs.saved_model import SavedModel
 from normvit.tasks import flips, tiles
-from normvit.tasks.facts import Facts
-from normvit.tasks.overrides import LARGEST_SIZE, Overrides
+from normvit.tasks.context import RunContext
 from normvit.tasks.task import Task
 from normvit.weights import bodies
 from normvit.weights.class_rows import ClassLayer
+from normvit_runtime.card import Card
+from normvit_runtime.console import warn
+from normvit_runtime.overrides import LARGEST_SIZE, Overrides
+from normvit_runtime.preprocessing import Preprocessing
+from normvit_runtime.tiles import SMALLEST, Box, grid
 
 _NARROW_HEAD, _FULL_HEAD = 64, 256
 # Below this long side, objects are mostly smaller than the usual 32 px anchor.
@@ -52,15 +53,15 @@ class Dense(Task):
             self.inference_batch = 1
 
     @classmethod
-    def defaults(cls, facts: Facts) -> dict[str, Any]:
-        images, on_cpu, warm = facts.images, facts.on_cpu, facts.asked.is_warm
-        size = max(min(32 * round(statistics.median(map(max, facts.sizes)) / 32), 320 if on_cpu else 800), 64)
+    def defaults(cls, context: RunContext) -> dict[str, Any]:
+        images, on_cpu, warm = context.images, context.on_cpu, context.asked.is_warm
+        size = max(min(32 * round(statistics.median(map(max, context.sizes)) / 32), 320 if on_cpu else 800), 64)
         budget = (5_000 if warm else 12_000) * (1 if on_cpu else 10)
         start: dict[str, Any] = {}
-        if facts.dinov2_blocks:
+        if context.dinov2_blocks:
             # Its frozen features are what it is known for, and a new head's first gradients would spoil them.
-            start = {"freeze_stages": facts.dinov2_blocks}
-        elif facts.is_distilled_nano:
+            start = {"freeze_stages": context.dinov2_blocks}
+        elif context.is_distilled_nano:
             # Muon moves the weights far. Frozen statistics then stop normalizing, and StarReLU squares what is left
             # at each layer, up to infinity.
             start = {"optimizer": "muon", "batch_stats": "sync"}
@@ -74,20 +75,20 @@ class Dense(Task):
         return usual | start
 
     @classmethod
-    def data_defaults(cls, facts: Facts) -> dict[str, Any]:
+    def data_defaults(cls, context: RunContext) -> dict[str, Any]:
         """Tiles stand in for the images, and keep their own resolution."""
-        tile = facts.given.get("tile", facts.earlier.preprocessing.tile if facts.earlier else None)
+        tile = context.given.get("tile", context.earlier.preprocessing.tile if context.earlier else None)
         if tile is None:
             return {}
-        draws = tiles.mean_draws(facts.sizes, tile)
-        tiled, side = dataclasses.replace(facts, draws_an_image=draws), min(tile, max(map(max, facts.sizes)))
+        draws = tiles.mean_draws(context.sizes, tile)
+        tiled, side = dataclasses.replace(context, draws_an_image=draws), min(tile, max(map(max, context.sizes)))
         return cls.defaults(tiled) | {"tile": tile, "img_size": min(max(side, 64), 4096)}
 
     @classmethod
-    def learning_rate(cls, settings: Settings, facts: Facts) -> float:
+    def learning_rate(cls, settings: Settings, context: RunContext) -> float:
         if settings.optimizer == "sgd":
             return 0.01 * min(settings.batch_size / 32, 8) ** 0.5
-        is_small = facts.is_distilled_nano and settings.optimizer == "muon"
+        is_small = context.is_distilled_nano and settings.optimizer == "muon"
         return (3e-4 if settings.is_warm and not is_small else 1e-3) * min(settings.batch_size / 4, 4) ** 0.5
 
     @classmethod
@@ -106,7 +107,7 @@ class Dense(Task):
         if own.tile is None:
             return card
         # A tile larger than any that the model learns from would shrink a large image's objects when it predicts.
-        tile = min(own.tile, max(tiles.longest_side(train), tiles.SMALLEST))
+        tile = min(own.tile, max(tiles.longest_side(train), SMALLEST))
         if tile < own.tile:
             warn(f"no training image is as large as --tile {own.tile}, so each is one tile, of up to {tile} px")
         scaled = own.model_copy(update={"tile": tile, "max_zoom": own.size / tile})
@@ -177,8 +178,8 @@ class Dense(Task):
         size = self.card.preprocessing.fitted(image.size)
         return Resized(np.array(image.resize(size, Image.Resampling.BILINEAR)), image.size)
 
-    def boxes(self, image: Image.Image) -> list[tiles.Box]:
-        return tiles.grid(image.size, self.card.preprocessing.tile or max(image.size))
+    def boxes(self, image: Image.Image) -> list[Box]:
+        return grid(image.size, self.card.preprocessing.tile or max(image.size))
 
     def pieces(self, image: Input) -> Iterator[Resized]:
         """The image, or each of its tiles."""

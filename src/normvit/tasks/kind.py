@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
-from normvit.data.dataset import Split
+from normvit.data.labels.dataset import Split
 
 if TYPE_CHECKING:
     from normvit.tasks.task import Task

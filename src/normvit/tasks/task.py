@@ -12,20 +12,20 @@ from torch import Tensor, nn
 
 from normvit.data.batches.cache import Samples
 from normvit.data.batches.loader import Augmentation
-from normvit.data.batches.preprocessing import Preprocessing
-from normvit.data.dataset import DataSet, Split
-from normvit.errors import NormvitError
+from normvit.data.labels.dataset import DataSet, Split
 from normvit.models import timm_models
 from normvit.plots.sections import Section
 from normvit.recipes.settings import Settings
-from normvit.runs.card import Card
 from normvit.runs.saved_model import SavedModel
 from normvit.runs.scores import Scores
-from normvit.tasks.facts import Facts
-from normvit.tasks.overrides import Overrides
-from normvit.tasks.prediction import Prediction
+from normvit.tasks.context import RunContext
 from normvit.weights import bodies
 from normvit.weights.teachers import Teacher
+from normvit_runtime.card import Card
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.overrides import Overrides
+from normvit_runtime.preprocessing import Preprocessing
+from normvit_runtime.tasks.prediction import Prediction
 
 if TYPE_CHECKING:
     from normvit.exporting.graph import Exporter
@@ -98,7 +98,7 @@ class Task(ABC):
         return Settings.model_fields["val_fraction"].default
 
     @classmethod
-    def default_model(cls, facts: Facts) -> str:
+    def default_model(cls, context: RunContext) -> str:
         return "mvformer_nano"
 
     @classmethod
@@ -108,11 +108,11 @@ class Task(ABC):
 
     @classmethod
     @abstractmethod
-    def defaults(cls, facts: Facts) -> dict[str, Any]:
+    def defaults(cls, context: RunContext) -> dict[str, Any]:
         """Settings for this data and machine: `img_size`, `batch_size` and `epochs` at least."""
 
     @classmethod
-    def data_defaults(cls, facts: Facts) -> dict[str, Any]:
+    def data_defaults(cls, context: RunContext) -> dict[str, Any]:
         """What rare classes, odd shapes or large images call for, over `defaults`. It is empty for ordinary data."""
         return {}
 
@@ -123,7 +123,7 @@ class Task(ABC):
 
     @classmethod
     @abstractmethod
-    def learning_rate(cls, settings: Settings, facts: Facts) -> float:
+    def learning_rate(cls, settings: Settings, context: RunContext) -> float:
         """The default, given all other settings."""
 
     @classmethod

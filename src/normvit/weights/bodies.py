@@ -5,9 +5,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from normvit.adapt.surgery import swap_attention, swap_norms
-from normvit.errors import NormvitError
 from normvit.models import timm_models
-from normvit.runs.card import Card
+from normvit_runtime.card import Card
+from normvit_runtime.errors import NormvitError
 
 # A model with a head of ours holds its body under this name.
 _INSIDE = "levels.body."

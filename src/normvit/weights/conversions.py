@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 from torchvision.transforms import v2
 
-from normvit import atomic, checksum
-from normvit.console import say, warn
-from normvit.errors import NormvitError
 from normvit.weights.hashing import digest
+from normvit_runtime.console import say, warn
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files import atomic, checksum
 
 # Raise it when the fit changes, so that older conversions are not taken for today's.
 _METHOD = 1

@@ -4,11 +4,11 @@ import contextlib
 
 from torch import Tensor
 
-from normvit.errors import NormvitError
 from normvit.recipes.settings import Settings
 from normvit.weights.files import read_weights
 from normvit.weights.hashing import digest
 from normvit.weights.teachers import Teacher, names_a_run
+from normvit_runtime.errors import NormvitError
 
 
 def of_files(settings: Settings) -> dict[str, str]:

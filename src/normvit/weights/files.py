@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 from timm.models import load_state_dict
 from torch import Tensor
 
-from normvit import checksum
-from normvit.errors import NormvitError
 from normvit.runs import saved_model
-from normvit.runs.card import Card
 from normvit.runs.folder import RunFolder
-from normvit.textfile import read_json
+from normvit_runtime.card import Card
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files import checksum
+from normvit_runtime.files.content import read_json
 
 
 class WeightsFile(NamedTuple):

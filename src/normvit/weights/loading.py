@@ -6,13 +6,13 @@ import torch
 from timm.layers import resample_abs_pos_embed
 from torch import Tensor
 
-from normvit.console import some_of, warn
-from normvit.errors import NormvitError
 from normvit.models import timm_models
-from normvit.runs.card import Card
 from normvit.weights import bodies
 from normvit.weights.class_rows import ClassLayer
 from normvit.weights.files import WeightsFile
+from normvit_runtime.card import Card
+from normvit_runtime.console import some_of, warn
+from normvit_runtime.errors import NormvitError
 
 
 def load_body(body: Any, trained: WeightsFile, card: Card, source: str, may_grow: bool = False) -> None:

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from normvit.adapt import retrofit
 from normvit.adapt.surgery import BINORM_SUFFIX
-from normvit.errors import NormvitError
 from normvit.models import hub
 from normvit.weights.files import read_weights
+from normvit_runtime.errors import NormvitError
 
 
 def load_retrofitted(

@@ -9,11 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from normvit.data.batches.preprocessing import Preprocessing
-from normvit.errors import NormvitError
 from normvit.models import hub, timm_models
 from normvit.runs.folder import RunFolder
 from normvit.weights import bodies, hashing
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.preprocessing import Preprocessing
 
 _FEWEST_TOKENS_A_SIDE = 6
 

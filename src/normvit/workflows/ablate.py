@@ -5,10 +5,8 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from normvit import atomic
-from normvit.console import say, warn
 from normvit.engine.world import was_launched
-from normvit.errors import Diverged, NormvitError, suggestion
+from normvit.errors import Diverged
 from normvit.plots import curves
 from normvit.plots.style import png
 from normvit.recipes.request import gather
@@ -16,6 +14,9 @@ from normvit.recipes.studies import STUDIES, Variant
 from normvit.runs.folder import RunFolder
 from normvit.tasks import task_for
 from normvit.workflows.train import Location, train
+from normvit_runtime.console import say, warn
+from normvit_runtime.errors import NormvitError, suggestion
+from normvit_runtime.files import atomic
 
 # `train` would choose these from the data.
 _AS_THE_PAPERS = {"optimizer": "adamw", "balance": None, "resize": "crop"}

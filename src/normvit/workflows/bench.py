@@ -9,17 +9,17 @@ from typing import Any
 
 import torch
 
-from normvit import atomic
 from normvit.bench.cases import CASES, Bench
-from normvit.console import say
 from normvit.engine.machine import explaining_memory
 from normvit.engine.world import pick_device
-from normvit.errors import NormvitError, suggestion
 from normvit.inference.convert import PRECISIONS
 from normvit.ops.dispatch import describe_backend
 from normvit.plots import bench as plot
 from normvit.plots.style import png
 from normvit.workflows.models import PAPER_TOP1
+from normvit_runtime.console import say
+from normvit_runtime.errors import NormvitError, suggestion
+from normvit_runtime.files import atomic
 
 
 def bench(

@@ -9,15 +9,15 @@ import numpy as np
 from PIL import Image
 
 from normvit import host
-from normvit.console import say
-from normvit.data.audit import audit
 from normvit.data.batches.sampler import turns
-from normvit.data.dataset import DataSet
-from normvit.errors import UnreadableImage
-from normvit.planning.opening import inspect_for, reading_from
-from normvit.plots import overlays
-from normvit.plots.files import save
+from normvit.data.labels.dataset import DataSet
+from normvit.data.opening.audit import audit
+from normvit.planning.opening import inspect_for, read_options_from
 from normvit.tasks import TaskKind, kind_for
+from normvit_runtime.console import say
+from normvit_runtime.drawing import overlays
+from normvit_runtime.drawing.files import save
+from normvit_runtime.errors import UnreadableImage
 
 
 def check(
@@ -46,7 +46,7 @@ def check(
         group_column: Its column of groups, such as patients, to look for any that are in two splits.
     """
     given = {"format": format, "path_column": path_column, "label_column": label_column, "encoding": encoding}
-    reading = reading_from(given | {"group_column": group_column, "ignore_index": ignore_index})
+    reading = read_options_from(given | {"group_column": group_column, "ignore_index": ignore_index})
     dataset = inspect_for(data, task, reading, "--task asks")
     kind = kind_for(dataset, task)
     say(f"reading {sum(map(len, dataset.splits.values())):,} images")

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from normvit.data.files import is_litter
-from normvit.errors import NormvitError
 from normvit.workflows.evaluate import evaluate
 from normvit.workflows.predict import load
 from normvit.workflows.report import report
 from normvit.workflows.train import train
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files.listing import is_system_file
 
 SETTINGS: dict[str, Any] = {
     "model": "mvformer_nano",
@@ -41,7 +41,7 @@ def demo(out: str | os.PathLike[str]) -> tuple[dict[str, Any], list[dict[str, An
     folder = Path(out).expanduser()
     data, run, marker = folder / "digits", folder / "run", folder / ".normvit-demo"
     try:
-        if folder.exists() and not marker.exists() and not all(is_litter(path.name) for path in folder.iterdir()):
+        if folder.exists() and not marker.exists() and not all(is_system_file(path.name) for path in folder.iterdir()):
             raise NormvitError(f"{folder} is not empty. Give --out a new or empty folder.")
         folder.mkdir(parents=True, exist_ok=True)
         marker.touch()

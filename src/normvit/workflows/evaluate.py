@@ -3,15 +3,15 @@
 import os
 from typing import Any
 
-from normvit.console import warn
 from normvit.engine.launch import launch
 from normvit.engine.world import joined, was_launched
-from normvit.errors import NormvitError
 from normvit.planning import splits
 from normvit.runs.folder import RunFolder
 from normvit.serving.loading import device_for
-from normvit.tasks.overrides import Tile
 from normvit.workflows.predict import load
+from normvit_runtime.console import warn
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.overrides import Tile
 
 
 def evaluate(

@@ -8,12 +8,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from normvit.data.inputs import expand, read_input
-from normvit.engine.scoring import Unreadable
-from normvit.errors import NormvitError, UnreadableImage, suggestion
-from normvit.plots import heat, overlays
-from normvit.plots.files import save
-from normvit.reporting.prediction_files import claim_folder, distinct_stems
+from normvit.engine.scoring import SkippedImages
+from normvit.plots import heat
 from normvit.saliency import norm_views
 from normvit.saliency.alignment import aligned
 from normvit.saliency.class_attention import class_attention, has_class_attention
@@ -21,6 +17,11 @@ from normvit.saliency.grad_cam import grad_cam
 from normvit.serving.loading import is_exported
 from normvit.serving.predictor import Predictor
 from normvit.workflows.predict import load
+from normvit_runtime.drawing import overlays
+from normvit_runtime.drawing.files import save
+from normvit_runtime.errors import NormvitError, UnreadableImage, suggestion
+from normvit_runtime.inputs import expand, read_input
+from normvit_runtime.writers.prediction_files import claim_folder, distinct_stems
 
 Location = str | os.PathLike[str]
 
@@ -68,7 +69,7 @@ def explain(
     models, items = [_open(each, label, last, device) for each in runs], expand(images)
     names = [Path(each).expanduser().resolve() for each in runs]
     titles = [(name.parent if name.name == "best" else name).name for name in names]
-    folder, stems, unreadable = Path(out).expanduser(), distinct_stems(items), Unreadable(strict)
+    folder, stems, unreadable = Path(out).expanduser(), distinct_stems(items), SkippedImages(strict)
     claim_folder(folder, [f"{stem}-{kind}.png" for stem in stems for kind in ("grad-cam", "norms", "attention")])
     results = []
     for item, stem in zip(items, stems, strict=True):

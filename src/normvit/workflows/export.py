@@ -6,13 +6,11 @@ from typing import Any
 
 import torch
 
-from normvit import atomic, exporting
+from normvit import exporting
 from normvit.bench.race import race
-from normvit.console import say, warn
-from normvit.data.dataset import Split
+from normvit.data.labels.dataset import Split
 from normvit.engine import machine
 from normvit.engine.world import World
-from normvit.errors import NormvitError
 from normvit.planning import splits
 from normvit.planning.calibration import calibration_split, sample_batches
 from normvit.runs.folder import RunFolder
@@ -20,6 +18,9 @@ from normvit.serving.loading import is_exported
 from normvit.serving.predictor import Predictor
 from normvit.tasks.task import Task
 from normvit.workflows.predict import load
+from normvit_runtime.console import say, warn
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files import atomic
 
 Location = str | os.PathLike[str]
 

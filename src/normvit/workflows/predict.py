@@ -5,17 +5,17 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
-from normvit.console import say
 from normvit.engine.world import pick_device
-from normvit.errors import NormvitError
 from normvit.inference import optimize
 from normvit.planning import splits
 from normvit.planning.calibration import calibration_split, sample_batches
 from normvit.runs.folder import RunFolder
 from normvit.serving.loading import device_for, from_onnx, from_saved, is_exported
 from normvit.serving.predictor import Predictor
-from normvit.tasks.overrides import Overrides, Tile
 from normvit.tasks.task import Task
+from normvit_runtime.console import say
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.overrides import Overrides, Tile
 
 __all__ = ["Predictor", "is_exported", "load"]
 

@@ -8,12 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from normvit.console import is_first_rank, say
-from normvit.data.dataset import DataSet, Split
-from normvit.data.layouts import open_dataset, open_unlabelled
+from normvit.data.labels.dataset import DataSet, Split
+from normvit.data.opening.layouts import open_dataset, open_unlabelled
 from normvit.engine.launch import launch
 from normvit.engine.world import was_launched
-from normvit.errors import NormvitError
 from normvit.planning import splits
 from normvit.planning.execution import execute
 from normvit.planning.memory import retrying_smaller
@@ -25,6 +23,8 @@ from normvit.serving.probe import probe_top1
 from normvit.tasks import kind_for
 from normvit.tasks.pretraining import Unlabelled
 from normvit.workflows.predict import load
+from normvit_runtime.console import is_first_rank, say
+from normvit_runtime.errors import NormvitError
 
 Location = str | os.PathLike[str]
 

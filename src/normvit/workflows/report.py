@@ -3,10 +3,7 @@
 import os
 from pathlib import Path
 
-from normvit import atomic
-from normvit.console import say, warn
 from normvit.engine.world import World
-from normvit.errors import NormvitError
 from normvit.planning import splits
 from normvit.reporting import page, run_sections
 from normvit.runs import saved_model
@@ -16,6 +13,9 @@ from normvit.serving.loading import is_exported
 from normvit.serving.predictor import Predictor
 from normvit.tasks.task import ScoredImages
 from normvit.workflows.predict import load
+from normvit_runtime.console import say, warn
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files import atomic
 
 Location = str | os.PathLike[str]
 

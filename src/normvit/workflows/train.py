@@ -3,13 +3,13 @@
 import os
 from typing import Any
 
-from normvit.data.dataset import DataSet
-from normvit.data.layouts import fit_for_use
+from normvit.data.labels.dataset import DataSet
+from normvit.data.opening.layouts import fit_for_use
 from normvit.engine.launch import launch
 from normvit.engine.world import was_launched
 from normvit.planning.execution import execute
 from normvit.planning.memory import retrying_smaller
-from normvit.planning.opening import inspect_for, reading_from
+from normvit.planning.opening import inspect_for, read_options_from
 from normvit.recipes.request import Request, gather
 from normvit.runs.folder import RunFolder
 
@@ -50,7 +50,7 @@ def train(
 def _open(data: Location, request: Request, run: RunFolder | None) -> DataSet:
     """A run that resumes reads its data as it did before."""
     existing = run.existing_config() if run and run.config.exists() else None
-    stored, task = existing.card.how_read if existing else None, request.settings.task
+    stored, task = existing.card.read_options if existing else None, request.settings.task
     if existing and not existing.card.reading:
         task = task or existing.card.task
-    return fit_for_use(inspect_for(data, task, reading_from(request.values, stored)))
+    return fit_for_use(inspect_for(data, task, read_options_from(request.values, stored)))

@@ -3,10 +3,10 @@ import pytest
 from PIL import Image
 
 from normvit.data.batches.loader import seed_generators
-from normvit.data.batches.preprocessing import Preprocessing
 from normvit.recipes.papers import RECIPES
 from normvit.recipes.settings import Settings
 from normvit.tasks.classification.augmentation import ClassificationAugmentation
+from normvit_runtime.preprocessing import Preprocessing
 
 
 @pytest.mark.parametrize("brightest", [100, 255])

@@ -2,7 +2,7 @@ import numpy as np
 import torch
 from torchvision.transforms.functional import normalize, to_tensor
 
-from normvit.data.batches.preprocessing import Preprocessing
+from normvit_runtime.preprocessing import Preprocessing
 
 
 def test_a_batch_is_normalized_as_torchvision_does():

@@ -7,7 +7,7 @@ from PIL import Image
 from scenes import DENSE
 
 import normvit
-from normvit.tasks.segmentation.prediction import PixelClasses
+from normvit_runtime.tasks.segmentation.prediction import PixelClasses
 
 STRIPES = np.tile(np.arange(WIDTH) * 3 // WIDTH, (HEIGHT, 1))
 

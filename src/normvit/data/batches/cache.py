@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import torch
 from PIL import Image
 
-from normvit.errors import UnreadableImage
+from normvit_runtime.errors import UnreadableImage
 
 _SAMPLES = 16
 # Pillow holds RGB in four bytes, beside about this much for the object itself.

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from normvit.data.batches.cache import Reader
 from normvit.data.batches.sampler import MicroBatch, derive_seed
-from normvit.errors import UnreadableImage
+from normvit_runtime.errors import UnreadableImage
 
 _MOST_STAND_INS = 100
 # Windows cannot fork, and on macOS the system's libraries may crash after it.

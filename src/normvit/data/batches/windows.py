@@ -11,8 +11,8 @@ from PIL import Image
 from torch import Tensor
 
 from normvit.data.batches.color import jitter
-from normvit.data.batches.preprocessing import Preprocessing
 from normvit.recipes.settings import Settings
+from normvit_runtime.preprocessing import Preprocessing
 
 _AIMED_TILES = 0.5
 

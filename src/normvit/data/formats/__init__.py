@@ -1,5 +1,6 @@
 """The layouts of labels that can be read. A new one is a file here and a line in FORMATS."""
 
+from normvit.data.discovery.scan import Format, Match, NearMiss, Scan, Strength
 from normvit.data.formats import (
     box_table,
     class_folders,
@@ -12,9 +13,8 @@ from normvit.data.formats import (
     webdataset,
     yolo,
 )
-from normvit.data.query import Format, Match, NearMiss, Query, Strength
 
-__all__ = ["FORMATS", "Format", "Match", "NearMiss", "Query", "Strength"]
+__all__ = ["FORMATS", "Format", "Match", "NearMiss", "Scan", "Strength"]
 
 FORMATS = [
     Format("coco", coco.matches),

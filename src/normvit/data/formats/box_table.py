@@ -4,22 +4,22 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, Literal, NamedTuple
 
-from normvit.console import some_of
-from normvit.data.boxes import Box, around, fit_only_as_corners, number
-from normvit.data.collectors import with_groups
-from normvit.data.dataset import DataSet
-from normvit.data.images import MAX_PIXELS
-from normvit.data.object_collector import Labelled, ObjectCollector
-from normvit.data.objects import ObjectSplit
-from normvit.data.query import Match, Query
-from normvit.data.split_lists import with_listed_splits
-from normvit.data.split_names import words
+from normvit.data.discovery.scan import Match, Scan
+from normvit.data.discovery.split_lists import with_listed_splits
+from normvit.data.discovery.split_names import words
+from normvit.data.labels.boxes import Box, around, fit_only_as_corners, number
+from normvit.data.labels.collectors import with_groups
+from normvit.data.labels.dataset import DataSet
+from normvit.data.labels.object_collector import Labelled, ObjectCollector
+from normvit.data.labels.objects import ObjectSplit
 from normvit.data.tables import cells
 from normvit.data.tables.columns import LABEL_NAMES, SUBJECT_NAMES
 from normvit.data.tables.rows import Rows, group_column, split_column
 from normvit.data.tables.search import find_tables
 from normvit.data.tables.table import ROWS_SNIFFED, Table, named, spelling
-from normvit.errors import NormvitError
+from normvit_runtime.console import some_of
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.images.reader import MAX_PIXELS
 
 Form = Literal["corners", "size", "centre", "list"]
 _FORMS: dict[Form, tuple[str, ...]] = {
@@ -48,14 +48,14 @@ class _Raw(NamedTuple):
     numbers: list[float]
 
 
-def matches(query: Query) -> list[Match]:
-    tables = find_tables(query)
+def matches(scan: Scan) -> list[Match]:
+    tables = find_tables(scan)
     if not (found := [(table, columns) for table in tables.found if (columns := box_columns(table))]):
         return []
     table, columns = found[0]
     headings = some_of([table.header[i] or i + 1 for i in columns.columns])
     evidence = f"boxes in the columns {headings} of {table.file or table.path}"
-    return [Match(evidence, ObjectSplit, lambda: _read(query, found, tables.notes))]
+    return [Match(evidence, ObjectSplit, lambda: _read(scan, found, tables.notes))]
 
 
 def box_columns(table: Table) -> BoxColumns | None:
@@ -81,12 +81,12 @@ def box_columns(table: Table) -> BoxColumns | None:
     return None
 
 
-def _label_column(query: Query, table: Table, boxes: BoxColumns) -> int | None:
+def _label_column(scan: Scan, table: Table, boxes: BoxColumns) -> int | None:
     """None for a table of one class."""
-    if query.reading.label_column:
-        return table.column(query.reading.label_column, "--label-column")
+    if scan.reading.label_column:
+        return table.column(scan.reading.label_column, "--label-column")
     inner = [heading.rpartition(".")[2] for heading in table.header]
-    taken = {table.image_column, split_column(table), group_column(query, table), *boxes.columns}
+    taken = {table.image_column, split_column(table), group_column(scan, table), *boxes.columns}
     if found := [i for i in named(inner, f"{LABEL_NAMES} {SUBJECT_NAMES} name") if i not in taken]:
         return found[0]
     head = [row for _, row in islice(table.rows(), ROWS_SNIFFED)]
@@ -102,12 +102,12 @@ def _label_column(query: Query, table: Table, boxes: BoxColumns) -> int | None:
     return next(iter(texts), None)
 
 
-def _read(query: Query, found: list[tuple[Table, BoxColumns]], notes: list[str]) -> DataSet:
-    rows, collector = Rows(query), ObjectCollector(query.source)
+def _read(scan: Scan, found: list[tuple[Table, BoxColumns]], notes: list[str]) -> DataSet:
+    rows, collector = Rows(scan), ObjectCollector(scan.source)
     images: dict[str, tuple[str, Form, list[_Raw]]] = {}
     stated: dict[str, tuple[int, int] | None] = {}
     for table, boxes in found:
-        label, earlier = _label_column(query, table, boxes), set(images)
+        label, earlier = _label_column(scan, table, boxes), set(images)
         if label is None:
             collector.notes.append(f"{table.path} has no column of labels, so every box is of one class")
         for row in rows.of(table):
@@ -152,7 +152,7 @@ def _read(query: Query, found: list[tuple[Table, BoxColumns]], notes: list[str])
     collector.notes += notes + rows.notes
     collector.faults += rows.faults
     dataset = collector.dataset("table of boxes", (table.file for table, _ in found))
-    return with_listed_splits(with_groups(dataset, rows.groups), query)
+    return with_listed_splits(with_groups(dataset, rows.groups), scan)
 
 
 def _check_anchor(found: list[tuple[Table, BoxColumns]], fractions: list[list[float]]) -> None:

@@ -3,16 +3,11 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from normvit.console import some_of
-from normvit.data.collectors import ClassCollector
-from normvit.data.dataset import DataSet, Split
-from normvit.data.files import canonical, join
-from normvit.data.inventory import Inventory
-from normvit.data.labels_above import advice_on_labels_above
-from normvit.data.masking.pairs import find_pairs, holds_masks
-from normvit.data.query import Match, NearMiss, Query, Strength
-from normvit.data.split_lists import with_listed_splits
-from normvit.data.split_names import (
+from normvit.data.discovery.inventory import Inventory
+from normvit.data.discovery.labels_above import advice_on_labels_above
+from normvit.data.discovery.scan import Match, NearMiss, Scan, Strength
+from normvit.data.discovery.split_lists import with_listed_splits
+from normvit.data.discovery.split_names import (
     SPLIT_NAMES,
     are_verdicts,
     is_container,
@@ -21,6 +16,12 @@ from normvit.data.split_names import (
     without_split,
     words,
 )
+from normvit.data.labels.collectors import ClassCollector
+from normvit.data.labels.dataset import DataSet, Split
+from normvit.data.masking.pairs import find_pairs, holds_masks
+from normvit.data.sources.names import join
+from normvit_runtime.console import some_of
+from normvit_runtime.files.listing import canonical
 
 _UNLABELLED = {"unlabeled", "unlabelled", "unlabel", "unsup", "unsupervised", "unsorted", "unannotated", "nolabel"}
 _UNLABELLED |= {"predict", "pred", "prediction", "predictions", "inference", "tolabel", "topredict"}
@@ -32,39 +33,39 @@ class ClassFolder(NamedTuple):
     label: str
 
 
-def matches(query: Query) -> list[Match]:
-    if query.file or not query.inventory.image_count():
+def matches(scan: Scan) -> list[Match]:
+    if scan.file or not scan.inventory.image_count():
         return []
     notes: list[str] = []
-    found = _Layout(query, notes).class_folders()
-    pairs = None if query.reading.legacy else find_pairs(query)
+    found = _Layout(scan, notes).class_folders()
+    pairs = None if scan.reading.legacy else find_pairs(scan)
     masks = pairs.every_mask if pairs else frozenset[str]()
     if masks:
-        found = [one for one in found if any(name not in masks for name in query.inventory.images(one.folder))]
+        found = [one for one in found if any(name not in masks for name in scan.inventory.images(one.folder))]
     classes = sorted({one.label for one in found})
     if not classes or (masks and len(classes) < 2):
         return []
     # Where masks lie in the class folders themselves, the folders' names are as good a label as they are.
-    equal = bool(pairs and pairs.beside and len({one.label for one in found if _has(query, one, masks)}) > 1)
+    equal = bool(pairs and pairs.beside and len({one.label for one in found if _has(scan, one, masks)}) > 1)
     equal = equal and bool(pairs and len(pairs.layers[0].masks) > len(found))  # Not with a folder for each photo.
     evidence = f"{len(classes):,} folders of images: {some_of(classes, 4)}"
     strength = Strength.CERTAIN if equal else Strength.NAMES
-    return [Match(evidence, Split, lambda: _read(query, found, masks, notes), strength)]
+    return [Match(evidence, Split, lambda: _read(scan, found, masks, notes), strength)]
 
 
-def _has(query: Query, one: ClassFolder, masks: Collection[str]) -> bool:
-    return any(name in masks for name in query.inventory.images(one.folder))
+def _has(scan: Scan, one: ClassFolder, masks: Collection[str]) -> bool:
+    return any(name in masks for name in scan.inventory.images(one.folder))
 
 
-def _read(query: Query, found: list[ClassFolder], masks: Collection[str], notes: list[str]) -> DataSet:
-    collector = ClassCollector(query.source)
+def _read(scan: Scan, found: list[ClassFolder], masks: Collection[str], notes: list[str]) -> DataSet:
+    collector = ClassCollector(scan.source)
     collector.notes += notes
     for split, folder, label in found:
-        for name in query.source.images(folder):
+        for name in scan.source.images(folder):
             if name not in masks:
                 collector.add(split, name, label)
     layout = "class folders" if list(collector.splits) == ["all"] else "class folders in splits"
-    return with_listed_splits(collector.dataset(layout), query)
+    return with_listed_splits(collector.dataset(layout), scan)
 
 
 def class_folders_in(inventory: Inventory, split: str, folder: str) -> list[ClassFolder]:
@@ -74,10 +75,10 @@ def class_folders_in(inventory: Inventory, split: str, folder: str) -> list[Clas
 class _Layout:
     """Tells the folders that are classes from those that are splits, containers, masks or unlabelled."""
 
-    def __init__(self, query: Query, notes: list[str]) -> None:
-        self.query, self.inventory, self.path, self.notes = query, query.inventory, query.source.path, notes
+    def __init__(self, scan: Scan, notes: list[str]) -> None:
+        self.scan, self.inventory, self.path, self.notes = scan, scan.inventory, scan.source.path, notes
         # Then any name is a class, unless it is a split that holds classes.
-        self.trusting = query.reading.legacy or query.reading.format == "folders"
+        self.trusting = scan.reading.legacy or scan.reading.format == "folders"
 
     def class_folders(self, top: str = "") -> list[ClassFolder]:
         names = self.inventory.image_folders(top)
@@ -86,7 +87,7 @@ class _Layout:
         splits = self._splits(top, names)
         others = [name for name in names if name not in splits.values()]
         if any(self.inventory.image_folders(join(top, name)) for name in splits.values()):
-            if others and len(splits) == 1 and (self.query.reading.legacy or self._could_be_classes(top, others)):
+            if others and len(splits) == 1 and (self.scan.reading.legacy or self._could_be_classes(top, others)):
                 raise NearMiss(
                     f"In {self.path(top)}, {some_of(list(splits.values()))} could be a split or a class beside "
                     f"{some_of(others)}. Name the other splits val and test, or put all the class folders inside a "
@@ -95,7 +96,7 @@ class _Layout:
             return self._in_splits(top, splits)
         if not others or (len(splits) > 1 and not self.trusting):
             raise self._unlabelled(join(top, next(iter(splits.values()))))
-        if not self.query.reading.legacy:
+        if not self.scan.reading.legacy:
             if len(names) == 1 and len(self.inventory.image_folders(join(top, names[0]))) > 1:
                 return self.class_folders(join(top, names[0]))
             if inner := self._splits_in_classes(top, names) or self._splits_in_names(top, names):
@@ -105,12 +106,12 @@ class _Layout:
 
     def _unlabelled(self, folder: str) -> NearMiss:
         return NearMiss(
-            advice_on_labels_above(self.query.source)
+            advice_on_labels_above(self.scan.source)
             or f"The images in {self.path(folder)} have no labels. Put them in a folder a class, or add a label table."
         )
 
     def _splits(self, top: str, names: list[str]) -> dict[str, str]:
-        if self.query.reading.legacy:
+        if self.scan.reading.legacy:
             named = {name: SPLIT_NAMES.get(name.strip().lower()) for name in names}
         else:
             # A name such as cats_train is a split's if another split has the same class folders.
@@ -133,7 +134,7 @@ class _Layout:
         found: list[ClassFolder] = []
         for split in sorted(splits, key=lambda split: split != "train"):
             folder = join(top, splits[split])
-            while len(inner := self.inventory.image_folders(folder)) == 1 and not self.query.reading.legacy:
+            while len(inner := self.inventory.image_folders(folder)) == 1 and not self.scan.reading.legacy:
                 if not (split_in(inner[0]) == split or is_container(inner[0])):
                     break
                 folder = join(folder, inner[0])
@@ -204,9 +205,9 @@ class _Layout:
 
     def _masks_without_photos(self, folder: str) -> str | None:
         """A folder for each case may hold images/ and masks/."""
-        inner = [] if find_pairs(self.query) else self.inventory.image_folders(folder)
+        inner = [] if find_pairs(self.scan) else self.inventory.image_folders(folder)
         beside = len(inner) > 1 or self.inventory.folders[folder].image_count
-        return next((join(folder, n) for n in inner if beside and holds_masks(self.query, join(folder, n))), None)
+        return next((join(folder, n) for n in inner if beside and holds_masks(self.scan, join(folder, n))), None)
 
     def _is_class_of_that_name(self, folder: str) -> bool:
         """Such as valid beside invalid, or a folder called test in every split."""
@@ -227,4 +228,4 @@ class _Layout:
         # A train is also a vehicle.
         if split_named(name) and name.lower() != "train" and not self._is_class_of_that_name(folder):
             return "is a split with no labels"
-        return "holds masks" if holds_masks(self.query, folder) else None
+        return "holds masks" if holds_masks(self.scan, folder) else None

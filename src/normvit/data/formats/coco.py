@@ -6,19 +6,19 @@ from collections import Counter
 
 import numpy as np
 
-from normvit import textfile
-from normvit.console import some_of
-from normvit.data import coco_json
-from normvit.data.coco_json import CocoFile
-from normvit.data.dataset import DataSet, Split, objects_array
-from normvit.data.files import Names, join, parent_of
-from normvit.data.finder import Finder
-from normvit.data.object_collector import check_frames
-from normvit.data.objects import ObjectSplit
-from normvit.data.query import Match, Query
-from normvit.data.sidecars import LABELME_SIGN
-from normvit.data.split_names import split_in
-from normvit.errors import NormvitError
+from normvit.data.discovery.finder import Finder
+from normvit.data.discovery.scan import Match, Scan
+from normvit.data.discovery.sidecars import LABELME_SIGN
+from normvit.data.discovery.split_names import split_in
+from normvit.data.formats import coco_json
+from normvit.data.formats.coco_json import CocoFile
+from normvit.data.labels.dataset import DataSet, Split, objects_array
+from normvit.data.labels.object_collector import check_frames
+from normvit.data.labels.objects import ObjectSplit
+from normvit.data.sources.names import Names, join, parent_of
+from normvit_runtime.console import some_of
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files.content import MAX_BYTES, parse_json
 
 _OTHER_KINDS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
 _KEYS = (b'"images"', b'"annotations"', b'"categories"', b'"file_name"', b'"image_id"')
@@ -27,20 +27,20 @@ _SNIFFED_BYTES = 1 << 20
 _MOST_FILES = 50
 
 
-def matches(query: Query) -> list[Match]:
-    if query.file:
-        files = [query.file] if query.file.lower().endswith(".json") else []
+def matches(scan: Scan) -> list[Match]:
+    if scan.file:
+        files = [scan.file] if scan.file.lower().endswith(".json") else []
     else:
-        files = [file for file in _candidates(query) if _looks_like_coco(query, file)]
-    return [Match(f"COCO JSON in {some_of(files)}", ObjectSplit, lambda: _read(query, files))] if files else []
+        files = [file for file in _candidates(scan) if _looks_like_coco(scan, file)]
+    return [Match(f"COCO JSON in {some_of(files)}", ObjectSplit, lambda: _read(scan, files))] if files else []
 
 
-def _candidates(query: Query) -> list[str]:
+def _candidates(scan: Scan) -> list[str]:
     """JSON files in the root, and in folders of annotations and of splits."""
     found = []
-    for folder, contents in query.inventory.folders.items():
+    for folder, contents in scan.inventory.folders.items():
         parts = folder.split("/") if folder else []
-        if len(parts) <= (1 if query.reading.legacy else 2) and all(
+        if len(parts) <= (1 if scan.reading.legacy else 2) and all(
             part.lower().startswith("annot") or split_in(part) for part in parts
         ):
             names = (
@@ -57,13 +57,13 @@ def _named_so(file: str) -> bool:
     return bool(re.search(r"coco(?!_.*\d{6})|instances", posixpath.basename(file).lower()))
 
 
-def _looks_like_coco(query: Query, file: str) -> bool:
-    start = query.start_of(file, _SNIFFED_BYTES)
+def _looks_like_coco(scan: Scan, file: str) -> bool:
+    start = scan.start_of(file, _SNIFFED_BYTES)
     return not LABELME_SIGN.search(start) and (_named_so(file) or sum(key in start for key in _KEYS) > 1)
 
 
-def _read(query: Query, files: list[str]) -> DataSet:
-    source, names = query.source, dict[str, str]()
+def _read(scan: Scan, files: list[str]) -> DataSet:
+    source, names = scan.source, dict[str, str]()
     for name in files:
         split = next(filter(None, map(split_in, name.rpartition(".")[0].split("/"))), "all")
         if names.setdefault(split, name) != name:
@@ -73,9 +73,7 @@ def _read(query: Query, files: list[str]) -> DataSet:
     by_split, notes, faults = dict[str, CocoFile](), list[str](), list[str]()
     for split, name in names.items():
         path = source.path(name)
-        file = coco_json.from_document(
-            textfile.parse_json(query.text(name, textfile.MAX_BYTES, notes), path), path, query.reading.legacy
-        )
+        file = coco_json.from_document(parse_json(scan.text(name, MAX_BYTES, notes), path), path, scan.reading.legacy)
         notes += [f"{posixpath.basename(name)}: {count:,} {oddity}" for oddity, count in file.oddities.items()]
         faults += file.faults
         if not any(len(entry.labels) for entry in file.entries):
@@ -94,7 +92,7 @@ def _read(query: Query, files: list[str]) -> DataSet:
     classes = list(ids)
     splits: dict[str, Split] = {}
     for split, file in by_split.items():
-        found = ObjectSplit(source, _locate(query, file, names[split], split, notes), objects_array(file.entries))
+        found = ObjectSplit(source, _locate(scan, file, names[split], split, notes), objects_array(file.entries))
         position = [classes.index(name) if name in ids else -1 for _, name in file.categories]
         splits[split] = found.relabelled(np.array(position, np.int32))
         check_frames(found, faults, notes)
@@ -118,15 +116,15 @@ def _category_ids(files: list[tuple[str, CocoFile]]) -> dict[str, int]:
     return dict(sorted(ids.items(), key=lambda item: item[1]))
 
 
-def _locate(query: Query, file: CocoFile, name: str, split: str, notes: list[str]) -> Names:
+def _locate(scan: Scan, file: CocoFile, name: str, split: str, notes: list[str]) -> Names:
     """Each image by the longest ending of its name. Where several fit, the folder that holds the most is right."""
-    if query.reading.legacy:
-        return _locate_in_one_folder(query, file, parent_of(name), split)
-    finder, beside = Finder.of(query.inventory), parent_of(name)
+    if scan.reading.legacy:
+        return _locate_in_one_folder(scan, file, parent_of(name), split)
+    finder, beside = Finder.of(scan.inventory), parent_of(name)
     choices = [finder.matches(written, beside, split, anywhere=True) for written in file.files]
     if not any(choices):
         raise NormvitError(
-            f"The images that {file.path} names are not under {query.source.root}: {some_of(file.files, 3)}."
+            f"The images that {file.path} names are not under {scan.source.root}: {some_of(file.files, 3)}."
         )
     holds = Counter(parent_of(choice) for fitting in choices for choice in fitting)
     found, missing, home = Names(), [], holds.most_common(1)[0][0]
@@ -148,21 +146,19 @@ def _locate(query: Query, file: CocoFile, name: str, split: str, notes: list[str
     return found
 
 
-def _locate_in_one_folder(query: Query, file: CocoFile, own: str, split: str) -> Names:
+def _locate_in_one_folder(scan: Scan, file: CocoFile, own: str, split: str) -> Names:
     """As a run without a stored reading found them: in the folder that holds the most of a sample."""
     sample = file.files[:: -(-len(file.files) // 50)]
-    parents = sorted((f for f in query.inventory.folders if f.count("/") < 2), key=lambda f: f.count("/") + bool(f))
+    parents = sorted((f for f in scan.inventory.folders if f.count("/") < 2), key=lambda f: f.count("/") + bool(f))
 
     def place(folder: str, bare: bool, name: str) -> str:
         return posixpath.join(folder, posixpath.basename(name) if bare else name)
 
     def rank(choice: tuple[str, bool]) -> tuple[int, bool, bool]:
-        hits = sum(query.source.is_file(place(*choice, name)) for name in sample)
+        hits = sum(scan.source.is_file(place(*choice, name)) for name in sample)
         return hits, split_in(choice[0]) == split, choice[0] == (own or ".")
 
     best = max(((folder, bare) for bare in (False, True) for folder in parents), key=rank)
     if not rank(best)[0]:
-        raise NormvitError(
-            f"The images that {file.path} names are not under {query.source.root}: {some_of(sample, 3)}."
-        )
+        raise NormvitError(f"The images that {file.path} names are not under {scan.source.root}: {some_of(sample, 3)}.")
     return Names(place(*best, name) for name in file.files)

@@ -4,19 +4,19 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from normvit.data.class_lists import find_class_list
-from normvit.data.dataset import DataSet
-from normvit.data.files import parent_of
+from normvit.data.discovery.class_lists import find_class_list
+from normvit.data.discovery.scan import Match, Scan, Strength, WrongLabels
+from normvit.data.discovery.split_lists import with_listed_splits
 from normvit.data.formats.mask_folders import layer_faults
+from normvit.data.labels.dataset import DataSet
+from normvit.data.labels.masks import MaskSplit
+from normvit.data.labels.object_collector import Labelled, ObjectCollector
+from normvit.data.labels.objects import ObjectSplit, encode
 from normvit.data.masking.files import Mask, read_mask
 from normvit.data.masking.pairs import Layer, find_pairs
 from normvit.data.masking.published import CITYSCAPES, VOC_CLASSES, is_voc, voc_colours
-from normvit.data.masks import MaskSplit
-from normvit.data.object_collector import Labelled, ObjectCollector
-from normvit.data.objects import ObjectSplit, encode
-from normvit.data.query import Match, Query, Strength, WrongLabels
-from normvit.data.split_lists import with_listed_splits
-from normvit.errors import UnreadableImage
+from normvit.data.sources.names import parent_of
+from normvit_runtime.errors import UnreadableImage
 
 MAX_OBJECTS = 5000
 # Cityscapes numbers an object as its label id times this, plus a count. A crowd has the label id alone.
@@ -26,23 +26,23 @@ _PER_CLASS, _FIRST_THING = 1000, 24
 Namer = Callable[[int, np.ndarray], tuple[str, bool] | None]
 
 
-def matches(query: Query) -> list[Match]:
-    if not (pairs := find_pairs(query)):
+def matches(scan: Scan) -> list[Match]:
+    if not (pairs := find_pairs(scan)):
         return []
     classes = next((layer for layer in pairs.layers if not layer.names_instances), None)
     if layer := next((layer for layer in pairs.layers if layer.names_instances), None):
         strength = Strength.LIKELY if classes else Strength.CERTAIN
-    elif query.labels is ObjectSplit or query.reading.format:
+    elif scan.labels is ObjectSplit or scan.reading.format:
         layer, classes, strength = pairs.layers[0], None, Strength.NAMES
     else:
         return []
     evidence = f"{len(layer.masks):,} masks that number their objects, such as {next(iter(layer.masks.values()))}"
-    return [Match(evidence, ObjectSplit, lambda: _read(query, layer, classes), strength)]
+    return [Match(evidence, ObjectSplit, lambda: _read(scan, layer, classes), strength)]
 
 
-def _read(query: Query, layer: Layer, classes: Layer | None) -> DataSet:
-    collector, source = ObjectCollector(query.source), query.source
-    listed = find_class_list(query, dict.fromkeys(map(parent_of, layer.masks)), collector.notes)
+def _read(scan: Scan, layer: Layer, classes: Layer | None) -> DataSet:
+    collector, source = ObjectCollector(scan.source), scan.source
+    listed = find_class_list(scan, dict.fromkeys(map(parent_of, layer.masks)), collector.notes)
     names = listed.names if listed else VOC_CLASSES if classes and is_voc(classes) else []
     numbers: list[list[int]] = []
     used = [listed.file] if listed else []
@@ -63,10 +63,10 @@ def _read(query: Query, layer: Layer, classes: Layer | None) -> DataSet:
             collector.faults.append(
                 f"{error}." if isinstance(error, UnreadableImage) else f"{source.path(file)}: {error}."
             )
-    if not layer.names_instances and not query.reading.format and (len(names) > 2 or not _count_objects(numbers)):
+    if not layer.names_instances and not scan.reading.format and (len(names) > 2 or not _count_objects(numbers)):
         raise WrongLabels(source.root, MaskSplit, ObjectSplit)
-    collector.faults += layer_faults(query, layer)
-    return with_listed_splits(collector.dataset("instance masks", used), query, "segmentation")
+    collector.faults += layer_faults(scan, layer)
+    return with_listed_splits(collector.dataset("instance masks", used), scan, "segmentation")
 
 
 def _count_objects(numbers: list[list[int]]) -> bool:

@@ -4,23 +4,24 @@ import dataclasses
 import re
 from typing import NamedTuple
 
-from normvit.console import some_of
-from normvit.data.collectors import ClassCollector, in_folder_order, tag_dataset, with_groups
-from normvit.data.dataset import DataSet, Split
-from normvit.data.files import Names, canonical, is_image, parent_of
+from normvit.data.discovery.scan import Match, NearMiss, Scan, Strength
+from normvit.data.discovery.split_lists import with_listed_splits
+from normvit.data.discovery.split_names import SPLIT_NAMES
 from normvit.data.formats.box_table import box_columns
 from normvit.data.formats.class_folders import class_folders_in
-from normvit.data.query import Match, NearMiss, Query, Strength
+from normvit.data.labels.collectors import ClassCollector, in_folder_order, tag_dataset, with_groups
+from normvit.data.labels.dataset import DataSet, Split
+from normvit.data.labels.tags import TagSplit
+from normvit.data.sources.names import Names, parent_of
 from normvit.data.sources.parquet import Parquet
-from normvit.data.split_lists import with_listed_splits
-from normvit.data.split_names import SPLIT_NAMES
 from normvit.data.tables import cells
 from normvit.data.tables.columns import LabelColumns, label_columns
 from normvit.data.tables.rows import Row, Rows
 from normvit.data.tables.search import find_tables
 from normvit.data.tables.table import Table, spelling
-from normvit.data.tags import TagSplit
-from normvit.errors import NormvitError
+from normvit_runtime.console import some_of
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files.listing import canonical, is_image
 
 Chosen = list[tuple[Table, LabelColumns]]
 # Grades such as 0.5 and 1.5 are classes.
@@ -32,12 +33,12 @@ class _Entry(NamedTuple):
     tags: tuple[str, ...]
 
 
-def matches(query: Query) -> list[Match]:
-    tables, chosen = find_tables(query), Chosen()
+def matches(scan: Scan) -> list[Match]:
+    tables, chosen = find_tables(scan), Chosen()
     misses = list(tables.misses)
     for table in tables.found:
         try:
-            chosen.append((table, label_columns(query, table)))
+            chosen.append((table, label_columns(scan, table)))
         except NearMiss as miss:
             misses += [] if box_columns(table) else [miss]
     # Kaggle's test table has the training table's columns without its label.
@@ -58,7 +59,7 @@ def matches(query: Query) -> list[Match]:
         notes.append(f"the labels are {evidence}, and not {rest}; --label-column says otherwise")
     if shapes := table.named("encodedpixels rle segmentation polygon"):
         notes.append(f"the shapes in the column {table.header[shapes[0]]!r} are not read; save them as masks or COCO")
-    return [Match(evidence, Split, lambda: _read(query, chosen, notes), strength)]
+    return [Match(evidence, Split, lambda: _read(scan, chosen, notes), strength)]
 
 
 def _is_aside(table: Table, columns: LabelColumns, other: Table) -> bool:
@@ -68,16 +69,16 @@ def _is_aside(table: Table, columns: LabelColumns, other: Table) -> bool:
 class _Labels:
     """Reads the labels of one table's rows."""
 
-    def __init__(self, query: Query, table: Table, chosen: LabelColumns, values: set[str], notes: list[str]) -> None:
-        self.query, self.table, self.chosen = query, table, chosen
+    def __init__(self, scan: Scan, table: Table, chosen: LabelColumns, values: set[str], notes: list[str]) -> None:
+        self.scan, self.table, self.chosen = scan, table, chosen
         self.heading = table.header[chosen.columns[0]]
         self._agreed: dict[tuple[int, str], str] = {}
-        plural = query.labels is TagSplit or spelling(self.heading).endswith(("tags", "labels", "genres", "ids"))
-        verbatim = query.reading.legacy or spelling(self.heading) == "predictionstring" or query.labels is Split
+        plural = scan.labels is TagSplit or spelling(self.heading).endswith(("tags", "labels", "genres", "ids"))
+        verbatim = scan.reading.legacy or spelling(self.heading) == "predictionstring" or scan.labels is Split
         self.separator = None if verbatim or chosen.one_hot else cells.separator_in(values, plural)
         if self.separator:
             note = f"{self.heading!r} is read as multi-label, with {self.separator!r} between the labels of a cell"
-        elif not query.labels and (cell := cells.may_be_several(values)):
+        elif not scan.labels and (cell := cells.may_be_several(values)):
             note = f"{cell!r} is read as one class. If the table is multi-label, say so with --task multilabel"
         else:
             return
@@ -98,7 +99,7 @@ class _Labels:
                     "Give --label-column."
                 )
         # A class may really be called NA, and then its folder is too.
-        if self.query.reading.legacy or cell == parent_of(row.file).rpartition("/")[2]:
+        if self.scan.reading.legacy or cell == parent_of(row.file).rpartition("/")[2]:
             return (cell,) if cell else ()
         return tuple(cells.tags_in(cell, self.separator))
 
@@ -109,15 +110,15 @@ class _Labels:
         return bool(is_set)
 
 
-def _read(query: Query, chosen: Chosen, notes: list[str]) -> DataSet:
-    rows, entries, blank, repeats = Rows(query), dict[str, _Entry](), dict[str, str](), 0
+def _read(scan: Scan, chosen: Chosen, notes: list[str]) -> DataSet:
+    rows, entries, blank, repeats = Rows(scan), dict[str, _Entry](), dict[str, str](), 0
     values = {canonical(row[c.columns[0]]) for table, c in chosen if not c.one_hot for _, row in table.rows()}
     shared: dict[_Entry, _Entry] = {}
     for table, columns in chosen:
-        labels = _Labels(query, table, columns, values, notes)
+        labels = _Labels(scan, table, columns, values, notes)
         for row in rows.of(table):
             entry, earlier = _Entry(row.split, labels.of(row)), entries.get(row.file)
-            if earlier and query.labels is TagSplit and earlier.split == row.split:
+            if earlier and scan.labels is TagSplit and earlier.split == row.split:
                 entry = _Entry(row.split, tuple(dict.fromkeys(earlier.tags + entry.tags)))
             elif earlier and earlier != entry:
                 rows.faults.append(
@@ -130,10 +131,10 @@ def _read(query: Query, chosen: Chosen, notes: list[str]) -> DataSet:
             if not entry.tags:
                 said = "" if columns.one_hot else row.cells[columns.columns[0]]
                 blank[row.file] = f"{row.where} has no label{f' ({said!r} is a missing value)' * bool(said)}."
-    several = query.labels is TagSplit or any(len(entry.tags) > 1 for entry in shared)
+    several = scan.labels is TagSplit or any(len(entry.tags) > 1 for entry in shared)
     # In a one-hot table, a row of zeros says that no class is shown.
-    several |= not query.labels and chosen[0][1].one_hot and any(entries[file].split != "test" for file in blank)
-    if several and query.labels is Split:
+    several |= not scan.labels and chosen[0][1].one_hot and any(entries[file].split != "test" for file in blank)
+    if several and scan.labels is Split:
         entries = {
             file: _Entry(split, (" + ".join(sorted(tags)),)[: len(tags)]) for file, (split, tags) in entries.items()
         }
@@ -146,8 +147,8 @@ def _read(query: Query, chosen: Chosen, notes: list[str]) -> DataSet:
             rows.faults.append(f"{fault} Fill it in, remove the row, or give --task multilabel if none applies.")
             del entries[file]
     rows.finish(chosen[0][0], len(entries))
-    dataset = _gathered(query, chosen, entries, several)
-    if 2 * sum(map(is_image, dataset.classes)) > len(dataset.classes) and not query.reading.legacy:
+    dataset = _gathered(scan, chosen, entries, several)
+    if 2 * sum(map(is_image, dataset.classes)) > len(dataset.classes) and not scan.reading.legacy:
         raise NormvitError(
             f"The label column of {chosen[0][0].path} names image files, and no classes. If they are masks, give each "
             "its image's name, in a folder called masks."
@@ -158,28 +159,28 @@ def _read(query: Query, chosen: Chosen, notes: list[str]) -> DataSet:
     if sum(bool(re.fullmatch(r"-?\d*[.,]\d+", name)) for name in dataset.classes) > _MOST_FRACTIONS:
         dataset.notes.append(f"the labels look like measurements, and each is a class: {some_of(dataset.classes)}")
     dataset.faults.extend(rows.faults)
-    return with_listed_splits(with_groups(dataset, rows.groups), query)
+    return with_listed_splits(with_groups(dataset, rows.groups), scan)
 
 
-def _gathered(query: Query, chosen: Chosen, entries: dict[str, _Entry], several: bool) -> DataSet:
+def _gathered(scan: Scan, chosen: Chosen, entries: dict[str, _Entry], several: bool) -> DataSet:
     first, splits = chosen[0][0], {entry.split for entry in entries.values()}
     if {"all", "train"} <= splits:
         raise NormvitError(f"Some rows of {first.path} belong to a split and some do not. Add a split column.")
     renamed = {split: "train" if split == "all" and len(splits) > 1 else split for split in splits}
     names = list(dict.fromkeys(table.file.rpartition("/")[2] for table, _ in chosen))
-    in_parquet = isinstance(query.source.locate(first.beside)[0], Parquet)
+    in_parquet = isinstance(scan.source.locate(first.beside)[0], Parquet)
     layout = "Parquet" if in_parquet else "WebDataset" if first.packed else f"label table {some_of(names)}"
     if several:
         members: dict[str, dict[str, tuple[str, ...]]] = {}
         for file, (split, tags) in entries.items():
             members.setdefault(renamed[split], {})[file] = tags
         known = [canonical(table.header[i]) for table, c in chosen if c.one_hot for i in c.columns]
-        dataset = tag_dataset(query.source, layout, members, known)
+        dataset = tag_dataset(scan.source, layout, members, known)
     else:
-        collector = ClassCollector(query.source)
+        collector = ClassCollector(scan.source)
         for file, (split, (label,)) in entries.items():
             collector.add(renamed[split], file, label)
-        _add_class_folders(query, collector, entries)
+        _add_class_folders(scan, collector, entries)
         dataset = collector.dataset(layout, by_number=first.packed)
         if first.packed:
             dataset.splits.update({n: in_folder_order(s, "-" * in_parquet) for n, s in dataset.splits.items()})
@@ -187,12 +188,12 @@ def _gathered(query: Query, chosen: Chosen, entries: dict[str, _Entry], several:
     return dataclasses.replace(dataset, label_files=Names([*(table.file for table, _ in chosen), *sidecars]))
 
 
-def _add_class_folders(query: Query, collector: ClassCollector, listed: dict[str, _Entry]) -> None:
+def _add_class_folders(scan: Scan, collector: ClassCollector, listed: dict[str, _Entry]) -> None:
     """ImageNet has class folders for one split, and a table for another."""
-    for folder in () if "all" in collector.splits else query.source.listing()[0]:
+    for folder in () if "all" in collector.splits else scan.source.listing()[0]:
         split = SPLIT_NAMES.get(folder.strip().lower())
         if split and split not in collector.splits and not any(file.startswith(f"{folder}/") for file in listed):
-            found = class_folders_in(query.inventory, split, folder)
-            for _, inner, label in found if len(found) > 1 or query.reading.legacy else ():
-                for name in query.source.images(inner):
+            found = class_folders_in(scan.inventory, split, folder)
+            for _, inner, label in found if len(found) > 1 or scan.reading.legacy else ():
+                for name in scan.source.images(inner):
                     collector.add(split, name, label)

@@ -7,24 +7,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from normvit import textfile
-from normvit.data.boxes import around, number
-from normvit.data.collectors import ClassCollector, tag_dataset
-from normvit.data.dataset import DataSet, Split
-from normvit.data.files import Names, canonical, parent_of
-from normvit.data.images import MAX_PIXELS, StoredImage, opened
-from normvit.data.masks import MaskSplit
-from normvit.data.object_collector import Labelled, ObjectCollector
-from normvit.data.objects import ObjectSplit, encode
-from normvit.data.painting import BACKGROUND
-from normvit.data.query import Match, Query
-from normvit.data.sidecars import LABELME_SIGN, images_of, sidecars
+from normvit.data.discovery.scan import Match, Scan
+from normvit.data.discovery.sidecars import LABELME_SIGN, images_of, sidecars
+from normvit.data.discovery.split_lists import with_listed_splits
+from normvit.data.discovery.split_names import splits_of
+from normvit.data.labels.boxes import around, number
+from normvit.data.labels.collectors import ClassCollector, tag_dataset
+from normvit.data.labels.dataset import DataSet, Split
+from normvit.data.labels.masks import MaskSplit
+from normvit.data.labels.object_collector import Labelled, ObjectCollector
+from normvit.data.labels.objects import ObjectSplit, encode
+from normvit.data.labels.tags import TagSplit
 from normvit.data.sources import ImageSource
 from normvit.data.sources.embedded import Embedded
-from normvit.data.split_lists import with_listed_splits
-from normvit.data.split_names import splits_of
-from normvit.data.tags import TagSplit
-from normvit.errors import NormvitError
+from normvit.data.sources.names import Names, parent_of
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files.content import parse_json
+from normvit_runtime.files.listing import canonical
+from normvit_runtime.images.reader import MAX_PIXELS, StoredImage, opened
+from normvit_runtime.masks.classes import BACKGROUND
 
 MAX_BYTES = 256 << 20
 _IGNORE, _BACKGROUND = "__ignore__", "_background_"
@@ -39,49 +40,49 @@ class _Document(NamedTuple):
     embeds_image: bool
 
 
-def matches(query: Query) -> list[Match]:
-    if not (files := sidecars(query, ".json", LABELME_SIGN)):
+def matches(scan: Scan) -> list[Match]:
+    if not (files := sidecars(scan, ".json", LABELME_SIGN)):
         return []
-    starts = (query.start_of(file, 1 << 16) for file in files[:: -(-len(files) // 50)])
+    starts = (scan.start_of(file, 1 << 16) for file in files[:: -(-len(files) // 50)])
     # The shapes may come after the image.
-    drawn = any(b'"points"' in s or b'"shapes"' not in s for s in starts) and query.labels not in (Split, TagSplit)
+    drawn = any(b'"points"' in s or b'"shapes"' not in s for s in starts) and scan.labels not in (Split, TagSplit)
     evidence = f"{len(files):,} LabelMe files, such as {files[0]}"
-    flagged = not drawn and any(re.search(rb'"flags"\s*:\s*\{\s*"', query.start_of(f, 1 << 16)) for f in files[:50])
-    return [Match(evidence, Split if flagged else ObjectSplit, lambda: _read(query, files, flagged))]
+    flagged = not drawn and any(re.search(rb'"flags"\s*:\s*\{\s*"', scan.start_of(f, 1 << 16)) for f in files[:50])
+    return [Match(evidence, Split if flagged else ObjectSplit, lambda: _read(scan, files, flagged))]
 
 
-def _read(query: Query, files: list[str], flagged: bool) -> DataSet:
+def _read(scan: Scan, files: list[str], flagged: bool) -> DataSet:
     documents, notes, faults = dict[str, _Document](), list[str](), list[str]()
     for file in files:
-        path = query.source.path(file)
+        path = scan.source.path(file)
         try:
-            content = query.text(file, MAX_BYTES, None if notes else notes)
-            if isinstance(document := textfile.parse_json(content, path), dict) and "shapes" in document:
+            content = scan.text(file, MAX_BYTES, None if notes else notes)
+            if isinstance(document := parse_json(content, path), dict) and "shapes" in document:
                 documents[file] = _document(document)
         except NormvitError as error:
             faults.append(str(error))
         except (TypeError, ValueError) as error:
             faults.append(f"{path} is not valid LabelMe JSON: {error}.")
     embedding = {file for file, one in documents.items() if one.embeds_image}
-    images = images_of(query, {file: one.image for file, one in documents.items()}, notes, faults, embedding)
-    source = query.source if embedding.isdisjoint(images.values()) else Embedded(query.source)
+    images = images_of(scan, {file: one.image for file, one in documents.items()}, notes, faults, embedding)
+    source = scan.source if embedding.isdisjoint(images.values()) else Embedded(scan.source)
     if flagged:
-        dataset = _from_flags(source, {image: documents[file].flags for file, image in images.items()}, query.labels)
+        dataset = _from_flags(source, {image: documents[file].flags for file, image in images.items()}, scan.labels)
         dataset.notes.extend(notes)
         dataset.faults.extend(faults)
         for file in images:
             dataset.label_files.append(file)
-        return with_listed_splits(dataset, query)
+        return with_listed_splits(dataset, scan)
     collector = ObjectCollector(source)
     collector.notes, collector.faults = notes, faults
     for file, image in images.items():
         size = documents[file].size or collector.size(image)
         try:
-            collector.add(image, size, _objects(documents[file].shapes, size, collector, query.labels is MaskSplit))
+            collector.add(image, size, _objects(documents[file].shapes, size, collector, scan.labels is MaskSplit))
         except (KeyError, TypeError, ValueError, AttributeError, NormvitError) as error:
             reason = f"a shape has no {error}" if isinstance(error, KeyError) else error
-            collector.faults.append(f"{query.source.path(file)} is not valid LabelMe JSON: {reason}.")
-    return with_listed_splits(collector.dataset("LabelMe", Names(images)), query)
+            collector.faults.append(f"{scan.source.path(file)} is not valid LabelMe JSON: {reason}.")
+    return with_listed_splits(collector.dataset("LabelMe", Names(images)), scan)
 
 
 def _document(document: dict[str, Any]) -> _Document:

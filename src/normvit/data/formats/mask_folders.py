@@ -2,64 +2,62 @@
 
 import numpy as np
 
-from normvit.console import some_of
-from normvit.data.class_lists import ClassList, find_class_list
-from normvit.data.dataset import DataSet, Split, objects_array
-from normvit.data.files import Names, parent_of
+from normvit.data.discovery.class_lists import ClassList, find_class_list
+from normvit.data.discovery.scan import AmbiguousLabels, Match, NearMiss, Scan
+from normvit.data.discovery.split_lists import with_listed_splits
+from normvit.data.discovery.split_names import SPLIT_NAMES, is_container, splits_of
+from normvit.data.labels.dataset import DataSet, Split, objects_array
+from normvit.data.labels.masks import UNKNOWN, MaskSplit, positions, spelled
+from normvit.data.labels.objects import ObjectSplit
 from normvit.data.masking.meanings import Meanings
 from normvit.data.masking.numbering import numbering
 from normvit.data.masking.pairs import UNNAMED, Layer, find_pairs, holds_masks
 from normvit.data.masking.published import ADE_LIST, VOC_CLASSES, is_voc, published_meaning
 from normvit.data.masking.survey import Survey
 from normvit.data.masking.trained import as_trained
-from normvit.data.masks import UNKNOWN, MaskSplit, positions, spelled
-from normvit.data.objects import ObjectSplit
-from normvit.data.query import AmbiguousLabels, Match, NearMiss, Query
-from normvit.data.reading import MaskMeaning
-from normvit.data.split_lists import with_listed_splits
-from normvit.data.split_names import SPLIT_NAMES, is_container, splits_of
-from normvit.errors import NormvitError
+from normvit.data.sources.names import Names, parent_of
+from normvit_runtime.console import some_of
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.read_options import MaskMeaning
 
 # Where the meaning is known beforehand, no more masks than this are read before training.
 _MOST_SURVEYED = 3000
 
 
-def matches(query: Query) -> list[Match]:
-    if not (pairs := find_pairs(query)):
-        if folder := not query.file and next(
-            (f for f in query.inventory.image_folders() if holds_masks(query, f)), None
-        ):
-            raise NearMiss(f"No image has a mask of the same name in {query.source.path(folder)}.")
+def matches(scan: Scan) -> list[Match]:
+    if not (pairs := find_pairs(scan)):
+        if folder := not scan.file and next((f for f in scan.inventory.image_folders() if holds_masks(scan, f)), None):
+            raise NearMiss(f"No image has a mask of the same name in {scan.source.path(folder)}.")
         return []
     layers = [layer for layer in pairs.layers if not layer.names_instances]
-    if not (layers := layers or (pairs.layers if query.labels is MaskSplit or query.reading.format else [])):
+    if not (layers := layers or (pairs.layers if scan.labels is MaskSplit or scan.reading.format else [])):
         return []
     photo, mask = next(iter(layers[0].masks.items()))
     evidence = f"{len(layers[0].masks):,} masks, such as {mask} for {photo}"
-    if layers[0].words == UNNAMED and not (query.labels or query.reading.format or is_container(parent_of(photo))):
+    if layers[0].words == UNNAMED and not (scan.labels or scan.reading.format or is_container(parent_of(photo))):
         # One of two classes may be drawings, too.
-        raise AmbiguousLabels(query.source.root, [(evidence, MaskSplit), ("the same two folders", Split)])
-    return [Match(evidence, MaskSplit, lambda: _read(query, layers[0], evidence))]
+        raise AmbiguousLabels(scan.source.root, [(evidence, MaskSplit), ("the same two folders", Split)])
+    return [Match(evidence, MaskSplit, lambda: _read(scan, layers[0], evidence))]
 
 
-def layer_faults(query: Query, layer: Layer) -> list[str]:
-    path = query.source.path
+def layer_faults(scan: Scan, layer: Layer) -> list[str]:
+    path = scan.source.path
     return [
         f"{path(mask)} fits several images, or one that has a mask already. Keep one mask an image."
         for mask in layer.doubtful
     ]
 
 
-def _read(query: Query, layer: Layer, evidence: str) -> DataSet:
-    notes, source, trained = list[str](), query.source, query.reading.masks
-    listed = find_class_list(query, dict.fromkeys(map(parent_of, layer.masks)), notes)
-    published = published_meaning(query, layer)
+def _read(scan: Scan, layer: Layer, evidence: str) -> DataSet:
+    notes, source, trained = list[str](), scan.source, scan.reading.masks
+    listed = find_class_list(scan, dict.fromkeys(map(parent_of, layer.masks)), notes)
+    published = published_meaning(scan, layer)
     survey = Survey(source, layer.masks, _MOST_SURVEYED if published else None)
     if not survey.facts:
         raise NormvitError(f"No mask under {source.root} can be read. {' '.join(survey.faults[:1])}".strip())
     if not listed and not trained and is_voc(layer) and {*survey.totals("value").pixels} <= {*range(21), 255}:
         listed = ClassList("", VOC_CLASSES)
-    if not (listed or published or trained or query.labels or query.reading.format):
+    if not (listed or published or trained or scan.labels or scan.reading.format):
         most = numbering(survey)
         if most > 2:
             numbered = f"the same masks, each of which numbers its shapes from 1, up to {most}"
@@ -67,29 +65,29 @@ def _read(query: Query, layer: Layer, evidence: str) -> DataSet:
         notes += ["each mask numbers its shapes from 1. They are read as classes; if they are objects, give --task"] * (
             most == 2
         )
-    meanings = Meanings(survey, listed, query.reading.ignore_index, source.root)
+    meanings = Meanings(survey, listed, scan.reading.ignore_index, source.root)
     meaning = (
         published[1]
         if published
-        else as_trained(meanings, trained, query.reading.legacy)
+        else as_trained(meanings, trained, scan.reading.legacy)
         if trained
         else meanings.decide()
     )
     notes += survey.notes + meanings.notes
-    splits = _splits(query, layer, survey, meaning, notes)
+    splits = _splits(scan, layer, survey, meaning, notes)
     dataset = DataSet(
         f"{published[0]} masks" if published else "image and mask folders",
         source.root,
         list(meaning.names),
         splits,
         notes,
-        layer_faults(query, layer) + survey.faults + _unknown_values(survey, meaning),
+        layer_faults(scan, layer) + survey.faults + _unknown_values(survey, meaning),
         list(range(len(meaning.values)) if meaning.channel == "colour" else meaning.values),
         meaning.ignored[0] if meaning.ignored and meaning.channel != "colour" else None,
         label_files=Names([ADE_LIST, listed.file] if listed else [ADE_LIST]),
-        reading=query.reading.updated(masks=meaning),
+        reading=scan.reading.updated(masks=meaning),
     )
-    return with_listed_splits(dataset, query, "segmentation")
+    return with_listed_splits(dataset, scan, "segmentation")
 
 
 def _unknown_values(survey: Survey, meaning: MaskMeaning) -> list[str]:
@@ -106,10 +104,10 @@ def _unknown_values(survey: Survey, meaning: MaskMeaning) -> list[str]:
     ]
 
 
-def _splits(query: Query, layer: Layer, survey: Survey, meaning: MaskMeaning, notes: list[str]) -> dict[str, Split]:
+def _splits(scan: Scan, layer: Layer, survey: Survey, meaning: MaskMeaning, notes: list[str]) -> dict[str, Split]:
     folders = dict.fromkeys(map(parent_of, layer.masks))
     by_folder = splits_of(folders)
-    if query.reading.legacy:
+    if scan.reading.legacy:
         by_folder = {
             f: next((SPLIT_NAMES[p] for p in f.lower().split("/")[:2] if p in SPLIT_NAMES), "all") for f in folders
         }
@@ -130,5 +128,5 @@ def _splits(query: Query, layer: Layer, survey: Survey, meaning: MaskMeaning, no
             notes.append(f"the test masks label no pixel and are left out: {some_of(photos, 3)}")
             continue
         masks = objects_array([layer.masks[photo] for photo in photos])
-        splits[split] = MaskSplit(query.source, Names(photos), masks, meaning, np.arange(len(meaning.values)), pixels)
+        splits[split] = MaskSplit(scan.source, Names(photos), masks, meaning, np.arange(len(meaning.values)), pixels)
     return splits

@@ -8,15 +8,15 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import iterparse
 
-from normvit.data.boxes import number
-from normvit.data.dataset import DataSet
-from normvit.data.files import canonical
-from normvit.data.object_collector import Labelled, ObjectCollector
-from normvit.data.objects import ObjectSplit
-from normvit.data.query import Match, Query
-from normvit.data.sidecars import images_of, sidecars
-from normvit.data.split_lists import with_listed_splits
-from normvit.errors import NormvitError
+from normvit.data.discovery.scan import Match, Scan
+from normvit.data.discovery.sidecars import images_of, sidecars
+from normvit.data.discovery.split_lists import with_listed_splits
+from normvit.data.labels.boxes import number
+from normvit.data.labels.dataset import DataSet
+from normvit.data.labels.object_collector import Labelled, ObjectCollector
+from normvit.data.labels.objects import ObjectSplit
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files.listing import canonical
 
 MAX_BYTES, MAX_DEPTH = 16 << 20, 32
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -29,28 +29,28 @@ class _Document(NamedTuple):
     difficult: int
 
 
-def matches(query: Query) -> list[Match]:
-    files = sidecars(query, ".xml", re.compile(rb"(?i)<annotation[\s>]|<bndbox"))
+def matches(scan: Scan) -> list[Match]:
+    files = sidecars(scan, ".xml", re.compile(rb"(?i)<annotation[\s>]|<bndbox"))
     evidence = f"{len(files):,} VOC XML files, such as {next(iter(files), '')}"
-    return [Match(evidence, ObjectSplit, lambda: _read(query, files))] if files else []
+    return [Match(evidence, ObjectSplit, lambda: _read(scan, files))] if files else []
 
 
-def _read(query: Query, files: list[str]) -> DataSet:
-    collector, documents, encodings = ObjectCollector(query.source), {}, list[str]()
+def _read(scan: Scan, files: list[str]) -> DataSet:
+    collector, documents, encodings = ObjectCollector(scan.source), {}, list[str]()
     for file in files:
         try:
-            if (root := _parse(query, file, encodings)).tag == "annotation":
+            if (root := _parse(scan, file, encodings)).tag == "annotation":
                 documents[file] = _document(root)
         except (ValueError, NormvitError) as error:
             collector.faults.append(
-                str(error) if isinstance(error, NormvitError) else f"{query.source.path(file)}: {error}."
+                str(error) if isinstance(error, NormvitError) else f"{scan.source.path(file)}: {error}."
             )
     collector.notes += encodings[:1]
     # VOC counts pixels from 1, and includes the last. A tool that counts from 0 shows it by a 0 or a fraction.
     corners = (value for document in documents.values() for one in document.objects for value in one.box[:2])
     shift = int(all(value >= 1 and value.is_integer() for value in corners))
     images = images_of(
-        query, {file: document.image for file, document in documents.items()}, collector.notes, collector.faults
+        scan, {file: document.image for file, document in documents.items()}, collector.notes, collector.faults
     )
     for file, image in images.items():
         _, size, objects, difficult = documents[file]
@@ -59,15 +59,15 @@ def _read(query: Query, files: list[str]) -> DataSet:
         collector.oddities.update(
             {"objects are marked difficult, and count like any other": difficult} if difficult else {}
         )
-    return with_listed_splits(collector.dataset("Pascal VOC", images), query)
+    return with_listed_splits(collector.dataset("Pascal VOC", images), scan)
 
 
-def _parse(query: Query, file: str, notes: list[str]) -> Element:
+def _parse(scan: Scan, file: str, notes: list[str]) -> Element:
     """With its tags in lower case and without a namespace."""
     # The declaration may name an encoding that the text is no longer in, so it counts only as a code page.
-    declared = re.search(rb"(?i)<\?xml[^>]*encoding=.(?!utf)([\w-]+)", query.start_of(file, 200))
+    declared = re.search(rb"(?i)<\?xml[^>]*encoding=.(?!utf)([\w-]+)", scan.start_of(file, 200))
     text = re.sub(
-        r"^\s*<\?xml[^>]*>", "", query.text(file, MAX_BYTES, notes, declared[1].decode() if declared else None)
+        r"^\s*<\?xml[^>]*>", "", scan.text(file, MAX_BYTES, notes, declared[1].decode() if declared else None)
     )
     depth = 0
     try:

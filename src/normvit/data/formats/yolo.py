@@ -4,19 +4,19 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from normvit.console import some_of
-from normvit.data import yolo_yaml
-from normvit.data.boxes import Misreading, around, number
-from normvit.data.class_lists import find_class_list
-from normvit.data.dataset import DataSet
-from normvit.data.files import image_stem_of, parent_of
-from normvit.data.object_collector import Labelled, ObjectCollector
-from normvit.data.objects import ObjectSplit
-from normvit.data.pairing import pair
-from normvit.data.query import Match, NearMiss, Query
-from normvit.data.split_lists import with_listed_splits
-from normvit.data.split_names import split_in, splits_of
-from normvit.errors import NormvitError
+from normvit.data.discovery.class_lists import find_class_list
+from normvit.data.discovery.pairing import pair
+from normvit.data.discovery.scan import Match, NearMiss, Scan
+from normvit.data.discovery.split_lists import with_listed_splits
+from normvit.data.discovery.split_names import split_in, splits_of
+from normvit.data.formats import yolo_yaml
+from normvit.data.labels.boxes import Misreading, around, number
+from normvit.data.labels.dataset import DataSet
+from normvit.data.labels.object_collector import Labelled, ObjectCollector
+from normvit.data.labels.objects import ObjectSplit
+from normvit.data.sources.names import image_stem_of, parent_of
+from normvit_runtime.console import some_of
+from normvit_runtime.errors import NormvitError
 
 MAX_LABEL_BYTES = 64 << 20
 _LINE = re.compile(rb"^\W*\d+(\.0*)?([ \t,;]+-?[\d.,]+([eE][-+]?\d+)?){4}", re.MULTILINE)
@@ -34,41 +34,41 @@ class _Line(NamedTuple):
     numbers: list[float]
 
 
-def matches(query: Query) -> list[Match]:
-    if query.file and not query.file.lower().endswith(yolo_yaml.SUFFIXES):
+def matches(scan: Scan) -> list[Match]:
+    if scan.file and not scan.file.lower().endswith(yolo_yaml.SUFFIXES):
         return []
-    folders = [folder for folder, contents in query.inventory.folders.items() if contents.suffixes[".txt"]]
-    if not any(_holds_lines(query, folder) for folder in folders[:: -(-len(folders) // 200) or 1]):
-        if query.file:
-            raise NearMiss(f"No YOLO label file lies under {query.source.root}. Put data.yaml above images and labels.")
+    folders = [folder for folder, contents in scan.inventory.folders.items() if contents.suffixes[".txt"]]
+    if not any(_holds_lines(scan, folder) for folder in folders[:: -(-len(folders) // 200) or 1]):
+        if scan.file:
+            raise NearMiss(f"No YOLO label file lies under {scan.source.root}. Put data.yaml above images and labels.")
         return []
-    fitting = pair(query.inventory.images(), query.inventory.ending_in(".txt"), label_key=image_stem_of)
+    fitting = pair(scan.inventory.images(), scan.inventory.ending_in(".txt"), label_key=image_stem_of)
     paired = {text: found for text, found in fitting.items() if found}
     if not paired:
-        raise NearMiss(f"No YOLO label file under {query.source.root} has the name of an image.")
+        raise NearMiss(f"No YOLO label file under {scan.source.root} has the name of an image.")
     evidence = f"{len(paired):,} YOLO label files, such as {next(iter(paired))}"
-    return [Match(evidence, ObjectSplit, lambda: _read(query, paired))]
+    return [Match(evidence, ObjectSplit, lambda: _read(scan, paired))]
 
 
-def _holds_lines(query: Query, folder: str) -> bool:
+def _holds_lines(scan: Scan, folder: str) -> bool:
     prefix = f"{folder}/" if folder else ""
-    names = [prefix + name for name in query.inventory.folders[folder].others() if name.lower().endswith(".txt")]
-    filled = (name for name in names if query.source.size(name))
-    return any(_LINE.search(query.start_of(name, 400)) for name, _ in zip(filled, range(_SNIFFED_FILES), strict=False))
+    names = [prefix + name for name in scan.inventory.folders[folder].others() if name.lower().endswith(".txt")]
+    filled = (name for name in names if scan.source.size(name))
+    return any(_LINE.search(scan.start_of(name, 400)) for name, _ in zip(filled, range(_SNIFFED_FILES), strict=False))
 
 
-def _read(query: Query, paired: dict[str, list[str]]) -> DataSet:
+def _read(scan: Scan, paired: dict[str, list[str]]) -> DataSet:
     notes: list[str] = []
-    config = yolo_yaml.find(query, notes)
-    listed = None if config and config.names else find_class_list(query, {*map(parent_of, paired)}, notes)
+    config = yolo_yaml.find(scan, notes)
+    listed = None if config and config.names else find_class_list(scan, {*map(parent_of, paired)}, notes)
     names = dict(zip(listed.values or range(len(listed.names)), listed.names, strict=True)) if listed else {}
     names = _distinct(config.names if config and config.names else names)
-    collector = ObjectCollector(query.source, {name: index for index, name in sorted(names.items())})
-    texts = _label_files(query, paired, collector)
+    collector = ObjectCollector(scan.source, {name: index for index, name in sorted(names.items())})
+    texts = _label_files(scan, paired, collector)
     # By YOLO's custom an image with no label file shows nothing, where its neighbours have one or data.yaml lists it.
     labelled = {*map(parent_of, texts)}
     splits = config.splits if config and config.splits else None
-    images = list(splits or (file for file in query.inventory.images() if parent_of(file) in labelled))
+    images = list(splits or (file for file in scan.inventory.images() if parent_of(file) in labelled))
     if splits:
         annotated = {splits[file] for file in images if file in texts}
         images = [file for file in images if splits[file] in annotated]
@@ -80,7 +80,7 @@ def _read(query: Query, paired: dict[str, list[str]]) -> DataSet:
     for file in images:
         size, objects = collector.size(file), []
         try:
-            for line in _lines(query, texts[file]) if file in texts and size else ():
+            for line in _lines(scan, texts[file]) if file in texts and size else ():
                 if names and line.label not in names:
                     raise ValueError(f"class {line.label} is not among the {len(names)} that are named")
                 seen.add(line.label)
@@ -91,7 +91,7 @@ def _read(query: Query, paired: dict[str, list[str]]) -> DataSet:
                     _object(name, line.numbers, size or (1, 1), bool(config and config.keypoints), collector)
                 )
         except ValueError as error:
-            collector.faults.append(f"{query.source.path(texts[file])}: {error}.")
+            collector.faults.append(f"{scan.source.path(texts[file])}: {error}.")
         collector.add(file, size, objects, splits[file] if splits else None)
     if not names:
         collector.classes = {str(index): index for index in sorted(seen)}
@@ -99,9 +99,9 @@ def _read(query: Query, paired: dict[str, list[str]]) -> DataSet:
     collector.notes += notes
     used = [texts[file] for file in images if file in texts]
     used += [*(config.files if config else ()), *([listed.file] if listed else ())]
-    _report_unlabelled_splits(query, splits, texts, filled, collector)
+    _report_unlabelled_splits(scan, splits, texts, filled, collector)
     misreading = _CORNERS if could_be_corners[True] >= 9 * could_be_corners[False] else _NOT_CENTRES
-    return with_listed_splits(collector.dataset("YOLO", used, None if query.reading.legacy else misreading), query)
+    return with_listed_splits(collector.dataset("YOLO", used, None if scan.reading.legacy else misreading), scan)
 
 
 def _could_be_corners(numbers: list[float]) -> bool:
@@ -109,20 +109,20 @@ def _could_be_corners(numbers: list[float]) -> bool:
 
 
 def _report_unlabelled_splits(
-    query: Query, listed: dict[str, str] | None, texts: dict[str, str], filled: set[str], collector: ObjectCollector
+    scan: Scan, listed: dict[str, str] | None, texts: dict[str, str], filled: set[str], collector: ObjectCollector
 ) -> None:
     """`filled` are the images whose label file has a line. Without data.yaml's splits, the folders tell."""
-    by_folder = splits_of(folder for folder, contents in query.inventory.folders.items() if contents.image_count)
+    by_folder = splits_of(folder for folder, contents in scan.inventory.folders.items() if contents.image_count)
     members: dict[str | None, list[str]] = {}
-    for file in listed or query.inventory.images():
+    for file in listed or scan.inventory.images():
         members.setdefault(listed[file] if listed else by_folder[parent_of(file)], []).append(file)
     for split, files in members.items():
         if split in (None, "all") or not filled.isdisjoint(files):
             continue
         lack = "only empty label files" if any(file in texts for file in files) else "no label files"
-        found = f"{len(files):,} images of the {split} split, such as {query.source.path(files[0])}, have {lack}"
+        found = f"{len(files):,} images of the {split} split, such as {scan.source.path(files[0])}, have {lack}"
         # A folder that only lies beside the splits is not known to be meant for training.
-        if split == "train" and not query.reading.legacy and (listed or any(map(split_in, files[0].split("/")[:-1]))):
+        if split == "train" and not scan.reading.legacy and (listed or any(map(split_in, files[0].split("/")[:-1]))):
             collector.faults.append(f"The {found}. Add a .txt for each, at its path with labels in place of images.")
         elif texts.keys().isdisjoint(files):
             collector.notes.append(f"the {found} and are left out")
@@ -133,23 +133,23 @@ def _distinct(names: dict[int, str]) -> dict[int, str]:
     return {index: name if spelled.count(name) == 1 else f"{name} ({index})" for index, name in names.items()}
 
 
-def _label_files(query: Query, paired: dict[str, list[str]], collector: ObjectCollector) -> dict[str, str]:
+def _label_files(scan: Scan, paired: dict[str, list[str]], collector: ObjectCollector) -> dict[str, str]:
     """Each image's. As in YOLO itself, x.jpg and x.png of one folder share x.txt."""
     texts: dict[str, str] = {}
     for text, images in paired.items():
         if len({*map(parent_of, images)}) > 1:
-            collector.faults.append(f"{query.source.path(text)} could be for {some_of(images, 3)}. Move it beside one.")
+            collector.faults.append(f"{scan.source.path(text)} could be for {some_of(images, 3)}. Move it beside one.")
         for image in images:
             if texts.setdefault(image, text) != text:
                 raise NormvitError(
-                    f"{query.source.path(image)} has two label files, {texts[image]} and {text}. Move one set away."
+                    f"{scan.source.path(image)} has two label files, {texts[image]} and {text}. Move one set away."
                 )
     return texts
 
 
-def _lines(query: Query, file: str) -> list[_Line]:
+def _lines(scan: Scan, file: str) -> list[_Line]:
     lines = []
-    for at, line in enumerate(query.text(file, MAX_LABEL_BYTES).splitlines(), 1):
+    for at, line in enumerate(scan.text(file, MAX_LABEL_BYTES).splitlines(), 1):
         text = line.partition("#")[0].strip(" \t\xa0,;")
         cells = text.split(";") if ";" in text else text.split() if len(text.split()) > 1 else text.split(",")
         try:

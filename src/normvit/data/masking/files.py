@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from normvit.data.images import TURNS, ImageFileLike, opened, orientation
-from normvit.data.reading import MASK_VALUES, Channel
-from normvit.data.strips import mapped, strips
+from normvit_runtime.images.reader import TURNS, ImageFileLike, opened, orientation
+from normvit_runtime.images.strips import mapped, strips
+from normvit_runtime.read_options import MASK_VALUES, Channel
 
 GREY = 0x010101
 # JPEG tints a grey image by up to this much.

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from normvit.data.dataset import Split
-from normvit.data.files import image_stem_of, join, parent_of, stem_of
-from normvit.data.finder import LABEL_WORDS, PREVIEW_WORDS
+from normvit.data.discovery.finder import LABEL_WORDS, PREVIEW_WORDS
+from normvit.data.discovery.pairing import pair
+from normvit.data.discovery.scan import Scan
+from normvit.data.discovery.split_names import is_container, split_named, words
+from normvit.data.labels.dataset import Split
+from normvit.data.labels.tags import TagSplit
 from normvit.data.masking.files import bands_of, flat_pixels, read_mask
-from normvit.data.pairing import pair
-from normvit.data.query import Query
-from normvit.data.split_names import is_container, split_named, words
-from normvit.data.tags import TagSplit
-from normvit.errors import UnreadableImage
+from normvit.data.sources.names import image_stem_of, join, parent_of, stem_of
+from normvit_runtime.errors import UnreadableImage
 
 _KINDS = r"masks?|gt|labels?|seg|segmentation|anno|annotation|instances?|inst|manual1|l"
 _ENDING = re.compile(rf"[_. -](gt(?:fine|coarse)_[a-z]+|(?:{_KINDS})(?:_\d)?)$")
@@ -57,20 +57,20 @@ class Pairs(NamedTuple):
     beside: bool
 
 
-def find_pairs(query: Query) -> Pairs | None:
-    if find_pairs not in query.inventory.findings:
-        query.inventory.findings[find_pairs] = None if query.file else _find(query)
-    return query.inventory.findings[find_pairs]
+def find_pairs(scan: Scan) -> Pairs | None:
+    if find_pairs not in scan.inventory.findings:
+        scan.inventory.findings[find_pairs] = None if scan.file else _find(scan)
+    return scan.inventory.findings[find_pairs]
 
 
-def _find(query: Query) -> Pairs | None:
-    candidates = _by_name(query) or (
-        {} if query.labels in (Split, TagSplit) or query.reading.format == "folders" else _by_content(query)
+def _find(scan: Scan) -> Pairs | None:
+    candidates = _by_name(scan) or (
+        {} if scan.labels in (Split, TagSplit) or scan.reading.format == "folders" else _by_content(scan)
     )
     if not candidates:
         return None
     suspects = {name for names in candidates.values() for name in names}
-    photos = [name for name in query.inventory.images() if name not in suspects]
+    photos = [name for name in scan.inventory.images() if name not in suspects]
     layers, every = [], set[str]()
     for said, names in candidates.items():
         paired = pair(photos, names)
@@ -83,7 +83,7 @@ def _find(query: Query) -> Pairs | None:
         # A README's picture may come as JPEG and PNG too.
         if 50 * len(strays := {photo for photo in masks if "/" not in photo}) < len(masks):
             masks = {photo: mask for photo, mask in masks.items() if photo not in strays}
-        if masks and _are_masks(query, masks):
+        if masks and _are_masks(scan, masks):
             every.update(names)
             if PREVIEW_WORDS.isdisjoint(said):
                 layers.append(Layer(said, {photo: masks[photo] for photo in photos if photo in masks}, doubtful))
@@ -124,18 +124,16 @@ def _name_words(name: str) -> tuple[str, ...]:
     return tuple(re.findall("[a-z0-9]+", match[0])) if match else ()
 
 
-def _by_name(query: Query) -> dict[tuple[str, ...], list[str]]:
+def _by_name(scan: Scan) -> dict[tuple[str, ...], list[str]]:
     """Files whose folder or name says mask, and PNG files that have the name of a JPEG beside them."""
     # Each file with the words of its folder, and those of its name.
     suspects: list[tuple[str, tuple[str, ...], tuple[str, ...]]] = []
-    for folder, contents in query.inventory.folders.items():
+    for folder, contents in scan.inventory.folders.items():
         if not contents.image_count:
             continue
         # A set may be called segmentation_data, and hold images/ and masks/.
         above = (
-            ()
-            if is_container(folder.rpartition("/")[2]) and _has_mask_sibling(query, folder)
-            else _folder_words(folder)
+            () if is_container(folder.rpartition("/")[2]) and _has_mask_sibling(scan, folder) else _folder_words(folder)
         )
         names = contents.images()
         sample = names[:_SAMPLED_NAMES] + names[-_SAMPLED_NAMES:]
@@ -156,19 +154,19 @@ def _by_name(query: Query) -> dict[tuple[str, ...], list[str]]:
     return found
 
 
-def _has_mask_sibling(query: Query, folder: str) -> bool:
-    return any(map(_folder_words, query.inventory.image_folders(parent_of(folder))))
+def _has_mask_sibling(scan: Scan, folder: str) -> bool:
+    return any(map(_folder_words, scan.inventory.image_folders(parent_of(folder))))
 
 
-def _by_content(query: Query) -> dict[tuple[str, ...], list[str]]:
+def _by_content(scan: Scan) -> dict[tuple[str, ...], list[str]]:
     """Of a few folders side by side, just two have the same names in them, and only one of those holds drawings."""
-    inventory, found = query.inventory, list[str]()
+    inventory, found = scan.inventory, list[str]()
     for parent in ("", *filter(split_named, inventory.image_folders())):
         if len(folders := [join(parent, name) for name in inventory.image_folders(parent)]) > _FEW_FOLDERS:
             continue
         samples = {folder: list(islice(inventory.images(folder), _SAMPLED_NAMES)) for folder in folders}
         twins = [two for two in combinations(folders, 2) if _same_names(samples[two[0]], samples[two[1]])]
-        if len(twins) == 1 and sorted(looks := [_looks(query, samples[f]) for f in twins[0]]) == ["drawn", "photos"]:
+        if len(twins) == 1 and sorted(looks := [_looks(scan, samples[f]) for f in twins[0]]) == ["drawn", "photos"]:
             found += inventory.images(twins[0][looks.index("drawn")])
     return {UNNAMED: found} if found else {}
 
@@ -177,29 +175,28 @@ def _same_names(one: list[str], other: list[str]) -> bool:
     return 2 * len({*map(stem_of, one)} & {*map(stem_of, other)}) > max(len(one), len(other))
 
 
-def _are_masks(query: Query, masks: dict[str, str]) -> bool:
+def _are_masks(scan: Scan, masks: dict[str, str]) -> bool:
     """A class may be called mask or label too, so unless the other folder is plainly the photos', the pixels decide."""
     photo, mask = next(iter(masks.items()))
     own = set(parent_of(photo).split("/")) - set(parent_of(mask).split("/"))
     if any(map(is_container, own)) and _folder_words(parent_of(mask)):
         return True
-    looks = _looks(query, list(masks.values()))
-    return looks == "drawn" or (looks == "blank" and _looks(query, list(masks)) == "photos")
+    looks = _looks(scan, list(masks.values()))
+    return looks == "drawn" or (looks == "blank" and _looks(scan, list(masks)) == "photos")
 
 
-def holds_masks(query: Query, folder: str) -> bool:
+def holds_masks(scan: Scan, folder: str) -> bool:
     return (
-        bool(_folder_words(folder.rpartition("/")[2]))
-        and _looks(query, list(query.inventory.images(folder))) == "drawn"
+        bool(_folder_words(folder.rpartition("/")[2])) and _looks(scan, list(scan.inventory.images(folder))) == "drawn"
     )
 
 
-def _looks(query: Query, names: Sequence[str]) -> str:
+def _looks(scan: Scan, names: Sequence[str]) -> str:
     """What a few of the files show: "photos", "drawn" shapes in a few flat colours, or only "blank" ones."""
     kinds = Counter[str]()
     for name in names[:: -(-len(names) // _SAMPLED_FILES)]:
         try:
-            mask = read_mask(query.source.image(name))
+            mask = read_mask(scan.source.image(name))
         except UnreadableImage:
             continue
         plain = mask.alpha is None or np.ptp(mask.codes) > 0

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable
 
-from normvit.data.files import stem_of
+from normvit.data.discovery.scan import Scan
 from normvit.data.masking.pairs import Layer
-from normvit.data.query import Query
-from normvit.data.reading import MaskMeaning
+from normvit.data.sources.names import stem_of
+from normvit_runtime.read_options import MaskMeaning
 
 ADE_LIST = "objectInfo150.txt"
 VOC_CLASSES = [
@@ -38,7 +38,7 @@ CITYSCAPES |= {20: "traffic sign", 21: "vegetation", 22: "terrain", 23: "sky", 2
 CITYSCAPES |= {27: "truck", 28: "bus", 31: "train", 32: "motorcycle", 33: "bicycle"}
 
 
-def published_meaning(query: Query, layer: Layer) -> tuple[str, MaskMeaning] | None:
+def published_meaning(scan: Scan, layer: Layer) -> tuple[str, MaskMeaning] | None:
     """The set's name, and its meaning."""
     names = tuple(CITYSCAPES.values())
     if "labeltrainids" in layer.words:
@@ -46,9 +46,9 @@ def published_meaning(query: Query, layer: Layer) -> tuple[str, MaskMeaning] | N
     if "labelids" in layer.words:
         ignored = (255, *(value for value in range(34) if value not in CITYSCAPES))
         return "Cityscapes", MaskMeaning("value", tuple(CITYSCAPES), names, ignored, ignored_seen=True)
-    is_ade = query.source.is_file(ADE_LIST) or all(name.rpartition("/")[2].startswith("ADE_") for name in layer.masks)
-    if is_ade and query.reading.ignore_index in (None, 0):
-        return "ADE20K", MaskMeaning("value", tuple(range(1, 151)), _ade_names(query), (0,), ignored_seen=True)
+    is_ade = scan.source.is_file(ADE_LIST) or all(name.rpartition("/")[2].startswith("ADE_") for name in layer.masks)
+    if is_ade and scan.reading.ignore_index in (None, 0):
+        return "ADE20K", MaskMeaning("value", tuple(range(1, 151)), _ade_names(scan), (0,), ignored_seen=True)
     return None
 
 
@@ -64,7 +64,7 @@ def voc_colours(indices: Iterable[int]) -> list[int]:
     return [sum((index >> bit & 1) << (23 - 8 * (bit % 3) - bit // 3) for bit in range(8)) for index in indices]
 
 
-def _ade_names(query: Query) -> tuple[str, ...]:
-    lines = query.text(ADE_LIST, 1 << 20).splitlines()[1:151] if query.source.is_file(ADE_LIST) else []
+def _ade_names(scan: Scan) -> tuple[str, ...]:
+    lines = scan.text(ADE_LIST, 1 << 20).splitlines()[1:151] if scan.source.is_file(ADE_LIST) else []
     names = tuple(line.split(None, 4)[-1].strip() for line in lines if line.strip())
     return names if len(set(names)) == 150 else tuple(map(str, range(1, 151)))

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from normvit.data.images import opened, orientation
+from normvit.data.labels.object_collector import frame_is_ambiguous, frame_notes
 from normvit.data.masking.files import GREY, WrongMask, flat_pixels, in_channel, read_mask
-from normvit.data.object_collector import frame_is_ambiguous, frame_notes
-from normvit.data.reading import Channel
 from normvit.data.sources import ImageSource
-from normvit.data.strips import strips
-from normvit.errors import UnreadableImage
+from normvit_runtime.errors import UnreadableImage
+from normvit_runtime.images.reader import opened, orientation
+from normvit_runtime.images.strips import strips
+from normvit_runtime.read_options import Channel
 
 _THREADS, _CHUNK = 4, 256
 _JPEG_SLACK = 14

@@ -2,10 +2,10 @@
 
 import dataclasses
 
-from normvit.data.class_lists import ClassList
+from normvit.data.discovery.class_lists import ClassList
 from normvit.data.masking.meanings import Meanings
-from normvit.data.reading import MaskMeaning
-from normvit.errors import NormvitError
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.read_options import MaskMeaning
 
 _BINARY = ((0, 1), (0, 255))
 

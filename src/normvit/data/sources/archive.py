@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from normvit.data.files import Names, is_litter
+from normvit.data.sources.names import Names
 from normvit.data.sources.protocol import ImageSource
-from normvit.errors import NormvitError
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files.listing import is_system_file
 
 MAX_MEMBERS = 10_000_000
 MAX_MEMBER_BYTES = 1 << 30
@@ -57,7 +58,7 @@ class Archive(ImageSource):
             else:
                 folders.append(name[start:end])
                 position = self.span(name[:end]).stop
-        return sorted(name for name in folders if not is_litter(name)), [n for n in files if not is_litter(n)]
+        return sorted(name for name in folders if not is_system_file(name)), [n for n in files if not is_system_file(n)]
 
     def position(self, name: str) -> int | None:
         position = bisect_left(self.names, name)

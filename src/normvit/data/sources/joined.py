@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
-from normvit.data.files import join
+from normvit.data.sources.names import join
 from normvit.data.sources.protocol import ImageSource
 
 

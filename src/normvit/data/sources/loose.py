@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from normvit.data import files
-from normvit.data.images import open_file
 from normvit.data.sources.protocol import ImageSource
+from normvit_runtime.files import listing as files
+from normvit_runtime.images.reader import open_file
 
 
 class LooseFiles(ImageSource):

@@ -10,9 +10,10 @@ from contextlib import contextmanager
 from itertools import accumulate
 from typing import IO, Any
 
-from normvit.data.files import Names, is_image
 from normvit.data.sources.archive import MAX_MEMBERS, Archive
-from normvit.errors import NormvitError
+from normvit.data.sources.names import Names
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files.listing import is_image
 
 MAX_ROW_GROUP_BYTES = 4 << 30
 # One image costs its whole row group, so each process keeps the latest groups.

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from normvit import textfile
-from normvit.data.files import is_image, join
-from normvit.data.images import StoredImage
-from normvit.errors import NormvitError
+from normvit.data.sources.names import join
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files.content import MAX_BYTES, check_size
+from normvit_runtime.files.listing import is_image
+from normvit_runtime.images.reader import StoredImage
 
 _SAMPLE_BYTES = 16384
 
@@ -57,11 +58,11 @@ class ImageSource(ABC):
         except OSError:
             return "missing"
 
-    def read(self, name: str, limit: int = textfile.MAX_BYTES) -> bytes:
+    def read(self, name: str, limit: int = MAX_BYTES) -> bytes:
         """A whole label file, or a message."""
         if (size := self.size(name)) is None:
             raise NormvitError(f"{self.path(name)} is not a file. Check the path.")
-        textfile.check_size(self.path(name), size, limit)
+        check_size(self.path(name), size, limit)
         try:
             with self.open(name) as file:
                 return file.read()

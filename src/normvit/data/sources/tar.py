@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterator
 from typing import IO
 
-from normvit import textfile
-from normvit.data.files import is_litter
 from normvit.data.sources.archive import Archive
-from normvit.errors import NormvitError
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files.content import check_size
+from normvit_runtime.files.listing import is_system_file
 
 _BLOCK = 512
 _MAX_HEADER_BYTES = 1 << 20
@@ -43,9 +43,9 @@ class Tar(Archive):
         with open(self.root, "rb", buffering=0) as file:
             for position, (size, offset) in zip(span, self.places[span.start : span.stop].tolist(), strict=True):
                 name = self.names[position][start:]
-                if name.lower().endswith(suffix) and "/" not in name and not is_litter(name):
+                if name.lower().endswith(suffix) and "/" not in name and not is_system_file(name):
                     if size > limit:
-                        textfile.check_size(self.path(self.names[position]), size, limit)
+                        check_size(self.path(self.names[position]), size, limit)
                     file.seek(offset)
                     yield name, file.read(size)
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import IO
 
 from normvit.data.sources.archive import Archive
-from normvit.errors import NormvitError
+from normvit_runtime.errors import NormvitError
 
 # A large member that swells more than this is no image and no label file.
 MAX_RATIO = 200

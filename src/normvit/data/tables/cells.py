@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
-from normvit.data.files import canonical
+from normvit_runtime.files.listing import canonical
 
 # In lower case, none is a class of its own: the part with no defect.
 _MISSING = {

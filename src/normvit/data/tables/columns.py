@@ -4,15 +4,16 @@ import re
 from itertools import islice
 from typing import NamedTuple
 
-from normvit.console import some_of
-from normvit.data.files import is_image, parent_of
-from normvit.data.finder import Finder
-from normvit.data.query import NearMiss, Query
-from normvit.data.split_names import is_container, split_named, words
+from normvit.data.discovery.finder import Finder
+from normvit.data.discovery.scan import NearMiss, Scan
+from normvit.data.discovery.split_names import is_container, split_named, words
+from normvit.data.sources.names import parent_of
 from normvit.data.tables import cells
 from normvit.data.tables.rows import group_column, split_column
 from normvit.data.tables.table import ROWS_SNIFFED, Table, spelling
-from normvit.errors import NormvitError
+from normvit_runtime.console import some_of
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files.listing import is_image
 
 # Spellings, lower case and without punctuation, likeliest first. The first kind says label and nothing else.
 LABEL_NAMES = "label labelname classname class classlabel categoryname category labels classes target wnid synset tag "
@@ -38,21 +39,21 @@ class LabelColumns(NamedTuple):
     passed_over: tuple[int, ...] = ()
 
 
-def label_columns(query: Query, table: Table) -> LabelColumns:
-    if given := query.reading.label_column:
+def label_columns(scan: Scan, table: Table) -> LabelColumns:
+    if given := scan.reading.label_column:
         names = [given] if given in table.header else given.split(",")
         return LabelColumns([table.column(name, "--label-column") for name in names], one_hot=len(names) > 1)
     if found := table.named(LABEL_NAMES):
         head = [row[found[0]] for _, row in islice(table.rows(), ROWS_SNIFFED)]
-        if 2 * sum(map(is_image, head)) > len(head) and not query.reading.legacy:
+        if 2 * sum(map(is_image, head)) > len(head) and not scan.reading.legacy:
             return LabelColumns(found[:1], certain=False)  # Masks, most likely, which may be found by their names.
         # A column called label is the label, whatever else there is.
         return LabelColumns(found[:1], rivals=tuple(table.named("label")[1:] if table.named("label") else found[1:]))
     rows = [row for _, row in islice(table.rows(), _MOST_ROWS)]
-    taken = {table.image_column, split_column(table), group_column(query, table)}
+    taken = {table.image_column, split_column(table), group_column(scan, table)}
     values = {i: {row[i] for row in rows} for i in range(len(table.header)) if i not in taken}
     values = {i: seen for i, seen in values.items() if any(seen) and not any(map(is_image, seen))}
-    if query.reading.legacy:
+    if scan.reading.legacy:
         headed = [i for i in values if table.header[i]] or list(values)
         if len(headed) == 1 and any(is_image(row[table.image_column]) for row in rows):
             return LabelColumns(headed)
@@ -71,7 +72,7 @@ def label_columns(query: Query, table: Table) -> LabelColumns:
         listed = some_of([repr(table.header[i] or f"column {i + 1}") for i in left], 8)
         raise NearMiss(f"In {table.path}, which of {listed} is the label? Give --label-column.")
     if table.header[left[0]]:
-        _weigh_against_folders(query, table, rows, left[0], bool(subjects))
+        _weigh_against_folders(scan, table, rows, left[0], bool(subjects))
     return LabelColumns(left, certain=bool(subjects), passed_over=tuple(i for i in others + binary if i not in left))
 
 
@@ -93,9 +94,9 @@ def _spells_out(table: Table, binary: list[int], values: set[str]) -> bool:
     return 2 * sum(any(heading in spelling(value) for heading in headings) for value in values) > len(values)
 
 
-def _weigh_against_folders(query: Query, table: Table, rows: list[list[str]], column: int, is_subject: bool) -> None:
+def _weigh_against_folders(scan: Scan, table: Table, rows: list[list[str]], column: int, is_subject: bool) -> None:
     """Where the images lie in class folders, a column that tells them apart in another way is in doubt."""
-    finder, seen = Finder.of(query.inventory), set()
+    finder, seen = Finder.of(scan.inventory), set()
     for row in rows[:: -(-len(rows) // 500)]:
         for file in finder.matches(row[table.image_column], table.beside, table.split)[:1]:
             parts = [part for part in parent_of(file).split("/") if not (split_named(part) or is_container(part))]

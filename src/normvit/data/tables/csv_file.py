@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from normvit.data.files import is_image, parent_of
-from normvit.data.finder import Finder
-from normvit.data.query import Query
+from normvit.data.discovery.finder import Finder
+from normvit.data.discovery.scan import Scan
+from normvit.data.sources.names import parent_of
 from normvit.data.tables.table import PATH_NAMES, ROWS_SNIFFED, Rows, Table, image_column, named
-from normvit.errors import NormvitError
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files.listing import is_image
 
 MAX_BYTES = 512 << 20
 _DELIMITERS = ",;\t| "
@@ -18,23 +19,23 @@ _DELIMITERS = ",;\t| "
 Head = list[tuple[int, list[str]]]
 
 
-def open_csv(query: Query, file: str, notes: list[str]) -> Table | None:
+def open_csv(scan: Scan, file: str, notes: list[str]) -> Table | None:
     """None if it has no column of images beside another."""
-    path = query.source.path(file)
-    if query.start_of(file, 4).startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+    path = scan.source.path(file)
+    if scan.start_of(file, 4).startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise NormvitError(f"{path} is a workbook. Save it as CSV UTF-8.")
-    text = query.text(file, MAX_BYTES, notes)
+    text = scan.text(file, MAX_BYTES, notes)
     stated = re.match(r'"?sep=(.)"?[\r\n]', text, re.IGNORECASE)
     heads = {}
     for delimiter in stated[1] if stated and stated[1] in _DELIMITERS else _DELIMITERS:
         with contextlib.suppress(NormvitError):
             rows = islice(_records(path, text[:500_000], delimiter), ROWS_SNIFFED)
             heads[delimiter] = [(line, cells) for line, cells in rows if len(cells) > 1]
-    if not (layout := _by_header(query, heads) or _by_content(query, file, heads)):
+    if not (layout := _by_header(scan, heads) or _by_content(scan, file, heads)):
         return None
     delimiter, header, first_line = layout
     body = [cells for line, cells in heads[delimiter] if line >= first_line]
-    column = image_column(query, path, header, body, parent_of(file))
+    column = image_column(scan, path, header, body, parent_of(file))
     if column is None:
         return None
     return Table(
@@ -42,18 +43,18 @@ def open_csv(query: Query, file: str, notes: list[str]) -> Table | None:
     )
 
 
-def _by_header(query: Query, heads: dict[str, Head]) -> tuple[str, list[str], int] | None:
+def _by_header(scan: Scan, heads: dict[str, Head]) -> tuple[str, list[str], int] | None:
     """The delimiter, the header and the first line after it, where a heading says which column has the images."""
     found: list[tuple[str, list[str], int]] = []
     for delimiter, head in heads.items():
         for at, (line, cells) in enumerate(head):
             # In a table of ids, a label such as photo makes a row look like a header.
-            if any(map(is_image, cells)) or (found and any(map(Finder.of(query.inventory).matches, cells[:8]))):
+            if any(map(is_image, cells)) or (found and any(map(Finder.of(scan.inventory).matches, cells[:8]))):
                 break
             below = [row for _, row in head[at + 1 : at + 6]]
             # A title such as "Image labels" splits at its space into what looks like a header.
             plausible = delimiter != " " or any(map(is_image, next(iter(below), ())))
-            if plausible and (named(cells, PATH_NAMES) or query.reading.path_column in cells):
+            if plausible and (named(cells, PATH_NAMES) or scan.reading.path_column in cells):
                 found.append((delimiter, cells, line + 1))
         if found:
             return found[-1] if all(map(_is_heading, found[-1][1])) else found[0]
@@ -64,11 +65,11 @@ def _is_heading(cell: str) -> bool:
     return not re.fullmatch(r"[\d.,-]+", cell)
 
 
-def _by_content(query: Query, file: str, heads: dict[str, Head]) -> tuple[str, list[str], int] | None:
+def _by_content(scan: Scan, file: str, heads: dict[str, Head]) -> tuple[str, list[str], int] | None:
     """The same, where the rows must speak for themselves."""
     bodies = {d: [row for row in head if any(map(is_image, row[1]))] for d, head in heads.items()}
     if not any(bodies.values()) and not file.lower().endswith(".txt"):
-        finder = Finder.of(query.inventory)
+        finder = Finder.of(scan.inventory)
         bodies = {d: [row for row in head if any(map(finder.matches, row[1][:8]))] for d, head in heads.items()}
     # A space splits names too, so it counts only where nothing else does.
     delimiter = max(bodies, key=lambda d: (bool(bodies[d]) and d != " ", len(bodies[d])), default="")

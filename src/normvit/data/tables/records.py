@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
-from normvit import textfile
-from normvit.data.files import join, parent_of
-from normvit.data.query import Query
+from normvit.data.discovery.scan import Scan
+from normvit.data.sources.names import join, parent_of
 from normvit.data.sources.parquet import Parquet
 from normvit.data.tables.csv_file import MAX_BYTES
 from normvit.data.tables.table import ROWS_SNIFFED, Rows, Table, image_column
-from normvit.errors import NormvitError
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files.content import parse_json
 
 MAX_SIDECAR_BYTES = 1 << 20
 # The heading of the column of images, where the storage itself says which image a row is for.
@@ -22,8 +22,8 @@ _ROWS_FOR_HEADER = 1000
 Records = Callable[[], Iterator[tuple[int, dict[str, Any]]]]
 
 
-def open_json_lines(query: Query, file: str, notes: list[str]) -> Table | None:
-    path, text = query.source.path(file), query.text(file, MAX_BYTES, notes)
+def open_json_lines(scan: Scan, file: str, notes: list[str]) -> Table | None:
+    path, text = scan.source.path(file), scan.text(file, MAX_BYTES, notes)
 
     def records() -> Iterator[tuple[int, dict[str, Any]]]:
         for line, content in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1):
@@ -32,14 +32,14 @@ def open_json_lines(query: Query, file: str, notes: list[str]) -> Table | None:
 
     header, rows = _tabulated(records, {})
     body = [cells for _, cells in islice(rows(), ROWS_SNIFFED)]
-    column = image_column(query, path, header, body, parent_of(file)) if len(header) > 1 else None
+    column = image_column(scan, path, header, body, parent_of(file)) if len(header) > 1 else None
     return None if column is None else Table(file, path, header, rows, column, parent_of(file))
 
 
-def open_parquet(query: Query, folder: str, parquet: Parquet) -> Table | None:
+def open_parquet(scan: Scan, folder: str, parquet: Parquet) -> Table | None:
     if not parquet.image_columns:
         return None
-    given = query.reading.path_column
+    given = scan.reading.path_column
     images = given if given in parquet.image_columns else parquet.image_columns[0]
     others = [name for name in parquet.schema.names if name not in parquet.image_columns]
 
@@ -54,19 +54,19 @@ def open_parquet(query: Query, folder: str, parquet: Parquet) -> Table | None:
     return Table(folder, str(parquet.root), header, rows, 0, folder, packed=True) if len(header) > 1 else None
 
 
-def open_sidecars(query: Query, folder: str) -> Table | None:
+def open_sidecars(scan: Scan, folder: str) -> Table | None:
     def records() -> Iterator[tuple[int, dict[str, Any]]]:
-        images = {name.rpartition(".")[0]: name for name in query.inventory.folders[folder].images()}
-        for row, (name, content) in enumerate(query.source.read_each(folder, ".json", MAX_SIDECAR_BYTES), 1):
+        images = {name.rpartition(".")[0]: name for name in scan.inventory.folders[folder].images()}
+        for row, (name, content) in enumerate(scan.source.read_each(folder, ".json", MAX_SIDECAR_BYTES), 1):
             if image := images.get(name.rpartition(".")[0]):
-                yield row, {_IMAGE: image} | _record(content, query.source.path(join(folder, name)))
+                yield row, {_IMAGE: image} | _record(content, scan.source.path(join(folder, name)))
 
     header, rows = _tabulated(records, {})
-    return Table(folder, query.source.path(folder), header, rows, 0, folder, packed=True) if len(header) > 1 else None
+    return Table(folder, scan.source.path(folder), header, rows, 0, folder, packed=True) if len(header) > 1 else None
 
 
 def _record(content: bytes, where: str) -> dict[str, Any]:
-    if not isinstance(record := textfile.parse_json(content, where), dict):
+    if not isinstance(record := parse_json(content, where), dict):
         raise NormvitError(f'{where} is not a JSON object, such as {{"file_name": "1.jpg", "label": "rose"}}.')
     return record
 

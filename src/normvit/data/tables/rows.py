@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from normvit.console import some_of
-from normvit.data.files import parent_of
-from normvit.data.finder import Finder
-from normvit.data.query import Query
-from normvit.data.split_names import SPLIT_NAMES, are_verdicts, split_named, words
+from normvit.data.discovery.finder import Finder
+from normvit.data.discovery.scan import Scan
+from normvit.data.discovery.split_names import SPLIT_NAMES, are_verdicts, split_named, words
+from normvit.data.sources.names import parent_of
 from normvit.data.tables import cells
 from normvit.data.tables.table import ROWS_SNIFFED, Table, spelling
-from normvit.errors import NormvitError
+from normvit_runtime.console import some_of
+from normvit_runtime.errors import NormvitError
 
 # The split of a row whose flag is set, and of one whose flag is not.
 _FLAGS = {"isval": ("val", "train"), "istrain": ("train", "val"), "istest": ("test", "train")}
@@ -41,20 +41,20 @@ def split_column(table: Table) -> int | None:
     return next(iter(found), None)
 
 
-def group_column(query: Query, table: Table) -> int | None:
-    if query.reading.group_column:
-        return table.column(query.reading.group_column, "--group-column")
+def group_column(scan: Scan, table: Table) -> int | None:
+    if scan.reading.group_column:
+        return table.column(scan.reading.group_column, "--group-column")
     # To tell people apart, the person is the class.
-    label = query.reading.label_column or ""
+    label = scan.reading.label_column or ""
     found = (i for i in table.named(_GROUP_NAMES) if spelling(label) not in (spelling(table.header[i]), str(i + 1)))
-    return None if query.reading.legacy else next(found, None)
+    return None if scan.reading.legacy else next(found, None)
 
 
 class Rows:
     """Goes through tables, and keeps what there is to say about their rows."""
 
-    def __init__(self, query: Query) -> None:
-        self.query, self.finder = query, Finder.of(query.inventory)
+    def __init__(self, scan: Scan) -> None:
+        self.scan, self.finder = scan, Finder.of(scan.inventory)
         self.groups: dict[str, str] = {}
         self.faults: list[str] = []
         self.notes: list[str] = []
@@ -63,10 +63,10 @@ class Rows:
         self._folder_splits: dict[str, str | None] = {}
 
     def of(self, table: Table) -> Iterator[Row]:
-        splits, groups, named = split_column(table), group_column(self.query, table), table.split
-        if splits is not None and self.query.reading.legacy and spelling(table.header[splits])[:4] in ("istr", "iste"):
+        splits, groups, named = split_column(table), group_column(self.scan, table), table.split
+        if splits is not None and self.scan.reading.legacy and spelling(table.header[splits])[:4] in ("istr", "iste"):
             splits = None
-        if groups is not None and not self.query.reading.group_column:
+        if groups is not None and not self.scan.reading.group_column:
             note = f"images that share a {table.header[groups]} are one group; --group-column names another column"
             self.notes += [note] * (note not in self.notes)
         for line, row in table.rows():
@@ -89,16 +89,14 @@ class Rows:
     def _folder_split(self, folder: str) -> str | None:
         if folder not in self._folder_splits:
             top = folder.partition("/")[0]
-            self._folder_splits[folder] = (
-                SPLIT_NAMES.get(top.lower()) if self.query.reading.legacy else split_named(top)
-            )
+            self._folder_splits[folder] = SPLIT_NAMES.get(top.lower()) if self.scan.reading.legacy else split_named(top)
         return self._folder_splits[folder]
 
     def finish(self, table: Table, labelled: int) -> None:
         """Refuses tables that explain no images. `labelled` is how many images their rows gave."""
         missing = list(self._missing.values())
         if not labelled or len(missing) > self._found:
-            reason = f"most of its images are not under {self.query.source.root}: {some_of(missing, 3)}."
+            reason = f"most of its images are not under {self.scan.source.root}: {some_of(missing, 3)}."
             raise NormvitError(
                 f"Cannot use {table.path}: {reason if labelled else next(iter(self.faults), 'it labels no image.')}"
             )

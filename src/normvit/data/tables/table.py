@@ -4,11 +4,12 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from normvit.console import some_of
-from normvit.data.files import is_image, parent_of
-from normvit.data.finder import Finder
-from normvit.data.query import NearMiss, Query
-from normvit.data.split_names import split_in
+from normvit.data.discovery.finder import Finder
+from normvit.data.discovery.scan import NearMiss, Scan
+from normvit.data.discovery.split_names import split_in
+from normvit.data.sources.names import parent_of
+from normvit_runtime.console import some_of
+from normvit_runtime.files.listing import is_image
 
 ROWS_SNIFFED = 60
 # Spellings, lower case and without punctuation, likeliest first.
@@ -66,15 +67,15 @@ def column_called(header: list[str], name: str, flag: str, path: str) -> int:
     return found[0]
 
 
-def image_column(query: Query, path: str, header: list[str], body: list[list[str]], beside: str) -> int | None:
+def image_column(scan: Scan, path: str, header: list[str], body: list[list[str]], beside: str) -> int | None:
     """The column of file names, or else of ids that are the stems of files."""
 
     def mostly(columns: Iterable[int], test: Callable[[str], object]) -> list[int]:
         return [i for i in columns if 2 * sum(i < len(row) and bool(test(row[i])) for row in body) > len(body)]
 
-    if query.reading.path_column:
-        return column_called(header, query.reading.path_column, "--path-column", path)
-    likely, finder = named(header, PATH_NAMES), Finder.of(query.inventory)
+    if scan.reading.path_column:
+        return column_called(header, scan.reading.path_column, "--path-column", path)
+    likely, finder = named(header, PATH_NAMES), Finder.of(scan.inventory)
     if found := mostly([*likely, *range(len(header))], is_image) or mostly(likely, lambda c: finder.matches(c, beside)):
         return found[0]
     # Class numbers and row numbers can be stems too, but the first repeat and the second have no heading.

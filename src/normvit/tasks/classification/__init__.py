@@ -1,6 +1,6 @@
 """One class an image."""
 
-from normvit.data.dataset import Split
+from normvit.data.labels.dataset import Split
 from normvit.tasks.classification.shapes import crop_warnings
 from normvit.tasks.kind import TaskKind
 

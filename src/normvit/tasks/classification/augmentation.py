@@ -14,9 +14,9 @@ from torch import Tensor
 
 from normvit.data.batches.auto_augment import keep_images_visible
 from normvit.data.batches.color import jitter
-from normvit.data.batches.preprocessing import SMALLEST_REDUCTION, Preprocessing
-from normvit.errors import NormvitError
 from normvit.recipes.settings import Settings
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.preprocessing import SMALLEST_REDUCTION, Preprocessing
 
 
 class ImageAugmentation:

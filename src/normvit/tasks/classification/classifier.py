@@ -8,15 +8,15 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from normvit.data.batches.preprocessing import Preprocessing
 from normvit.models import bundled, timm_models
 from normvit.recipes.settings import Settings
-from normvit.runs.card import Card
 from normvit.tasks import balance, flips
 from normvit.tasks.classification import defaults
 from normvit.tasks.classification.loss import logits_of
-from normvit.tasks.facts import Facts
+from normvit.tasks.context import RunContext
 from normvit.tasks.task import Task
+from normvit_runtime.card import Card
+from normvit_runtime.preprocessing import Preprocessing
 
 if TYPE_CHECKING:
     from normvit.exporting.graph import Exporter
@@ -32,16 +32,16 @@ class Classifier(Task):
         self.inference_batch = max(1, min(256, 32 * 224**2 // card.preprocessing.size**2))
 
     @classmethod
-    def default_model(cls, facts: Facts) -> str:
+    def default_model(cls, context: RunContext) -> str:
         return "vibid_nano"
 
     @classmethod
-    def defaults(cls, facts: Facts) -> dict[str, Any]:
-        return defaults.defaults(facts)
+    def defaults(cls, context: RunContext) -> dict[str, Any]:
+        return defaults.defaults(context)
 
     @classmethod
-    def learning_rate(cls, settings: Settings, facts: Facts) -> float:
-        return defaults.learning_rate(settings, facts)
+    def learning_rate(cls, settings: Settings, context: RunContext) -> float:
+        return defaults.learning_rate(settings, context)
 
     @classmethod
     def size_arguments(cls, settings: Settings) -> dict[str, Any]:

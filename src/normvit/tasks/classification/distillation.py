@@ -6,11 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from normvit.console import say
-from normvit.runs.card import Card
 from normvit.tasks.classification.loss import logits_of
 from normvit.tasks.task import Objective
 from normvit.weights.teachers import Teacher
+from normvit_runtime.card import Card
+from normvit_runtime.console import say
 
 TEMPERATURE = 2.0
 # Hints come from the last two scales. The last alone says little more than the logits do.

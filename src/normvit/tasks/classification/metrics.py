@@ -8,7 +8,7 @@ from scipy.sparse import coo_array
 
 from normvit.runs.scores import Scores
 from normvit.tasks import ranking
-from normvit.tasks.classification.prediction import Likeliest
+from normvit_runtime.tasks.classification.prediction import Likeliest
 
 METRICS = ("top1", "top5", "macro_f1", "balanced_accuracy", "auroc")
 

@@ -9,11 +9,9 @@ from timm.models import VisionTransformer
 from torch import Tensor, nn
 
 from normvit.data.batches.loader import Augmentation
-from normvit.data.dataset import DataSet, Split
-from normvit.errors import NormvitError
+from normvit.data.labels.dataset import DataSet, Split
 from normvit.plots.sections import Section
 from normvit.recipes.settings import Settings
-from normvit.runs.card import Card
 from normvit.runs.scores import Scores
 from normvit.tasks import balance
 from normvit.tasks.classification import report
@@ -23,11 +21,13 @@ from normvit.tasks.classification.data_defaults import data_defaults, looks_like
 from normvit.tasks.classification.distillation import Distillation
 from normvit.tasks.classification.loss import CrossEntropy, logits_of
 from normvit.tasks.classification.metrics import METRICS, Outcome, summarize
-from normvit.tasks.classification.prediction import KEPT_CLASSES, Likeliest, TopClasses
 from normvit.tasks.classification.token_distillation import TokenDistillation
-from normvit.tasks.facts import Facts
+from normvit.tasks.context import RunContext
 from normvit.tasks.task import Objective, ScoredImages
 from normvit.weights.teachers import Teacher
+from normvit_runtime.card import Card
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.tasks.classification.prediction import KEPT_CLASSES, Likeliest, TopClasses
 
 if TYPE_CHECKING:
     from normvit.tasks.linear_fit import LinearFit, Rows
@@ -46,17 +46,17 @@ class Classification(Classifier):
         return classes
 
     @classmethod
-    def default_model(cls, facts: Facts) -> str:
+    def default_model(cls, context: RunContext) -> str:
         """MVFormer has no positions to learn a flaw's place by, and finer maps than ViBid's to find it in."""
-        arguments = facts.asked.model_args
+        arguments = context.asked.model_args
         suit_both = arguments.keys() <= {"drop_rate", "global_pool"} and arguments.get("global_pool") != "token"
-        if facts.given.get("pretrained", True) and suit_both and looks_like_inspection(facts):
+        if context.given.get("pretrained", True) and suit_both and looks_like_inspection(context):
             return "mvformer_nano"
-        return super().default_model(facts)
+        return super().default_model(context)
 
     @classmethod
-    def data_defaults(cls, facts: Facts) -> dict[str, Any]:
-        return data_defaults(facts)
+    def data_defaults(cls, context: RunContext) -> dict[str, Any]:
+        return data_defaults(context)
 
     @classmethod
     def metrics(cls, settings: Settings) -> Sequence[str]:

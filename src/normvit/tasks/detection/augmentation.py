@@ -7,11 +7,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from normvit.data.batches.preprocessing import Preprocessing
 from normvit.data.batches.windows import WindowAugmentation, padded
-from normvit.data.objects import Objects
-from normvit.data.run_lengths import decoded
+from normvit.data.labels.objects import Objects
 from normvit.recipes.settings import Settings
+from normvit_runtime.masks.run_lengths import decoded
+from normvit_runtime.preprocessing import Preprocessing
 
 
 class DetectionAugmentation(WindowAugmentation):

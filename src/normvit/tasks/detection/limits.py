@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from normvit.runs.card import Card
+from normvit_runtime.card import Card
 
 USUAL_LIMIT = 100
 # Candidates before NMS for each object kept after it. At the usual limit, torchvision's own numbers stand.

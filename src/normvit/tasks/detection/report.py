@@ -9,12 +9,12 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from normvit.data.batches.sampler import turns
-from normvit.plots import overlays
 from normvit.plots.precision_recall import Curve, precision_recall
 from normvit.plots.sections import Example, Gallery, Section
 from normvit.tasks.detection.metrics import LEAST_IOU, Scene, overlaps, precisions
-from normvit.tasks.prediction import MIN_SCORE
 from normvit.tasks.task import ScoredImages
+from normvit_runtime.drawing import overlays
+from normvit_runtime.tasks.prediction import MIN_SCORE
 
 _SHOWN, _THUMBNAIL = 18, 164
 # A thumbnail's side over its object's, and the least that it covers.

@@ -7,24 +7,26 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from normvit.console import warn
 from normvit.data.batches.loader import Augmentation
-from normvit.data.dataset import DataSet
-from normvit.data.objects import Objects
+from normvit.data.labels.dataset import DataSet
+from normvit.data.labels.objects import Objects
 from normvit.plots.sections import Section
 from normvit.recipes.settings import Settings
 from normvit.runs.scores import Scores
+from normvit.tasks.context import RunContext
 from normvit.tasks.dense import Dense, Input, Resized
-from normvit.tasks.detection import masks, models, report, seams
+from normvit.tasks.detection import models, report
 from normvit.tasks.detection.augmentation import DetectionAugmentation
+from normvit.tasks.detection.drawing import draw_labels
 from normvit.tasks.detection.limits import USUAL_LIMIT, limit_of, set_limit
 from normvit.tasks.detection.metrics import Scene, summarize
 from normvit.tasks.detection.models import first_label
-from normvit.tasks.detection.prediction import Found, FoundObjects, draw_labels, xywh
-from normvit.tasks.facts import Facts
-from normvit.tasks.prediction import MIN_SCORE
 from normvit.tasks.scenes import some_scenes
 from normvit.tasks.task import Objective, ScoredImages
+from normvit_runtime.console import warn
+from normvit_runtime.tasks.detection import masks, seams
+from normvit_runtime.tasks.detection.prediction import Found, FoundObjects, xywh
+from normvit_runtime.tasks.prediction import MIN_SCORE
 
 if TYPE_CHECKING:
     from normvit.exporting.graph import Exporter
@@ -53,8 +55,8 @@ class Detection(Dense):
         return "faster-rcnn" if head == "mask-rcnn" and not dataset.has_masks else head
 
     @classmethod
-    def data_defaults(cls, facts: Facts) -> dict[str, Any]:
-        chosen, most = super().data_defaults(facts), max(len(entry.labels) for entry in facts.train.targets)
+    def data_defaults(cls, context: RunContext) -> dict[str, Any]:
+        chosen, most = super().data_defaults(context), max(len(entry.labels) for entry in context.train.targets)
         if most > USUAL_LIMIT and "tile" not in chosen:
             chosen["max_objects"] = USUAL_LIMIT * math.ceil(_ROOM * most / USUAL_LIMIT)
         return chosen

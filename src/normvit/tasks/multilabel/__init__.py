@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from normvit.data.tags import TagSplit
+from normvit.data.labels.tags import TagSplit
 from normvit.tasks.kind import TaskKind
 
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from normvit.console import some_of
 from normvit.plots.precision_recall import precision_recall
 from normvit.plots.sections import Example, Gallery, Section
 from normvit.tasks import ranking
 from normvit.tasks.multilabel.metrics import stacked
 from normvit.tasks.task import ScoredImages
+from normvit_runtime.console import some_of
 
 _MISTAKES, _THUMBNAIL = 24, 164
 

@@ -7,24 +7,24 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from normvit.console import some_of, warn
 from normvit.data.batches.loader import Augmentation
-from normvit.data.dataset import DataSet, Split
-from normvit.errors import NormvitError
+from normvit.data.labels.dataset import DataSet, Split
 from normvit.plots.sections import Section
 from normvit.recipes.settings import Settings
-from normvit.runs.card import Card
 from normvit.runs.scores import Scores
 from normvit.tasks import balance
 from normvit.tasks.classification.classifier import Classifier
 from normvit.tasks.classification.data_defaults import IMBALANCED, resizing
 from normvit.tasks.classification.loss import logits_of
-from normvit.tasks.facts import Facts
+from normvit.tasks.context import RunContext
 from normvit.tasks.multilabel import report
 from normvit.tasks.multilabel.metrics import METRICS, PLAIN_THRESHOLD, Outcome, best_threshold, stacked, summarize
-from normvit.tasks.multilabel.prediction import Labels
 from normvit.tasks.multilabel.training import BinaryCrossEntropy, MultilabelAugmentation
 from normvit.tasks.task import Objective, ScoredImages
+from normvit_runtime.card import Card
+from normvit_runtime.console import some_of, warn
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.tasks.multilabel.prediction import Labels
 
 if TYPE_CHECKING:
     from normvit.tasks.linear_fit import LinearFit, Rows
@@ -48,11 +48,11 @@ class Multilabel(Classifier):
         return [dataset.classes[index] for index in np.flatnonzero(np.sum(counts, 0))]
 
     @classmethod
-    def data_defaults(cls, facts: Facts) -> dict[str, Any]:
-        is_imbalanced = balance.imbalance(facts.train.targets.sum(0)) >= IMBALANCED
+    def data_defaults(cls, context: RunContext) -> dict[str, Any]:
+        is_imbalanced = balance.imbalance(context.train.targets.sum(0)) >= IMBALANCED
         # Smoothing would give each absent label a floor that is above a rare label's whole frequency.
         chosen = {"label_smoothing": 0.0, "balance": "weights" if is_imbalanced else None}
-        return chosen | resizing(facts, "squash")
+        return chosen | resizing(context, "squash")
 
     @classmethod
     def completed(cls, card: Card, train: Split) -> Card:

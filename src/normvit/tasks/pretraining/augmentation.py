@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from PIL import Image
 from torch import Tensor
 
-from normvit.data.batches.preprocessing import Preprocessing
 from normvit.recipes.settings import Settings
 from normvit.tasks.pretraining.targets import teacher_pixels
 from normvit.tasks.pretraining.views import random_view, view_side
+from normvit_runtime.preprocessing import Preprocessing
 
 
 class Crops(NamedTuple):

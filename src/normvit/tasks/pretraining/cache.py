@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 from pydantic import BaseModel, ValidationError
 
-from normvit import atomic
-from normvit.console import say
-from normvit.data.files import is_litter
-from normvit.errors import NormvitError
 from normvit.tasks.pretraining.targets import Targets
 from normvit.tasks.pretraining.views import Views
-from normvit.textfile import read_json
+from normvit_runtime.console import say
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files import atomic
+from normvit_runtime.files.content import read_json
+from normvit_runtime.files.listing import is_system_file
 
 # Each file is written whole, so a job that is killed loses less than one.
 _IMAGES_A_FILE = 256
@@ -67,7 +67,7 @@ class TeacherCache:
                 raise NormvitError(f"{self.folder} is not a cache of a teacher's outputs. {remedy}") from None
             if changed := [name.replace("_", " ") for name, value in recipe if value != getattr(stored, name)]:
                 raise NormvitError(f"The cache in {self.folder} differs in its {' and '.join(changed)}. {remedy}")
-        elif self.folder.is_file() or any(not is_litter(file.name) for file in self.folder.glob("*")):
+        elif self.folder.is_file() or any(not is_system_file(file.name) for file in self.folder.glob("*")):
             raise NormvitError(f"{self.folder} is not empty, and is not a cache of a teacher's outputs. {remedy}")
         else:
             atomic.write_json(path, recipe.model_dump())

@@ -6,11 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from normvit.errors import NormvitError
 from normvit.tasks.pretraining.augmentation import Crops
 from normvit.tasks.pretraining.targets import Layout, Targets
 from normvit.tasks.task import Objective
 from normvit.weights.teachers import Teacher
+from normvit_runtime.errors import NormvitError
 
 # A pyramid's last scale has few positions, so the one before it is taught too.
 _SCALES = 2

@@ -9,9 +9,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from normvit.errors import NormvitError, UnreadableImage
 from normvit.tasks.pretraining.views import Views
 from normvit.weights.teachers import Teacher
+from normvit_runtime.errors import NormvitError, UnreadableImage
 
 _BATCH, _VIEWS_FOR_STATISTICS = 16, 128
 

@@ -11,15 +11,12 @@ from torch import nn
 
 from normvit.data.batches.cache import Samples
 from normvit.data.batches.loader import Augmentation
-from normvit.data.batches.preprocessing import Preprocessing
-from normvit.data.dataset import DataSet, Split
-from normvit.errors import NormvitError
+from normvit.data.labels.dataset import DataSet, Split
 from normvit.models import timm_models
 from normvit.recipes.settings import Settings
-from normvit.runs.card import Card
 from normvit.runs.saved_model import SavedModel
 from normvit.runs.scores import Scores
-from normvit.tasks.facts import Facts
+from normvit.tasks.context import RunContext
 from normvit.tasks.pretraining.augmentation import CropAugmentation
 from normvit.tasks.pretraining.student import CosineLoss, Features, Student, similarities
 from normvit.tasks.pretraining.targets import Layout, layout_of
@@ -27,6 +24,9 @@ from normvit.tasks.pretraining.views import Views, view_side
 from normvit.tasks.task import Objective, Task
 from normvit.weights import bodies
 from normvit.weights.teachers import Teacher, names_a_run, open_teacher
+from normvit_runtime.card import Card
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.preprocessing import Preprocessing
 
 TEACHER = "facebook/dinov2-small"
 _MOST_HELD_OUT = 256
@@ -47,27 +47,27 @@ class Pretraining(Task):
         return min(0.1, _MOST_HELD_OUT / images)
 
     @classmethod
-    def default_model(cls, facts: Facts) -> str:
+    def default_model(cls, context: RunContext) -> str:
         return "vibid_nano"
 
     @classmethod
-    def defaults(cls, facts: Facts) -> dict[str, Any]:
-        asked, teacher = facts.asked, facts.asked.teacher or TEACHER
-        size = max(32, min(32 * round(statistics.median(map(min, facts.sizes)) / 32), 96 if facts.on_cpu else 160))
-        if facts.earlier is not None and facts.earlier.head in cls.heads:
-            size = facts.earlier.preprocessing.size
-        views = facts.images * asked.views
+    def defaults(cls, context: RunContext) -> dict[str, Any]:
+        asked, teacher = context.asked, context.asked.teacher or TEACHER
+        size = max(32, min(32 * round(statistics.median(map(min, context.sizes)) / 32), 96 if context.on_cpu else 160))
+        if context.earlier is not None and context.earlier.head in cls.heads:
+            size = context.earlier.preprocessing.size
+        views = context.images * asked.views
         chosen = {"img_size": size, "teacher": teacher, "optimizer": "muon", "crop_scale": 0.4, "layer_decay": None}
         if not names_a_run(teacher):
             # As many tokens as a stride of 16 gives the view.
             patch = timm_models.patch_size(teacher)
-            chosen["teacher_size"] = patch * max(2, round(view_side(facts.given.get("img_size", size)) / 16))
-        budget = 200_000 if facts.on_cpu else 5_000_000
-        batch_size = 32 if views < 5_000 else 128 if facts.on_cpu else 512
+            chosen["teacher_size"] = patch * max(2, round(view_side(context.given.get("img_size", size)) / 16))
+        budget = 200_000 if context.on_cpu else 5_000_000
+        batch_size = 32 if views < 5_000 else 128 if context.on_cpu else 512
         return chosen | {"batch_size": batch_size, "epochs": min(max(round(budget / views), 3), 100)}
 
     @classmethod
-    def learning_rate(cls, settings: Settings, facts: Facts) -> float:
+    def learning_rate(cls, settings: Settings, context: RunContext) -> float:
         rate = {"muon": 2.4e-3, "adamw": 1e-3, "sgd": 0.1}[settings.optimizer]
         return rate * (0.5 if settings.is_warm else 1) * min(settings.batch_size / 128, 2) ** 0.5
 

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from normvit.data.dataset import Split
+from normvit.data.labels.dataset import Split
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from normvit.data.batches.sampler import derive_seed
-from normvit.data.dataset import Split
+from normvit.data.labels.dataset import Split
 
 # The least share of an image's area in its first view, and in the others.
 _FIRST_AREA, _OTHER_AREA = 0.7, 0.2

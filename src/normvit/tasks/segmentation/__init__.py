@@ -1,7 +1,7 @@
 """One class a pixel."""
 
-from normvit.data.masks import MaskSplit
-from normvit.plots.masks import with_mask
+from normvit.data.labels.masks import MaskSplit
 from normvit.tasks.kind import TaskKind
+from normvit_runtime.drawing.masks import with_mask
 
 KIND = TaskKind("segmentation", MaskSplit, f"{__name__}.task:Segmentation", "pixels", with_mask)

@@ -8,7 +8,7 @@ from PIL import Image
 from torch import Tensor
 
 from normvit.data.batches.windows import WindowAugmentation, padded
-from normvit.data.masks import IGNORED
+from normvit.data.labels.masks import IGNORED
 from normvit.tasks import balance
 
 # A large mask is searched at every fourth row and column.

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from normvit.data.masks import IGNORED
+from normvit.data.labels.masks import IGNORED
 from normvit.tasks import balance
 from normvit.tasks.segmentation.semantic_fpn import pixel_logits
 from normvit.tasks.task import Objective

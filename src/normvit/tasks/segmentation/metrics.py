@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from normvit.data.strips import strips
 from normvit.runs.scores import Scores
+from normvit_runtime.images.strips import strips
 
 METRICS = ("miou", "pixel_accuracy", "macro_f1", "balanced_accuracy")
 

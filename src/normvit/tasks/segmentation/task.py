@@ -10,28 +10,28 @@ from scipy.sparse import coo_array
 from torch import Tensor, nn
 
 from normvit.data.batches.loader import Augmentation
-from normvit.data.dataset import Split
-from normvit.data.strips import pixel_counts
-from normvit.errors import UnreadableImage
+from normvit.data.labels.dataset import Split
 from normvit.plots.confusion import confusion
-from normvit.plots.masks import with_mask
 from normvit.plots.precision_recall import points
 from normvit.plots.sections import Section
 from normvit.recipes.settings import Settings
 from normvit.runs.scores import Scores
 from normvit.tasks import balance
+from normvit.tasks.context import RunContext
 from normvit.tasks.dense import Dense, Input, Resized
-from normvit.tasks.facts import Facts
 from normvit.tasks.scenes import SCENES, side_by_side, some_scenes
 from normvit.tasks.segmentation.augmentation import SegmentationAugmentation
 from normvit.tasks.segmentation.data_defaults import data_defaults
 from normvit.tasks.segmentation.loss import BalancedPixelLoss, PixelCrossEntropy
 from normvit.tasks.segmentation.metrics import METRICS, Cells, cells, confusion_matrix, image_miou, summarize
-from normvit.tasks.segmentation.prediction import PixelClasses
 from normvit.tasks.segmentation.semantic_fpn import SemanticFPN, pixel_logits
-from normvit.tasks.segmentation.winners import blended_winners, winners
 from normvit.tasks.task import Objective, ScoredImages
 from normvit.weights.class_rows import ClassLayer
+from normvit_runtime.drawing.masks import with_mask
+from normvit_runtime.errors import UnreadableImage
+from normvit_runtime.images.strips import pixel_counts
+from normvit_runtime.tasks.segmentation.prediction import PixelClasses
+from normvit_runtime.tasks.segmentation.winners import blended_winners, winners
 
 if TYPE_CHECKING:
     from normvit.exporting.graph import Exporter
@@ -45,8 +45,8 @@ class Segmentation(Dense):
     class_layers = (ClassLayer("classifier."),)
 
     @classmethod
-    def data_defaults(cls, facts: Facts) -> dict[str, Any]:
-        return super().data_defaults(facts) | data_defaults(facts)
+    def data_defaults(cls, context: RunContext) -> dict[str, Any]:
+        return super().data_defaults(context) | data_defaults(context)
 
     @classmethod
     def metrics(cls, settings: Settings) -> Sequence[str]:
@@ -78,7 +78,7 @@ class Segmentation(Dense):
         return PixelCrossEntropy(model)
 
     def predict(self, model: nn.Module, inputs: Sequence[Input], device: torch.device) -> list[PixelClasses]:
-        card, meaning = self.card, self.card.how_read.masks
+        card, meaning = self.card, self.card.read_options.masks
         colours = meaning.values if meaning and meaning.channel == "colour" else ()
         return [PixelClasses(card.classes, card.ids, self._mask(model, image, device), colours) for image in inputs]
 

@@ -11,9 +11,7 @@ from torch import Tensor, nn
 
 from normvit.adapt.attention import is_softmax_attention
 from normvit.adapt.vit import fit_binorm, is_plain_vit
-from normvit.console import say
 from normvit.recipes.settings import Settings
-from normvit.runs.card import Card
 from normvit.runs.config import RunConfig
 from normvit.runs.folder import RunFolder
 from normvit.runs.saved_model import SavedModel
@@ -24,6 +22,8 @@ from normvit.weights.starts.hub import FromHub
 from normvit.weights.starts.run import FromRun
 from normvit.weights.starts.start import SAMPLE_BATCH, SampleBatches, Start
 from normvit.weights.starts.vit import fix_mlps, taught_recipe
+from normvit_runtime.card import Card
+from normvit_runtime.console import say
 
 
 class WithBiNorm(Start):

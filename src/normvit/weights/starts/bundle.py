@@ -7,12 +7,12 @@ import timm
 import torch
 from torch import nn
 
-from normvit.errors import NormvitError
 from normvit.models import bundled, timm_models
 from normvit.recipes.settings import Settings
-from normvit.runs.card import Card
 from normvit.weights import bodies
 from normvit.weights.starts.start import SampleBatches, Start
+from normvit_runtime.card import Card
+from normvit_runtime.errors import NormvitError
 
 
 class FromBundle(Start):

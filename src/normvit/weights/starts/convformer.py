@@ -6,17 +6,18 @@ from typing import Any
 from torch import Tensor, nn
 
 from normvit.adapt import convformer
-from normvit.console import say
-from normvit.errors import NoPretrainedWeights, NormvitError
+from normvit.errors import NoPretrainedWeights
 from normvit.models import hub, timm_models
 from normvit.recipes.settings import Settings
-from normvit.runs.card import Card
 from normvit.runs.config import RunConfig
 from normvit.weights import bodies
 from normvit.weights.files import WeightsFile, read_weights
 from normvit.weights.loading import class_rows, other_model_remedy
 from normvit.weights.starts.file import FromFile
 from normvit.weights.starts.start import SampleBatches
+from normvit_runtime.card import Card
+from normvit_runtime.console import say
+from normvit_runtime.errors import NormvitError
 
 # The share of a run by which the remainder is gone.
 _FADE_ENDS = 0.5

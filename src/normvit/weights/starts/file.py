@@ -6,14 +6,14 @@ from typing import Any
 
 from torch import nn
 
-from normvit.errors import NormvitError
 from normvit.recipes.settings import Settings
-from normvit.runs.card import Card
 from normvit.runs.saved_model import SavedModel
 from normvit.weights import bodies
 from normvit.weights.files import WeightsFile, read_weights
 from normvit.weights.loading import load_body
 from normvit.weights.starts.start import SampleBatches, Start
+from normvit_runtime.card import Card
+from normvit_runtime.errors import NormvitError
 
 
 class FromFile(Start):

@@ -4,11 +4,11 @@ from torch import nn
 
 from normvit.models import timm_models
 from normvit.recipes.settings import Settings
-from normvit.runs.card import Card
 from normvit.weights import bodies
 from normvit.weights.files import WeightsFile
 from normvit.weights.loading import class_rows
 from normvit.weights.starts.start import SampleBatches, Start
+from normvit_runtime.card import Card
 
 
 class FromHub(Start):

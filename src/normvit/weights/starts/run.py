@@ -3,11 +3,11 @@
 from torch import nn
 
 from normvit.recipes.settings import Settings
-from normvit.runs.card import Card
 from normvit.weights import bodies
 from normvit.weights.files import of_saved_model
 from normvit.weights.loading import load_body
 from normvit.weights.starts.start import SampleBatches, Start
+from normvit_runtime.card import Card
 
 
 class FromRun(Start):

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from normvit.recipes.settings import Settings
-from normvit.runs.card import Card
 from normvit.runs.config import RunConfig
 from normvit.runs.saved_model import SavedModel
 from normvit.weights import bodies
+from normvit_runtime.card import Card
 
 # Gives this many batches of the run's training images, preprocessed. The same on every rank.
 SampleBatches = Callable[[int], Iterator[Tensor]]

@@ -10,13 +10,14 @@ from torch import Tensor, nn
 
 from normvit.adapt.stem_fit import STRIDE
 from normvit.adapt.vit import fit_vibid
-from normvit.errors import NoPretrainedWeights, NormvitError
+from normvit.errors import NoPretrainedWeights
 from normvit.models import timm_models
 from normvit.recipes.settings import Settings
-from normvit.runs.card import Card
 from normvit.weights import conversions
 from normvit.weights.starts.start import SAMPLE_BATCH, SampleBatches, Start
 from normvit.weights.teachers import Teacher, open_teacher
+from normvit_runtime.card import Card
+from normvit_runtime.errors import NormvitError
 
 SOURCES = {"vibid_s": "facebook/dinov2-small"}
 

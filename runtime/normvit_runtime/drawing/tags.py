@@ -1,0 +1,57 @@
+"""Puts names on a picture where they hide the least."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from normvit_runtime.drawing import overlays
+
+Colour = tuple[int, int, int]
+Line = tuple[str, Colour]
+
+# Of any box, the share that one tag may cover.
+_MOST_HIDDEN = 0.15
+# Of the picture's height.
+_TALLEST_LEGEND = 0.4
+
+
+class Tags:
+    """`boxes` are what should stay in sight, as rows of x1, y1, x2, y2."""
+
+    def __init__(self, canvas: Image.Image, boxes: np.ndarray) -> None:
+        self.canvas, self.boxes, self.taken = canvas, boxes, np.empty((0, 4))
+
+    def beside(self, box: Sequence[float], text: str, fill: Colour) -> bool:
+        """Above the box, below it or in its corner. Gives whether there was room."""
+        width, height = overlays.tag_size(self.canvas, text)
+        left = max(0, min(box[0], self.canvas.width - width))
+        for top in (box[1] - height, box[3], max(box[1], 0)):
+            place = np.array([left, top, left + width, top + height])
+            is_free = not _covered(self.taken, place).any() and (_covered(self.boxes, place) <= _MOST_HIDDEN).all()
+            if is_free and 0 <= top <= self.canvas.height - height:
+                self.put((left, top), text, fill)
+                return True
+        return False
+
+    def put(self, at: tuple[float, float], text: str, fill: Colour) -> None:
+        overlays.tag(self.canvas, at, text, fill)
+        self.taken = np.vstack([self.taken, (*at, *np.add(at, overlays.tag_size(self.canvas, text)))])
+
+    def legend(self, lines: Sequence[Line]) -> None:
+        """In the emptiest corner, and only the first lines if there are many."""
+        step = overlays.tag_size(self.canvas, "")[1] + 1
+        if not (lines := lines[: int(_TALLEST_LEGEND * self.canvas.height / step)]):
+            return
+        width, height = max(overlays.tag_size(self.canvas, text)[0] for text, _ in lines), step * len(lines)
+        corners = [(x, y) for y in (0, self.canvas.height - height) for x in (0, self.canvas.width - width)]
+        shown = np.vstack([self.boxes, self.taken])
+        left, top = min(corners, key=lambda at: _covered(shown, np.array([*at, at[0] + width, at[1] + height])).sum())
+        for index, (text, fill) in enumerate(lines):
+            self.put((left, top + index * step), text, fill)
+
+
+def _covered(boxes: np.ndarray, place: np.ndarray) -> np.ndarray:
+    """The share of each box that lies in a place."""
+    shared = (np.minimum(boxes[:, 2:], place[2:]) - np.maximum(boxes[:, :2], place[:2])).clip(0)
+    return shared.prod(1) / (boxes[:, 2:] - boxes[:, :2]).prod(1).clip(1)

@@ -1,0 +1,1 @@
+"""Mask encodings: COCO run lengths and polygons."""

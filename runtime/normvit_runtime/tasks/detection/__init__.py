@@ -1,0 +1,1 @@
+"""Boxes around objects, with or without masks."""

@@ -1,0 +1,23 @@
+"""Cuts a large image into overlapping tiles."""
+
+import math
+
+OVERLAP = 0.25
+SMALLEST = 32
+Span = tuple[int, int]
+# Left, top, right, bottom.
+Box = tuple[int, int, int, int]
+
+
+def spans(length: int, tile: int) -> list[Span]:
+    """The fewest that cover a side and overlap by at least OVERLAP, evenly spread. None reaches past the edge."""
+    if length <= tile:
+        return [(0, length)]
+    steps = math.ceil((length - tile) / int(tile * (1 - OVERLAP)))
+    starts = ((length - tile) * step // steps for step in range(steps + 1))
+    return [(start, start + tile) for start in starts]
+
+
+def grid(size: tuple[int, int], tile: int) -> list[Box]:
+    """Row by row."""
+    return [(left, top, right, bottom) for top, bottom in spans(size[1], tile) for left, right in spans(size[0], tile)]

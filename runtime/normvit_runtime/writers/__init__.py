@@ -1,0 +1,1 @@
+"""Writes predictions to files: tables, overlays, masks, COCO results, and YOLO or LabelMe labels."""

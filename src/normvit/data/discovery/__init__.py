@@ -1,0 +1,1 @@
+"""What every format uses to find its files: the file inventory, image lookup, class lists and split names."""

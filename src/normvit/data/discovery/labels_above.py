@@ -1,0 +1,27 @@
+"""Finds the data set that a folder of images is a part of, where its labels lie outside the folder."""
+
+import os
+from pathlib import Path
+
+from normvit.data.discovery.split_names import is_container, split_named
+from normvit.data.sources import ImageSource, LooseFiles
+
+_LABEL_FOLDERS = ("labels", "masks", "annotations", "Annotations")
+
+
+def advice_on_labels_above(source: ImageSource) -> str | None:
+    """Which folder to give in place of one such as images/val, val/images, images or val2017."""
+    if not isinstance(source, LooseFiles):
+        return None
+    given = Path(os.path.abspath(source.root))
+    for images in (given, given.parent):
+        if not (is_container(images.name) or split_named(images.name)):
+            return None
+        for labels in (images.parent / name for name in _LABEL_FOLDERS):
+            if os.path.isdir(labels):
+                whole = images.parent.parent if split_named(images.parent.name) else images.parent
+                split = next(filter(None, map(split_named, given.relative_to(whole).parts)), None)
+                labels = labels / given.name if os.path.isdir(labels / given.name) else labels
+                advice = f"{source.root} holds only images, and their labels seem to be in {labels}. Give {whole}"
+                return f"{advice} as DATA" + (f", with --split {split} to evaluate these." if split else ".")
+    return None

@@ -1,0 +1,71 @@
+"""Pairs label files with the images of the same name, in the same folder or in a parallel one."""
+
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+
+from normvit.data.discovery.finder import LABEL_WORDS, PREVIEW_WORDS
+from normvit.data.discovery.split_names import IMAGE_WORDS, SPLIT_NAMES, split_in, words
+from normvit.data.sources.names import parent_of, stem_of
+
+_ROLES = LABEL_WORDS | IMAGE_WORDS | {"class", "object", "fine", "coarse", "ground", "left", "bit", "xml", "xmls"}
+_ROLES |= {"json", "txt", "yolo", "voc", "seg", "ped", "semantic", "rgb"}
+
+
+@lru_cache(4096)
+def _place(folder: str) -> tuple[str, ...]:
+    """What is left of a folder's path without the words for its role: images/train and train_masks are one place."""
+    place = []
+    for part in folder.split("/"):
+        rest = [SPLIT_NAMES.get(word, word) for word in words(part) if word not in _ROLES]
+        if rest or not words(part):
+            place.append(" ".join(rest) + "".join(filter(str.isdigit, part)))
+    return tuple(filter(None, place))
+
+
+@lru_cache(4096)
+def _fit(images: str, labels: str) -> tuple[bool, ...]:
+    said = set(words(images))
+    return (
+        images == labels,
+        _place(images) == _place(labels),
+        not said & (PREVIEW_WORDS | LABEL_WORDS),
+        bool(said & (IMAGE_WORDS | {"rgb"})),
+    )
+
+
+@lru_cache(4096)
+def _clash(images: str, labels: str) -> bool:
+    splits = [next(filter(None, map(split_in, reversed(folder.split("/")))), None) for folder in (images, labels)]
+    return None not in splits and splits[0] != splits[1]
+
+
+def pair(
+    images: Iterable[str],
+    labels: Iterable[str],
+    image_key: Callable[[str], str] = stem_of,
+    label_key: Callable[[str], str] = stem_of,
+) -> dict[str, list[str]]:
+    """For each label file, the images that fit it equally well. That is none or one where all is in order."""
+    by_key: dict[str, list[str]] = {}
+    by_place: dict[tuple[str, tuple[str, ...]], list[str]] = {}
+    by_last: dict[tuple[str, str], list[str]] = {}
+    for image in images:
+        by_key.setdefault(key := image_key(image), []).append(image)
+        by_place.setdefault((key, place := _place(parent_of(image))), []).append(image)
+        if place:
+            by_last.setdefault((key, place[-1]), []).append(image)
+    keys = {label: (label_key(label), _place(parent_of(label))) for label in labels}
+    taken = set(keys.values())
+    found = {}
+    for label, (key, place) in keys.items():
+        folder = parent_of(label)
+        # An image elsewhere serves only if no label file lies in its own place.
+        # In frames/clip_7 and masks/clip_7, the last folder tells namesakes apart.
+        choices = by_place.get((key, place)) or [
+            image
+            for image in (place and by_last.get((key, place[-1]))) or by_key.get(key, ())
+            if (key, _place(parent_of(image))) not in taken and not _clash(parent_of(image), folder)
+        ]
+        best = max((_fit(parent_of(image), folder) for image in choices), default=None)
+        found[label] = [image for image in choices if _fit(parent_of(image), folder) == best]
+    return found

@@ -1,0 +1,128 @@
+"""A data set, whatever its layout on disk."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from PIL import Image
+
+from normvit.data.sources import ImageSource
+from normvit.data.sources.names import Names
+from normvit_runtime.console import some_of
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.images.pixels import DEFAULT, Decoding
+from normvit_runtime.images.reader import decode_image, upright_size
+from normvit_runtime.read_options import ReadOptions
+
+
+@dataclass(frozen=True)
+class Split:
+    """Images with one class each. Other kinds of labels subclass it. `targets` is an array with an entry an image."""
+
+    # The kind of labels, in words for a message.
+    kind: ClassVar[str] = "one class an image"
+
+    source: ImageSource
+    files: Names
+    targets: np.ndarray
+    # Images with the same entry belong together, as those of one patient do.
+    groups: np.ndarray | None = field(default=None, kw_only=True)
+    decoding: Decoding = field(default=DEFAULT, kw_only=True)
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    @property
+    def labels(self) -> type["Split"]:
+        """The kind of labels, which a task knows how to learn."""
+        return type(self)
+
+    @property
+    def root(self) -> Path:
+        return self.source.root
+
+    def path(self, index: int) -> str:
+        """The image's name as users are shown it. It may lie in an archive, so only `read` can open it."""
+        return self.source.path(self.files[index])
+
+    def read(self, index: int, min_side: int | None) -> tuple[Image.Image, Any]:
+        """The image and its labels. The image may be reduced, its short side still at least `min_side`."""
+        return self.image(index, min_side), int(self.targets[index])
+
+    def image(self, index: int, min_side: int | None = None) -> Image.Image:
+        return decode_image(self.source.image(self.files[index]), min_side, self.decoding)
+
+    def size(self, index: int) -> tuple[int, int]:
+        """The upright image's width and height, from its header."""
+        return upright_size(self.source.image(self.files[index]))
+
+    def sources(self, index: int) -> list[str]:
+        """The names in `source` of the files that `read` opens."""
+        return [self.files[index]]
+
+    def label_text(self, index: int, classes: Sequence[str]) -> str:
+        """Text that changes when the image's labels do."""
+        return classes[self.targets[index]]
+
+    def strata(self) -> np.ndarray:
+        return self.targets
+
+    def counts(self, classes: int) -> np.ndarray:
+        return np.bincount(self.targets, minlength=classes)
+
+    def relabelled(self, new_index: np.ndarray, classes: int | None = None) -> "Split":
+        """With class i as `new_index[i]`, one of `classes`. It is -1 for a class that is dropped."""
+        return dataclasses.replace(self, targets=new_index[self.targets])
+
+    def subset(self, indices: np.ndarray) -> "Split":
+        files, groups = Names(self.files[i] for i in indices), None if self.groups is None else self.groups[indices]
+        return dataclasses.replace(self, files=files, targets=self.targets[indices], groups=groups)
+
+
+@dataclass(frozen=True)
+class DataSet:
+    """`splits` has the keys train, val and test, or just `all` where the data names no split."""
+
+    layout: str
+    root: Path
+    classes: list[str]
+    splits: dict[str, Split]
+    notes: list[str] = field(default_factory=list)
+    # Wrong labels. `check` lists them all, and everything else refuses the data.
+    faults: list[str] = field(default_factory=list)
+    # The user's own number for each class: a COCO category id, or a mask value.
+    ids: list[int] = field(default_factory=list)
+    ignore_index: int | None = None
+    has_masks: bool = False
+    # The files that the labels came from.
+    label_files: Names = field(default_factory=Names)
+    # How it was read, for a run to store; in which format, and why; and how many files are unused, by suffix.
+    reading: ReadOptions = field(default_factory=ReadOptions)
+    format: str = ""
+    evidence: str = ""
+    unused: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def labels(self) -> type[Split]:
+        """The kind of labels."""
+        return next(iter(self.splits.values())).labels
+
+    def with_classes(self, known: Sequence[str], split: str) -> Split:
+        """A split labelled with the indices of `known`. Classes match by name, never by position."""
+        position = {name: index for index, name in enumerate(known)}
+        present = self.splits[split].counts(len(self.classes)) > 0
+        unknown = [name for name, used in zip(self.classes, present, strict=True) if used and name not in position]
+        if unknown:
+            raise NormvitError(
+                f"{self.root} has images of {some_of(unknown)}, which the model is not trained on; its classes are "
+                f"{some_of(known, 10)}. Classes match by name: rename or remove these, or train on them."
+            )
+        new_index = np.array([position.get(name, -1) for name in self.classes], np.int32)
+        return self.splits[split].relabelled(new_index, len(known))
+
+
+def objects_array(items: Sequence[Any]) -> np.ndarray:
+    return np.fromiter(items, dtype=object, count=len(items))

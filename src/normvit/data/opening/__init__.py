@@ -1,0 +1,1 @@
+"""Opens a data set: tries each format, reads the one that fits, and checks the result."""

@@ -1,0 +1,63 @@
+"""Reads every file of a data set, to find what its listing cannot show."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from normvit.data.labels.dataset import DataSet, Split
+from normvit_runtime.errors import UnreadableImage
+
+_CHUNK = 1024
+# Copies are compared at a reduced size, which a JPEG decodes several times faster.
+_MIN_SIDE = 128
+
+
+@dataclass
+class Audit:
+    sizes: list[tuple[int, int]] = field(default_factory=list)
+    unreadable: list[str] = field(default_factory=list)
+    # Each a group of {path, split, label} with the same pixels, in more than one split or class.
+    duplicates: list[list[dict[str, Any]]] = field(default_factory=list)
+    copies_within_a_class: int = 0
+
+
+def audit(dataset: DataSet, threads: int) -> Audit:
+    found, places = Audit(), defaultdict(list)
+    with ThreadPoolExecutor(threads) as pool:
+        for name, split in dataset.splits.items():
+            for index, outcome in enumerate(_outcomes(split, pool)):
+                if isinstance(outcome, str):
+                    found.unreadable.append(outcome)
+                else:
+                    found.sizes.append(outcome[0])
+                    places[outcome[1]].append((name, index))
+    for group in (group for group in places.values() if len(group) > 1):
+        members = [_describe(dataset, name, index) for name, index in group]
+        if len({(member["split"], member["label"]) for member in members}) > 1:
+            found.duplicates.append(members)
+        else:
+            found.copies_within_a_class += len(members) - 1
+    return found
+
+
+def _outcomes(split: Split, pool: ThreadPoolExecutor) -> Iterator[Any]:
+    def look(index: int) -> Any:
+        try:
+            image, size = split.read(index, _MIN_SIDE)[0], split.size(index)
+        except UnreadableImage as error:
+            return str(error)
+        return size, hashlib.blake2b(np.array(size).tobytes() + image.tobytes(), digest_size=16).digest()
+
+    for start in range(0, len(split), _CHUNK):
+        yield from pool.map(look, range(start, min(start + _CHUNK, len(split))))
+
+
+def _describe(dataset: DataSet, name: str, index: int) -> dict[str, Any]:
+    split = dataset.splits[name]
+    label = split.label_text(index, dataset.classes) if dataset.labels is Split else None
+    return {"path": split.path(index), "split": name, "label": label}

@@ -1,0 +1,62 @@
+"""Chooses one scale for all the 16-bit and floating-point images of a set."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from normvit.data.labels.dataset import Split
+from normvit_runtime.errors import UnreadableImage
+from normvit_runtime.images import depth
+from normvit_runtime.images.pixels import Decoding, deep_values, shown_bands
+from normvit_runtime.images.reader import StoredImage, opened
+
+_DEEP_SUFFIXES = (".png", ".tif", ".tiff", ".pgm", ".pnm", ".ppm")
+# Headers that are read to see whether any image is deep, and then images that are read for their values.
+_MOST_HEADERS, _MOST_MEASURED = 300, 3000
+_MOST_ALPHAS = 8
+
+
+def survey_pixels(splits: Sequence[Split], notes: list[str]) -> Decoding:
+    if not _any_deep(splits, notes):
+        return Decoding()
+    extents, whole = [], True
+    for file in _sample(splits, _MOST_MEASURED):
+        try:
+            with opened(file) as image:
+                if (values := deep_values(image)) is not None and values.dtype != np.uint8:
+                    extents.append(depth.extent(shown_bands(values), getattr(image, "tag_v2", {})))
+                    whole &= values.dtype.kind != "f"
+        except UnreadableImage:  # Named and skipped when it is read.
+            continue
+    if not (found := [extent for extent in extents if extent]):
+        return Decoding()
+    black, white = depth.range_for_set(min(low for low, _ in found), max(high for _, high in found), whole)
+    notes.append(f"images of more than 8 bits share one scale: {black:g} is black and {white:g} is white")
+    return Decoding((black, white))
+
+
+def _any_deep(splits: Sequence[Split], notes: list[str]) -> bool:
+    deep, alphas, translucent = False, 0, None
+    for file in _sample(splits, _MOST_HEADERS):
+        try:
+            with opened(file) as image:
+                deep |= image.mode.startswith(("I", "F"))
+                if image.mode == "RGBA" and (alphas := alphas + 1) <= _MOST_ALPHAS:
+                    levels = image.getchannel(3).histogram()
+                    translucent = file.name if 2 * sum(levels[1:255]) > sum(levels) else translucent
+        except UnreadableImage:
+            continue
+    if translucent:
+        notes.append(
+            f"band 4 of {translucent} is neither clear nor opaque. A PNG's is used as transparency; a TIFF's is "
+            "dropped, unless it is even and the file is no GeoTIFF. If it is a measurement, save three bands"
+        )
+    return deep
+
+
+def _sample(splits: Sequence[Split], most: int) -> Iterator[StoredImage]:
+    step = -(-sum(map(len, splits)) // most)
+    for split in splits:
+        # In the order of their names, which in an archive is the order that is quickest to read.
+        names = sorted(split.files[index] for index in range(0, len(split), step))
+        yield from (split.source.image(name) for name in names if name.lower().endswith(_DEEP_SUFFIXES))

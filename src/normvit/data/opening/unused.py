@@ -1,0 +1,61 @@
+"""Counts the files that a reading of a data set leaves unused."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from itertools import chain
+
+import numpy as np
+
+from normvit.data.discovery.inventory import Contents
+from normvit.data.labels.dataset import DataSet
+from normvit.data.sources.names import join, parent_of
+from normvit_runtime.console import some_of
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files.listing import is_image
+
+# Any repository has a few files that are neither images nor labels. More than this are worth a note.
+_FEW = 10
+
+
+def folders_read(dataset: DataSet) -> dict[str, Contents]:
+    """Those that hold the set's images, with no walk over any other."""
+    found = {}
+    for split in dataset.splits.values():
+        for folder in dict.fromkeys(map(parent_of, split.files)):
+            # A missing image is named when it is read.
+            with contextlib.suppress(OSError, ValueError, NormvitError):
+                found[folder] = Contents(*split.source.listing(folder))
+    return found
+
+
+def unused_files(
+    dataset: DataSet, folders: Mapping[str, Contents], masks: Collection[str]
+) -> tuple[dict[str, int], list[str]]:
+    """How many by suffix, with image files under "images" or "masks"; and notes that name some."""
+    splits = dataset.splits.values()
+    read = (name for split in splits for index in range(len(split)) for name in split.sources(index))
+    # Hashes, since a set of a million names takes more memory than all the rest.
+    used = np.sort(_hashes(chain(read, dataset.label_files)))
+    counts, examples = Counter[str](), dict[str, list[str]]()
+    for folder, contents in folders.items():
+        names = [join(folder, name) for name in contents.images() + contents.others()]
+        hashes = _hashes(names)
+        for index in np.flatnonzero(used[np.searchsorted(used, hashes) % len(used)] != hashes).tolist():
+            base = names[index].rpartition("/")[2]
+            kind = "images" if is_image(base) else base[base.rfind(".") :].lower() if "." in base else "no suffix"
+            kind = "masks" if names[index] in masks else kind
+            counts[kind] += 1
+            if counts[kind] <= 3:
+                examples.setdefault(kind, []).append(names[index])
+    spelled = {kind: kind if kind in ("images", "masks") else f"files ({kind})" for kind in counts}
+    notes = [
+        f"{count:,} {spelled[kind]} are not part of this reading and are left out, such as {some_of(examples[kind])}"
+        for kind, count in counts.most_common()
+        if kind == "images" or count > _FEW
+    ]
+    return dict(counts.most_common()), notes
+
+
+def _hashes(names: Iterable[str]) -> np.ndarray:
+    return np.fromiter(map(hash, names), np.int64)

@@ -1,0 +1,52 @@
+"""File names inside a source, and a compact list that holds millions of them."""
+
+import sys
+from array import array
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+
+from normvit_runtime.files.listing import canonical, is_image
+
+_ENCODING, _ERRORS = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
+
+
+class Names:
+    """Strings in one buffer. A forked worker that reads a list would copy it, one reference count at a time."""
+
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        self._bytes, self._ends = bytearray(), array("q", [0])
+        for name in names:
+            self.append(name)
+
+    def append(self, name: str) -> None:
+        self._bytes += name.encode(_ENCODING, _ERRORS)
+        self._ends.append(len(self._bytes))
+
+    def __len__(self) -> int:
+        return len(self._ends) - 1
+
+    def __getitem__(self, index: int) -> str:
+        return self._bytes[self._ends[index] : self._ends[index + 1]].decode(_ENCODING, _ERRORS)
+
+    def __iter__(self) -> Iterator[str]:
+        return (self._bytes[start:end].decode(_ENCODING, _ERRORS) for start, end in pairwise(self._ends))
+
+
+def join(folder: str, name: str) -> str:
+    """Of names in a source, where the top folder is the empty text."""
+    return f"{folder}/{name}" if folder and name else folder or name
+
+
+def parent_of(name: str) -> str:
+    return name.rpartition("/")[0]
+
+
+def stem_of(name: str) -> str:
+    """A file's name without its folder and suffix, in the form in which names are compared."""
+    base = name.rpartition("/")[2]
+    return canonical(base.rpartition(".")[0] or base).lower()
+
+
+def image_stem_of(label_file: str) -> str:
+    """Some tools keep the image's suffix, as in x.jpg.xml."""
+    return stem_of(inner if is_image(inner := label_file.rpartition(".")[0]) else label_file)

@@ -1,0 +1,1 @@
+"""Holds out validation images, and records which images a run used."""
