@@ -9,7 +9,7 @@ import timm
 import normvit
 from normvit import errors
 from normvit.cli import build_parser
-from normvit.workflows.predict import Predictor
+from normvit_runtime.predictor import Predictor
 
 
 def parameters(function):

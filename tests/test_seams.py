@@ -17,6 +17,7 @@ from normvit.plots.sections import Section, Table
 from normvit.runs.scores import Scores
 from normvit.tasks import TASKS, TaskKind
 from normvit.tasks.task import Objective, Task
+from normvit_runtime.tasks.pipeline import Pipeline
 from normvit_runtime.tasks.prediction import Prediction
 
 
@@ -66,6 +67,13 @@ class Light(Prediction):
         return image.copy()
 
 
+class LightPipeline(Pipeline):
+    prediction = Light
+
+    def predict(self, backend, inputs):
+        return [Light(x) for x in backend(self.card.preprocessing.stack(inputs))["logits"][:, 0].tolist()]
+
+
 @dataclass
 class Crops:
     preprocessing: object
@@ -75,7 +83,9 @@ class Crops:
         return np.asarray(self.preprocessing.centre_crop(image)), target
 
     def collate(self, samples):
-        return self.preprocessing.stack([x for x, _ in samples]), torch.tensor([y for _, y in samples])
+        return torch.from_numpy(self.preprocessing.stack([x for x, _ in samples])), torch.tensor(
+            [y for _, y in samples]
+        )
 
 
 class SquaredError(Objective):
@@ -85,7 +95,7 @@ class SquaredError(Objective):
 
 class Regression(Task):
     metric = "closeness"
-    prediction = Light
+    pipeline_type = LightPipeline
 
     @classmethod
     def defaults(cls, context):
@@ -109,20 +119,11 @@ class Regression(Task):
     def objective(self, model, settings):
         return SquaredError(model)
 
-    def prepare(self, image):
-        return np.asarray(self.card.preprocessing.centre_crop(image))
-
-    def predict(self, model, inputs, device):
-        return [Light(x) for x in model(self.card.preprocessing.stack(inputs).to(device))[:, 0].tolist()]
-
     def compare(self, prediction, target):
         return abs(prediction.value - target)
 
     def summarize(self, outcomes):
         return Scores({"closeness": 1 - float(np.mean(outcomes))})
-
-    def resizing(self):
-        return "Crop the middle"
 
     def report_sections(self, scored):
         return [Section("Errors in light", [Table(["image", "error"], list(scored.outcomes.items()))])]

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from normvit_runtime.images.pixels import Decoding
 from normvit_runtime.preprocessing import Preprocessing
-from normvit_runtime.read_options import MaskMeaning, ReadOptions
+from normvit_runtime.read_options import ReadOptions
 from normvit_runtime.version import parse_document
 
 
@@ -45,24 +45,10 @@ class Card(BaseModel):
     unseen_classes: list[str] = []
     # The most objects to find in an image. Without it, 100 in each image or tile.
     max_objects: int | None = None
-    # How the training data was read. See `how_read`.
-    reading: ReadOptions | None = None
+    # How the training data was read. Other data for this model is read the same way.
+    read_options: ReadOptions = ReadOptions()
     # Whatever else the task must know to rebuild or run its model. Only the task reads it.
     details: dict[str, Any] = {}
-
-    @property
-    def read_options(self) -> ReadOptions:
-        """For a run that stored no reading, the rules that it was trained under."""
-        if self.reading is not None:
-            return self.reading
-        ignored = () if self.ignore_index is None else (self.ignore_index,)
-        return ReadOptions(
-            # 255 is ignored unless the masks show it to be a class, so it need not have been asked for.
-            ignore_index=None if self.ignore_index == 255 else self.ignore_index,
-            decoding=Decoding(legacy=True),
-            masks=MaskMeaning("value", tuple(self.ids), tuple(self.classes), ignored) if self.ids else None,
-            legacy=True,
-        )
 
     @property
     def decoding(self) -> Decoding:

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from normvit.data.sources import ARCHIVES
 from normvit_runtime.errors import NormvitError, UnreadableImage
 from normvit_runtime.files.listing import is_image, is_system_file, walk_all
 from normvit_runtime.images.pixels import DEFAULT, Decoding
 from normvit_runtime.images.reader import decode_image, upright_rgb
 
 _SINGLE = (str, os.PathLike, Image.Image, np.ndarray)
-_PACKED = (*ARCHIVES, ".7z", ".rar", ".gz", ".bz2", ".xz", ".zst")
+_PACKED = (".zip", ".tar", ".tgz", ".parquet", ".7z", ".rar", ".gz", ".bz2", ".xz", ".zst")
 _UNPACK = "is an archive, and predict takes loose images. Unpack it, and give the folder"
 
 

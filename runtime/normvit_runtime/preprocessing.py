@@ -4,11 +4,8 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
-import torch
 from PIL import Image
 from pydantic import BaseModel, Field
-from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, str_to_pil_interp
-from torch import Tensor
 
 # Below this a reduced decode saves little, so such images are always read whole.
 SMALLEST_REDUCTION = 256
@@ -24,8 +21,8 @@ class Preprocessing(BaseModel):
     # The most that an image is enlarged. A model that learned from tiles knows objects at one scale.
     max_zoom: float | None = Field(default=None, gt=0)
     interpolation: str = "bicubic"
-    mean: tuple[float, float, float] = IMAGENET_DEFAULT_MEAN
-    std: tuple[float, float, float] = IMAGENET_DEFAULT_STD
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    std: tuple[float, float, float] = (0.229, 0.224, 0.225)
 
     @property
     def min_side(self) -> int:
@@ -60,7 +57,9 @@ class Preprocessing(BaseModel):
 
     def centre_crop(self, image: Image.Image) -> Image.Image:
         """timm's resize and centre crop in one step, so that a very long image is never enlarged whole."""
-        return image.resize((self.size, self.size), str_to_pil_interp(self.interpolation), self._centre_box(image.size))
+        return image.resize(
+            (self.size, self.size), Image.Resampling[self.interpolation.upper()], self._centre_box(image.size)
+        )
 
     def resized(self, image: Image.Image) -> Image.Image:
         """The square that a classifier is given."""
@@ -70,15 +69,18 @@ class Preprocessing(BaseModel):
         red, green, blue = (round(255 * value) for value in self.mean)
         square = Image.new("RGB", (self.size, self.size), (red, green, blue))
         corner = (self.size - size[0]) // 2, (self.size - size[1]) // 2
-        square.paste(image.resize(size, str_to_pil_interp(self.interpolation)), corner)
+        square.paste(image.resize(size, Image.Resampling[self.interpolation.upper()]), corner)
         return square
 
-    def normalize(self, pixels: Tensor) -> Tensor:
-        """Bytes in (..., H, W, 3) as floats in (..., 3, H, W), still channels-last in memory."""
-        # As whole rows of pixels: PyTorch is several times as slow over runs of three values.
-        width = pixels.shape[-2]
-        mean, std = ((torch.tensor(rgb, device=pixels.device) * 255).repeat(width, 1) for rgb in (self.mean, self.std))
-        return pixels.float().sub_(mean).div_(std).movedim(-1, -3)
+    def normalize(self, pixels: np.ndarray) -> np.ndarray:
+        """Turn bytes in (..., H, W, 3) into normalized float32 in (..., 3, H, W), still channels-last in memory."""
+        # Repeated along a whole row of pixels, since NumPy is several times as slow over runs of three values.
+        mean, std = (np.tile(np.array(rgb, np.float32) * 255, (pixels.shape[-2], 1)) for rgb in (self.mean, self.std))
+        values = pixels.astype(np.float32, order="C")
+        values -= mean
+        values /= std
+        return np.moveaxis(values, -1, -3)
 
-    def stack(self, images: Sequence[Any]) -> Tensor:
-        return self.normalize(torch.from_numpy(np.stack(images)))
+    def stack(self, images: Sequence[Any]) -> np.ndarray:
+        """Return images of one size as a normalized batch."""
+        return self.normalize(np.stack(images))

@@ -6,8 +6,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from normvit_runtime.errors import NormvitError
-
-FORMAT_VERSION = 2
+from normvit_runtime.migration import FORMAT_VERSION, migrated
 
 Record = TypeVar("Record", bound=BaseModel)
 
@@ -19,7 +18,9 @@ def parse_document(kind: type[Record], document: Any, path: Path) -> Record:
     if version > FORMAT_VERSION:
         raise NormvitError(f"{path} has format {version}, and this normvit reads up to {FORMAT_VERSION}. Upgrade it.")
     try:
-        return kind.model_validate(document)
+        return kind.model_validate(migrated(document))
+    except (KeyError, TypeError, AttributeError):
+        raise NormvitError(f"{path} is damaged at card. Restore it from a copy.") from None
     except ValidationError as error:
         problem = error.errors()[0]
         where = ".".join(map(str, problem["loc"]))

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from normvit.workflows.train import train
     from normvit_runtime.images.reader import read_image
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BiNormAttention",
     "MultiViewNorm",

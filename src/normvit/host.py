@@ -6,6 +6,8 @@ from pathlib import Path
 
 import psutil
 
+from normvit_runtime.cores import usable_cores
+
 
 def local_ranks() -> int:
     return int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
@@ -13,8 +15,7 @@ def local_ranks() -> int:
 
 def cores() -> int:
     """Each rank's share."""
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, usable // local_ranks())
+    return max(1, usable_cores() // local_ranks())
 
 
 def memory() -> int:

@@ -69,8 +69,8 @@ def test_a_table_among_annotations_names_its_images_from_there(tmp_path):
 def test_a_list_of_classes_that_was_passed_over_still_is(tmp_path):
     write(photos(tmp_path, "images/a.png") / "labelmap.txt", "sky\nroad\ncar\n")
     write(tmp_path / "masks/a.png", encoded((np.indices((HEIGHT, WIDTH))[0] // 11).astype(np.uint8)))
-    reading = EARLIER.updated(masks=MaskMeaning("value", (0, 1, 2), ("0", "1", "2"), (255,)))
-    assert inspect_for(tmp_path, "segmentation", reading).classes == ["0", "1", "2"]
+    read_options = EARLIER.updated(masks=MaskMeaning("value", (0, 1, 2), ("0", "1", "2"), (255,)))
+    assert inspect_for(tmp_path, "segmentation", read_options).classes == ["0", "1", "2"]
 
 
 def test_a_newer_run_does_not_force_its_code_page_on_other_data(tmp_path):

@@ -51,7 +51,7 @@ def test_folders_that_name_no_class_are_refused_and_a_train_may_be_a_vehicle(tmp
     for names in (["images/a.png", "extra/b.png"], ["train_images/a.png", "test_images/b.png"]):
         with pytest.raises(NormvitError, match="No format explains"):
             open_dataset(photos(tmp_path / names[0][0], *names))
-    assert open_dataset(tmp_path / "i", reading=ReadOptions(format="folders")).classes == ["extra", "images"]
+    assert open_dataset(tmp_path / "i", read_options=ReadOptions(format="folders")).classes == ["extra", "images"]
     named = photos(tmp_path / "v", "train/1.png", "mask/1.png", "no_mask/1.png", "test tube/1.png")
     assert open_dataset(named).classes == ["mask", "no_mask", "test tube", "train"]
 
@@ -77,7 +77,7 @@ def test_a_table_about_something_else_leaves_the_folders_their_labels(tmp_path, 
     table(photos(tmp_path, *PETS) / "about.csv", ("filename", heading), *zip(PETS, "abab", strict=True))
     assert shape(tmp_path) == {"all": ["cat", "cat", "dog", "dog"]}
     assert "--label-column" in inspect_dataset(tmp_path).notes[0]
-    assert shape(tmp_path, reading=ReadOptions(label_column=heading)) == {"all": ["a", "a", "b", "b"]}
+    assert shape(tmp_path, read_options=ReadOptions(label_column=heading)) == {"all": ["a", "a", "b", "b"]}
 
 
 def test_images_that_a_table_omits_are_counted(tmp_path):
@@ -99,9 +99,9 @@ def test_columns_that_tie_name_their_flags(tmp_path):
     with pytest.raises(NormvitError, match="--path-column"):
         open_dataset(tmp_path)
     with pytest.raises(NormvitError, match="--label-column"):
-        open_dataset(tmp_path, reading=ReadOptions(path_column="right"))
+        open_dataset(tmp_path, read_options=ReadOptions(path_column="right"))
     chosen = ReadOptions(path_column="right", label_column="b")
-    assert labels_of(tmp_path, reading=chosen) == {"all": {"2.png": "q", "1.png": "s"}}
+    assert labels_of(tmp_path, read_options=chosen) == {"all": {"2.png": "q", "1.png": "s"}}
 
 
 def with_labels(root, *cells, heading="label"):
@@ -134,7 +134,7 @@ def test_a_name_of_several_words_is_one_class(tmp_path):
 def test_an_encoding_can_be_named(tmp_path, encoding, names):
     file = with_labels(tmp_path, *names) / "t.csv"
     file.write_bytes(file.read_text().encode(encoding))
-    assert open_dataset(tmp_path, reading=ReadOptions(encoding=encoding)).classes == names
+    assert open_dataset(tmp_path, read_options=ReadOptions(encoding=encoding)).classes == names
 
 
 def coco(root, objects, name="a.png"):
@@ -222,4 +222,4 @@ def test_a_one_hot_column_named_like_a_missing_value_is_not_dropped_in_silence(t
     dataset = open_dataset(tmp_path)
     assert dataset.classes == ["dent", "rust"] and any(f"and not {heading!r}" in note for note in dataset.notes)
     every = ReadOptions(label_column=f"dent,rust,{heading}")
-    assert set(open_dataset(tmp_path, reading=every).classes) == {"dent", "rust", heading}
+    assert set(open_dataset(tmp_path, read_options=every).classes) == {"dent", "rust", heading}

@@ -13,8 +13,8 @@ from pycocotools import mask as rle
 from scenes import save
 from torchvision.models.detection.roi_heads import paste_masks_in_image
 
+from normvit.data.labels.mask_files import flat_pixels
 from normvit.data.labels.objects import Objects, _turned_mask, encode
-from normvit.data.masking.files import flat_pixels
 from normvit.data.masking.survey import _histogram
 from normvit.data.opening.layouts import open_dataset
 from normvit.recipes.settings import Settings
@@ -50,7 +50,7 @@ def test_any_part_of_a_mask_is_pycocotools(pixels, data):
 def test_a_predicted_mask_is_torchvisions(box):
     scores, box = torch.rand(1, 28, 28) + 0.2, torch.tensor(box).float()
     wanted = paste_masks_in_image(scores[None], box[None], (40, 50))[0, 0] > 0.5
-    assert enlarged(scores, box, (50, 40)).encoded((50, 40)) == encode(wanted.numpy())
+    assert enlarged(scores[0].numpy(), box.numpy(), (50, 40)).encoded((50, 40)) == encode(wanted.numpy())
 
 
 def test_an_objects_mask_is_trained_on_and_traced_without_a_copy_of_the_image(monkeypatch):

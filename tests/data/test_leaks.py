@@ -19,8 +19,8 @@ from normvit_runtime.read_options import ReadOptions
 
 def sides(data, key, **options):
     """For a few seeds, the keys of the training images and of the held-out ones."""
-    dataset = open_dataset(data, reading=ReadOptions(**options))
-    split = grouped(dataset.splits["all"], dataset.reading)[0]
+    dataset = open_dataset(data, read_options=ReadOptions(**options))
+    split = grouped(dataset.splits["all"], dataset.read_options)[0]
     return [[{*map(key, part.files)} for part in hold_out(split, 0.25, seed)] for seed in range(4)]
 
 
@@ -54,7 +54,7 @@ def test_groups_of_one_change_nothing_and_a_useless_option_is_refused(tmp_path):
     with pytest.raises(NormvitError, match="joins no two images"):
         grouped(split, ReadOptions(group_pattern="patient"))
     with pytest.raises(NormvitError, match="--group-column needs a table"):
-        open_dataset(tmp_path, reading=ReadOptions(group_column="patient"))
+        open_dataset(tmp_path, read_options=ReadOptions(group_column="patient"))
 
 
 def test_a_run_that_stored_no_reading_keeps_its_labels_and_its_hold_out(tmp_path):
@@ -62,9 +62,9 @@ def test_a_run_that_stored_no_reading_keeps_its_labels_and_its_hold_out(tmp_path
     table(
         photos(tmp_path, *(row[0] for row in rows)) / "labels.csv", ("file", "patient_id", "label", "is_train"), *rows
     )
-    dataset = open_dataset(tmp_path, reading=ReadOptions(legacy=True))
+    dataset = open_dataset(tmp_path, read_options=ReadOptions(legacy=True))
     assert dataset.classes == ["1.0", "NA"] and len(dataset.splits["all"]) == 8
-    assert grouped(dataset.splits["all"], dataset.reading)[0].groups is None
+    assert grouped(dataset.splits["all"], dataset.read_options)[0].groups is None
 
 
 def test_a_group_in_two_given_splits_is_noted(tmp_path):

@@ -125,9 +125,9 @@ def test_a_list_of_classes_beside_the_split_that_is_given(tmp_path, text):
 
 def test_a_model_is_scored_by_what_its_training_masks_meant(tmp_path):
     def scored(trained, masks):
-        reading = open_dataset(with_masks(tmp_path / "train", trained)).reading
-        dataset = open_dataset(with_masks(tmp_path / "other", masks), reading=reading)
-        assert dataset.classes == list(reading.masks.names)
+        read_options = open_dataset(with_masks(tmp_path / "train", trained)).read_options
+        dataset = open_dataset(with_masks(tmp_path / "other", masks), read_options=read_options)
+        assert dataset.classes == list(read_options.masks.names)
         return first(dataset)
 
     assert (scored(DISC, DISC * 255) == DISC).all() and (scored(DISC * 255, DISC) == DISC).all()

@@ -26,7 +26,10 @@ def test_one_scale_serves_the_set_and_then_any_other(tmp_path):
     dataset = open_dataset(tmp_path / "set")
     assert [dataset.splits["all"].image(i).getpixel((1, 0))[0] for i in range(2)] == [93, 93]
     write(tmp_path / "other/a/0.png", encoded(np.array([[0, 3000]], np.uint16)))
-    assert open_dataset(tmp_path / "other", reading=dataset.reading).splits["all"].image(0).getpixel((1, 0))[0] == 93
+    assert (
+        open_dataset(tmp_path / "other", read_options=dataset.read_options).splits["all"].image(0).getpixel((1, 0))[0]
+        == 93
+    )
 
 
 @pytest.mark.parametrize("kind", [np.float32, np.float64])

@@ -112,7 +112,7 @@ def test_a_label_column_is_neither_the_split_nor_the_group(tmp_path):
     rows = [("a.png", "valid", "ann"), ("b.png", "valid", "ann"), ("c.png", "invalid", "bo")]
     table(tmp_path / "labels.csv", ("file", "target", "person_id"), *rows)
     assert open_dataset(tmp_path).classes == ["invalid", "valid"]
-    assert open_dataset(tmp_path, reading=ReadOptions(label_column="person_id")).splits["all"].groups is None
+    assert open_dataset(tmp_path, read_options=ReadOptions(label_column="person_id")).splits["all"].groups is None
 
 
 def test_a_folder_of_backgrounds_that_data_yaml_lists_is_kept(tmp_path):
@@ -140,7 +140,7 @@ def test_the_label_files_of_a_set_share_a_code_page(tmp_path):
 
 def test_utf_8_with_a_mark_can_be_named(tmp_path):
     write(photos(tmp_path, "a.png") / "labels.csv", "path,label\na.png,thé\n".encode("utf-8-sig"))
-    assert open_dataset(tmp_path, reading=ReadOptions(encoding="utf-8-sig")).classes == ["thé"]
+    assert open_dataset(tmp_path, read_options=ReadOptions(encoding="utf-8-sig")).classes == ["thé"]
 
 
 def box_table(root, header, row):

@@ -68,7 +68,9 @@ def test_their_features_know_a_scene_in_grey_and_mirrored(name):
     photos = [normvit.read_image(path) for path in load_sample_images().filenames]
     greys = [photo.convert("L").convert("RGB").transpose(0) for photo in photos]
     with torch.no_grad():
-        colour, grey = (model(crops.stack([crops.centre_crop(x) for x in each])) for each in (photos, greys))
+        colour, grey = (
+            model(torch.from_numpy(crops.stack([crops.centre_crop(x) for x in each]))) for each in (photos, greys)
+        )
     similarity = torch.cosine_similarity(colour[:, None], grey[None], dim=2)
     assert similarity.diagonal().min() > similarity.flip(0).diagonal().max() + 0.2
 

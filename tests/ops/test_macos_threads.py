@@ -38,7 +38,7 @@ def test_each_task_runs_once_on_three_threads_without_openmp(tmp_path):
     (tmp_path / "dispatch").mkdir()
     (tmp_path / "dispatch/dispatch.h").write_text(STAND_IN)
     (tmp_path / "main.cpp").write_text(PROGRAM)
-    includes = [f"-I{tmp_path}", f"-I{Path(__file__).parents[2] / 'csrc'}"]
+    includes = [f"-I{tmp_path}", f"-I{Path(__file__).parents[2] / 'runtime/csrc'}"]
     subprocess.run(
         ["c++", "-std=c++20", "-pthread", "-DNORMVIT_DISPATCH", *includes, "main.cpp"], cwd=tmp_path, check=True
     )

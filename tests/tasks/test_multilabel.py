@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -74,8 +75,8 @@ def test_a_label_that_no_training_image_had_is_fitted_once_some_do(lights, tmp_p
 @pytest.mark.xdist_group("multilabel")
 def test_thresholds_stay_with_the_model_and_its_export(lights, run, tmp_path):
     model = normvit.load(run)
-    stored, red = model.task.thresholds.tolist(), model.classes.index("red")
-    assert stored[red] != 0.5 and normvit.load(run, last=True).task.thresholds[red] != 0.5
+    stored, red = model.task.pipeline.thresholds.tolist(), model.classes.index("red")
+    assert stored[red] != 0.5 and normvit.load(run, last=True).task.pipeline.thresholds[red] != 0.5
     assert normvit.evaluate(run, lights, split="train")["per_class"]["red"]["threshold"] == stored[red]
     exported = normvit.load(normvit.export(run, tmp_path / "m.onnx")["path"])
     assert json.loads(exported.model.session.get_modelmeta().custom_metadata_map["thresholds"]) == stored
@@ -100,7 +101,10 @@ def test_each_label_is_explained_by_its_own_logit(lights, run, tmp_path):
     image, model = lights / "val3.png", normvit.load(run)
     (found,), scores = normvit.explain(run, image, tmp_path, label="green"), model.predict(image)[0]["scores"]
     assert found["score"] == pytest.approx(scores["green"], abs=1e-4)
-    inputs, green = model.task.as_batch(model.task.prepare(Image.open(image))), model.classes.index("green")
+    inputs, green = (
+        torch.from_numpy(model.pipeline.as_batch(model.pipeline.prepare(Image.open(image)))),
+        model.classes.index("green"),
+    )
     wanted = aligned(grad_cam(model.model, inputs, lambda logits: logits[0, green]), model.model)
     assert wanted.max() == 1 and found["heat"] == pytest.approx(wanted, abs=1e-4)
 

@@ -36,7 +36,7 @@ def classifier(classes, **more):
 def test_scores_are_scikit_learns():
     task, logits = classifier(list("abcde")), torch.randn(60, 5) - torch.tensor([0, 0, 0, 0, 99])
     labels = np.repeat([0, 1, 2], [45, 10, 5])
-    found = task.predict(lambda _: logits, np.zeros((60, 4, 4, 3), np.uint8), torch.device("cpu"))
+    found = task.pipeline.predict(lambda _: {"logits": logits.numpy()}, np.zeros((60, 4, 4, 3), np.uint8))
     scores, answers = task.summarize(list(map(task.compare, found, labels.tolist()))), logits.argmax(1)
     wanted = {
         "macro_f1": reference.f1_score(labels, answers, average="macro"),

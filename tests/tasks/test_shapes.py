@@ -55,10 +55,10 @@ def test_check_and_train_warn_of_a_crop(cli, strips, colours):
 @pytest.mark.parametrize("resize", ["squash", "pad"])
 def test_the_choice_stays_with_the_model_and_timm_agrees(cli, refused, strips, tmp_path, resize):
     normvit.train(strips, tmp_path, **TINY | {"epochs": 1}, resize=resize)
-    image, ours = marked((96, 24)), normvit.load(tmp_path).task
+    image, ours = marked((96, 24)), normvit.load(tmp_path).pipeline
     theirs = timm.create_model(f"local-dir:{tmp_path}/best")
     wanted = timm.data.create_transform(**timm.data.resolve_model_data_config(theirs))(image)
-    torch.testing.assert_close(ours.as_batch(ours.prepare(image))[0], wanted, atol=0.02, rtol=0)
-    assert normvit.load(tmp_path, img_size=40).task.prepare(image).shape == (40, 40, 3)
+    torch.testing.assert_close(torch.from_numpy(ours.as_batch(ours.prepare(image))[0]), wanted, atol=0.02, rtol=0)
+    assert normvit.load(tmp_path, img_size=40).task.pipeline.prepare(image).shape == (40, 40, 3)
     assert json.loads(cli("evaluate", tmp_path, strips, "--img-size", 40, "--json")[1])["count"] == 2
     assert "--tile means nothing" in refused("predict", tmp_path, strips, "--tile", 64)

@@ -20,7 +20,8 @@ from normvit.data.labels.objects import Objects, encode
 from normvit.data.opening.layouts import open_dataset
 from normvit.engine.world import World
 from normvit.recipes.settings import Settings
-from normvit.serving.predictor import Predictor
+from normvit.serving.predictor import TorchPredictor
+from normvit.serving.scoring import score_predictor
 from normvit.tasks import task_for
 from normvit.tasks.detection import metrics, report
 from normvit.tasks.detection.augmentation import DetectionAugmentation
@@ -92,7 +93,9 @@ def test_blending_in_bands_and_strips_equals_blending_the_whole(monkeypatch, siz
         rows, columns = (torch.tensor([min(i + 1, n - i) for i in range(n)]) for n in (bottom - top, right - left))
         enlarged = F.interpolate(values, (len(rows), len(columns)), mode="bilinear")[0]
         total[:, top:bottom, left:right] += enlarged * rows.outer(columns)
-    np.testing.assert_array_equal(winners.blended_winners(logits.get, size, 32), total.argmax(0))
+    np.testing.assert_array_equal(
+        winners.blended_winners(lambda box: logits[box][0].movedim(0, -1).numpy(), size, 32), total.argmax(0)
+    )
 
 
 def test_training_tiles_keep_their_scale_and_their_labels_under_flips_and_turns():
@@ -135,7 +138,9 @@ def test_a_detector_that_is_right_in_each_tile_is_right_in_the_mosaic(capsys, mo
     steps, cpu = Preprocessing(size=192, mean=(0, 0, 0), std=(1, 1, 1)), torch.device("cpu")
     card = Card(task="detection", architecture="test_vit", head="mask-rcnn", classes=list(IDS), preprocessing=steps)
     task = task_for(card).overridden(Overrides(tile=tile, max_objects=limit))
-    scored = Predictor(task, Rectangles(), cpu).score(open_dataset(mosaic).splits["val"], World(cpu), workers=0)
+    scored = score_predictor(
+        TorchPredictor(task, Rectangles(), cpu), open_dataset(mosaic).splits["val"], World(cpu), workers=0
+    )
     assert len(scored.outcomes[0].found) == (limit or 18)
     assert (scored.scores.figures["box_ap75"] == 1) == (limit is None) != ("--max-objects" in capsys.readouterr().err)
 
@@ -167,7 +172,10 @@ def test_a_tiled_run_covers_its_images_resumes_and_keeps_its_tiles(cli, mosaic, 
     assert normvit.load(broken).model.detections_per_img == 150
     for tile, size in ((None, (64, 64)), (192, (128, 128)), (5000, (192, 144))):
         task = normvit.load(broken, tile=tile).task
-        assert next(task.pieces(task.prepare(Image.open(mosaic / "val/m.png")))).pixels.shape[1::-1] == size
+        assert (
+            next(task.pipeline.pieces(task.pipeline.prepare(Image.open(mosaic / "val/m.png")))).pixels.shape[1::-1]
+            == size
+        )
 
 
 def test_a_tile_larger_than_the_training_images_keeps_their_scale(cli, dense_data, mosaic, tmp_path):
@@ -180,7 +188,7 @@ def test_a_tile_larger_than_the_training_images_keeps_their_scale(cli, dense_dat
         ({"tile": "none", "img_size": 576}, (576, 432)),
     ]:
         task = normvit.load(tmp_path, **options).task
-        assert next(task.pieces(task.prepare(image))).pixels.shape[1::-1] == size
+        assert next(task.pipeline.pieces(task.pipeline.prepare(image))).pixels.shape[1::-1] == size
     assert cli("predict", tmp_path, image.filename, "--tile", "none")[0] == 0
 
 

@@ -83,7 +83,9 @@ def test_a_teachers_logits_override_wrong_labels_and_match_by_name(trained, colo
 
 def test_a_teacher_sees_its_own_size_and_normalization():
     student, own = Preprocessing(size=32), Preprocessing(size=64, mean=(0.5,) * 3, std=(0.5,) * 3)
-    seen = Teacher("", None, own, []).inputs(student.normalize(torch.full((1, 32, 32, 3), 255)), student)
+    seen = Teacher("", None, own, []).inputs(
+        torch.from_numpy(student.normalize(torch.full((1, 32, 32, 3), 255).numpy())), student
+    )
     torch.testing.assert_close(seen, torch.ones(1, 3, 64, 64))
 
 
@@ -132,7 +134,7 @@ def test_pretrained_resnet50_keeps_every_prediction(real_data):
     except normvit.NormvitError as error:
         pytest.skip(str(error))
     crops = Preprocessing(size=224)
-    x = crops.stack([crops.centre_crop(normvit.read_image(path)) for path in paths[::20]])
+    x = torch.from_numpy(crops.stack([crops.centre_crop(normvit.read_image(path)) for path in paths[::20]]))
     with torch.no_grad():
         wanted = model(x)
         torch.testing.assert_close(normvit.retrofit(model)(x), wanted, atol=1e-3, rtol=0)

@@ -80,7 +80,9 @@ def test_class_attention_is_on_the_object(run_of, tmp_path):
     model = normvit.load(run_of("vibid"))
     on_object, on_ground = [], []
     for top, left in CORNERS:
-        maps = class_attention(model.model, model.task.card.preprocessing.stack([one_object("red", top, left)]))
+        maps = class_attention(
+            model.model, torch.from_numpy(model.card.preprocessing.stack([one_object("red", top, left)]))
+        )
         rows, columns = (slice(-(-start // 8), (start + OBJECT) // 8) for start in (top, left))
         inside = np.zeros((8, 8), bool)
         inside[rows, columns] = True

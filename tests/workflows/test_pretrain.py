@@ -101,7 +101,7 @@ def test_tokens_are_cut_and_mirrored_with_the_crop():
     side, grid = 128, 8
     ramps = np.stack([*np.meshgrid(*[np.linspace(0, 255, side)] * 2), np.full((side, side), 128)], -1)
     plain = Preprocessing(size=96, mean=(0.5, 0.5, 0.45), std=(1, 1, 1))
-    tokens = torch.nn.functional.avg_pool2d(plain.normalize(torch.from_numpy(ramps)), side // grid)
+    tokens = torch.nn.functional.avg_pool2d(torch.from_numpy(plain.normalize(ramps)), side // grid)
     target = np.concatenate([np.ones(1), tokens.permute(1, 2, 0).flatten()]).astype(np.float32)
     augment = CropAugmentation(plain, Settings(crop_scale=0.4), 112)
     crops = augment.collate([augment(Image.fromarray(ramps.astype(np.uint8)), target) for _ in range(16)])

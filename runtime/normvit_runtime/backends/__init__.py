@@ -1,1 +1,9 @@
-"""The engines that run an exported model."""
+"""The engines that run a model's layers."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+# Takes normalized float32 images in (batch, 3, height, width), and returns the model's outputs under the names that
+# docs/export.md gives them. PyTorch and ONNX Runtime both run behind this, so they share all other code.
+Backend = Callable[[np.ndarray], dict[str, np.ndarray]]

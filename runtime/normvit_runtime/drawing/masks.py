@@ -1,10 +1,10 @@
 """The class of each pixel, true or predicted, drawn over an image at its own size."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
-from scipy import ndimage
 
 from normvit_runtime.drawing import overlays
 from normvit_runtime.drawing.tags import Line, Tags
@@ -45,13 +45,19 @@ def _painted(image: Image.Image, rows: np.ndarray, palette: np.ndarray) -> Image
     lines = palette + (255 - palette) // np.array([3, 3, 3, 1], np.uint8)
     for strip in strips(rows):
         top = max(strip.start - width, 0)
-        grown = ndimage.maximum_filter(rows[top : strip.stop + width], 2 * width + 1)[
-            strip.start - top : strip.stop - top
-        ]
+        grown = _dilated(rows[top : strip.stop + width], width)[strip.start - top : strip.stop - top]
         colours, is_edge = palette[grown], grown != rows[strip]
         colours[is_edge] = lines[grown[is_edge]]
         canvas.paste(layer := Image.fromarray(colours), (0, strip.start), layer)
     return canvas
+
+
+def _dilated(values: np.ndarray, radius: int) -> np.ndarray:
+    """Return the greatest value within a square of this radius around each pixel."""
+    for _ in range(2):
+        padded = np.pad(values, ((radius, radius), (0, 0)), "edge")
+        values = functools.reduce(np.maximum, (padded[i : i + len(values)] for i in range(2 * radius + 1))).T
+    return values
 
 
 def _name(

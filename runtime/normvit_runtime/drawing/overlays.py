@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
@@ -21,7 +20,7 @@ def colour(index: int) -> tuple[int, int, int]:
 
 @cache
 def font(size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)
+    return ImageFont.truetype(Path(__file__).with_name("DejaVuSans.ttf"), size)
 
 
 def shortened(text: str, longest: int = _LONGEST_LABEL) -> str:

@@ -43,16 +43,16 @@ def range_for_set(low: float, high: float, whole: bool) -> Range:
     return 0.0, float(white)
 
 
-def range_for_image(values: np.ndarray, tags: Any, legacy: bool) -> Range:
+def range_for_image(values: np.ndarray, tags: Any, as_v1: bool) -> Range:
     """Black and white for an image that belongs to no set."""
-    if legacy:
+    if as_v1:
         levels = values.astype(np.float32)
         finite = np.isfinite(levels)
         high = float(levels.max(where=finite, initial=0))
         low = float(levels.min(where=finite, initial=high))
     else:
         low, high = extent(values, tags) or (0, 1)
-    if values.dtype.kind == "f" and not legacy:
+    if values.dtype.kind == "f" and not as_v1:
         return range_for_set(low, high, whole=False)
     white = _usual_white(values, high, tags)
     return (low, high if high > low else low + 1) if low < 0 or white is None else (0.0, white)
@@ -70,16 +70,16 @@ def _usual_white(values: np.ndarray, high: float, tags: Any) -> float | None:
     return 65535 if high <= 65535 else None
 
 
-def eight_bits(values: np.ndarray, tags: Any, scale: Range | None, legacy: bool) -> np.ndarray:
+def eight_bits(values: np.ndarray, tags: Any, scale: Range | None, as_v1: bool) -> np.ndarray:
     """Where there is no measurement is black."""
-    scale = scale or range_for_image(values, tags, legacy)
-    return mapped(lambda part: _scaled(part, tags, scale, legacy), values)
+    scale = scale or range_for_image(values, tags, as_v1)
+    return mapped(lambda part: _scaled(part, tags, scale, as_v1), values)
 
 
-def _scaled(values: np.ndarray, tags: Any, scale: Range, legacy: bool) -> np.ndarray:
+def _scaled(values: np.ndarray, tags: Any, scale: Range, as_v1: bool) -> np.ndarray:
     black, white = scale
     levels: Any = values.astype(np.float64 if values.dtype == np.float64 else np.float32)
-    if not legacy:
+    if not as_v1:
         levels[~measured(values, tags)] = black
     levels -= black
     levels *= 255 / (white - black)

@@ -3,7 +3,7 @@
 import functools
 import io
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image, ImageCms
@@ -26,8 +26,9 @@ class Decoding:
 
     # The values that are black and white in a 16-bit or floating-point image. Without it, each image decides.
     scale: tuple[float, float] | None = None
-    # As for a run that stored none: only CMYK's profile counts, any fourth band is alpha, no value is no-data.
-    legacy: bool = False
+    # Predictions depend on the pixels, so a model keeps the rules that it was trained under. Under "v1", only a CMYK
+    # profile is applied, any fourth band is alpha, and no value means no-data.
+    rules: Literal["v1", "v2"] = "v2"
 
 
 DEFAULT = Decoding()
@@ -40,10 +41,10 @@ def to_rgb(image: Any, decoding: Decoding = DEFAULT) -> Image.Image:
     tiles = getattr(image, "tile", None)
     stored = tiles[0][3] if tiles and image.format == "PNG" else None
     image.load()
-    profile = image.info.get("icc_profile") if image.mode == "CMYK" or not decoding.legacy else None
+    profile = image.info.get("icc_profile") if image.mode == "CMYK" or decoding.rules != "v1" else None
     if not image.has_transparency_data:
         return _in_srgb(image, profile)
-    in_doubt = image.mode == "RGBA" and image.format == "TIFF" and not decoding.legacy
+    in_doubt = image.mode == "RGBA" and image.format == "TIFF" and decoding.rules != "v1"
     if in_doubt and not _is_alpha(np.asarray(image.getchannel(3)), image.tag_v2):
         return _in_srgb(image, profile)
     clear: Any = image.info.get("transparency")
@@ -70,7 +71,7 @@ def shown_bands(values: np.ndarray) -> np.ndarray:
 def _from_deep(image: Any, values: np.ndarray, decoding: Decoding) -> Image.Image:
     tags, levels = getattr(image, "tag_v2", {}), shown_bands(values)
     if levels.dtype != np.uint8:
-        levels = depth.eight_bits(levels, tags, decoding.scale, decoding.legacy)
+        levels = depth.eight_bits(levels, tags, decoding.scale, decoding.rules == "v1")
     if (clear := image.info.get("transparency")) is not None:
         levels = np.where(values == clear, np.uint8(255), levels)
     rgb = _in_srgb(Image.fromarray(levels), tags.get(_PROFILE) if isinstance(image, Bands) else None)

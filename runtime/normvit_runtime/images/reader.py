@@ -137,7 +137,7 @@ def _identified(stream: IO[bytes], decoding: Decoding) -> AbstractContextManager
         except Exception:
             raise error from None
     cut_to_8_bits = is_tiff and image.mode.startswith("RGB") and max(image.tag_v2.get(_BITS_PER_SAMPLE, [8])) > 8
-    if cut_to_8_bits and not decoding.legacy and (whole := bands.Bands(stream)).is_decodable:
+    if cut_to_8_bits and decoding.rules != "v1" and (whole := bands.Bands(stream)).is_decodable:
         return nullcontext(whole)
     return image
 

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from normvit.data.formats import coco_json
 from normvit_runtime.console import warn
 from normvit_runtime.drawing.files import save
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.files import atomic
+from normvit_runtime.files.content import read_json
 from normvit_runtime.files.listing import canonical
 from normvit_runtime.images.pixels import Decoding
 from normvit_runtime.inputs import read_input
@@ -84,9 +84,16 @@ class CocoResults:
 
 
 def _listed_ids(annotations: Path, items: Sequence[Any]) -> list[Any]:
-    listed, by_name = coco_json.parse(annotations), dict[str, list[tuple[str, Any]]]()
-    for file, entry in zip(listed.files, listed.entries, strict=True):
-        by_name.setdefault(canonical(os.path.basename(file)), []).append((file, entry.image_id))
+    by_name: dict[str, list[tuple[str, Any]]] = {}
+    try:
+        for image in read_json(annotations)["images"]:
+            file = image.get("file_name") or image.get("filename") or image.get("path") or image["coco_url"]
+            file = file.strip().replace("\\", "/")
+            by_name.setdefault(canonical(os.path.basename(file)), []).append((file, image["id"]))
+    except (KeyError, TypeError, AttributeError):
+        raise NormvitError(
+            f"{annotations} is not COCO JSON, in which each of `images` has an id and a file_name."
+        ) from None
     ids = []
     for item in items:
         found = by_name.get(canonical(os.path.basename(item)), []) if isinstance(item, str) else []

@@ -47,8 +47,8 @@ def run(arguments: argparse.Namespace) -> None:
         precision=arguments.precision,
         **options.given_sizes(arguments),
     )
-    predictor.task.check_answers()
-    kind = predictor.task.prediction
+    predictor.pipeline.check_can_predict()
+    kind = predictor.pipeline.prediction
     given: Any = {name: getattr(arguments, name) for name in ("batch_size", "strict", "coco", "image_ids")}
     given |= {"yolo": arguments.yolo, "labelme": arguments.labelme}
     given["min_score"] = arguments.min_score if "has_min_score" in arguments else None

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from normvit.adapt import calibrate
 from normvit.adapt.surgery import start_as_the_paper
 from normvit.data.batches.cache import Reader
-from normvit.data.batches.loader import PreparedImages, generators_restored, seed_generators
+from normvit.data.batches.loader import generators_restored, seed_generators
 from normvit.data.batches.sampler import Sampler, derive_seed
 from normvit.engine.job import Job
 from normvit.engine.machine import DTYPES
@@ -18,6 +18,7 @@ from normvit.tasks.task import Objective
 from normvit.weights import bodies
 from normvit.weights.starts.start import SAMPLE_BATCH
 from normvit.weights.teachers import open_teacher
+from normvit_runtime.prepared import PreparedImages
 
 _CALIBRATION_BATCHES = 4
 
@@ -68,8 +69,8 @@ def _fitted_weights(job: Job, body: nn.Module) -> dict[str, Tensor]:
 
 def _sample(job: Job, seed: int, batches: int) -> Iterator[Tensor]:
     crops = job.task.card.preprocessing.model_copy(update={"size": job.task.square_side})
-    prepared = PreparedImages(Reader(job.train, job.task.min_side), crops.centre_crop)
+    prepared = PreparedImages(Reader(job.train, job.task.pipeline.min_side), crops.centre_crop)
     sampler = Sampler(len(job.train), SAMPLE_BATCH, SAMPLE_BATCH, seed)
     for micro_batch in sampler.micro_batches(0, batches):
         if readable := [image.inputs for image in prepared[micro_batch.indices] if not image.error]:
-            yield crops.stack(readable)
+            yield torch.from_numpy(crops.stack(readable))

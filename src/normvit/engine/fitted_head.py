@@ -12,12 +12,13 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from normvit.adapt.batch_statistics import evaluating, measuring
 from normvit.data.batches.cache import Reader
-from normvit.data.batches.loader import PreparedImages, loading
+from normvit.data.batches.loader import loading
 from normvit.data.batches.sampler import derive_seed, turns
 from normvit.engine.job import Job
 from normvit.engine.learner import Learner
 from normvit.engine.machine import DTYPES
 from normvit_runtime.console import say
+from normvit_runtime.prepared import PreparedImages
 
 _MOST_IMAGES, _IMAGES_FOR_STATISTICS = 10_000, 512
 _TRIAL_BATCHES, _MOST_HALVINGS = 2, 16
@@ -93,14 +94,18 @@ def _chosen_images(job: Job) -> list[int]:
 def _forward(job: Job, model: nn.Module, indices: Sequence[int], least: int = 1) -> list[Any]:
     """Run the model on those images that can be read, in batches of at least `least`. Gives their targets."""
     task, device, dtype, targets = job.task, job.world.device, DTYPES[job.settings.precision], []
-    size = max(least, min(job.sampler.micro_batch_size, task.inference_batch))
+    size = max(least, min(job.sampler.micro_batch_size, task.pipeline.batch_size))
     requests = [list(indices[start : start + size]) for start in range(0, len(indices), size)]
-    images = PreparedImages(Reader(job.train, task.min_side), task.prepare)
+    images = PreparedImages(Reader(job.train, task.pipeline.min_side), task.pipeline.prepare)
     with loading(images, requests, job.settings.workers or 0) as batches:
         for batch in batches:
             if len(readable := [image for image in batch if not image.error]) >= least:
                 with torch.autocast(device.type, dtype) if dtype != torch.float32 else contextlib.nullcontext():
-                    model(torch.cat([task.as_batch(image.inputs) for image in readable]).to(device))
+                    model(
+                        torch.cat([torch.from_numpy(task.pipeline.as_batch(image.inputs)) for image in readable]).to(
+                            device
+                        )
+                    )
                 targets += [image.target for image in readable]
     return targets
 

@@ -1,19 +1,18 @@
 """Scores a model on a split. Each image counts once, however many ranks share the work."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from torch import inference_mode, nn
-
 from normvit.data.batches.cache import Reader
-from normvit.data.batches.loader import PreparedImages, loading
+from normvit.data.batches.loader import loading
 from normvit.engine.world import World
 from normvit.runs.scores import Scores
 from normvit.tasks.task import Task
+from normvit_runtime.backends import Backend
 from normvit_runtime.card import Card
-from normvit_runtime.console import warn
 from normvit_runtime.errors import NormvitError
+from normvit_runtime.prepared import PreparedImages, SkippedImages
 
 
 class Scored(NamedTuple):
@@ -25,24 +24,8 @@ class Scored(NamedTuple):
     card: Card
 
 
-class SkippedImages:
-    """Names each bad file once, and counts them."""
-
-    def __init__(self, strict: bool) -> None:
-        self.strict = strict
-        self.seen: set[str] = set()
-
-    def note(self, errors: Iterable[str]) -> None:
-        for error in errors:
-            if self.strict:
-                raise NormvitError(f"Cannot read {error}. Mend or remove it, or leave out --strict to skip it.")
-            if error not in self.seen:
-                self.seen.add(error)
-                warn(f"skipped {error}", from_any_rank=True)
-
-
 def score(
-    model: nn.Module,
+    backend: Backend,
     task: Task,
     read: Reader,
     world: World,
@@ -57,14 +40,14 @@ def score(
     requests = [list(range(start, min(start + batch_size, len(read.split)))) for start in starts]
     outcomes: dict[int, Any] = {}
     errors: list[str] = []
-    with loading(PreparedImages(read, task.prepare), requests, workers) as batches, inference_mode():
+    with loading(PreparedImages(read, task.pipeline.prepare), requests, workers) as batches:
         for batch in batches:
             if should_stop():
                 break
             errors += [image.error for image in batch if image.error]
             unreadable.note(image.error for image in batch if image.error)
             good = [image for image in batch if not image.error]
-            predictions = task.predict(model, [image.inputs for image in good], world.device) if good else []
+            predictions = task.pipeline.predict(backend, [image.inputs for image in good]) if good else []
             for image, prediction in zip(good, predictions, strict=True):
                 outcomes[image.key] = task.compare(prediction, image.target)
     parts = world.gather((outcomes, errors))

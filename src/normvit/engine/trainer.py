@@ -13,6 +13,7 @@ from torch import Tensor
 from normvit.data.batches.cache import Reader
 from normvit.data.batches.loader import TrainingBatch, loading
 from normvit.engine import patience, tensorboard
+from normvit.engine.backend import TorchBackend
 from normvit.engine.feeding import LoaderWatch
 from normvit.engine.first_model import start_objective
 from normvit.engine.fitted_head import fit_head, temper_head
@@ -20,10 +21,9 @@ from normvit.engine.job import Job
 from normvit.engine.learner import Learner, StepResult
 from normvit.engine.optimizer import learning_rate
 from normvit.engine.progress import Meter
-from normvit.engine.scoring import Scored, SkippedImages, score
+from normvit.engine.scoring import Scored, score
 from normvit.engine.signals import StopRequest
 from normvit.errors import Diverged, Interrupted
-from normvit.inference import optimize
 from normvit.runs import saved_model
 from normvit.runs.folder import RunFolder
 from normvit.runs.model_card import model_card
@@ -32,7 +32,8 @@ from normvit_runtime.card import Card
 from normvit_runtime.console import say, warn
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.files import atomic
-from normvit_runtime.version import FORMAT_VERSION
+from normvit_runtime.migration import FORMAT_VERSION
+from normvit_runtime.prepared import SkippedImages
 
 _MOST_BAD_STEPS = 20
 
@@ -62,7 +63,7 @@ class Trainer:
         self.job, self.learner, self.run = job, learner, run
         self.task, self.settings, self.world = job.task, job.settings, job.world
         self.sampler, self.batches = job.sampler, job.batches()
-        self.validation = Reader(job.val_samples, job.task.min_side)
+        self.validation = Reader(job.val_samples, job.task.pipeline.min_side)
         # The model of the task's card. Weights are scored in it, so what is scored is what is saved.
         self.plain = job.task.build_model()
         self.progress, self.stop = Progress(), StopRequest()
@@ -209,8 +210,8 @@ class Trainer:
 
     def _score(self, weights: dict[str, Tensor]) -> Scored:
         self.plain.load_state_dict(weights)
-        model = optimize(self.plain.to(self.world.device))
-        size, workers = min(self.sampler.micro_batch_size, self.task.inference_batch), self.settings.workers or 0
+        model = TorchBackend(self.task, self.plain.to(self.world.device).eval(), self.world.device)
+        size, workers = min(self.sampler.micro_batch_size, self.task.pipeline.batch_size), self.settings.workers or 0
         scored = score(
             model,
             self.task,
@@ -228,7 +229,7 @@ class Trainer:
 
     def _save_best(self, card: Card, weights: dict[str, Tensor], best: BestScores) -> None:
         saved_model.save(self.run.best, card, weights, best)
-        text = model_card(self.run.read_config(), best, len(self.job.train), self.task.resizing())
+        text = model_card(self.run.read_config(), best, len(self.job.train), self.task.pipeline.describe_resizing())
         atomic.write_bytes(self.run.best / "README.md", text.encode())
 
     def _log(self, row: dict[str, Any]) -> None:

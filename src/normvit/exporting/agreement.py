@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from normvit.exporting.runtime import OnnxModel
+from normvit_runtime.backends.onnx import OnnxBackend
 from normvit_runtime.errors import NormvitError
 
 # Of the largest logit; for a detector, of a score, of a mask's value, and of the image's side.
@@ -20,7 +20,8 @@ def trial_images(count: int, height: int, width: int) -> Tensor:
 
 def run(graph: bytes, images: Tensor) -> dict[str, Tensor]:
     try:
-        return OnnxModel(graph).outputs(images)
+        outputs = OnnxBackend(graph, torch.get_num_threads())(images.numpy())
+        return {name: torch.from_numpy(value) for name, value in outputs.items()}
     except MemoryError:
         raise
     except Exception as error:  # ONNX Runtime has a class for each status code.

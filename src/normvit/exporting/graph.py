@@ -1,6 +1,7 @@
 """A model's ONNX graph, checked against the model."""
 
 import contextlib
+import json
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -11,11 +12,11 @@ from torch import Tensor, nn
 from normvit import __version__
 from normvit.exporting import agreement, tracing
 from normvit.exporting.folding import folded
-from normvit.exporting.runtime import metadata
 from normvit.models import timm_models
 from normvit_runtime.card import Card
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.files import checksum
+from normvit_runtime.migration import FORMAT_VERSION
 
 _MOST_BYTES = 2_000_000_000
 
@@ -62,7 +63,7 @@ class Graph:
     def serialized(self) -> bytes:
         whole = self.exporter.whole(self.core)
         whole.producer_name, whole.producer_version = "normvit", __version__
-        onnx.helper.set_model_props(whole, metadata(self.exporter.card))
+        onnx.helper.set_model_props(whole, _metadata(self.exporter.card))
         return checksum.sealed(whole.SerializeToString())
 
     def feed(self, images: Tensor) -> dict[str, Any]:
@@ -90,3 +91,13 @@ def _traced(model: nn.Module, exporter: Exporter, tracer: str) -> tuple[Graph, f
         with torch.inference_mode():
             errors.append(agreement.check_tolerance(exporter.error(core, model, images), images))
     return Graph(exporter, core), max(errors)
+
+
+def _metadata(card: Card) -> dict[str, str]:
+    """`normvit` is what we read back. The other keys repeat parts of it for other programs."""
+    ours = card.model_dump(mode="json")
+    values = {key: ours[key] for key in ("classes", "preprocessing", *["ids"] * bool(card.ids))}
+    # Such as the thresholds of each label.
+    values |= ours["details"]
+    values["normvit"] = {"format_version": FORMAT_VERSION, "card": ours}
+    return {"checksum": checksum.BLANK, "task": card.task} | {key: json.dumps(value) for key, value in values.items()}

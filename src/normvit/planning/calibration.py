@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from normvit.data.batches.cache import Reader
-from normvit.data.batches.loader import PreparedImages
 from normvit.data.labels.dataset import DataSet, Split
 from normvit.planning import splits
 from normvit.tasks.task import Task
 from normvit_runtime.card import Card
 from normvit_runtime.console import warn
 from normvit_runtime.errors import NormvitError
+from normvit_runtime.prepared import PreparedImages
 
 
 def calibration_split(dataset: DataSet, card: Card) -> Split:
@@ -24,13 +25,13 @@ def calibration_split(dataset: DataSet, card: Card) -> Split:
 
 def sample_batches(task: Task, images: Split, count: int) -> Iterator[Tensor]:
     """Up to `count` of the images, the same ones every time, each as a batch of one."""
-    prepared, errors = PreparedImages(Reader(images, task.min_side), task.prepare), []
+    prepared, errors = PreparedImages(Reader(images, task.pipeline.min_side), task.pipeline.prepare), []
     chosen = np.random.RandomState(0).permutation(len(images))[:count].tolist()
     for image in map(prepared.one, chosen):
         if image.error:
             errors.append(image.error)
             warn(f"skipped {image.error}")
         else:
-            yield task.as_batch(image.inputs)
+            yield torch.from_numpy(task.pipeline.as_batch(image.inputs))
     if len(errors) == len(chosen):
         raise NormvitError(f"None of {len(errors):,} sampled images can be read. The first: {errors[0]}.")

@@ -39,7 +39,7 @@ def make_card(kind: TaskKind, dataset: DataSet, settings: Settings, data: Traini
         classes=data.classes,
         preprocessing=task.preprocessing(settings, _normalization(settings, source)),
         holdout=data.holdout,
-        reading=dataset.reading.updated(decoding=data.train.decoding),
+        read_options=dataset.read_options.updated(decoding=data.train.decoding),
         binorm=bool(earlier and earlier.binorm),
         mvn=earlier.mvn if earlier else {},
         head=settings.head,

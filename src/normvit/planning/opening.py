@@ -27,12 +27,12 @@ def read_options_from(given: Mapping[str, Any], stored: ReadOptions | None = Non
     return (stored or ReadOptions()).updated(**{name: given.get(name) for name in OPTIONS + GROUP_OPTIONS})
 
 
-def inspect_for(data: Location, task: str | None, reading: ReadOptions, subject: str = "This run is") -> DataSet:
+def inspect_for(data: Location, task: str | None, read_options: ReadOptions, subject: str = "This run is") -> DataSet:
     """As `inspect_dataset`, with messages that name tasks. `subject` starts the one for data of another task."""
     try:
-        return inspect_dataset(data, labels=kind_named(task).labels if task else None, reading=reading)
+        return inspect_dataset(data, labels=kind_named(task).labels if task else None, read_options=read_options)
     except CodePageNeeded:
-        return _in_earlier_code_page(data, task, reading, subject)
+        return _in_earlier_code_page(data, task, read_options, subject)
     except AmbiguousLabels as error:
         lines = [f"  --task {_task_of(labels)}: {evidence}" for evidence, labels in error.choices]
         raise NormvitError("\n".join([f"{error.root} can be read in {len(lines)} ways. Choose one:", *lines])) from None
@@ -40,12 +40,12 @@ def inspect_for(data: Location, task: str | None, reading: ReadOptions, subject:
         raise NormvitError(f"{subject} for {task}, but {error.root} holds data for {_task_of(error.found)}.") from None
 
 
-def _in_earlier_code_page(data: Location, task: str | None, reading: ReadOptions, subject: str) -> DataSet:
+def _in_earlier_code_page(data: Location, task: str | None, read_options: ReadOptions, subject: str) -> DataSet:
     """Such a run's class names are those of the first code page that found its images, even if they are garbled."""
     found, errors = list[tuple[int, DataSet]](), []
     for encoding in _EARLIER_CODE_PAGES:
         try:
-            dataset = inspect_for(data, task, reading.updated(encoding=encoding), subject)
+            dataset = inspect_for(data, task, read_options.updated(encoding=encoding), subject)
         except NormvitError as error:
             errors.append(error)
             continue

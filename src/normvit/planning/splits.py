@@ -40,7 +40,7 @@ def for_training(kind: TaskKind, dataset: DataSet, fraction: float | None, seed:
     classes = task.classes_to_learn(dataset, dataset.splits[source])
     train = dataset.with_classes(classes, source)
     if (scored := _first_of(dataset, "val", "test")) and scored != source:
-        if dataset.reading.group_pattern or dataset.reading.group_similar:
+        if dataset.read_options.group_pattern or dataset.read_options.group_similar:
             warn(f"the data has a {scored} split of its own, which is kept whatever the groups are")
         val = dataset.with_classes(classes, scored)
         trained, unseen = train.counts(len(classes)) > 0, val.counts(len(classes)) == 0
@@ -50,7 +50,7 @@ def for_training(kind: TaskKind, dataset: DataSet, fraction: float | None, seed:
     fraction = fraction or task.held_out_share(len(train))
     holdout = Holdout(fraction=fraction, seed=seed, fingerprint=fingerprint(train))
     # Without labels there is no score for a leak to flatter.
-    train, notes = grouped(train, dataset.reading) if classes else (train, [])
+    train, notes = grouped(train, dataset.read_options) if classes else (train, [])
     for note in notes:
         say(f"data     {note}")
     return TrainingData(classes, *hold_out(train, fraction, seed), holdout, f"{fraction:.0%} held out, seed {seed}")
@@ -58,7 +58,7 @@ def for_training(kind: TaskKind, dataset: DataSet, fraction: float | None, seed:
 
 def open_for(task: Task, data: str | os.PathLike[str], **options: Any) -> DataSet:
     """Labelled data, read as a trained model's own was, unless `options` of reading say otherwise."""
-    task.check_answers()
+    task.pipeline.check_can_predict()
     card = task.card
     held_from = card.holdout.fingerprint if card.holdout else None
     return fit_for_use(inspect_as_trained(data, card.task, card.read_options, card.classes, held_from, options))
@@ -107,7 +107,7 @@ def _held_out_again(dataset: DataSet, card: Card, sides: dict[str, Seen], name: 
     if card.holdout.fingerprint == fingerprint(dataset.splits[source]):
         whole = dataset.with_classes(card.classes, source)
         if not sides:
-            whole = grouped(whole, dataset.reading)[0]
+            whole = grouped(whole, dataset.read_options)[0]
             return dict(zip(("train", "val"), hold_out(whole, card.holdout.fraction, card.holdout.seed), strict=True))
         held = np.array([file in sides["val"].names for file in whole.files])
         return {"train": whole.subset(np.flatnonzero(~held)), "val": whole.subset(np.flatnonzero(held))}

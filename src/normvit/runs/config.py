@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from normvit import __version__
 from normvit.recipes.settings import Settings
 from normvit_runtime.card import Card
-from normvit_runtime.version import FORMAT_VERSION
+from normvit_runtime.migration import FORMAT_VERSION
 
 
 class RunConfig(BaseModel):

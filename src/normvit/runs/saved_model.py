@@ -13,7 +13,7 @@ from normvit_runtime.card import Card, parse_card
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.files import atomic, checksum
 from normvit_runtime.files.content import read_json
-from normvit_runtime.version import FORMAT_VERSION
+from normvit_runtime.migration import FORMAT_VERSION
 
 WEIGHTS = "model.safetensors"
 

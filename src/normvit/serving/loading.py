@@ -1,39 +1,67 @@
-"""Opens a trained model, from a run folder or an ONNX file."""
+"""Opens a run's model in PyTorch."""
 
 import os
-from pathlib import Path
+from collections.abc import Iterator
 
-import torch
+from torch import Tensor
 
-from normvit import exporting
 from normvit.data.batches.loader import generators_restored
-from normvit.runs.saved_model import SavedModel
-from normvit.serving.predictor import Predictor
+from normvit.engine.world import pick_device
+from normvit.inference import optimize
+from normvit.planning import splits
+from normvit.planning.calibration import calibration_split, sample_batches
+from normvit.runs.folder import RunFolder
+from normvit.serving.predictor import TorchPredictor
 from normvit.tasks import task_for
+from normvit.tasks.task import Task
+from normvit_runtime.console import say
 from normvit_runtime.errors import NormvitError
+from normvit_runtime.loading import is_exported
 from normvit_runtime.overrides import Overrides
 
+# Calibration samples tokens, so fewer images do when they are large.
+_CALIBRATION_PIXELS, _LEAST_IMAGES, _MOST_IMAGES = 1_000_000, 4, 32
+_NO_OVERRIDES = Overrides()
 
-def is_exported(run: str | os.PathLike[str]) -> bool:
-    return os.fspath(run).lower().endswith(".onnx") and not os.path.isdir(os.path.expanduser(run))
+
+class _NoTrainingImages(Exception):
+    """The run's training images cannot be read. int8 then runs without calibration."""
 
 
 def device_for(run: str | os.PathLike[str], device: str, precision: str) -> str:
-    """`device`, with auto narrowed to the CPU for what runs only there."""
+    """Return `device`, with auto narrowed to the CPU for exported files and int8, which run only there."""
     return "cpu" if device == "auto" and (is_exported(run) or precision == "int8") else device
 
 
-def from_onnx(path: str | os.PathLike[str], overrides: Overrides) -> Predictor:
-    exporting.require("onnxruntime")
-    from normvit.exporting.runtime import open_exported
-
-    card, model = open_exported(Path(path).expanduser())
-    if overrides.max_objects not in (None, card.max_objects):
-        raise NormvitError("An ONNX file's --max-objects is fixed. Give the run folder that it came from.")
-    return Predictor(task_for(card).overridden(overrides), model, torch.device("cpu"))
-
-
-def from_saved(saved: SavedModel, overrides: Overrides, device: torch.device, precision: str) -> Predictor:
+def load_run(
+    run: str | os.PathLike[str],
+    device: str = "auto",
+    last: bool = False,
+    overrides: Overrides = _NO_OVERRIDES,
+    precision: str = "fp32",
+) -> TorchPredictor:
+    """Open a run folder, or its `best/` folder. The arguments are those of `normvit.load`."""
+    saved, place = RunFolder(run).open_model(last), pick_device(device_for(run, device, precision))
     with generators_restored():
         task = task_for(saved.card).overridden(overrides)
-        return Predictor(task, saved.load_into(task.build_model()).to(device), device, precision)
+        predictor = TorchPredictor(task, saved.load_into(task.build_model()).to(place), place)
+    if precision != "fp32":
+        try:
+            predictor.backend.optimized = optimize(predictor.model, precision, _training_images(task, run))
+        except _NoTrainingImages as reason:
+            predictor.backend.optimized = optimize(predictor.model, precision)
+            say(f"int8 runs without calibration, as {reason}")
+    return predictor
+
+
+def _training_images(task: Task, run: str | os.PathLike[str]) -> Iterator[Tensor]:
+    if not task.card.classes:
+        raise _NoTrainingImages("a run without labels does not record where each of its images is")
+    count = min(max(_CALIBRATION_PIXELS // task.card.preprocessing.size**2, _LEAST_IMAGES), _MOST_IMAGES)
+    try:
+        data = RunFolder(run).data()
+        say(f"int8 calibrates on the run's training images, in {data}")
+        images = calibration_split(splits.open_for(task, data), task.card)
+        yield from sample_batches(task, images, count)
+    except NormvitError as error:
+        raise _NoTrainingImages("the run's training images cannot be read") from error

@@ -2,12 +2,11 @@
 
 import dataclasses
 import statistics
-from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor, nn
 
 from normvit.data.batches.windows import padded
@@ -22,35 +21,22 @@ from normvit.weights import bodies
 from normvit.weights.class_rows import ClassLayer
 from normvit_runtime.card import Card
 from normvit_runtime.console import warn
-from normvit_runtime.overrides import LARGEST_SIZE, Overrides
 from normvit_runtime.preprocessing import Preprocessing
-from normvit_runtime.tiles import SMALLEST, Box, grid
+from normvit_runtime.tasks.dense import DensePipeline, Input, Resized
+from normvit_runtime.tiles import SMALLEST
 
 _NARROW_HEAD, _FULL_HEAD = 64, 256
 # Below this long side, objects are mostly smaller than the usual 32 px anchor.
 _SMALL_IMAGES = 512
 
 
-class Resized(NamedTuple):
-    pixels: np.ndarray
-    original: tuple[int, int]
-
-
-# An image that is larger than a tile stays as it is, and its tiles are resized one at a time.
-Input = Resized | Image.Image
-
-
 class Dense(Task):
-    """Each image runs alone. In a batch, another image's padding would enter its instance statistics and sums."""
+    """A task whose head stands on the backbone's feature maps."""
 
+    pipeline: DensePipeline
     own_settings = frozenset({"tile", "vflip", "quarter_turns", "color_jitter"})
     # The layers outside the body whose rows stand for classes.
     class_layers: ClassVar[tuple[ClassLayer, ...]]
-
-    def __init__(self, card: Card) -> None:
-        super().__init__(card)
-        if card.preprocessing.tile:
-            self.inference_batch = 1
 
     @classmethod
     def defaults(cls, context: RunContext) -> dict[str, Any]:
@@ -131,6 +117,10 @@ class Dense(Task):
         """A multiple of every stride and patch size."""
         return 224
 
+    @property
+    def has_fixed_size(self) -> bool:
+        return False
+
     def load_head(self, model: nn.Module, earlier: SavedModel) -> None:
         # RetinaNet's pyramid starts one scale later, so its layers mean other things under the same names.
         if (earlier.card.head == "retinanet") != (self.card.head == "retinanet"):
@@ -153,64 +143,19 @@ class Dense(Task):
         tiled = [f"{line} (--tile none turns this off)"] if tile else []
         return tiled + flips.announcements(settings)
 
-    def _overridden_card(self, overrides: Overrides) -> Card:
-        """A model that learned from tiles keeps its scale under another --tile. To any other, a tile is an image."""
-        own = self.card.preprocessing
-        tile = None if overrides.tile == "none" else overrides.tile or own.tile
-        size = overrides.img_size or own.size
-        changes: dict[str, Any] = {"tile": tile}
-        if not tile and overrides.img_size:
-            changes["max_zoom"] = None
-        elif not tile and own.max_zoom:
-            size = LARGEST_SIZE
-        elif tile and own.max_zoom:
-            size = overrides.img_size or max(1, round(own.max_zoom * tile))
-            changes["max_zoom"] = size / tile
-        changes |= {"size": size, "short_side": own.short_side and max(1, round(own.short_side * size / own.size))}
-        limit = overrides.max_objects or self.card.max_objects
-        return self.card.model_copy(update={"preprocessing": own.model_copy(update=changes), "max_objects": limit})
-
-    def prepare(self, image: Image.Image) -> Input:
-        tile = self.card.preprocessing.tile
-        return image if tile and max(image.size) > tile else self.resized(image)
-
-    def resized(self, image: Image.Image) -> Resized:
-        size = self.card.preprocessing.fitted(image.size)
-        return Resized(np.array(image.resize(size, Image.Resampling.BILINEAR)), image.size)
-
-    def boxes(self, image: Image.Image) -> list[Box]:
-        return grid(image.size, self.card.preprocessing.tile or max(image.size))
-
-    def pieces(self, image: Input) -> Iterator[Resized]:
-        """The image, or each of its tiles."""
-        if isinstance(image, Resized):
-            return iter([image])
-        return (self.resized(image.crop(box)) for box in self.boxes(image))
-
-    def as_batch(self, prepared: Input) -> Tensor:
-        """Of a large image, a tile from its middle."""
-        if not isinstance(prepared, Resized):
-            boxes = self.boxes(prepared)
-            prepared = self.resized(prepared.crop(boxes[len(boxes) // 2]))
-        return super().as_batch(prepared.pixels)
-
-    def tensor(self, image: Resized, device: torch.device) -> Tensor:
-        return self.card.preprocessing.normalize(torch.from_numpy(image.pixels).to(device))
-
     def embed(self, model: nn.Module, inputs: Sequence[Input], device: torch.device) -> Tensor:
         """The mean of the backbone's coarsest map."""
         levels = model.get_submodule(bodies.find(model)[0].removesuffix(".body."))
 
         def pooled(image: Resized) -> Tensor:
             height, width = image.pixels.shape[:2]
-            whole = padded(self.tensor(image, device)[None], (height + -height % 32, width + -width % 32), 0)
+            whole = padded(
+                torch.from_numpy(self.pipeline.as_batch(image)).to(device),
+                (height + -height % 32, width + -width % 32),
+                0,
+            )
             return levels(whole)[-1].mean((2, 3))
 
-        return torch.stack([torch.cat([pooled(piece) for piece in self.pieces(image)]).mean(0) for image in inputs])
-
-    def resizing(self) -> str:
-        size, short = self.card.preprocessing.size, self.card.preprocessing.short_side
-        limit = f", or the short side to {short} px if that is smaller" if short else ""
-        if tile := self.card.preprocessing.tile:
-            return f"Cut the image into overlapping tiles of {tile} px, and resize each to {size} px{limit}"
-        return f"Resize the long side to {size} px{limit}"
+        return torch.stack(
+            [torch.cat([pooled(piece) for piece in self.pipeline.pieces(image)]).mean(0) for image in inputs]
+        )

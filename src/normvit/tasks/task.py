@@ -25,6 +25,7 @@ from normvit_runtime.card import Card
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.overrides import Overrides
 from normvit_runtime.preprocessing import Preprocessing
+from normvit_runtime.tasks.pipeline import Pipeline
 from normvit_runtime.tasks.prediction import Prediction
 
 if TYPE_CHECKING:
@@ -69,7 +70,8 @@ class Task(ABC):
 
     # The figure of `summarize` by which the best model is chosen, unless the card names another. Higher is better.
     metric: str
-    prediction: ClassVar[type[Prediction]]
+    # Its preprocessing and decoding.
+    pipeline_type: ClassVar[type[Pipeline]]
     # What may stand on the timm model's feature maps, the default first. Without any, the timm model is the whole.
     heads: ClassVar[tuple[str, ...]] = ()
     # Settings that mean something to only some tasks, this one among them.
@@ -77,13 +79,8 @@ class Task(ABC):
     # Whether the model gives one logit a class, and the task has `explained`, which `explain` needs.
     is_explainable: ClassVar[bool] = False
 
-    # The short side from which a reduced decode changes no prediction by much, or None to read images whole.
-    min_side: int | None = None
-    # How many images to predict at once unless told otherwise.
-    inference_batch = 4
-
     def __init__(self, card: Card) -> None:
-        self.card = card
+        self.card, self.pipeline = card, self.pipeline_type(card)
         self.metric = card.metric or self.metric
 
     # Planning.
@@ -153,6 +150,11 @@ class Task(ABC):
         """Of the square images on which the timm model is surveyed, calibrated and fitted before training."""
         return self.card.preprocessing.size
 
+    @property
+    def has_fixed_size(self) -> bool:
+        """Whether the model runs at one image size only."""
+        return timm_models.default_cfg(self.card.architecture).fixed_input_size
+
     def assemble(self, body: nn.Module) -> nn.Module:
         """The whole model around a timm model."""
         return body
@@ -199,34 +201,16 @@ class Task(ABC):
 
     def overridden(self, overrides: Overrides) -> Self:
         """The same model, run as the user now asks."""
-        overrides.check(self.card.task, self.own_settings | {"img_size"})
-        return type(self)(self._overridden_card(overrides))
+        return type(self)(self.pipeline.overridden(overrides, self.has_fixed_size).card)
 
-    def _overridden_card(self, overrides: Overrides) -> Card:
-        card, size = self.card, overrides.img_size or self.card.preprocessing.size
-        if size != card.preprocessing.size and timm_models.default_cfg(card.architecture).fixed_input_size:
-            raise NormvitError(f"{card.architecture} runs only at {card.preprocessing.size} px. Leave out --img-size.")
-        return card.model_copy(update={"preprocessing": card.preprocessing.model_copy(update={"size": size})})
-
-    def check_answers(self) -> None:  # noqa: B027 - nearly every model has answers
-        """Raise if the model says nothing that a user could ask for."""
-
-    @abstractmethod
-    def prepare(self, image: Image.Image) -> Any:
-        """One image as `predict` takes it."""
-
-    def as_batch(self, prepared: Any) -> Tensor:
-        """One prepared image as a normalized batch of one."""
-        return self.card.preprocessing.stack([prepared])
-
-    @abstractmethod
-    def predict(self, model: nn.Module, inputs: Sequence[Any], device: torch.device) -> Sequence[Any]:
-        """A `prediction` for each prepared image."""
+    def outputs(self, model: nn.Module, images: Tensor) -> dict[str, Tensor]:
+        """Run the model on a normalized batch, and name its outputs as the exported graph does."""
+        return {"logits": model(images).float()}
 
     def embed(self, model: nn.Module, inputs: Sequence[Any], device: torch.device) -> Tensor:
         """(N, features): the timm model's pooled features."""
         body = bodies.find(model)[1]
-        features = body.forward_features(torch.cat([self.as_batch(image) for image in inputs]).to(device))
+        features = body.forward_features(torch.from_numpy(self.card.preprocessing.stack(inputs)).to(device))
         return body.forward_head(features, pre_logits=True)
 
     @abstractmethod
@@ -241,10 +225,6 @@ class Task(ABC):
         return self
 
     # Reporting and export.
-
-    @abstractmethod
-    def resizing(self) -> str:
-        """A sentence for the model card, on how an image gets to the model's size."""
 
     def explained(self, output: Any) -> tuple[Tensor, Tensor]:
         """From the model's output, each as (N, classes): the scores, and the evidence that Grad-CAM traces."""

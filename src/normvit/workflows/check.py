@@ -46,8 +46,8 @@ def check(
         group_column: Its column of groups, such as patients, to look for any that are in two splits.
     """
     given = {"format": format, "path_column": path_column, "label_column": label_column, "encoding": encoding}
-    reading = read_options_from(given | {"group_column": group_column, "ignore_index": ignore_index})
-    dataset = inspect_for(data, task, reading, "--task asks")
+    read_options = read_options_from(given | {"group_column": group_column, "ignore_index": ignore_index})
+    dataset = inspect_for(data, task, read_options, "--task asks")
     kind = kind_for(dataset, task)
     say(f"reading {sum(map(len, dataset.splits.values())):,} images")
     found, classes = audit(dataset, min(host.cores(), 8)), dataset.classes

@@ -8,6 +8,8 @@ from normvit.engine.world import joined, was_launched
 from normvit.planning import splits
 from normvit.runs.folder import RunFolder
 from normvit.serving.loading import device_for
+from normvit.serving.scoring import score_predictor
+from normvit.tasks import task_for
 from normvit.workflows.predict import load
 from normvit_runtime.console import warn
 from normvit_runtime.errors import NormvitError
@@ -64,7 +66,7 @@ def evaluate(
     if devices < 1 or (batch_size is not None and batch_size < 1) or (workers or 0) < 0:
         raise NormvitError("--devices and --batch-size must be at least 1, and --workers at least 0.")
     sizes: dict[str, Any] = {"tile": tile, "img_size": img_size, "max_objects": max_objects}
-    reading: dict[str, Any] = {
+    read_options: dict[str, Any] = {
         "format": format,
         "path_column": path_column,
         "label_column": label_column,
@@ -74,13 +76,21 @@ def evaluate(
     if devices > 1 and not was_launched():
         options = {"split": split, "last": last, "device": device, "batch_size": batch_size, "workers": workers}
         return launch(
-            devices, evaluate, run=run, data=data, strict=strict, precision=precision, **options, **sizes, **reading
+            devices,
+            evaluate,
+            run=run,
+            data=data,
+            strict=strict,
+            precision=precision,
+            **options,
+            **sizes,
+            **read_options,
         )
     with joined(device_for(run, device, precision)) as world:
         predictor = load(run, device=str(world.device), last=last, precision=precision, **sizes)
-        dataset = splits.open_for(predictor.task, data, **reading)
-        images, name = splits.for_evaluation(dataset, predictor.task.card, split, RunFolder(run))
-        if name == "all" and split is None and predictor.task.card.holdout:
+        dataset = splits.open_for(task_for(predictor.card), data, **read_options)
+        images, name = splits.for_evaluation(dataset, predictor.card, split, RunFolder(run))
+        if name == "all" and split is None and predictor.card.holdout:
             warn(f"scoring all {len(images):,} images: the run held its validation images out of other data")
-        scored = predictor.score(images, world, batch_size, workers, strict)
+        scored = score_predictor(predictor, images, world, batch_size, workers, strict)
     return {"split": name, **scored.scores.as_dict(), "unreadable": scored.unreadable}

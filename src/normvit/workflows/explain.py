@@ -8,19 +8,19 @@ import numpy as np
 import torch
 from PIL import Image
 
-from normvit.engine.scoring import SkippedImages
 from normvit.plots import heat
 from normvit.saliency import norm_views
 from normvit.saliency.alignment import aligned
 from normvit.saliency.class_attention import class_attention, has_class_attention
 from normvit.saliency.grad_cam import grad_cam
-from normvit.serving.loading import is_exported
-from normvit.serving.predictor import Predictor
-from normvit.workflows.predict import load
+from normvit.serving.loading import load_run
+from normvit.serving.predictor import TorchPredictor
 from normvit_runtime.drawing import overlays
 from normvit_runtime.drawing.files import save
 from normvit_runtime.errors import NormvitError, UnreadableImage, suggestion
 from normvit_runtime.inputs import expand, read_input
+from normvit_runtime.loading import is_exported
+from normvit_runtime.prepared import SkippedImages
 from normvit_runtime.writers.prediction_files import claim_folder, distinct_stems
 
 Location = str | os.PathLike[str]
@@ -75,7 +75,7 @@ def explain(
     for item, stem in zip(items, stems, strict=True):
         result: dict[str, Any] = {"path": item if isinstance(item, str) else None}
         try:
-            image = read_input(item, models[0].task.min_side, models[0].task.card.decoding)
+            image = read_input(item, models[0].task.pipeline.min_side, models[0].task.card.decoding)
         except UnreadableImage as error:
             unreadable.note([str(error)])
             results.append(result | {"error": str(error)})
@@ -98,10 +98,10 @@ def explain(
     return results
 
 
-def _open(run: Location, label: str | None, last: bool, device: str) -> Predictor:
+def _open(run: Location, label: str | None, last: bool, device: str) -> TorchPredictor:
     if is_exported(run):
         raise NormvitError(f"{run} has no gradients to explain. Give the run folder that it came from.")
-    model = load(run, last=last, device=device)
+    model = load_run(run, last=last, device=device)
     if not model.task.is_explainable:
         raise NormvitError(f"explain is for classifiers. `normvit predict --out DIR` draws what {run} finds.")
     if label is not None and label not in model.classes:
@@ -110,8 +110,8 @@ def _open(run: Location, label: str | None, last: bool, device: str) -> Predicto
     return model
 
 
-def _explained(model: Predictor, image: Image.Image, label: str | None, stage: int | None) -> _Explanation:
-    inputs = model.task.card.preprocessing.stack([model.task.prepare(image)]).to(model.device)
+def _explained(model: TorchPredictor, image: Image.Image, label: str | None, stage: int | None) -> _Explanation:
+    inputs = torch.from_numpy(model.pipeline.as_batch(model.pipeline.prepare(image))).to(model.device)
     with torch.no_grad():
         scores = model.task.explained(model.model(inputs))[0][0]
     index = int(scores.argmax()) if label is None else model.classes.index(label)
@@ -124,13 +124,11 @@ def _at_panel_size(image: Image.Image) -> Image.Image:
     return image.resize((width, height))
 
 
-def _over(shown: Image.Image, values: np.ndarray, model: Predictor) -> Image.Image:
-    return heat.with_heat(
-        shown, aligned(values, model.model, zoom=8), model.task.card.preprocessing.crop_box(shown.size)
-    )
+def _over(shown: Image.Image, values: np.ndarray, model: TorchPredictor) -> Image.Image:
+    return heat.with_heat(shown, aligned(values, model.model, zoom=8), model.card.preprocessing.crop_box(shown.size))
 
 
-def _attention(shown: Image.Image, model: Predictor, inputs: torch.Tensor) -> Image.Image:
+def _attention(shown: Image.Image, model: TorchPredictor, inputs: torch.Tensor) -> Image.Image:
     maps = class_attention(model.model, inputs)
     panels = [
         (_over(shown, maps[block, head], model), f"class block {block + 1}, head {head + 1}")
@@ -139,9 +137,9 @@ def _attention(shown: Image.Image, model: Predictor, inputs: torch.Tensor) -> Im
     return overlays.sheet(panels, _PANEL, 4)
 
 
-def _norms(shown: Image.Image, model: Predictor) -> Image.Image:
+def _norms(shown: Image.Image, model: TorchPredictor) -> Image.Image:
     """The learned mix is the first block's, as in the paper's Figure 6."""
-    steps = model.task.card.preprocessing
+    steps = model.card.preprocessing
     views = norm_views.normalized_views(np.asarray(shown), steps.mean, steps.std)
     panels = {name.upper(): values for name, values in views.items()}
     panels["average of the three"] = norm_views.mixed(views, [1, 1, 1])[0]

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from normvit import exporting
 from normvit.bench.race import race
 from normvit.data.labels.dataset import Split
 from normvit.engine import machine
@@ -14,13 +13,16 @@ from normvit.engine.world import World
 from normvit.planning import splits
 from normvit.planning.calibration import calibration_split, sample_batches
 from normvit.runs.folder import RunFolder
-from normvit.serving.loading import is_exported
-from normvit.serving.predictor import Predictor
+from normvit.serving.loading import load_run
+from normvit.serving.scoring import score_predictor
 from normvit.tasks.task import Task
 from normvit.workflows.predict import load
+from normvit_runtime.backends.onnx import OnnxBackend, require_packages
 from normvit_runtime.console import say, warn
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.files import atomic
+from normvit_runtime.loading import is_exported
+from normvit_runtime.predictor import Predictor
 
 Location = str | os.PathLike[str]
 
@@ -44,7 +46,7 @@ def export(
         `path`, `bytes`, and `error`, the float graph's largest difference from PyTorch. `int8` adds `float32` and
         `int8`: each one's score on the validation images, its bytes, and its milliseconds an image.
     """
-    exporting.require("onnx", "onnxruntime", "onnxscript")
+    require_packages("onnx", "onnxruntime", "onnxscript")
     from normvit.exporting import graph
 
     path = Path(out).expanduser()
@@ -53,7 +55,7 @@ def export(
     if data is not None and not int8:
         raise NormvitError("--data names the images that --int8 calibrates on. Add --int8, or leave it out.")
     _check_target(path)
-    predictor = load(run, device="cpu", last=last)
+    predictor = load_run(run, device="cpu", last=last)
     card, exporter = predictor.task.card, predictor.task.exporter()
     dataset = splits.open_for(predictor.task, data or RunFolder(run).data()) if int8 else None
     validation = splits.for_evaluation(dataset, card, None, RunFolder(run))[0] if dataset else None
@@ -89,18 +91,17 @@ def _check_target(path: Path) -> None:
 
 
 def _compare(task: Task, files: dict[str, bytes], images: Split) -> dict[str, Any]:
-    from normvit.exporting.runtime import OnnxModel
 
     say(f"scoring both on {len(images):,} images")
     models, example = (
-        {name: OnnxModel(content) for name, content in files.items()},
+        {name: OnnxBackend(content, torch.get_num_threads()) for name, content in files.items()},
         next(sample_batches(task, images, _CALIBRATION_IMAGES)),
     )
     scores = {
-        name: Predictor(task, model, _CPU).score(images, World(_CPU), workers=0).scores
+        name: score_predictor(Predictor(task.pipeline, model), images, World(_CPU), workers=0).scores
         for name, model in models.items()
     }
-    work: Any = {f"ONNX {name}": lambda model=model: model.outputs(example) for name, model in models.items()}
+    work: Any = {f"ONNX {name}": lambda model=model: model(example.numpy()) for name, model in models.items()}
     times = race(work, 2, _CPU)
     rows = {
         name: {task.metric: scores[name].figure(task.metric), "bytes": len(files[name]), "ms": times[f"ONNX {name}"]}

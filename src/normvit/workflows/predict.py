@@ -1,30 +1,12 @@
 """Runs a trained model on images."""
 
 import os
-from collections.abc import Iterator
 
-from torch import Tensor
-
-from normvit.engine.world import pick_device
-from normvit.inference import optimize
-from normvit.planning import splits
-from normvit.planning.calibration import calibration_split, sample_batches
-from normvit.runs.folder import RunFolder
-from normvit.serving.loading import device_for, from_onnx, from_saved, is_exported
-from normvit.serving.predictor import Predictor
-from normvit.tasks.task import Task
-from normvit_runtime.console import say
+import normvit_runtime
 from normvit_runtime.errors import NormvitError
+from normvit_runtime.loading import is_exported
 from normvit_runtime.overrides import Overrides, Tile
-
-__all__ = ["Predictor", "is_exported", "load"]
-
-# Calibration samples tokens, so fewer images do when they are large.
-_CALIBRATION_PIXELS, _LEAST_IMAGES, _MOST_IMAGES = 1_000_000, 4, 32
-
-
-class _NoTrainingImages(Exception):
-    """Tells a fault of the run's data, which int8 can do without, from a fault of the model."""
+from normvit_runtime.predictor import Predictor
 
 
 def load(
@@ -50,19 +32,13 @@ def load(
         precision: fp32, or int8 for an MVFormer or ViBid on the CPU, which the device auto then means. It calibrates
             on a few of the run's training images if they are still there, and else works without.
     """
-    overrides = Overrides(tile, img_size, max_objects)
     if is_exported(run):
         _check_onnx_options(device, last, precision)
-        return from_onnx(run, overrides)
-    saved = RunFolder(run).open_model(last)
-    predictor = from_saved(saved, overrides, pick_device(device_for(run, device, precision)), precision)
-    if precision != "fp32":
-        try:
-            predictor.optimized = optimize(predictor.model, precision, _training_images(predictor.task, run))
-        except _NoTrainingImages as reason:
-            predictor.optimized = optimize(predictor.model, precision)
-            say(f"int8 runs without calibration, as {reason}")
-    return predictor
+        return normvit_runtime.load(run, tile=tile, img_size=img_size, max_objects=max_objects)
+    # Imported here so that an exported file runs without torch.
+    from normvit.serving.loading import load_run
+
+    return load_run(run, device, last, Overrides(tile, img_size, max_objects), precision)
 
 
 def _check_onnx_options(device: str, last: bool, precision: str) -> None:
@@ -73,16 +49,3 @@ def _check_onnx_options(device: str, last: bool, precision: str) -> None:
             "An ONNX file runs as it was written, so leave out --precision. For int8, give the run folder that it "
             "came from, or export that with --int8."
         )
-
-
-def _training_images(task: Task, run: str | os.PathLike[str]) -> Iterator[Tensor]:
-    if not task.card.classes:
-        raise _NoTrainingImages("a run without labels does not record where each of its images is")
-    count = min(max(_CALIBRATION_PIXELS // task.card.preprocessing.size**2, _LEAST_IMAGES), _MOST_IMAGES)
-    try:
-        data = RunFolder(run).data()
-        say(f"int8 calibrates on the run's training images, in {data}")
-        images = calibration_split(splits.open_for(task, data), task.card)
-        yield from sample_batches(task, images, count)
-    except NormvitError as error:
-        raise _NoTrainingImages("the run's training images cannot be read") from error

@@ -19,10 +19,10 @@ from normvit.planning.opening import GROUP_OPTIONS, OPTIONS
 from normvit.planning.teacher_outputs import with_teacher_outputs
 from normvit.recipes.request import gather
 from normvit.runs.folder import RunFolder
+from normvit.serving.loading import load_run
 from normvit.serving.probe import probe_top1
 from normvit.tasks import kind_for
 from normvit.tasks.pretraining import Unlabelled
-from normvit.workflows.predict import load
 from normvit_runtime.console import is_first_rank, say
 from normvit_runtime.errors import NormvitError
 
@@ -76,7 +76,7 @@ def pretrain(
     if labelled is None or run is None or dry_run or not is_first_rank():
         return result
     say(f"probing with {len(labelled.train):,} labelled images")
-    model = load(run.path, device=request.settings.device)
+    model = load_run(run.path, device=request.settings.device)
     top1 = probe_top1(model, labelled.train, labelled.val, labelled.classes)
     return result | {"probe_top1": top1, "probe_count": len(labelled.val)}
 

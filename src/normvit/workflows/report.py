@@ -9,13 +9,14 @@ from normvit.reporting import page, run_sections
 from normvit.runs import saved_model
 from normvit.runs.folder import RunFolder
 from normvit.runs.scores import Scores
-from normvit.serving.loading import is_exported
-from normvit.serving.predictor import Predictor
+from normvit.serving.loading import load_run
+from normvit.serving.predictor import TorchPredictor
+from normvit.serving.scoring import score_predictor
 from normvit.tasks.task import ScoredImages
-from normvit.workflows.predict import load
 from normvit_runtime.console import say, warn
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.files import atomic
+from normvit_runtime.loading import is_exported
 
 Location = str | os.PathLike[str]
 
@@ -31,11 +32,11 @@ def report(run: Location, out: Location | None = None, *, data: Location | None 
     """
     if is_exported(run):
         raise NormvitError(f"{run} has no history to report. Give the run folder that it came from.")
-    folder, model = RunFolder(run), load(run, device=device)
+    folder, model = RunFolder(run), load_run(run, device=device)
     whole, task = folder.whole(), model.task
     path = _target(Path(out).expanduser() if out is not None else (whole or folder).path)
     try:
-        task.check_answers()
+        task.pipeline.check_can_predict()
         dataset = splits.open_for(task, folder.data() if data is None else data)
         images, split = splits.for_evaluation(dataset, task.card, None, folder)
     except NormvitError as error:
@@ -46,7 +47,7 @@ def report(run: Location, out: Location | None = None, *, data: Location | None 
         scores, origin, examples = best.scores if best else None, "validation images, as scored in training", []
     else:
         say(f"scoring {len(images):,} images")
-        scored = model.score(images, World(model.device))
+        scored = score_predictor(model, images, World(model.device))
         scores, origin = scored.scores, f"images of {dataset.root.resolve().name} ({split})"
         examples = task.report_sections(ScoredImages(images, scored.outcomes, model.prediction_for))
     sections = [*run_sections.learning_curves(whole, task.metric), *examples, *run_sections.classes(scores)]
@@ -66,7 +67,7 @@ def _target(path: Path) -> Path:
     return path
 
 
-def _about(model: Predictor, scores: Scores | None, origin: str) -> str:
+def _about(model: TorchPredictor, scores: Scores | None, origin: str) -> str:
     card, parameters = model.task.card, sum(p.numel() for p in model.model.parameters())
     about = f"{card.model_name}, {parameters / 1e6:.1f} M parameters, {card.preprocessing.size} px"
     about += f", {len(card.classes):,} classes." if card.classes else "."

@@ -51,6 +51,4 @@ def _open(data: Location, request: Request, run: RunFolder | None) -> DataSet:
     """A run that resumes reads its data as it did before."""
     existing = run.existing_config() if run and run.config.exists() else None
     stored, task = existing.card.read_options if existing else None, request.settings.task
-    if existing and not existing.card.reading:
-        task = task or existing.card.task
     return fit_for_use(inspect_for(data, task, read_options_from(request.values, stored)))

@@ -9,11 +9,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from pycocotools import mask as rle
-from torchvision.ops import batched_nms, box_iou
 
 from normvit_runtime.masks.run_lengths import Patch
+from normvit_runtime.tasks.detection.overlap import box_iou, nms
 from normvit_runtime.tasks.detection.prediction import Found, xywh
 from normvit_runtime.tiles import Box
 
@@ -59,7 +58,7 @@ def _groups(
         low, high = np.maximum(bounds[:tile, :2], frame[:2]), np.minimum(bounds[:tile, 2:], frame[2:])
         for other in np.flatnonzero((low < high).all(1)):
             ours, theirs, shared = members[tile], members[other], (np.tile(low[other], 2), np.tile(high[other], 2))
-            overlaps = box_iou(*(torch.from_numpy(boxes[each].clip(*shared)) for each in (ours, theirs))).numpy()
+            overlaps = box_iou(boxes[ours].clip(*shared), boxes[theirs].clip(*shared))
             rows, columns = np.nonzero((overlaps > _SAME_OBJECT) & (labels[ours, None] == labels[theirs]))
             pairs += zip(ours[rows].tolist(), theirs[columns].tolist(), strict=True)
     group_of = {index: [index] for index in np.flatnonzero(is_kept).tolist()}
@@ -71,10 +70,8 @@ def _groups(
 
 
 def _without_repeats(objects: list[Found]) -> list[Found]:
-    boxes = torch.tensor([entry.box for entry in objects], dtype=torch.float64).view(-1, 4)
-    scores = torch.tensor([entry.score for entry in objects], dtype=torch.float64)
-    kept = batched_nms(boxes, scores, torch.tensor([entry.label for entry in objects]), _SAME_OBJECT)
-    return [objects[index] for index in kept.tolist()]
+    boxes, scores = np.array([entry.box for entry in objects]), np.array([entry.score for entry in objects])
+    return [objects[index] for index in nms(boxes, scores, np.array([entry.label for entry in objects]), _SAME_OBJECT)]
 
 
 def _placed(mask: Any, tile: Box, size: tuple[int, int]) -> Any:

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from normvit.data.labels.boxes import around
-from normvit.data.masking.files import bands_of
 from normvit_runtime.console import some_of
 from normvit_runtime.drawing.masks import with_mask
 from normvit_runtime.images.strips import pixel_counts
 from normvit_runtime.masks.classes import BACKGROUND_NAMES
+from normvit_runtime.masks.colours import bands_of
 from normvit_runtime.masks.outlines import Outline, traced
 from normvit_runtime.tasks.prediction import Prediction
 
@@ -66,7 +65,7 @@ class PixelClasses(Prediction):
         found = []
         for label in np.flatnonzero(pixel_counts(self.indices, len(self.classes))).tolist():
             for polygon in traced(self.indices == label):
-                x1, y1, x2, y2 = box = list(around([polygon.ravel().tolist()]))
+                x1, y1, x2, y2 = box = [*polygon.min(0).tolist(), *polygon.max(0).tolist()]
                 is_hole = min(x1, y1) > 0 and x2 < width and y2 < height
                 if is_hole or self.classes[label] not in BACKGROUND_NAMES:
                     found.append(((x2 - x1) * (y2 - y1), Outline(label, box, [polygon])))

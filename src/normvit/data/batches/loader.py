@@ -4,7 +4,7 @@ import random
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
@@ -38,15 +38,6 @@ class TrainingBatch(NamedTuple):
     unreadable: list[str]
     # How long it took to make.
     seconds: float = 0.0
-
-
-class Prepared(NamedTuple):
-    """An image ready for a model, or the reason why there is none."""
-
-    key: Any
-    inputs: Any
-    target: Any
-    error: str | None
 
 
 def seed_generators(seed: int) -> None:
@@ -92,23 +83,8 @@ class TrainingBatches(Dataset[TrainingBatch]):
         return TrainingBatch(content, micro_batch.share, unreadable, time.monotonic() - started)
 
 
-class PreparedImages(Dataset[list[Prepared]]):
-    def __init__(self, read: Callable[[Any], tuple[Image.Image, Any]], prepare: Callable[[Image.Image], Any]) -> None:
-        self.read, self.prepare = read, prepare
-
-    def __getitem__(self, keys: list[Any]) -> list[Prepared]:
-        return [self.one(key) for key in keys]
-
-    def one(self, key: Any) -> Prepared:
-        try:
-            image, target = self.read(key)
-        except UnreadableImage as error:
-            return Prepared(key, None, None, str(error))
-        return Prepared(key, self.prepare(image), target, None)
-
-
 @contextmanager
-def loading(batches: Dataset[Any], requests: Iterable[Any], workers: int, pin: bool = False) -> Iterator[Iterator[Any]]:
+def loading(batches: Any, requests: Iterable[Any], workers: int, pin: bool = False) -> Iterator[Iterator[Any]]:
     """batches[request] for each request, in order."""
     if not workers:
         yield (batches[request] for request in requests)

@@ -108,7 +108,7 @@ class WindowAugmentation:
         cut = window.cut(image, Image.Resampling.BILINEAR)
         if self.settings.color_jitter:
             cut = np.array(jitter(self.settings)(Image.fromarray(cut)))
-        return padded(self.preprocessing.normalize(torch.from_numpy(cut)), window.canvas[::-1], 0)
+        return padded(torch.from_numpy(self.preprocessing.normalize(cut)), window.canvas[::-1], 0)
 
 
 def padded(x: Tensor, shape: Any, value: int) -> Tensor:

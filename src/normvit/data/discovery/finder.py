@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import takewhile
 
 from normvit.data.discovery.inventory import Inventory
-from normvit.data.discovery.split_names import is_container, split_in, words
+from normvit.data.labels.split_names import is_container, split_in, words
 from normvit.data.sources.names import parent_of, stem_of
 from normvit_runtime.files.listing import canonical, is_image
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from normvit.data.discovery.split_names import is_container, split_named
+from normvit.data.labels.split_names import is_container, split_named
 from normvit.data.sources import ImageSource, LooseFiles
 
 _LABEL_FOLDERS = ("labels", "masks", "annotations", "Annotations")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 from normvit.data.discovery.finder import LABEL_WORDS, PREVIEW_WORDS
-from normvit.data.discovery.split_names import IMAGE_WORDS, SPLIT_NAMES, split_in, words
+from normvit.data.labels.split_names import IMAGE_WORDS, SPLIT_NAMES, split_in, words
 from normvit.data.sources.names import parent_of, stem_of
 
 _ROLES = LABEL_WORDS | IMAGE_WORDS | {"class", "object", "fine", "coarse", "ground", "left", "bit", "xml", "xmls"}

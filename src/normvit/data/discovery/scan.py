@@ -18,7 +18,7 @@ class Scan(NamedTuple):
     """The files to explain, and what the user has said about them."""
 
     inventory: Inventory
-    reading: ReadOptions
+    read_options: ReadOptions
     # The kind of labels that is wanted, if it is known.
     labels: type[Split] | None = None
     # The label file in `source` that was given as the data. No other is to be read.
@@ -30,12 +30,12 @@ class Scan(NamedTuple):
 
     def text(self, name: str, limit: int, notes: list[str] | None = None, declared: str | None = None) -> str:
         """A text file. A code page that had to be inferred is added to `notes`. `declared` is the file's own word."""
-        path, content, given = self.source.path(name), self.source.read(name, limit), self.reading.encoding
+        path, content, given = self.source.path(name), self.source.read(name, limit), self.read_options.encoding
         # For an older run, a code page never applied to a file that is Unicode.
-        decoded = textfile.decode(content, path, None if self.reading.legacy else given)
-        if decoded.is_unicode or (given and not self.reading.legacy):
+        decoded = textfile.decode(content, path, None if self.read_options.legacy else given)
+        if decoded.is_unicode or (given and not self.read_options.legacy):
             return decoded.text
-        if self.reading.legacy:
+        if self.read_options.legacy:
             if not given:
                 raise CodePageNeeded(path)
             return textfile.decode(content, path, given).text

@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 
 from normvit.data.discovery.scan import Scan
-from normvit.data.discovery.split_names import SPLIT_NAMES, words
 from normvit.data.labels.dataset import DataSet
+from normvit.data.labels.split_names import SPLIT_NAMES, words
 from normvit.data.sources.names import Names, parent_of, stem_of
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.files.listing import canonical, is_image
@@ -17,7 +17,7 @@ _BOTH = "trainval"
 
 def with_listed_splits(dataset: DataSet, scan: Scan, folder: str = "main") -> DataSet:
     """A set with no splits of its own, divided by the lists that name its images. `folder` is the likeliest place."""
-    if list(dataset.splits) != ["all"] or scan.reading.legacy or scan.file:
+    if list(dataset.splits) != ["all"] or scan.read_options.legacy or scan.file:
         return dataset
     places: dict[str, dict[str, str]] = {}
     for file in scan.inventory.ending_in(".txt", depth=4):

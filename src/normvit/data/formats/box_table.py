@@ -6,12 +6,12 @@ from typing import Any, Literal, NamedTuple
 
 from normvit.data.discovery.scan import Match, Scan
 from normvit.data.discovery.split_lists import with_listed_splits
-from normvit.data.discovery.split_names import words
 from normvit.data.labels.boxes import Box, around, fit_only_as_corners, number
 from normvit.data.labels.collectors import with_groups
 from normvit.data.labels.dataset import DataSet
 from normvit.data.labels.object_collector import Labelled, ObjectCollector
 from normvit.data.labels.objects import ObjectSplit
+from normvit.data.labels.split_names import words
 from normvit.data.tables import cells
 from normvit.data.tables.columns import LABEL_NAMES, SUBJECT_NAMES
 from normvit.data.tables.rows import Rows, group_column, split_column
@@ -83,8 +83,8 @@ def box_columns(table: Table) -> BoxColumns | None:
 
 def _label_column(scan: Scan, table: Table, boxes: BoxColumns) -> int | None:
     """None for a table of one class."""
-    if scan.reading.label_column:
-        return table.column(scan.reading.label_column, "--label-column")
+    if scan.read_options.label_column:
+        return table.column(scan.read_options.label_column, "--label-column")
     inner = [heading.rpartition(".")[2] for heading in table.header]
     taken = {table.image_column, split_column(table), group_column(scan, table), *boxes.columns}
     if found := [i for i in named(inner, f"{LABEL_NAMES} {SUBJECT_NAMES} name") if i not in taken]:

@@ -7,7 +7,9 @@ from normvit.data.discovery.inventory import Inventory
 from normvit.data.discovery.labels_above import advice_on_labels_above
 from normvit.data.discovery.scan import Match, NearMiss, Scan, Strength
 from normvit.data.discovery.split_lists import with_listed_splits
-from normvit.data.discovery.split_names import (
+from normvit.data.labels.collectors import ClassCollector
+from normvit.data.labels.dataset import DataSet, Split
+from normvit.data.labels.split_names import (
     SPLIT_NAMES,
     are_verdicts,
     is_container,
@@ -16,8 +18,6 @@ from normvit.data.discovery.split_names import (
     without_split,
     words,
 )
-from normvit.data.labels.collectors import ClassCollector
-from normvit.data.labels.dataset import DataSet, Split
 from normvit.data.masking.pairs import find_pairs, holds_masks
 from normvit.data.sources.names import join
 from normvit_runtime.console import some_of
@@ -38,7 +38,7 @@ def matches(scan: Scan) -> list[Match]:
         return []
     notes: list[str] = []
     found = _Layout(scan, notes).class_folders()
-    pairs = None if scan.reading.legacy else find_pairs(scan)
+    pairs = None if scan.read_options.legacy else find_pairs(scan)
     masks = pairs.every_mask if pairs else frozenset[str]()
     if masks:
         found = [one for one in found if any(name not in masks for name in scan.inventory.images(one.folder))]
@@ -78,7 +78,7 @@ class _Layout:
     def __init__(self, scan: Scan, notes: list[str]) -> None:
         self.scan, self.inventory, self.path, self.notes = scan, scan.inventory, scan.source.path, notes
         # Then any name is a class, unless it is a split that holds classes.
-        self.trusting = scan.reading.legacy or scan.reading.format == "folders"
+        self.trusting = scan.read_options.legacy or scan.read_options.format == "folders"
 
     def class_folders(self, top: str = "") -> list[ClassFolder]:
         names = self.inventory.image_folders(top)
@@ -87,7 +87,7 @@ class _Layout:
         splits = self._splits(top, names)
         others = [name for name in names if name not in splits.values()]
         if any(self.inventory.image_folders(join(top, name)) for name in splits.values()):
-            if others and len(splits) == 1 and (self.scan.reading.legacy or self._could_be_classes(top, others)):
+            if others and len(splits) == 1 and (self.scan.read_options.legacy or self._could_be_classes(top, others)):
                 raise NearMiss(
                     f"In {self.path(top)}, {some_of(list(splits.values()))} could be a split or a class beside "
                     f"{some_of(others)}. Name the other splits val and test, or put all the class folders inside a "
@@ -96,7 +96,7 @@ class _Layout:
             return self._in_splits(top, splits)
         if not others or (len(splits) > 1 and not self.trusting):
             raise self._unlabelled(join(top, next(iter(splits.values()))))
-        if not self.scan.reading.legacy:
+        if not self.scan.read_options.legacy:
             if len(names) == 1 and len(self.inventory.image_folders(join(top, names[0]))) > 1:
                 return self.class_folders(join(top, names[0]))
             if inner := self._splits_in_classes(top, names) or self._splits_in_names(top, names):
@@ -111,7 +111,7 @@ class _Layout:
         )
 
     def _splits(self, top: str, names: list[str]) -> dict[str, str]:
-        if self.scan.reading.legacy:
+        if self.scan.read_options.legacy:
             named = {name: SPLIT_NAMES.get(name.strip().lower()) for name in names}
         else:
             # A name such as cats_train is a split's if another split has the same class folders.
@@ -134,7 +134,7 @@ class _Layout:
         found: list[ClassFolder] = []
         for split in sorted(splits, key=lambda split: split != "train"):
             folder = join(top, splits[split])
-            while len(inner := self.inventory.image_folders(folder)) == 1 and not self.scan.reading.legacy:
+            while len(inner := self.inventory.image_folders(folder)) == 1 and not self.scan.read_options.legacy:
                 if not (split_in(inner[0]) == split or is_container(inner[0])):
                     break
                 folder = join(folder, inner[0])

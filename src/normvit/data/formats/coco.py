@@ -9,12 +9,12 @@ import numpy as np
 from normvit.data.discovery.finder import Finder
 from normvit.data.discovery.scan import Match, Scan
 from normvit.data.discovery.sidecars import LABELME_SIGN
-from normvit.data.discovery.split_names import split_in
 from normvit.data.formats import coco_json
 from normvit.data.formats.coco_json import CocoFile
 from normvit.data.labels.dataset import DataSet, Split, objects_array
 from normvit.data.labels.object_collector import check_frames
 from normvit.data.labels.objects import ObjectSplit
+from normvit.data.labels.split_names import split_in
 from normvit.data.sources.names import Names, join, parent_of
 from normvit_runtime.console import some_of
 from normvit_runtime.errors import NormvitError
@@ -40,7 +40,7 @@ def _candidates(scan: Scan) -> list[str]:
     found = []
     for folder, contents in scan.inventory.folders.items():
         parts = folder.split("/") if folder else []
-        if len(parts) <= (1 if scan.reading.legacy else 2) and all(
+        if len(parts) <= (1 if scan.read_options.legacy else 2) and all(
             part.lower().startswith("annot") or split_in(part) for part in parts
         ):
             names = (
@@ -73,7 +73,9 @@ def _read(scan: Scan, files: list[str]) -> DataSet:
     by_split, notes, faults = dict[str, CocoFile](), list[str](), list[str]()
     for split, name in names.items():
         path = source.path(name)
-        file = coco_json.from_document(parse_json(scan.text(name, MAX_BYTES, notes), path), path, scan.reading.legacy)
+        file = coco_json.from_document(
+            parse_json(scan.text(name, MAX_BYTES, notes), path), path, scan.read_options.legacy
+        )
         notes += [f"{posixpath.basename(name)}: {count:,} {oddity}" for oddity, count in file.oddities.items()]
         faults += file.faults
         if not any(len(entry.labels) for entry in file.entries):
@@ -118,7 +120,7 @@ def _category_ids(files: list[tuple[str, CocoFile]]) -> dict[str, int]:
 
 def _locate(scan: Scan, file: CocoFile, name: str, split: str, notes: list[str]) -> Names:
     """Each image by the longest ending of its name. Where several fit, the folder that holds the most is right."""
-    if scan.reading.legacy:
+    if scan.read_options.legacy:
         return _locate_in_one_folder(scan, file, parent_of(name), split)
     finder, beside = Finder.of(scan.inventory), parent_of(name)
     choices = [finder.matches(written, beside, split, anywhere=True) for written in file.files]

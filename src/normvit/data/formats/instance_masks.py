@@ -9,10 +9,10 @@ from normvit.data.discovery.scan import Match, Scan, Strength, WrongLabels
 from normvit.data.discovery.split_lists import with_listed_splits
 from normvit.data.formats.mask_folders import layer_faults
 from normvit.data.labels.dataset import DataSet
+from normvit.data.labels.mask_files import Mask, read_mask
 from normvit.data.labels.masks import MaskSplit
 from normvit.data.labels.object_collector import Labelled, ObjectCollector
 from normvit.data.labels.objects import ObjectSplit, encode
-from normvit.data.masking.files import Mask, read_mask
 from normvit.data.masking.pairs import Layer, find_pairs
 from normvit.data.masking.published import CITYSCAPES, VOC_CLASSES, is_voc, voc_colours
 from normvit.data.sources.names import parent_of
@@ -32,7 +32,7 @@ def matches(scan: Scan) -> list[Match]:
     classes = next((layer for layer in pairs.layers if not layer.names_instances), None)
     if layer := next((layer for layer in pairs.layers if layer.names_instances), None):
         strength = Strength.LIKELY if classes else Strength.CERTAIN
-    elif scan.labels is ObjectSplit or scan.reading.format:
+    elif scan.labels is ObjectSplit or scan.read_options.format:
         layer, classes, strength = pairs.layers[0], None, Strength.NAMES
     else:
         return []
@@ -63,7 +63,7 @@ def _read(scan: Scan, layer: Layer, classes: Layer | None) -> DataSet:
             collector.faults.append(
                 f"{error}." if isinstance(error, UnreadableImage) else f"{source.path(file)}: {error}."
             )
-    if not layer.names_instances and not scan.reading.format and (len(names) > 2 or not _count_objects(numbers)):
+    if not layer.names_instances and not scan.read_options.format and (len(names) > 2 or not _count_objects(numbers)):
         raise WrongLabels(source.root, MaskSplit, ObjectSplit)
     collector.faults += layer_faults(scan, layer)
     return with_listed_splits(collector.dataset("instance masks", used), scan, "segmentation")

@@ -10,13 +10,13 @@ import numpy as np
 from normvit.data.discovery.scan import Match, Scan
 from normvit.data.discovery.sidecars import LABELME_SIGN, images_of, sidecars
 from normvit.data.discovery.split_lists import with_listed_splits
-from normvit.data.discovery.split_names import splits_of
 from normvit.data.labels.boxes import around, number
 from normvit.data.labels.collectors import ClassCollector, tag_dataset
 from normvit.data.labels.dataset import DataSet, Split
 from normvit.data.labels.masks import MaskSplit
 from normvit.data.labels.object_collector import Labelled, ObjectCollector
 from normvit.data.labels.objects import ObjectSplit, encode
+from normvit.data.labels.split_names import splits_of
 from normvit.data.labels.tags import TagSplit
 from normvit.data.sources import ImageSource
 from normvit.data.sources.embedded import Embedded

@@ -5,10 +5,10 @@ import numpy as np
 from normvit.data.discovery.class_lists import ClassList, find_class_list
 from normvit.data.discovery.scan import AmbiguousLabels, Match, NearMiss, Scan
 from normvit.data.discovery.split_lists import with_listed_splits
-from normvit.data.discovery.split_names import SPLIT_NAMES, is_container, splits_of
 from normvit.data.labels.dataset import DataSet, Split, objects_array
 from normvit.data.labels.masks import UNKNOWN, MaskSplit, positions, spelled
 from normvit.data.labels.objects import ObjectSplit
+from normvit.data.labels.split_names import SPLIT_NAMES, is_container, splits_of
 from normvit.data.masking.meanings import Meanings
 from normvit.data.masking.numbering import numbering
 from normvit.data.masking.pairs import UNNAMED, Layer, find_pairs, holds_masks
@@ -30,11 +30,11 @@ def matches(scan: Scan) -> list[Match]:
             raise NearMiss(f"No image has a mask of the same name in {scan.source.path(folder)}.")
         return []
     layers = [layer for layer in pairs.layers if not layer.names_instances]
-    if not (layers := layers or (pairs.layers if scan.labels is MaskSplit or scan.reading.format else [])):
+    if not (layers := layers or (pairs.layers if scan.labels is MaskSplit or scan.read_options.format else [])):
         return []
     photo, mask = next(iter(layers[0].masks.items()))
     evidence = f"{len(layers[0].masks):,} masks, such as {mask} for {photo}"
-    if layers[0].words == UNNAMED and not (scan.labels or scan.reading.format or is_container(parent_of(photo))):
+    if layers[0].words == UNNAMED and not (scan.labels or scan.read_options.format or is_container(parent_of(photo))):
         # One of two classes may be drawings, too.
         raise AmbiguousLabels(scan.source.root, [(evidence, MaskSplit), ("the same two folders", Split)])
     return [Match(evidence, MaskSplit, lambda: _read(scan, layers[0], evidence))]
@@ -49,7 +49,7 @@ def layer_faults(scan: Scan, layer: Layer) -> list[str]:
 
 
 def _read(scan: Scan, layer: Layer, evidence: str) -> DataSet:
-    notes, source, trained = list[str](), scan.source, scan.reading.masks
+    notes, source, trained = list[str](), scan.source, scan.read_options.masks
     listed = find_class_list(scan, dict.fromkeys(map(parent_of, layer.masks)), notes)
     published = published_meaning(scan, layer)
     survey = Survey(source, layer.masks, _MOST_SURVEYED if published else None)
@@ -57,7 +57,7 @@ def _read(scan: Scan, layer: Layer, evidence: str) -> DataSet:
         raise NormvitError(f"No mask under {source.root} can be read. {' '.join(survey.faults[:1])}".strip())
     if not listed and not trained and is_voc(layer) and {*survey.totals("value").pixels} <= {*range(21), 255}:
         listed = ClassList("", VOC_CLASSES)
-    if not (listed or published or trained or scan.labels or scan.reading.format):
+    if not (listed or published or trained or scan.labels or scan.read_options.format):
         most = numbering(survey)
         if most > 2:
             numbered = f"the same masks, each of which numbers its shapes from 1, up to {most}"
@@ -65,11 +65,11 @@ def _read(scan: Scan, layer: Layer, evidence: str) -> DataSet:
         notes += ["each mask numbers its shapes from 1. They are read as classes; if they are objects, give --task"] * (
             most == 2
         )
-    meanings = Meanings(survey, listed, scan.reading.ignore_index, source.root)
+    meanings = Meanings(survey, listed, scan.read_options.ignore_index, source.root)
     meaning = (
         published[1]
         if published
-        else as_trained(meanings, trained, scan.reading.legacy)
+        else as_trained(meanings, trained, scan.read_options.legacy)
         if trained
         else meanings.decide()
     )
@@ -85,7 +85,7 @@ def _read(scan: Scan, layer: Layer, evidence: str) -> DataSet:
         list(range(len(meaning.values)) if meaning.channel == "colour" else meaning.values),
         meaning.ignored[0] if meaning.ignored and meaning.channel != "colour" else None,
         label_files=Names([ADE_LIST, listed.file] if listed else [ADE_LIST]),
-        reading=scan.reading.updated(masks=meaning),
+        read_options=scan.read_options.updated(masks=meaning),
     )
     return with_listed_splits(dataset, scan, "segmentation")
 
@@ -107,7 +107,7 @@ def _unknown_values(survey: Survey, meaning: MaskMeaning) -> list[str]:
 def _splits(scan: Scan, layer: Layer, survey: Survey, meaning: MaskMeaning, notes: list[str]) -> dict[str, Split]:
     folders = dict.fromkeys(map(parent_of, layer.masks))
     by_folder = splits_of(folders)
-    if scan.reading.legacy:
+    if scan.read_options.legacy:
         by_folder = {
             f: next((SPLIT_NAMES[p] for p in f.lower().split("/")[:2] if p in SPLIT_NAMES), "all") for f in folders
         }

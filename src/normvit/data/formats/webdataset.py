@@ -4,9 +4,9 @@ import dataclasses
 
 from normvit.data.discovery.class_lists import find_class_list
 from normvit.data.discovery.scan import Match, Scan
-from normvit.data.discovery.split_names import splits_of
 from normvit.data.labels.collectors import ClassCollector, in_folder_order
 from normvit.data.labels.dataset import DataSet, Split
+from normvit.data.labels.split_names import splits_of
 from normvit.data.sources.names import Names, join
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.files.listing import canonical

@@ -8,12 +8,12 @@ from normvit.data.discovery.class_lists import find_class_list
 from normvit.data.discovery.pairing import pair
 from normvit.data.discovery.scan import Match, NearMiss, Scan
 from normvit.data.discovery.split_lists import with_listed_splits
-from normvit.data.discovery.split_names import split_in, splits_of
 from normvit.data.formats import yolo_yaml
 from normvit.data.labels.boxes import Misreading, around, number
 from normvit.data.labels.dataset import DataSet
 from normvit.data.labels.object_collector import Labelled, ObjectCollector
 from normvit.data.labels.objects import ObjectSplit
+from normvit.data.labels.split_names import split_in, splits_of
 from normvit.data.sources.names import image_stem_of, parent_of
 from normvit_runtime.console import some_of
 from normvit_runtime.errors import NormvitError
@@ -101,7 +101,7 @@ def _read(scan: Scan, paired: dict[str, list[str]]) -> DataSet:
     used += [*(config.files if config else ()), *([listed.file] if listed else ())]
     _report_unlabelled_splits(scan, splits, texts, filled, collector)
     misreading = _CORNERS if could_be_corners[True] >= 9 * could_be_corners[False] else _NOT_CENTRES
-    return with_listed_splits(collector.dataset("YOLO", used, None if scan.reading.legacy else misreading), scan)
+    return with_listed_splits(collector.dataset("YOLO", used, None if scan.read_options.legacy else misreading), scan)
 
 
 def _could_be_corners(numbers: list[float]) -> bool:
@@ -122,7 +122,11 @@ def _report_unlabelled_splits(
         lack = "only empty label files" if any(file in texts for file in files) else "no label files"
         found = f"{len(files):,} images of the {split} split, such as {scan.source.path(files[0])}, have {lack}"
         # A folder that only lies beside the splits is not known to be meant for training.
-        if split == "train" and not scan.reading.legacy and (listed or any(map(split_in, files[0].split("/")[:-1]))):
+        if (
+            split == "train"
+            and not scan.read_options.legacy
+            and (listed or any(map(split_in, files[0].split("/")[:-1])))
+        ):
             collector.faults.append(f"The {found}. Add a .txt for each, at its path with labels in place of images.")
         elif texts.keys().isdisjoint(files):
             collector.notes.append(f"the {found} and are left out")

@@ -10,7 +10,7 @@ import yaml
 from normvit.data.discovery.finder import Finder
 from normvit.data.discovery.scan import Scan
 from normvit.data.discovery.split_lists import MAX_LIST_BYTES
-from normvit.data.discovery.split_names import SPLIT_NAMES, split_named
+from normvit.data.labels.split_names import SPLIT_NAMES, split_named
 from normvit.data.sources.names import parent_of
 from normvit_runtime.console import some_of
 from normvit_runtime.errors import NormvitError

@@ -100,7 +100,7 @@ class DataSet:
     # The files that the labels came from.
     label_files: Names = field(default_factory=Names)
     # How it was read, for a run to store; in which format, and why; and how many files are unused, by suffix.
-    reading: ReadOptions = field(default_factory=ReadOptions)
+    read_options: ReadOptions = field(default_factory=ReadOptions)
     format: str = ""
     evidence: str = ""
     unused: dict[str, int] = field(default_factory=dict)

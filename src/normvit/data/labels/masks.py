@@ -10,8 +10,7 @@ import numpy as np
 from PIL import Image
 
 from normvit.data.labels.dataset import Split
-from normvit.data.masking.files import WrongMask, read_mask
-from normvit.data.masking.levels import distances
+from normvit.data.labels.mask_files import WrongMask, distances, read_mask
 from normvit_runtime.errors import UnreadableImage
 from normvit_runtime.images.reader import TURNS, opened, orientation, upright_rgb
 from normvit_runtime.images.strips import mapped

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from normvit.data.discovery.split_names import splits_of
 from normvit.data.labels.boxes import OTHER_FRAME, Box, Misreading, clipped, is_far_out
 from normvit.data.labels.collectors import case_notes
 from normvit.data.labels.dataset import DataSet, Split, objects_array
 from normvit.data.labels.objects import Annotations, ObjectSplit, frame_fault
+from normvit.data.labels.split_names import splits_of
 from normvit.data.sources import ImageSource
 from normvit.data.sources.names import Names, parent_of
 from normvit_runtime.console import some_of

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from normvit.data.masking.files import bands_of
+from normvit.data.labels.mask_files import distances
 from normvit.data.masking.survey import Totals
+from normvit_runtime.masks.colours import bands_of
 
 # Levels are further apart than this, and what JPEG makes of one level is nearer.
 _REACH = 32
@@ -37,10 +38,3 @@ def soft_levels(totals: Totals, coloured: bool, lossy: bool) -> list[int] | None
     if not coloured and len(levels) == 2 and min(levels) < _REACH and 255 - _REACH < max(levels) <= 255:
         return [0, 255]
     return sorted(levels)
-
-
-def distances(codes: np.ndarray, levels: list[int] | tuple[int, ...], coloured: bool) -> np.ndarray:
-    """(codes, levels)."""
-    if not coloured:
-        return np.abs(codes.astype(np.int32)[:, None] - np.array(levels))
-    return np.sqrt(np.square(bands_of(codes)[:, None] - bands_of(levels)).sum(-1))

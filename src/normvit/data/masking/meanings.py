@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from normvit.data.discovery.class_lists import ClassList
-from normvit.data.masking.files import bands_of
 from normvit.data.masking.levels import soft_levels
 from normvit.data.masking.published import voc_colours
 from normvit.data.masking.survey import Survey, Totals
 from normvit_runtime.console import some_of
 from normvit_runtime.errors import NormvitError
+from normvit_runtime.masks.colours import bands_of
 from normvit_runtime.read_options import NOTHING, Channel, MaskMeaning
 
 _MOST_COLOURS, _MOST_CLASSES = 256, 2**15 - 1

@@ -11,12 +11,13 @@ import numpy as np
 from normvit.data.discovery.finder import LABEL_WORDS, PREVIEW_WORDS
 from normvit.data.discovery.pairing import pair
 from normvit.data.discovery.scan import Scan
-from normvit.data.discovery.split_names import is_container, split_named, words
 from normvit.data.labels.dataset import Split
+from normvit.data.labels.mask_files import flat_pixels, read_mask
+from normvit.data.labels.split_names import is_container, split_named, words
 from normvit.data.labels.tags import TagSplit
-from normvit.data.masking.files import bands_of, flat_pixels, read_mask
 from normvit.data.sources.names import image_stem_of, join, parent_of, stem_of
 from normvit_runtime.errors import UnreadableImage
+from normvit_runtime.masks.colours import bands_of
 
 _KINDS = r"masks?|gt|labels?|seg|segmentation|anno|annotation|instances?|inst|manual1|l"
 _ENDING = re.compile(rf"[_. -](gt(?:fine|coarse)_[a-z]+|(?:{_KINDS})(?:_\d)?)$")
@@ -65,7 +66,7 @@ def find_pairs(scan: Scan) -> Pairs | None:
 
 def _find(scan: Scan) -> Pairs | None:
     candidates = _by_name(scan) or (
-        {} if scan.labels in (Split, TagSplit) or scan.reading.format == "folders" else _by_content(scan)
+        {} if scan.labels in (Split, TagSplit) or scan.read_options.format == "folders" else _by_content(scan)
     )
     if not candidates:
         return None

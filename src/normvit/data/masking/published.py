@@ -47,7 +47,7 @@ def published_meaning(scan: Scan, layer: Layer) -> tuple[str, MaskMeaning] | Non
         ignored = (255, *(value for value in range(34) if value not in CITYSCAPES))
         return "Cityscapes", MaskMeaning("value", tuple(CITYSCAPES), names, ignored, ignored_seen=True)
     is_ade = scan.source.is_file(ADE_LIST) or all(name.rpartition("/")[2].startswith("ADE_") for name in layer.masks)
-    if is_ade and scan.reading.ignore_index in (None, 0):
+    if is_ade and scan.read_options.ignore_index in (None, 0):
         return "ADE20K", MaskMeaning("value", tuple(range(1, 151)), _ade_names(scan), (0,), ignored_seen=True)
     return None
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from normvit.data.labels.mask_files import GREY, WrongMask, flat_pixels, in_channel, read_mask
 from normvit.data.labels.object_collector import frame_is_ambiguous, frame_notes
-from normvit.data.masking.files import GREY, WrongMask, flat_pixels, in_channel, read_mask
 from normvit.data.sources import ImageSource
 from normvit_runtime.errors import UnreadableImage
 from normvit_runtime.images.reader import opened, orientation

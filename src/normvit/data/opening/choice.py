@@ -25,12 +25,12 @@ class Candidate(NamedTuple):
 
 
 def candidates(scan: Scan) -> tuple[list[Candidate], list[NearMiss]]:
-    names, wanted = [format.name for format in FORMATS], scan.reading.format
+    names, wanted = [format.name for format in FORMATS], scan.read_options.format
     if wanted and wanted not in names:
         raise NormvitError(f"--format {wanted} is unknown.{suggestion(wanted, names)} The formats: {', '.join(names)}.")
     found, misses = [], []
     for format in FORMATS:
-        if format.name == wanted or not (wanted or (scan.reading.legacy and format.name not in _LEGACY_FORMATS)):
+        if format.name == wanted or not (wanted or (scan.read_options.legacy and format.name not in _LEGACY_FORMATS)):
             try:
                 found += [Candidate(format.name, match) for match in format.matches(scan)]
             except NearMiss as miss:
@@ -45,7 +45,7 @@ def read_best(scan: Scan, found: list[Candidate], misses: list[NearMiss]) -> Dat
     fitting = fitting or [o for o in found if (o.match.labels, wanted) in _CONVERSIONS]
     if wanted and not fitting:
         raise WrongLabels(root, _strongest(found)[0].match.labels, wanted)
-    best = fitting[:1] if scan.reading.legacy else _strongest(fitting)
+    best = fitting[:1] if scan.read_options.legacy else _strongest(fitting)
     if len({candidate.match.labels for candidate in best}) == len(best) > 1:
         raise AmbiguousLabels(root, [(candidate.match.evidence, candidate.match.labels) for candidate in best])
     if len(best) > 1:
@@ -63,8 +63,8 @@ def read_best(scan: Scan, found: list[Candidate], misses: list[NearMiss]) -> Dat
         dataset.notes.extend(f"the folders give the labels. {miss}" for miss in misses)
     if others := [o for o in fitting if o is not best[0] and o.match.strength > Strength.NAMES]:
         dataset.notes.append(f"not read: {some_of([f'{o.match.evidence} (--format {o.format})' for o in others])}")
-    reading = scan.reading.updated(masks=dataset.reading.masks)
-    return dataclasses.replace(dataset, format=name, evidence=match.evidence, reading=reading)
+    read_options = scan.read_options.updated(masks=dataset.read_options.masks)
+    return dataclasses.replace(dataset, format=name, evidence=match.evidence, read_options=read_options)
 
 
 def _strongest(found: list[Candidate]) -> list[Candidate]:
@@ -74,4 +74,4 @@ def _strongest(found: list[Candidate]) -> list[Candidate]:
 
 
 def _names_columns(scan: Scan) -> bool:
-    return bool(scan.reading.path_column or scan.reading.label_column or scan.reading.group_column)
+    return bool(scan.read_options.path_column or scan.read_options.label_column or scan.read_options.group_column)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from normvit.data.discovery.inventory import Inventory
 from normvit.data.discovery.scan import NearMiss, Scan
-from normvit.data.discovery.split_names import SPLIT_NAMES, split_named
 from normvit.data.formats import yolo_yaml
 from normvit.data.labels.dataset import DataSet, Split
+from normvit.data.labels.split_names import SPLIT_NAMES, split_named
 from normvit.data.masking.pairs import find_pairs
 from normvit.data.opening import choice
 from normvit.data.opening.scale import survey_pixels
@@ -37,10 +37,10 @@ def open_dataset(
     ignore_index: int | None = None,
     *,
     labels: type[Split] | None = None,
-    reading: ReadOptions | None = None,
+    read_options: ReadOptions | None = None,
 ) -> DataSet:
     """As `inspect_dataset`, for use: the notes are shown, and a fault in the labels is an error."""
-    return fit_for_use(inspect_dataset(data, ignore_index, labels=labels, reading=reading))
+    return fit_for_use(inspect_dataset(data, ignore_index, labels=labels, read_options=read_options))
 
 
 def fit_for_use(dataset: DataSet) -> DataSet:
@@ -59,7 +59,7 @@ def inspect_dataset(
     ignore_index: int | None = None,
     *,
     labels: type[Split] | None = None,
-    reading: ReadOptions | None = None,
+    read_options: ReadOptions | None = None,
 ) -> DataSet:
     """The data set, with whatever is wrong with its labels listed in `faults`.
 
@@ -69,30 +69,30 @@ def inspect_dataset(
         labels: The kind of labels to read, where the files hold several.
         reading: Options, and what a run's training data settled.
     """
-    path, reading = Path(data).expanduser(), (reading or ReadOptions()).updated(ignore_index=ignore_index)
-    reading.check()
+    path, read_options = Path(data).expanduser(), (read_options or ReadOptions()).updated(ignore_index=ignore_index)
+    read_options.check()
     if not os.path.exists(path):
         raise NormvitError(f"{path} does not exist. Give the folder that holds your images.")
     if path.is_dir():
-        return _read_folder(Scan(Inventory(LooseFiles(path)), reading, labels))
+        return _read_folder(Scan(Inventory(LooseFiles(path)), read_options, labels))
     if is_archive(path.name):
-        return _read(Scan(Inventory(open_archive(path)), reading, labels))
+        return _read(Scan(Inventory(open_archive(path)), read_options, labels))
     if not path.name.lower().endswith(_LABEL_SUFFIXES):
         raise NormvitError(
             f"{path} is not a folder, a zip, tar or Parquet file, a table, COCO JSON or data.yaml. Unpack any other "
             "archive; save a workbook as CSV."
         )
     root = path.absolute().parents[path.resolve().parent.name.lower().startswith("annot")]
-    if path.suffix.lower() != ".json" and (root == path.absolute().parent or reading.legacy):
+    if path.suffix.lower() != ".json" and (root == path.absolute().parent or read_options.legacy):
         root = path.parent
     file = path.absolute().relative_to(root.absolute()).as_posix()
-    return _read(Scan(Inventory(LooseFiles(root)), reading, labels, file))
+    return _read(Scan(Inventory(LooseFiles(root)), read_options, labels, file))
 
 
 def _read_folder(scan: Scan) -> DataSet:
     """Loose images come first, since an archive beside them is most often what they were unpacked from."""
     archives = list(scan.inventory.ending_in(*ARCHIVES))
-    if not archives or scan.inventory.image_count() > _FEW_IMAGES or scan.reading.legacy:
+    if not archives or scan.inventory.image_count() > _FEW_IMAGES or scan.read_options.legacy:
         return _read(scan)
     with contextlib.suppress(NormvitError):
         if len((loose := _read(scan)).classes) > 1 or loose.labels is not Split:
@@ -122,7 +122,7 @@ def _wrapped_in(scan: Scan) -> str | None:
     if scan.file or len((top := scan.inventory.folders[""]).folders) != 1 or top.image_count:
         return None
     name, inner = top.folders[0], scan.inventory.folders.get(top.folders[0])
-    is_split = name.lower() in SPLIT_NAMES or (split_named(name) and not scan.reading.legacy)
+    is_split = name.lower() in SPLIT_NAMES or (split_named(name) and not scan.read_options.legacy)
     is_shard = isinstance(scan.source, Mounted) and isinstance(scan.source.mounts.get(name), Parquet)
     return name if inner and inner.folders and not (inner.image_count or is_split or is_shard) else None
 
@@ -137,7 +137,7 @@ def _unexplained(scan: Scan, misses: list[NearMiss]) -> NormvitError:
         return (
             misses[0]
             if misses
-            else NormvitError(f"{scan.source.path(scan.file)} is not in the format {scan.reading.format}.")
+            else NormvitError(f"{scan.source.path(scan.file)} is not in the format {scan.read_options.format}.")
         )
     if not inventory.image_count():
         nested = " An archive inside an archive is not opened." * any(inventory.ending_in(*ARCHIVES))
@@ -148,7 +148,9 @@ def _unexplained(scan: Scan, misses: list[NearMiss]) -> NormvitError:
         *(f"{n:,} {suffix or 'other'} files" for suffix, n in others.most_common(4)),
     ]
     folders = f" in {some_of(inventory.image_folders())}" if inventory.image_folders() else ""
-    tried = f"--format {scan.reading.format} does not explain" if scan.reading.format else "No format explains"
+    tried = (
+        f"--format {scan.read_options.format} does not explain" if scan.read_options.format else "No format explains"
+    )
     return NearMiss(
         "\n".join(
             [*map(str, misses), f"{tried} {root}, which has {seen[0]}{folders}{''.join(f', {s}' for s in seen[1:])}."]
@@ -157,12 +159,12 @@ def _unexplained(scan: Scan, misses: list[NearMiss]) -> NormvitError:
 
 
 def _completed(scan: Scan, dataset: DataSet) -> DataSet:
-    splits, reading = list(dataset.splits.values()), dataset.reading
-    if reading.group_column and all(split.groups is None for split in splits):
+    splits, read_options = list(dataset.splits.values()), dataset.read_options
+    if read_options.group_column and all(split.groups is None for split in splits):
         raise NormvitError(
             f"--group-column needs a table, and {dataset.root} is read as {dataset.layout}. Use --group-pattern."
         )
-    decoding = reading.decoding or survey_pixels(splits, dataset.notes)
+    decoding = read_options.decoding or survey_pixels(splits, dataset.notes)
     pairs = scan.inventory.findings.get(find_pairs)
     # A table or JSON file may lie anywhere, among files that have nothing to do with it. data.yaml lies above its set.
     is_whole = not scan.file or scan.file.lower().endswith(yolo_yaml.SUFFIXES)
@@ -172,6 +174,6 @@ def _completed(scan: Scan, dataset: DataSet) -> DataSet:
         dataset,
         splits={name: dataclasses.replace(split, decoding=decoding) for name, split in dataset.splits.items()},
         notes=dataset.notes + notes * is_whole,
-        reading=reading.updated(decoding=decoding),
+        read_options=read_options.updated(decoding=decoding),
         unused=unused,
     )

@@ -26,14 +26,14 @@ _AUGMENTED = re.compile(r"(.*)\.rf\.[0-9a-f]{32}\.")
 Links = list[tuple[int, int]]
 
 
-def grouped(split: Split, reading: ReadOptions) -> tuple[Split, list[str]]:
+def grouped(split: Split, read_options: ReadOptions) -> tuple[Split, list[str]]:
     """The split with its `groups` complete, and a note for each reason that joined images."""
-    if reading.legacy:
+    if read_options.legacy:
         return dataclasses.replace(split, groups=None), []
     reasons = {"share a group": _same(split.groups.tolist() if split.groups is not None else ())}
     reasons["are versions of one photo, by their names"] = _same(_captured(split, _AUGMENTED))
-    if reading.group_pattern:
-        keys = list(_captured(split, re.compile(reading.group_pattern)))
+    if read_options.group_pattern:
+        keys = list(_captured(split, re.compile(read_options.group_pattern)))
         if not (links := _same(keys)):
             raise NormvitError(
                 f"--group-pattern joins no two images, of names such as {split.files[0]}. Capture the part that a "
@@ -44,9 +44,9 @@ def grouped(split: Split, reading: ReadOptions) -> tuple[Split, list[str]]:
     if len(split) <= MOST_COMPARED:
         thumbnails = _thumbnails(split)
         copies += _near_copies(thumbnails)
-        if reading.group_similar:
-            reasons["look alike"] = _correlated(thumbnails, reading.group_similar)
-    elif reading.group_similar:
+        if read_options.group_similar:
+            reasons["look alike"] = _correlated(thumbnails, read_options.group_similar)
+    elif read_options.group_similar:
         raise NormvitError(f"--group-similar compares at most {MOST_COMPARED:,} images. Use --group-pattern.")
     reasons["are copies of one another"] = copies
     notes = [

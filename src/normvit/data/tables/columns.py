@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from normvit.data.discovery.finder import Finder
 from normvit.data.discovery.scan import NearMiss, Scan
-from normvit.data.discovery.split_names import is_container, split_named, words
+from normvit.data.labels.split_names import is_container, split_named, words
 from normvit.data.sources.names import parent_of
 from normvit.data.tables import cells
 from normvit.data.tables.rows import group_column, split_column
@@ -40,12 +40,12 @@ class LabelColumns(NamedTuple):
 
 
 def label_columns(scan: Scan, table: Table) -> LabelColumns:
-    if given := scan.reading.label_column:
+    if given := scan.read_options.label_column:
         names = [given] if given in table.header else given.split(",")
         return LabelColumns([table.column(name, "--label-column") for name in names], one_hot=len(names) > 1)
     if found := table.named(LABEL_NAMES):
         head = [row[found[0]] for _, row in islice(table.rows(), ROWS_SNIFFED)]
-        if 2 * sum(map(is_image, head)) > len(head) and not scan.reading.legacy:
+        if 2 * sum(map(is_image, head)) > len(head) and not scan.read_options.legacy:
             return LabelColumns(found[:1], certain=False)  # Masks, most likely, which may be found by their names.
         # A column called label is the label, whatever else there is.
         return LabelColumns(found[:1], rivals=tuple(table.named("label")[1:] if table.named("label") else found[1:]))
@@ -53,7 +53,7 @@ def label_columns(scan: Scan, table: Table) -> LabelColumns:
     taken = {table.image_column, split_column(table), group_column(scan, table)}
     values = {i: {row[i] for row in rows} for i in range(len(table.header)) if i not in taken}
     values = {i: seen for i, seen in values.items() if any(seen) and not any(map(is_image, seen))}
-    if scan.reading.legacy:
+    if scan.read_options.legacy:
         headed = [i for i in values if table.header[i]] or list(values)
         if len(headed) == 1 and any(is_image(row[table.image_column]) for row in rows):
             return LabelColumns(headed)

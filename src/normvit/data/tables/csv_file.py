@@ -54,7 +54,7 @@ def _by_header(scan: Scan, heads: dict[str, Head]) -> tuple[str, list[str], int]
             below = [row for _, row in head[at + 1 : at + 6]]
             # A title such as "Image labels" splits at its space into what looks like a header.
             plausible = delimiter != " " or any(map(is_image, next(iter(below), ())))
-            if plausible and (named(cells, PATH_NAMES) or scan.reading.path_column in cells):
+            if plausible and (named(cells, PATH_NAMES) or scan.read_options.path_column in cells):
                 found.append((delimiter, cells, line + 1))
         if found:
             return found[-1] if all(map(_is_heading, found[-1][1])) else found[0]

@@ -39,7 +39,7 @@ def open_json_lines(scan: Scan, file: str, notes: list[str]) -> Table | None:
 def open_parquet(scan: Scan, folder: str, parquet: Parquet) -> Table | None:
     if not parquet.image_columns:
         return None
-    given = scan.reading.path_column
+    given = scan.read_options.path_column
     images = given if given in parquet.image_columns else parquet.image_columns[0]
     others = [name for name in parquet.schema.names if name not in parquet.image_columns]
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from normvit.data.discovery.finder import Finder
 from normvit.data.discovery.scan import Scan
-from normvit.data.discovery.split_names import SPLIT_NAMES, are_verdicts, split_named, words
+from normvit.data.labels.split_names import SPLIT_NAMES, are_verdicts, split_named, words
 from normvit.data.sources.names import parent_of
 from normvit.data.tables import cells
 from normvit.data.tables.table import ROWS_SNIFFED, Table, spelling
@@ -42,12 +42,12 @@ def split_column(table: Table) -> int | None:
 
 
 def group_column(scan: Scan, table: Table) -> int | None:
-    if scan.reading.group_column:
-        return table.column(scan.reading.group_column, "--group-column")
+    if scan.read_options.group_column:
+        return table.column(scan.read_options.group_column, "--group-column")
     # To tell people apart, the person is the class.
-    label = scan.reading.label_column or ""
+    label = scan.read_options.label_column or ""
     found = (i for i in table.named(_GROUP_NAMES) if spelling(label) not in (spelling(table.header[i]), str(i + 1)))
-    return None if scan.reading.legacy else next(found, None)
+    return None if scan.read_options.legacy else next(found, None)
 
 
 class Rows:
@@ -64,9 +64,13 @@ class Rows:
 
     def of(self, table: Table) -> Iterator[Row]:
         splits, groups, named = split_column(table), group_column(self.scan, table), table.split
-        if splits is not None and self.scan.reading.legacy and spelling(table.header[splits])[:4] in ("istr", "iste"):
+        if (
+            splits is not None
+            and self.scan.read_options.legacy
+            and spelling(table.header[splits])[:4] in ("istr", "iste")
+        ):
             splits = None
-        if groups is not None and not self.scan.reading.group_column:
+        if groups is not None and not self.scan.read_options.group_column:
             note = f"images that share a {table.header[groups]} are one group; --group-column names another column"
             self.notes += [note] * (note not in self.notes)
         for line, row in table.rows():
@@ -89,7 +93,9 @@ class Rows:
     def _folder_split(self, folder: str) -> str | None:
         if folder not in self._folder_splits:
             top = folder.partition("/")[0]
-            self._folder_splits[folder] = SPLIT_NAMES.get(top.lower()) if self.scan.reading.legacy else split_named(top)
+            self._folder_splits[folder] = (
+                SPLIT_NAMES.get(top.lower()) if self.scan.read_options.legacy else split_named(top)
+            )
         return self._folder_splits[folder]
 
     def finish(self, table: Table, labelled: int) -> None:

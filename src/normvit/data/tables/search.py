@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from normvit.data.discovery.scan import NearMiss, Scan
 from normvit.data.discovery.sidecars import LABELME_SIGN, shows
-from normvit.data.discovery.split_names import SPLIT_NAMES, is_container, split_in, split_named
+from normvit.data.labels.split_names import SPLIT_NAMES, is_container, split_in, split_named
 from normvit.data.sources.names import join
 from normvit.data.sources.parquet import Parquet
 from normvit.data.tables.csv_file import open_csv
@@ -56,7 +56,7 @@ def _find(scan: Scan) -> Tables:
             if not is_json or expected or _names_images(scan, file):
                 raise
             tables.misses.append(NearMiss(str(error)))
-    if not scan.file and not scan.reading.legacy:
+    if not scan.file and not scan.read_options.legacy:
         tables.found.extend(filter(None, (_packed(scan, folder) for folder in scan.inventory.folders)))
     return tables
 
@@ -64,7 +64,7 @@ def _find(scan: Scan) -> Tables:
 def _files(scan: Scan) -> list[str]:
     if scan.file:
         return [scan.file] if scan.file.lower().endswith(SUFFIXES) else []
-    if scan.reading.legacy:
+    if scan.read_options.legacy:
         return _earlier_files(scan)
     files = []
     for folder, contents in scan.inventory.folders.items():
@@ -116,7 +116,7 @@ def _packed(scan: Scan, folder: str) -> Table | None:
         return None
     files, given = (
         [join(folder, name) for name in contents.others() if name.endswith(".json")],
-        scan.reading.label_column,
+        scan.read_options.label_column,
     )
     sign = re.compile(re.escape(given.encode()) if given else _LABEL_KEY)
     is_labelme = shows(scan, files, LABELME_SIGN)

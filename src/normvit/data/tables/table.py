@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from normvit.data.discovery.finder import Finder
 from normvit.data.discovery.scan import NearMiss, Scan
-from normvit.data.discovery.split_names import split_in
+from normvit.data.labels.split_names import split_in
 from normvit.data.sources.names import parent_of
 from normvit_runtime.console import some_of
 from normvit_runtime.files.listing import is_image
@@ -73,8 +73,8 @@ def image_column(scan: Scan, path: str, header: list[str], body: list[list[str]]
     def mostly(columns: Iterable[int], test: Callable[[str], object]) -> list[int]:
         return [i for i in columns if 2 * sum(i < len(row) and bool(test(row[i])) for row in body) > len(body)]
 
-    if scan.reading.path_column:
-        return column_called(header, scan.reading.path_column, "--path-column", path)
+    if scan.read_options.path_column:
+        return column_called(header, scan.read_options.path_column, "--path-column", path)
     likely, finder = named(header, PATH_NAMES), Finder.of(scan.inventory)
     if found := mostly([*likely, *range(len(header))], is_image) or mostly(likely, lambda c: finder.matches(c, beside)):
         return found[0]

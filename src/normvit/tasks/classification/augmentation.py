@@ -74,7 +74,7 @@ class ImageAugmentation:
         if self.mixes and count % 2:
             # timm pairs each image with its mirror in the batch, and needs an even count.
             images, labels = [*images, images[-1]], [*labels, labels[-1]]
-        batch = self.erase(self.preprocessing.stack(images))
+        batch = self.erase(torch.from_numpy(self.preprocessing.stack(images)))
         if not self.mixes:
             return batch, F.one_hot(torch.tensor(labels), classes) * (1.0 - smoothing) + smoothing / classes
         mix = Mixup(self.settings.mixup, self.settings.cutmix, label_smoothing=smoothing, num_classes=classes)

@@ -1,21 +1,13 @@
 """What tasks share whose model is a timm classifier, which sees each image as one square."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
-import torch
-from PIL import Image
-from torch import Tensor, nn
 
 from normvit.models import bundled, timm_models
 from normvit.recipes.settings import Settings
 from normvit.tasks import balance, flips
 from normvit.tasks.classification import defaults
-from normvit.tasks.classification.loss import logits_of
 from normvit.tasks.context import RunContext
 from normvit.tasks.task import Task
-from normvit_runtime.card import Card
 from normvit_runtime.preprocessing import Preprocessing
 
 if TYPE_CHECKING:
@@ -25,11 +17,6 @@ if TYPE_CHECKING:
 class Classifier(Task):
     own_settings = frozenset({"fit_head", "resize", "balance", "vflip", "quarter_turns", "color_jitter"})
     is_explainable = True
-
-    def __init__(self, card: Card) -> None:
-        super().__init__(card)
-        self.min_side = card.preprocessing.min_side
-        self.inference_batch = max(1, min(256, 32 * 224**2 // card.preprocessing.size**2))
 
     @classmethod
     def default_model(cls, context: RunContext) -> str:
@@ -62,20 +49,6 @@ class Classifier(Task):
             *whole,
             *flips.announcements(settings),
         ]
-
-    def prepare(self, image: Image.Image) -> np.ndarray:
-        return np.asarray(self.card.preprocessing.resized(image))
-
-    def logits(self, model: nn.Module, inputs: Sequence[np.ndarray], device: torch.device) -> Tensor:
-        return logits_of(model(self.card.preprocessing.stack(inputs).to(device)))
-
-    def resizing(self) -> str:
-        size, kept = self.card.preprocessing.size, self.card.preprocessing.crop_pct
-        if self.card.preprocessing.resize == "squash":
-            return f"Resize both sides to {size} px"
-        if self.card.preprocessing.resize == "pad":
-            return f"Resize the long side to {size} px and centre the image on a square of the mean colour"
-        return f"Resize the short side to {int(size / kept)} px and crop the central {size} px"
 
     def exporter(self) -> "Exporter":
         from normvit.exporting.graph import Exporter

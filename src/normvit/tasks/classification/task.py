@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from timm.models import VisionTransformer
 from torch import Tensor, nn
 
@@ -27,7 +26,8 @@ from normvit.tasks.task import Objective, ScoredImages
 from normvit.weights.teachers import Teacher
 from normvit_runtime.card import Card
 from normvit_runtime.errors import NormvitError
-from normvit_runtime.tasks.classification.prediction import KEPT_CLASSES, Likeliest, TopClasses
+from normvit_runtime.tasks.classification.pipeline import ClassificationPipeline
+from normvit_runtime.tasks.classification.prediction import TopClasses
 
 if TYPE_CHECKING:
     from normvit.tasks.linear_fit import LinearFit, Rows
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 class Classification(Classifier):
     metric = "top1"
-    prediction = TopClasses
+    pipeline_type = ClassificationPipeline
     own_settings = Classifier.own_settings | {"teacher"}
 
     @classmethod
@@ -92,14 +92,6 @@ class Classification(Classifier):
     def taught_objective(self, model: nn.Module, settings: Settings, teacher: Teacher) -> Objective:
         by_tokens = self.card.details.get("learns_tokens") and isinstance(teacher.model, VisionTransformer)
         return (TokenDistillation if by_tokens else Distillation)(model, self.card, teacher, settings.teacher_weight)
-
-    def predict(self, model: nn.Module, inputs: Sequence[np.ndarray], device: torch.device) -> list[TopClasses]:
-        probabilities = self.logits(model, inputs, device).softmax(1).nan_to_num()
-        scores, indices = probabilities.topk(min(5, len(self.card.classes)))
-        kept = probabilities.topk(min(KEPT_CLASSES, len(self.card.classes)))
-        likeliest = map(Likeliest, kept.indices.int().cpu().numpy(), kept.values.cpu().numpy())
-        rows = zip(indices.tolist(), scores.tolist(), likeliest, strict=True)
-        return [TopClasses(self.card.classes, *row) for row in rows]
 
     def compare(self, prediction: TopClasses, target: int) -> Outcome:
         top = prediction.indices

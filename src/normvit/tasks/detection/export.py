@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from normvit.exporting import agreement
 from normvit.exporting.graph import Exporter, Graph
 from normvit.tasks.detection import graphs
-from normvit.tasks.detection.limits import limit_of
+from normvit_runtime.tasks.detection.pipeline import limit_of
 
 # Boxes whose scores tie to the last bits may swap places at a cut or in NMS.
 _LEAST_MATCHED = 0.9

@@ -2,15 +2,8 @@
 
 from typing import Any
 
-from normvit_runtime.card import Card
-
-USUAL_LIMIT = 100
 # Candidates before NMS for each object kept after it. At the usual limit, torchvision's own numbers stand.
 _CANDIDATES, _PROPOSALS = 10, 3
-
-
-def limit_of(card: Card) -> int:
-    return card.max_objects or USUAL_LIMIT
 
 
 def set_limit(model: Any, limit: int) -> None:

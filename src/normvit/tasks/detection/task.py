@@ -14,18 +14,18 @@ from normvit.plots.sections import Section
 from normvit.recipes.settings import Settings
 from normvit.runs.scores import Scores
 from normvit.tasks.context import RunContext
-from normvit.tasks.dense import Dense, Input, Resized
+from normvit.tasks.dense import Dense
 from normvit.tasks.detection import models, report
 from normvit.tasks.detection.augmentation import DetectionAugmentation
 from normvit.tasks.detection.drawing import draw_labels
-from normvit.tasks.detection.limits import USUAL_LIMIT, limit_of, set_limit
+from normvit.tasks.detection.limits import set_limit
 from normvit.tasks.detection.metrics import Scene, summarize
 from normvit.tasks.detection.models import first_label
 from normvit.tasks.scenes import some_scenes
 from normvit.tasks.task import Objective, ScoredImages
 from normvit_runtime.console import warn
-from normvit_runtime.tasks.detection import masks, seams
-from normvit_runtime.tasks.detection.prediction import Found, FoundObjects, xywh
+from normvit_runtime.tasks.detection.pipeline import USUAL_LIMIT, DetectionPipeline, limit_of
+from normvit_runtime.tasks.detection.prediction import FoundObjects, xywh
 from normvit_runtime.tasks.prediction import MIN_SCORE
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class DetectorLosses(Objective):
 
 class Detection(Dense):
     metric = "box_ap"
-    prediction = FoundObjects
+    pipeline_type = DetectionPipeline
     heads = ("mask-rcnn", "faster-rcnn", "retinanet")
     own_settings = Dense.own_settings | {"max_objects"}
     class_layers = models.CLASS_LAYERS
@@ -82,31 +82,13 @@ class Detection(Dense):
     def objective(self, model: nn.Module, settings: Settings) -> Objective:
         return DetectorLosses(model)
 
-    def predict(self, model: nn.Module, inputs: Sequence[Input], device: torch.device) -> list[FoundObjects]:
-        return [self._prediction(model, image, device) for image in inputs]
-
-    def _prediction(self, model: nn.Module, image: Input, device: torch.device) -> FoundObjects:
-        found, limit = [self._found(model, piece, device) for piece in self.pieces(image)], self.card.max_objects
-        cuts = [objects[-1].score for objects in found if len(objects) == limit_of(self.card)]
-        objects = found[0] if isinstance(image, Resized) else seams.joined(self.boxes(image), found, image.size)
-        if limit and len(objects) > limit:
-            objects, cuts = objects[:limit], [*cuts, objects[limit].score]
-        return FoundObjects(self.card.classes, self.card.ids, objects, max(cuts, default=None))
-
-    def _found(self, model: nn.Module, image: Resized, device: torch.device) -> list[Found]:
-        output = {key: value.cpu() for key, value in model([self.tensor(image, device)])[0].items()}
-        (width, height), (rows, columns) = image.original, image.pixels.shape[:2]
-        boxes = output["boxes"] * torch.tensor([width / columns, height / rows] * 2)
-        boxes = boxes.minimum(torch.tensor([width, height] * 2))
-        labels, scores, found = (output["labels"] - first_label(model)).tolist(), output["scores"].tolist(), []
-        for index, box in enumerate(boxes):
-            if not (box[2:] > box[:2]).all():
-                continue
-            mask = None
-            if self.with_masks:
-                mask = masks.enlarged(output["masks"][index], box, image.original).encoded(image.original)
-            found.append(Found(labels[index], xywh(box.tolist()), scores[index], mask))
-        return found
+    def outputs(self, model: nn.Module, images: Tensor) -> dict[str, Tensor]:
+        """`images` is a batch of one, since each image has its own number of objects."""
+        (found,) = model(list(images))
+        found["labels"] = found["labels"] - first_label(model)
+        if "masks" in found:
+            found["masks"] = found["masks"][:, 0]
+        return {name: value[None] for name, value in found.items()}
 
     def compare(self, prediction: FoundObjects, target: Objects) -> Scene:
         truth = [

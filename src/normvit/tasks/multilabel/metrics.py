@@ -7,9 +7,9 @@ import numpy as np
 
 from normvit.runs.scores import Scores
 from normvit.tasks import ranking
+from normvit_runtime.tasks.multilabel.pipeline import DEFAULT_THRESHOLD
 
 METRICS = ("map", "macro_f1", "micro_f1", "balanced_accuracy", "auroc", "exact_match")
-PLAIN_THRESHOLD = 0.5
 
 
 class Outcome(NamedTuple):
@@ -25,7 +25,7 @@ def stacked(outcomes: Sequence[Outcome]) -> Outcome:
 def best_threshold(truth: np.ndarray, scores: np.ndarray) -> float:
     """Midway between the last score that is taken and the first that is not, which leaves the most room."""
     if truth.all() or not truth.any():
-        return PLAIN_THRESHOLD
+        return DEFAULT_THRESHOLD
     order = np.argsort(-scores, kind="stable")
     ranked, hits = scores[order].astype(float), np.cumsum(truth[order])
     # A threshold cannot part equal scores.

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from normvit.data.batches.loader import Augmentation
@@ -18,12 +17,13 @@ from normvit.tasks.classification.data_defaults import IMBALANCED, resizing
 from normvit.tasks.classification.loss import logits_of
 from normvit.tasks.context import RunContext
 from normvit.tasks.multilabel import report
-from normvit.tasks.multilabel.metrics import METRICS, PLAIN_THRESHOLD, Outcome, best_threshold, stacked, summarize
+from normvit.tasks.multilabel.metrics import METRICS, Outcome, best_threshold, stacked, summarize
 from normvit.tasks.multilabel.training import BinaryCrossEntropy, MultilabelAugmentation
 from normvit.tasks.task import Objective, ScoredImages
 from normvit_runtime.card import Card
 from normvit_runtime.console import some_of, warn
 from normvit_runtime.errors import NormvitError
+from normvit_runtime.tasks.multilabel.pipeline import MultilabelPipeline
 from normvit_runtime.tasks.multilabel.prediction import Labels
 
 if TYPE_CHECKING:
@@ -34,7 +34,8 @@ _MOST_WEIGHT = 10
 
 class Multilabel(Classifier):
     metric = "map"
-    prediction = Labels
+    pipeline: MultilabelPipeline
+    pipeline_type = MultilabelPipeline
 
     @classmethod
     def classes_to_learn(cls, dataset: DataSet, train: Split) -> list[str]:
@@ -83,14 +84,6 @@ class Multilabel(Classifier):
     def objective(self, model: nn.Module, settings: Settings) -> Objective:
         return BinaryCrossEntropy(model, self._weights(balance.reweighs(settings)))
 
-    @property
-    def thresholds(self) -> np.ndarray:
-        return np.array(self.card.details.get("thresholds", [PLAIN_THRESHOLD] * len(self.card.classes)))
-
-    def predict(self, model: nn.Module, inputs: Sequence[np.ndarray], device: torch.device) -> list[Labels]:
-        scores = self.logits(model, inputs, device).sigmoid().nan_to_num().cpu().numpy()
-        return [Labels(self.card.classes, row, self.thresholds) for row in scores]
-
     def compare(self, prediction: Labels, target: np.ndarray) -> Outcome:
         return Outcome(target > 0, prediction.scores)
 
@@ -100,11 +93,11 @@ class Multilabel(Classifier):
         return type(self)(self.card.model_copy(update={"details": details}))
 
     def summarize(self, outcomes: Sequence[Outcome]) -> Scores:
-        return summarize(outcomes, self.card.classes, self.thresholds)
+        return summarize(outcomes, self.card.classes, self.pipeline.thresholds)
 
     def explained(self, output: Any) -> tuple[Tensor, Tensor]:
         logits = logits_of(output)
         return logits.sigmoid(), logits
 
     def report_sections(self, scored: ScoredImages) -> list[Section]:
-        return report.sections(scored, self.card.classes, self.thresholds)
+        return report.sections(scored, self.card.classes, self.pipeline.thresholds)

@@ -44,4 +44,7 @@ class CropAugmentation:
 
     def collate(self, samples: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Crops:
         pixels, placements, targets = zip(*samples, strict=True)
-        return Crops(self.preprocessing.stack(pixels), *(torch.from_numpy(np.stack(x)) for x in (placements, targets)))
+        return Crops(
+            torch.from_numpy(self.preprocessing.stack(pixels)),
+            *(torch.from_numpy(np.stack(x)) for x in (placements, targets)),
+        )

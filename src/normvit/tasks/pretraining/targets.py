@@ -62,7 +62,9 @@ class Targets:
 
     def of_pixels(self, pixels: Tensor) -> Tensor:
         """`pixels` are bytes in (N, H, W, 3), at the teacher's size."""
-        images = self.teacher.preprocessing.normalize(pixels.to(self.device)).to(self.dtype)
+        images = torch.from_numpy(self.teacher.preprocessing.normalize(pixels.cpu().numpy())).to(
+            self.device, self.dtype
+        )
         pooled, tokens = _features(self.teacher.model, images)
         return torch.cat([pooled, tokens.permute(0, 2, 3, 1).flatten(1)], 1)
 

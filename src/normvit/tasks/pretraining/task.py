@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
-from torch import nn
+from torch import Tensor, nn
 
 from normvit.data.batches.cache import Samples
 from normvit.data.batches.loader import Augmentation
@@ -18,6 +17,7 @@ from normvit.runs.saved_model import SavedModel
 from normvit.runs.scores import Scores
 from normvit.tasks.context import RunContext
 from normvit.tasks.pretraining.augmentation import CropAugmentation
+from normvit.tasks.pretraining.pipeline import FeaturePipeline
 from normvit.tasks.pretraining.student import CosineLoss, Features, Student, similarities
 from normvit.tasks.pretraining.targets import Layout, layout_of
 from normvit.tasks.pretraining.views import Views, view_side
@@ -34,13 +34,13 @@ _MOST_HELD_OUT = 256
 
 class Pretraining(Task):
     metric = "similarity"
+    pipeline_type = FeaturePipeline
     heads = ("projections",)
     own_settings = frozenset({"teacher", "views", "teacher_cache", "teacher_cache_gb"})
-    inference_batch = 32
 
     def __init__(self, card: Card) -> None:
         super().__init__(card)
-        self.layout, self.min_side = Layout(**card.details["teacher_outputs"]), card.preprocessing.min_side
+        self.layout = Layout(**card.details["teacher_outputs"])
 
     @classmethod
     def held_out_share(cls, images: int) -> float:
@@ -108,18 +108,9 @@ class Pretraining(Task):
     def taught_objective(self, model: nn.Module, settings: Settings, teacher: Teacher) -> Objective:
         return CosineLoss(model, self.layout, teacher)
 
-    def check_answers(self) -> None:
-        raise NormvitError(
-            "A pretrained model knows no classes yet. Fine-tune it with `normvit train DATA --init RUN`, or take its "
-            "features with normvit.load(RUN).embed(images)."
-        )
-
-    def prepare(self, image: Image.Image) -> np.ndarray:
-        return np.asarray(self.card.preprocessing.centre_crop(image))
-
-    def predict(self, model: nn.Module, inputs: Sequence[np.ndarray], device: torch.device) -> list[Features]:
-        pooled, maps = model(self.card.preprocessing.stack(inputs).to(device))
-        return [Features(pooled[i, None].cpu(), [x[i, None].cpu() for x in maps]) for i in range(len(inputs))]
+    def outputs(self, model: nn.Module, images: Tensor) -> dict[str, Tensor]:
+        pooled, maps = model(images)
+        return {"pooled": pooled} | {f"map{level}": values for level, values in enumerate(maps)}
 
     def compare(self, prediction: Features, target: np.ndarray) -> tuple[float, float]:
         """`target` is standardized, and is of the whole view."""
@@ -132,6 +123,3 @@ class Pretraining(Task):
         return Scores(
             {"similarity": mean, "held_out_loss": 1 - mean, "pooled_similarity": pooled, "token_similarity": tokens}
         )
-
-    def resizing(self) -> str:
-        return f"Resize the short side to {self.card.preprocessing.size} px and crop the central square"

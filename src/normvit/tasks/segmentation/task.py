@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from scipy.sparse import coo_array
 from torch import Tensor, nn
 
@@ -18,7 +17,7 @@ from normvit.recipes.settings import Settings
 from normvit.runs.scores import Scores
 from normvit.tasks import balance
 from normvit.tasks.context import RunContext
-from normvit.tasks.dense import Dense, Input, Resized
+from normvit.tasks.dense import Dense
 from normvit.tasks.scenes import SCENES, side_by_side, some_scenes
 from normvit.tasks.segmentation.augmentation import SegmentationAugmentation
 from normvit.tasks.segmentation.data_defaults import data_defaults
@@ -30,8 +29,8 @@ from normvit.weights.class_rows import ClassLayer
 from normvit_runtime.drawing.masks import with_mask
 from normvit_runtime.errors import UnreadableImage
 from normvit_runtime.images.strips import pixel_counts
+from normvit_runtime.tasks.segmentation.pipeline import SegmentationPipeline
 from normvit_runtime.tasks.segmentation.prediction import PixelClasses
-from normvit_runtime.tasks.segmentation.winners import blended_winners, winners
 
 if TYPE_CHECKING:
     from normvit.exporting.graph import Exporter
@@ -39,7 +38,7 @@ if TYPE_CHECKING:
 
 class Segmentation(Dense):
     metric = "miou"
-    prediction = PixelClasses
+    pipeline_type = SegmentationPipeline
     heads = ("semantic-fpn",)
     own_settings = Dense.own_settings | {"ignore_index", "balance"}
     class_layers = (ClassLayer("classifier."),)
@@ -77,19 +76,8 @@ class Segmentation(Dense):
             return BalancedPixelLoss(model, np.array(self.card.class_counts))
         return PixelCrossEntropy(model)
 
-    def predict(self, model: nn.Module, inputs: Sequence[Input], device: torch.device) -> list[PixelClasses]:
-        card, meaning = self.card, self.card.read_options.masks
-        colours = meaning.values if meaning and meaning.channel == "colour" else ()
-        return [PixelClasses(card.classes, card.ids, self._mask(model, image, device), colours) for image in inputs]
-
-    def _mask(self, model: nn.Module, image: Input, device: torch.device) -> np.ndarray:
-        def logits(piece: Resized) -> Tensor:
-            return pixel_logits(model, self.tensor(piece, device)[None])
-
-        if isinstance(image, Resized):
-            return winners(logits(image), image.original)
-        tile = self.card.preprocessing.tile or max(image.size)
-        return blended_winners(lambda box: logits(self.resized(image.crop(box))), image.size, tile)
+    def outputs(self, model: nn.Module, images: Tensor) -> dict[str, Tensor]:
+        return {"logits": pixel_logits(model, images)}
 
     def compare(self, prediction: PixelClasses, target: np.ndarray) -> Cells:
         return cells(prediction.indices, target, len(self.card.classes))

@@ -1,12 +1,13 @@
 """Reads one mask file."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from normvit_runtime.images.reader import TURNS, ImageFileLike, opened, orientation
 from normvit_runtime.images.strips import mapped, strips
+from normvit_runtime.masks.colours import bands_of
 from normvit_runtime.read_options import MASK_VALUES, Channel
 
 GREY = 0x010101
@@ -45,10 +46,6 @@ def in_channel(codes: np.ndarray, coloured: bool, palette: np.ndarray | None, ch
         return codes
     colours = codes if coloured else codes.astype(np.int32) * GREY if palette is None else palette[codes]
     return colours if channel == "colour" else bands_of(colours).max(-1)
-
-
-def bands_of(colours: Any) -> np.ndarray:
-    return np.asarray(colours)[..., None] >> np.array([16, 8, 0]) & 255
 
 
 def _packed(rgb: np.ndarray) -> np.ndarray:
@@ -93,3 +90,10 @@ def flat_pixels(codes: np.ndarray, coloured: bool, slack: int) -> np.ndarray:
     flat[:, 1:] &= across
     flat[:, :-1] &= across
     return flat
+
+
+def distances(codes: np.ndarray, levels: list[int] | tuple[int, ...], coloured: bool) -> np.ndarray:
+    """(codes, levels)."""
+    if not coloured:
+        return np.abs(codes.astype(np.int32)[:, None] - np.array(levels))
+    return np.sqrt(np.square(bands_of(codes)[:, None] - bands_of(levels)).sum(-1))

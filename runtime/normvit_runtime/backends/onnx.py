@@ -1,0 +1,77 @@
+"""Runs an ONNX file in ONNX Runtime, and reads the card in its metadata."""
+
+import importlib.util
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from normvit_runtime.card import Card, parse_card
+from normvit_runtime.cores import default_threads
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files import checksum
+
+_LOG_FATAL_ERRORS_ONLY = 4
+
+
+def require_packages(*packages: str) -> None:
+    """Raise unless these packages of the optional `onnx` extra are installed."""
+    if missing := [name for name in packages if importlib.util.find_spec(name) is None]:
+        raise NormvitError(f"ONNX files need normvit's onnx extra. Install it, or: pip install {' '.join(missing)}")
+
+
+class OnnxBackend:
+    """A `Backend` for a serialized ONNX graph. It can be pickled, and used in a forked child."""
+
+    def __init__(self, graph: bytes, threads: int | None = None) -> None:
+        self.graph, self.threads = graph, threads
+        # By process id. A forked child has none of its parent's threads, so it must neither run nor free that session.
+        self._sessions: dict[int, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.graph, self.threads)
+
+    @property
+    def session(self) -> Any:
+        """This process's ONNX Runtime session."""
+        import onnxruntime
+
+        if os.getpid() not in self._sessions:
+            options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads = self.threads or default_threads()
+            options.log_severity_level = _LOG_FATAL_ERRORS_ONLY
+            self._sessions[os.getpid()] = onnxruntime.InferenceSession(self.graph, options, ["CPUExecutionProvider"])
+        return self._sessions[os.getpid()]
+
+    @property
+    def has_fixed_size(self) -> bool:
+        """Whether the graph takes images of one size only."""
+        return isinstance(self.session.get_inputs()[0].shape[-1], int)
+
+    def __call__(self, images: np.ndarray) -> dict[str, np.ndarray]:
+        values = self.session.run(None, {"images": np.ascontiguousarray(images)})
+        return {output.name: value for output, value in zip(self.session.get_outputs(), values, strict=True)}
+
+
+def open_onnx(path: Path, threads: int | None = None) -> tuple[Card, OnnxBackend]:
+    """Verify a file that `normvit export` wrote, and return its card and a backend that runs it."""
+    require_packages("onnxruntime")
+    if not path.is_file():
+        raise NormvitError(f"{path} is not a file. `normvit export RUN --out FILE.onnx` writes one.")
+    try:
+        backend = OnnxBackend(path.read_bytes(), threads)
+        document = json.loads(backend.session.get_modelmeta().custom_metadata_map.get("normvit", "null"))
+    except MemoryError:
+        raise
+    except Exception as error:  # ONNX Runtime has a class for each status code.
+        raise NormvitError(f"{path} is damaged, or is not an ONNX file. Export it again.") from error
+    if not checksum.is_intact(backend.graph):
+        raise NormvitError(
+            f"{path} is damaged: its checksum does not match. Delete it and export it again. If you changed the graph "
+            "on purpose, take `checksum` out of its metadata."
+        )
+    if document is None:
+        raise NormvitError(f"{path} names no classes or preprocessing. Give a file that `normvit export` wrote.")
+    return parse_card(document, path), backend

@@ -1,0 +1,33 @@
+"""Turns the records of earlier format versions into today's. All other code sees only today's."""
+
+import copy
+from typing import Any
+
+FORMAT_VERSION = 3
+
+
+def migrated(document: dict[str, Any]) -> dict[str, Any]:
+    """Return a run's config, a model folder's config or an export's metadata in the current format."""
+    if document["format_version"] == FORMAT_VERSION:
+        return document
+    document = copy.deepcopy(document) | {"format_version": FORMAT_VERSION}
+    card = document["card"]
+    # A format 1 run that release 2 resumed is marked as version 2, and still has no "reading".
+    options = card.pop("reading", None) or _read_options_of_format_1(card)
+    options.pop("legacy", None)
+    decoding = options.get("decoding") or {}
+    options["decoding"] = {"scale": decoding.get("scale"), "rules": "v1" if decoding.get("legacy") else "v2"}
+    card["read_options"] = options
+    return document
+
+
+def _read_options_of_format_1(card: dict[str, Any]) -> dict[str, Any]:
+    """Work out how the data was read, which format 1 did not store, in the form that format 2 gives it."""
+    ignored = card.get("ignore_index")
+    masks = {"channel": "value", "values": card.get("ids"), "names": card["classes"]}
+    return {
+        # 255 is ignored unless the masks show it to be a class, so it need not have been asked for.
+        "ignore_index": None if ignored == 255 else ignored,
+        "decoding": {"legacy": True},
+        "masks": masks | {"ignored": [] if ignored is None else [ignored]} if card.get("ids") else None,
+    }

@@ -1,0 +1,49 @@
+"""Turns a detector's rows into objects in the image's own coordinates."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from normvit_runtime.backends import Backend
+from normvit_runtime.card import Card
+from normvit_runtime.tasks.dense import DensePipeline, Input, Resized
+from normvit_runtime.tasks.detection import masks, seams
+from normvit_runtime.tasks.detection.prediction import Found, FoundObjects, xywh
+
+USUAL_LIMIT = 100
+
+
+def limit_of(card: Card) -> int:
+    """Return the most objects that the model finds in one image or tile."""
+    return card.max_objects or USUAL_LIMIT
+
+
+class DetectionPipeline(DensePipeline):
+    prediction = FoundObjects
+    overridable = DensePipeline.overridable | {"max_objects"}
+
+    def predict(self, backend: Backend, inputs: Sequence[Input]) -> list[FoundObjects]:
+        return [self._prediction(backend, image) for image in inputs]
+
+    def _prediction(self, backend: Backend, image: Input) -> FoundObjects:
+        found, limit = [self._found(backend, piece) for piece in self.pieces(image)], self.card.max_objects
+        cuts = [objects[-1].score for objects in found if len(objects) == limit_of(self.card)]
+        objects = found[0] if isinstance(image, Resized) else seams.joined(self.tile_boxes(image), found, image.size)
+        if limit and len(objects) > limit:
+            objects, cuts = objects[:limit], [*cuts, objects[limit].score]
+        return FoundObjects(self.card.classes, self.card.ids, objects, max(cuts, default=None))
+
+    def _found(self, backend: Backend, image: Resized) -> list[Found]:
+        """Return the objects in one image or tile. Rows with a score of 0 are padding."""
+        output = {name: batch[0] for name, batch in backend(self.as_batch(image)).items()}
+        (width, height), (rows, columns) = image.original, image.pixels.shape[:2]
+        boxes = output["boxes"] * np.array([width / columns, height / rows] * 2, np.float32)
+        boxes, found = np.minimum(boxes, np.array([width, height] * 2, np.float32)), []
+        for row in np.flatnonzero((output["scores"] > 0) & (boxes[:, 2:] > boxes[:, :2]).all(1)):
+            mask = None
+            if "masks" in output:
+                mask = masks.enlarged(output["masks"][row], boxes[row], image.original).encoded(image.original)
+            found.append(
+                Found(int(output["labels"][row]), xywh(boxes[row].tolist()), float(output["scores"][row]), mask)
+            )
+        return found

@@ -1,0 +1,75 @@
+"""The steps before and after a model: from an image to its input, and from its output to a prediction."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from PIL import Image
+
+from normvit_runtime.backends import Backend
+from normvit_runtime.card import Card
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.overrides import Overrides
+from normvit_runtime.tasks.prediction import Prediction
+
+
+class Pipeline(ABC):
+    """One task's preprocessing and decoding. Training, `evaluate`, `predict` and exported files all use it.
+
+    By default the model sees each image as one square.
+    """
+
+    prediction: ClassVar[type[Prediction]]
+    # The fields of `Overrides` that apply to this task.
+    overridable: ClassVar[frozenset[str]] = frozenset({"img_size"})
+
+    def __init__(self, card: Card) -> None:
+        self.card = card
+
+    @property
+    def min_side(self) -> int | None:
+        """The short side to which an image may be reduced while it is decoded, or None to decode it whole."""
+        return self.card.preprocessing.min_side
+
+    @property
+    def batch_size(self) -> int:
+        """How many images to predict at once by default."""
+        return max(1, min(256, 32 * 224**2 // self.card.preprocessing.size**2))
+
+    def overridden(self, overrides: Overrides, has_fixed_size: bool = False) -> Self:
+        """Return the pipeline with the user's overrides. `has_fixed_size` says that the model runs at one size only."""
+        overrides.check(self.card.task, self.overridable)
+        size = self.card.preprocessing.size
+        if has_fixed_size and overrides.img_size not in (None, size):
+            raise NormvitError(f"{self.card.architecture} runs only at {size} px. Leave out --img-size.")
+        return type(self)(self._overridden_card(overrides))
+
+    def _overridden_card(self, overrides: Overrides) -> Card:
+        own = self.card.preprocessing
+        resized = own.model_copy(update={"size": overrides.img_size or own.size})
+        return self.card.model_copy(update={"preprocessing": resized})
+
+    def check_can_predict(self) -> None:  # noqa: B027 - nearly every model can
+        """Raise if the model gives features only, and no predictions."""
+
+    def prepare(self, image: Image.Image) -> Any:
+        """Resize one RGB image for `predict`. This part may run in a loader's worker."""
+        return np.asarray(self.card.preprocessing.resized(image))
+
+    def as_batch(self, prepared: Any) -> np.ndarray:
+        """Return one prepared image as a normalized batch of one."""
+        return self.card.preprocessing.stack([prepared])
+
+    @abstractmethod
+    def predict(self, backend: Backend, inputs: Sequence[Any]) -> Sequence[Any]:
+        """Run the model on prepared images, and return a `prediction` for each."""
+
+    def describe_resizing(self) -> str:
+        """Return a sentence, for the model card, on how `prepare` resizes an image."""
+        own = self.card.preprocessing
+        if own.resize == "squash":
+            return f"Resize both sides to {own.size} px"
+        if own.resize == "pad":
+            return f"Resize the long side to {own.size} px and centre the image on a square of the mean colour"
+        return f"Resize the short side to {int(own.size / own.crop_pct)} px and crop the central {own.size} px"
