@@ -59,9 +59,7 @@ def for_training(kind: TaskKind, dataset: DataSet, fraction: float | None, seed:
 def open_for(task: Task, data: str | os.PathLike[str], **options: Any) -> DataSet:
     """Labelled data, read as a trained model's own was, unless `options` of reading say otherwise."""
     task.pipeline.check_can_predict()
-    card = task.card
-    held_from = card.holdout.fingerprint if card.holdout else None
-    return fit_for_use(inspect_as_trained(data, card.task, card.read_options, card.classes, held_from, options))
+    return fit_for_use(inspect_as_trained(data, task.card, options))
 
 
 def for_evaluation(dataset: DataSet, card: Card, name: str | None, run: RunFolder | None = None) -> tuple[Split, str]:

@@ -28,8 +28,6 @@ Links = list[tuple[int, int]]
 
 def grouped(split: Split, read_options: ReadOptions) -> tuple[Split, list[str]]:
     """The split with its `groups` complete, and a note for each reason that joined images."""
-    if read_options.legacy:
-        return dataclasses.replace(split, groups=None), []
     reasons = {"share a group": _same(split.groups.tolist() if split.groups is not None else ())}
     reasons["are versions of one photo, by their names"] = _same(_captured(split, _AUGMENTED))
     if read_options.group_pattern:
