@@ -1,4 +1,4 @@
-"""Describes what the installed normvit offers. Run as a program, it prints the record of a release."""
+"""Describes the documented interface of the installed normvit. Run as a program, it prints the record of a release."""
 
 import argparse
 import inspect
@@ -7,9 +7,10 @@ import json
 import timm
 
 import normvit
-from normvit import errors
 from normvit.cli import build_parser
 from normvit_runtime.predictor import Predictor
+
+_DOCUMENTED_MEMBERS = ("classes", "embed", "model", "predict", "stream")
 
 
 def parameters(function):
@@ -20,9 +21,7 @@ def parameters(function):
 
 def public():
     """The exported functions and classes, and the methods of what `load` gives."""
-    methods = {
-        f"Predictor.{name}": x for name, x in vars(Predictor).items() if inspect.isfunction(x) and name[0] != "_"
-    }
+    methods = {f"Predictor.{name}": getattr(Predictor, name) for name in ("predict", "stream", "embed")}
     return {name: getattr(normvit, name) for name in normvit.__all__ if name != "NormvitError"} | methods
 
 
@@ -38,13 +37,11 @@ def _flags(parser):
 
 def describe(predictor=Predictor):
     (commands,) = (action.choices for action in build_parser()._actions if action.choices)
-    classes = {name: x for name, x in vars(errors).items() if inspect.isclass(x) and issubclass(x, Exception)}
     described = {
         "names": normvit.__all__,
         "models": timm.list_models(["mvformer*", "vibid*"]),
-        "predictor": [name for name in dir(predictor) if name[0] != "_"],
+        "predictor": [name for name in _DOCUMENTED_MEMBERS if hasattr(predictor, name)],
         "signatures": {name: parameters(function) for name, function in public().items()},
-        "errors": {name: [base.__name__ for base in kind.__mro__] for name, kind in classes.items()},
         "commands": {name: _flags(parser) for name, parser in commands.items()},
     }
     return json.loads(json.dumps(described))

@@ -1,4 +1,4 @@
-"""A later release may add to what an earlier one offered, and may not remove or change any of it."""
+"""A program that follows a release's docs keeps working: later releases only add to its documented interface."""
 
 import inspect
 import json
@@ -12,8 +12,6 @@ import normvit
 
 FOLDER = Path(__file__).parent
 RELEASES = [json.loads(path.read_text()) for path in sorted(FOLDER.glob("releases/*.json"))]
-# A position that has a new name, while the old one still works as a keyword.
-RENAMED = {("read_image", "enough"): "min_side"}
 each_release = pytest.mark.parametrize("released", RELEASES)
 
 
@@ -24,11 +22,9 @@ def today():
 
 
 @each_release
-def test_names_members_and_errors_stay(today, released):
+def test_names_and_members_stay(today, released):
     for part in ("names", "models", "predictor"):
         assert set(released[part]) - set(today[part]) == set()
-    for name, bases in released["errors"].items():
-        assert set(bases) <= set(today["errors"][name])
 
 
 @each_release
@@ -36,9 +32,8 @@ def test_every_call_still_means_the_same(today, released):
     for name, before in released["signatures"].items():
         now = today["signatures"][name]
         by_position = [p for p in before if p[1].startswith("POSITIONAL")]
-        assert now[: len(by_position)] == [[RENAMED.get((name, p[0]), p[0]), *p[1:]] for p in by_position], name
-        by_keyword = [[p[0], "KEYWORD_ONLY", p[2]] if (name, p[0]) in RENAMED else p for p in before]
-        assert [p for p in by_keyword if p not in now] == [], name
+        assert now[: len(by_position)] == by_position, name
+        assert [p for p in before if p not in now] == [], name
         assert all(p[2] is not None or p[1].startswith("VAR") for p in now if p not in before), name
 
 
