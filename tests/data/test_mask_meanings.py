@@ -10,6 +10,8 @@ from normvit.data.labels.dataset import Split
 from normvit.data.labels.masks import IGNORED, MaskSplit
 from normvit.data.labels.objects import ObjectSplit
 from normvit.data.opening.layouts import inspect_dataset, open_dataset
+from normvit_runtime.images.pixels import Decoding
+from normvit_runtime.read_options import MaskMeaning, ReadOptions
 
 DISTANCE = np.hypot(*(np.indices((HEIGHT, WIDTH)) - 16))
 # The ground, a ring and its centre.
@@ -134,6 +136,17 @@ def test_a_model_is_scored_by_what_its_training_masks_meant(tmp_path):
     assert (scored(levels(0, 128, 255), DISC * 255) == DISC * 2).all()
     with pytest.raises(NormvitError, match="only 0 and 255"):
         scored(levels(0, 255, 1), DISC * 255)
+
+
+def test_a_format_1_model_is_scored_on_the_stored_values(tmp_path):
+    masks = [Image.fromarray(RINGS).convert("P") for _ in range(2)]
+    for mask, colours in zip(masks, (COLOURS, COLOURS[::-1]), strict=True):
+        mask.putpalette(colours.tobytes())
+    write(tmp_path / "labelmap.txt", "sky\nroad\ncar\n")
+    trained = ReadOptions(masks=MaskMeaning("value", (0, 1, 2), ("0", "1", "2"), (255,)), decoding=Decoding(rules="v1"))
+    dataset = open_dataset(with_masks(tmp_path, *masks), read_options=trained)
+    assert dataset.classes == ["0", "1", "2"]
+    assert all((dataset.splits["all"].read(index, None)[1] == RINGS).all() for index in range(2))
 
 
 def test_cityscapes_as_published(tmp_path):

@@ -8,7 +8,6 @@ from normvit.data.opening.layouts import inspect_dataset
 from normvit.data.sources import ARCHIVES
 from normvit_runtime.errors import UnreadableImage
 from normvit_runtime.inputs import expand, read_input
-from normvit_runtime.read_options import ReadOptions
 
 BOX = "0 .5 .5 .2 .2\n"
 
@@ -56,7 +55,6 @@ def test_a_table_as_data_counts_the_unused_files_beside_its_images(tmp_path):
 def test_many_boxes_far_out_of_range_are_a_fault(tmp_path, lines, cause):
     config = yolo(tmp_path, train=lines)
     assert [cause in fault for fault in inspect_dataset(config).faults] == [True] * bool(cause)
-    assert not inspect_dataset(config, read_options=ReadOptions(format="yolo", legacy=True)).faults
 
 
 def test_boxes_far_out_of_range_are_a_fault_in_other_formats_too(tmp_path):

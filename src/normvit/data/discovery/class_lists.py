@@ -11,9 +11,15 @@ from normvit.data.sources.names import join
 from normvit_runtime.files.listing import canonical
 
 MAX_BYTES = 1 << 20
-# A run without a stored reading knew only these.
-_EARLIER_NAMES = ("classes.txt", "class_names.txt", "labels.txt", "_classes.csv")
-_NAMES: tuple[str, ...] = (*_EARLIER_NAMES, "classes.names", "obj.names", "names.txt")
+_NAMES: tuple[str, ...] = (
+    "classes.txt",
+    "class_names.txt",
+    "labels.txt",
+    "_classes.csv",
+    "classes.names",
+    "obj.names",
+    "names.txt",
+)
 _NAMES += ("_darknet.labels", "labelmap.txt", "label_map.txt", "label_colors.txt", "class_dict.csv", "classes.csv")
 _HEADINGS = {"class", "classes", "name", "names", "label", "labels", "category", "categories", "classname", "id"}
 _HEADINGS |= {"index", "idx", "value", "pixel", "r", "g", "b", "rgb", "color", "colour", "list", "of"}
@@ -37,12 +43,11 @@ def find_class_list(scan: Scan, folders: Iterable[str], notes: list[str]) -> Cla
     """The first that lies in one of the folders, in a folder above those, or beside the split that was given."""
     places = ["", *folders]
     places += ["/".join(parts[:depth]) for parts in (p.split("/") for p in places) for depth in range(1, len(parts))]
-    known = _EARLIER_NAMES if scan.read_options.legacy else _NAMES
     for folder in dict.fromkeys(places):
         present = {name.lower(): name for name in scan.inventory.folders[folder].others()}
-        if name := next((present[name] for name in known if name in present), None):
+        if name := next((present[name] for name in _NAMES if name in present), None):
             return _parse(scan, join(folder, name), notes)
-    if _is_one_split(scan.source) and not scan.read_options.legacy:
+    if _is_one_split(scan.source):
         return next((_parse(scan, f"../{n}", notes) for n in _NAMES if scan.source.is_file(f"../{n}")), None)
     return None
 
@@ -54,16 +59,12 @@ def _is_one_split(source: ImageSource) -> bool:
 def _parse(scan: Scan, file: str, notes: list[str]) -> ClassList | None:
     lines = [canonical(line).rstrip(",;\t ") for line in scan.text(file, MAX_BYTES, notes).splitlines()]
     lines = [line for line in lines if line and not line.lower().startswith("pixel value")]
-    if not scan.read_options.legacy:
-        # LabelMe's list starts with a name that has no value.
-        lines = [line for line in lines if line != "__ignore__" and not line.startswith(("# ", "sep="))]
-        if lines and _is_heading(lines[0]):
-            notes.append(f"the first line of {scan.source.path(file)}, {lines.pop(0)!r}, is taken for a heading")
+    # LabelMe's list starts with a name that has no value.
+    lines = [line for line in lines if line != "__ignore__" and not line.startswith(("# ", "sep="))]
+    if lines and _is_heading(lines[0]):
+        notes.append(f"the first line of {scan.source.path(file)}, {lines.pop(0)!r}, is taken for a heading")
     if not lines:
         return None
-    if scan.read_options.legacy:
-        numbered = [re.fullmatch(rf"{value}\s*[\s,:;]\s*(.+)", line) for value, line in enumerate(lines)]
-        return ClassList(file, [match[1] for match in numbered if match] if all(numbered) else lines)
     for pattern, name, first in ((_COLOUR_FIRST, 4, 1), (_COLOUR_LAST, 1, 2)):
         if found := _all_match(pattern, lines):
             colours = [int(m[first]) << 16 | int(m[first + 1]) << 8 | int(m[first + 2]) for m in found]

@@ -40,9 +40,7 @@ def _candidates(scan: Scan) -> list[str]:
     found = []
     for folder, contents in scan.inventory.folders.items():
         parts = folder.split("/") if folder else []
-        if len(parts) <= (1 if scan.read_options.legacy else 2) and all(
-            part.lower().startswith("annot") or split_in(part) for part in parts
-        ):
+        if len(parts) <= 2 and all(part.lower().startswith("annot") or split_in(part) for part in parts):
             names = (
                 [name for name in contents.others() if name.lower().endswith(".json")]
                 if contents.suffixes[".json"]
@@ -73,9 +71,7 @@ def _read(scan: Scan, files: list[str]) -> DataSet:
     by_split, notes, faults = dict[str, CocoFile](), list[str](), list[str]()
     for split, name in names.items():
         path = source.path(name)
-        file = coco_json.from_document(
-            parse_json(scan.text(name, MAX_BYTES, notes), path), path, scan.read_options.legacy
-        )
+        file = coco_json.from_document(parse_json(scan.text(name, MAX_BYTES, notes), path), path)
         notes += [f"{posixpath.basename(name)}: {count:,} {oddity}" for oddity, count in file.oddities.items()]
         faults += file.faults
         if not any(len(entry.labels) for entry in file.entries):
@@ -120,8 +116,6 @@ def _category_ids(files: list[tuple[str, CocoFile]]) -> dict[str, int]:
 
 def _locate(scan: Scan, file: CocoFile, name: str, split: str, notes: list[str]) -> Names:
     """Each image by the longest ending of its name. Where several fit, the folder that holds the most is right."""
-    if scan.read_options.legacy:
-        return _locate_in_one_folder(scan, file, parent_of(name), split)
     finder, beside = Finder.of(scan.inventory), parent_of(name)
     choices = [finder.matches(written, beside, split, anywhere=True) for written in file.files]
     if not any(choices):
@@ -146,21 +140,3 @@ def _locate(scan: Scan, file: CocoFile, name: str, split: str, notes: list[str])
     if missing:
         notes.append(f"{len(missing):,} images of {file.path} do not exist and will be skipped: {some_of(missing, 3)}")
     return found
-
-
-def _locate_in_one_folder(scan: Scan, file: CocoFile, own: str, split: str) -> Names:
-    """As a run without a stored reading found them: in the folder that holds the most of a sample."""
-    sample = file.files[:: -(-len(file.files) // 50)]
-    parents = sorted((f for f in scan.inventory.folders if f.count("/") < 2), key=lambda f: f.count("/") + bool(f))
-
-    def place(folder: str, bare: bool, name: str) -> str:
-        return posixpath.join(folder, posixpath.basename(name) if bare else name)
-
-    def rank(choice: tuple[str, bool]) -> tuple[int, bool, bool]:
-        hits = sum(scan.source.is_file(place(*choice, name)) for name in sample)
-        return hits, split_in(choice[0]) == split, choice[0] == (own or ".")
-
-    best = max(((folder, bare) for bare in (False, True) for folder in parents), key=rank)
-    if not rank(best)[0]:
-        raise NormvitError(f"The images that {file.path} names are not under {scan.source.root}: {some_of(sample, 3)}.")
-    return Names(place(*best, name) for name in file.files)

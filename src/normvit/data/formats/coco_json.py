@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from pycocotools import mask as rle
 
-from normvit.data.formats.coco_checks import Verdict, box_form
+from normvit.data.formats.coco_checks import box_form
 from normvit.data.labels.boxes import clipped
 from normvit.data.labels.objects import Annotations
 from normvit_runtime.errors import NormvitError
@@ -39,8 +39,7 @@ def parse(path: Path) -> CocoFile:
     return from_document(read_json(path), str(path))
 
 
-def from_document(document: Any, path: str, trusting: bool = False) -> CocoFile:
-    """With `trusting`, boxes are x, y, width and height whatever else the file says."""
+def from_document(document: Any, path: str) -> CocoFile:
     where = "the top level"
     try:
         images, categories = (_entries(document, key) for key in ("images", "categories"))
@@ -60,7 +59,7 @@ def from_document(document: Any, path: str, trusting: bool = False) -> CocoFile:
             frames[_key(image["id"])], by_image[_key(image["id"])] = (_file_name(image), _size(image), image["id"]), []
         positions, oddities = {key: index for index, key in enumerate(names)}, Counter[str]()
         sizes = {key: frame[1] for key, frame in frames.items()}
-        verdict = Verdict() if trusting else box_form([(a, sizes.get(str(a.get("image_id")))) for a in annotations])
+        verdict = box_form([(a, sizes.get(str(a.get("image_id")))) for a in annotations])
         if verdict.corners:
             oddities["boxes are read as x1, y1, x2, y2, as their mode, areas or polygons show"] = len(annotations)
         for index, annotation in enumerate(annotations):

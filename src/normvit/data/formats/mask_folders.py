@@ -8,7 +8,7 @@ from normvit.data.discovery.split_lists import with_listed_splits
 from normvit.data.labels.dataset import DataSet, Split, objects_array
 from normvit.data.labels.masks import UNKNOWN, MaskSplit, positions, spelled
 from normvit.data.labels.objects import ObjectSplit
-from normvit.data.labels.split_names import SPLIT_NAMES, is_container, splits_of
+from normvit.data.labels.split_names import is_container, splits_of
 from normvit.data.masking.meanings import Meanings
 from normvit.data.masking.numbering import numbering
 from normvit.data.masking.pairs import UNNAMED, Layer, find_pairs, holds_masks
@@ -69,7 +69,7 @@ def _read(scan: Scan, layer: Layer, evidence: str) -> DataSet:
     meaning = (
         published[1]
         if published
-        else as_trained(meanings, trained, scan.read_options.legacy)
+        else as_trained(meanings, trained, scan.read_options.decoding)
         if trained
         else meanings.decide()
     )
@@ -107,10 +107,6 @@ def _unknown_values(survey: Survey, meaning: MaskMeaning) -> list[str]:
 def _splits(scan: Scan, layer: Layer, survey: Survey, meaning: MaskMeaning, notes: list[str]) -> dict[str, Split]:
     folders = dict.fromkeys(map(parent_of, layer.masks))
     by_folder = splits_of(folders)
-    if scan.read_options.legacy:
-        by_folder = {
-            f: next((SPLIT_NAMES[p] for p in f.lower().split("/")[:2] if p in SPLIT_NAMES), "all") for f in folders
-        }
     members: dict[str, list[str]] = {}
     for photo in layer.masks:
         if split := by_folder[parent_of(photo)]:

@@ -101,7 +101,7 @@ def _read(scan: Scan, paired: dict[str, list[str]]) -> DataSet:
     used += [*(config.files if config else ()), *([listed.file] if listed else ())]
     _report_unlabelled_splits(scan, splits, texts, filled, collector)
     misreading = _CORNERS if could_be_corners[True] >= 9 * could_be_corners[False] else _NOT_CENTRES
-    return with_listed_splits(collector.dataset("YOLO", used, None if scan.read_options.legacy else misreading), scan)
+    return with_listed_splits(collector.dataset("YOLO", used, misreading), scan)
 
 
 def _could_be_corners(numbers: list[float]) -> bool:
@@ -122,11 +122,7 @@ def _report_unlabelled_splits(
         lack = "only empty label files" if any(file in texts for file in files) else "no label files"
         found = f"{len(files):,} images of the {split} split, such as {scan.source.path(files[0])}, have {lack}"
         # A folder that only lies beside the splits is not known to be meant for training.
-        if (
-            split == "train"
-            and not scan.read_options.legacy
-            and (listed or any(map(split_in, files[0].split("/")[:-1])))
-        ):
+        if split == "train" and (listed or any(map(split_in, files[0].split("/")[:-1]))):
             collector.faults.append(f"The {found}. Add a .txt for each, at its path with labels in place of images.")
         elif texts.keys().isdisjoint(files):
             collector.notes.append(f"the {found} and are left out")

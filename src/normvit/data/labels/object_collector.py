@@ -73,9 +73,8 @@ class ObjectCollector:
         if split:
             self._splits[file] = split
 
-    def dataset(self, layout: str, label_files: Iterable[str], misreading: Misreading | None = OTHER_FRAME) -> DataSet:
-        """Without `misreading`, boxes are clipped however many are out of range."""
-        if misreading and len(self._far_out) >= max(misreading.least, misreading.share * self._box_count):
+    def dataset(self, layout: str, label_files: Iterable[str], misreading: Misreading = OTHER_FRAME) -> DataSet:
+        if len(self._far_out) >= max(misreading.least, misreading.share * self._box_count):
             self.faults.append(
                 f"{len(self._far_out):,} of {self._box_count:,} boxes reach far outside their image, as in "
                 f"{self.source.path(self._far_out[0])}. {misreading.cause}"

@@ -5,16 +5,18 @@ import dataclasses
 from normvit.data.discovery.class_lists import ClassList
 from normvit.data.masking.meanings import Meanings
 from normvit_runtime.errors import NormvitError
+from normvit_runtime.images.pixels import Decoding
 from normvit_runtime.read_options import MaskMeaning
 
 _BINARY = ((0, 1), (0, 255))
 
 
-def as_trained(meanings: Meanings, trained: MaskMeaning, legacy: bool) -> MaskMeaning:
+def as_trained(meanings: Meanings, trained: MaskMeaning, decoding: Decoding | None) -> MaskMeaning:
     """The training set's meaning where these masks fit it. Otherwise their own, whose classes then match by name."""
     survey = meanings.survey
-    # A run that stored no reading took the stored values, whatever the palettes said.
-    as_values = not any(facts.coloured for facts in survey.facts.values()) if legacy else survey.channel() == "value"
+    # Format 1 models learned the stored values, whatever the palettes or the alpha band showed.
+    v1 = decoding is not None and decoding.rules == "v1"
+    as_values = not any(facts.coloured for facts in survey.facts.values()) if v1 else survey.channel() == "value"
     readable = trained.channel != "value" or as_values
     present = {*survey.totals(trained.channel).pixels}
     fits = readable and present <= {*trained.values, *trained.ignored}
@@ -47,9 +49,10 @@ def as_trained(meanings: Meanings, trained: MaskMeaning, legacy: bool) -> MaskMe
 
 def _renames(listed: ClassList | None, trained: MaskMeaning) -> bool:
     """Whether the masks' own list of classes says something else than the training set's did."""
-    if listed is None or (
-        not (listed.values or listed.colours) and tuple(listed.names) in (trained.names, trained.names[1:])
-    ):
+    # A model that was trained without a class list has only placeholder names, which no list contradicts.
+    if listed is None or trained.names in (tuple(map(str, trained.values)), ("background", "foreground")):
+        return False
+    if not (listed.values or listed.colours) and tuple(listed.names) in (trained.names, trained.names[1:]):
         return False
     own = dict(zip(listed.colours or listed.values or range(len(listed.names)), listed.names, strict=True))
     return any(own.get(value) != name for value, name in zip(trained.values, trained.names, strict=True))
