@@ -1,35 +1,42 @@
-"""File writes that either happen whole or leave what was there."""
+"""Atomic file writes: a file is replaced whole, or left as it was."""
 
 import contextlib
+import hashlib
 import json
 import os
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from normvit_runtime.errors import NormvitError
 
 PARTIAL = ".partial"
-_SECONDS_FOR_READERS = 10
+MAX_NAME_BYTES = 255
+_WINDOWS_RETRY_SECONDS = 10
 
 
-def write_bytes(path: Path, content: bytes | memoryview) -> None:
-    partial = path.with_name(f".{path.name}{PARTIAL}")
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path to write, and rename it to `path` if the block ends without an error."""
+    name = os.fsencode(path.name)
+    is_long = len(name) + len(PARTIAL) >= MAX_NAME_BYTES
+    partial = path.parent / f".{hashlib.sha256(name).hexdigest() if is_long else path.name}{PARTIAL}"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
+        yield partial
+        with partial.open("rb+") as file:
             os.fsync(file.fileno())
-        _replace(partial, path)
+        _rename(partial, path)
     except OSError as error:
-        with contextlib.suppress(OSError):
-            partial.unlink()
         raise NormvitError(
             f"Cannot write {path}: {error.strerror or error}. Earlier files are intact. "
             "Make room, fix the path or close what has it open, then run the same command again."
         ) from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
     # The rename itself must reach the disk before an older checkpoint is deleted. Not every system allows this.
     with contextlib.suppress(OSError):
         folder = os.open(path.parent, os.O_RDONLY)
@@ -39,15 +46,20 @@ def write_bytes(path: Path, content: bytes | memoryview) -> None:
             os.close(folder)
 
 
-def _replace(partial: Path, path: Path) -> None:
-    """Windows replaces no file that another program has open, as a virus scanner or a viewer does for a moment."""
-    deadline = time.monotonic() + _SECONDS_FOR_READERS
+def _rename(partial: Path, path: Path) -> None:
+    """Rename a file, retrying on Windows, which refuses while a virus scanner or a viewer has `path` open."""
+    deadline = time.monotonic() + _WINDOWS_RETRY_SECONDS
     while sys.platform == "win32" and time.monotonic() < deadline:
         with contextlib.suppress(PermissionError):
             partial.replace(path)
             return
         time.sleep(0.05)
     partial.replace(path)
+
+
+def write_bytes(path: Path, content: bytes | memoryview) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content)
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -1,24 +1,20 @@
-"""Finds image files, and holds millions of names without a Python object for each."""
+"""Lists and walks folders, leaving out system files and normvit's own output."""
 
 import os
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from normvit_runtime.errors import NormvitError
+from normvit_runtime.files.outputs import FOLDER_MARK, WriteLog
 from normvit_runtime.images.reader import SUFFIXES, UNSUPPORTED_SUFFIXES
 
-_SYSTEM_FILES = {
-    "__macosx",
-    "__pycache__",
-    "@eadir",
-    "$recycle.bin",
-    "system volume information",
-    "lost+found",
-    "#recycle",
-}
-_SYSTEM_FILES |= {"thumbs.db", "desktop.ini", "icon\r"}
+_SYSTEM_FILES = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
+_SYSTEM_FILES |= {"#recycle", "thumbs.db", "desktop.ini", "icon\r"}
 _IMAGE_SUFFIXES = SUFFIXES + UNSUPPORTED_SUFFIXES
+# Release 0.1 left this mark beside its pictures, and kept no log of them.
+_OLD_MARK, _OLD_FOLDERS = ".normvit-predictions", ("overlays", "masks")
+_OLD_SUFFIXES = ("-grad-cam.png", "-norms.png", "-attention.png")
 
 
 def is_image(name: str) -> bool:
@@ -30,22 +26,56 @@ def is_system_file(name: str) -> bool:
 
 
 def canonical(name: str) -> str:
-    """macOS and Windows store the same accented name as different code points, and spreadsheets paste hard spaces."""
+    """Normalize a name for comparing: macOS decomposes accents, and spreadsheets paste non-breaking spaces."""
     return unicodedata.normalize("NFC", name).replace("\xa0", " ").strip()
 
 
-def listing(folder: str | Path) -> tuple[list[str], list[str]]:
-    """The sorted names of a folder's folders and of its files, without litter."""
-    folders: list[str] = []
-    files: list[str] = []
+def is_marked_as_output(has_file: Callable[[str], bool]) -> bool:
+    """Return whether a folder is a run or has our mark. `has_file` says whether it holds a file of a given name."""
+    return has_file(FOLDER_MARK) or has_file(".normvit-demo") or (has_file("data.jsonl.gz") and has_file("config.json"))
+
+
+def listing(folder: str | Path, with_masks: bool = True) -> tuple[list[str], list[str]]:
+    """Return the sorted names of a folder's subfolders and of its files.
+
+    Our output is left out, unless the folder holds nothing else: then it is what the user asked for. `with_masks`
+    keeps predicted `masks` beside a folder `images`, as they are there to be corrected and trained on.
+    """
     try:
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if not is_system_file(entry.name):
-                    (folders if _is_folder(entry) else files).append(entry.name)
+        with os.scandir(folder) as found:
+            entries = [entry for entry in found if not is_system_file(entry.name)]
     except OSError as error:
         raise NormvitError(f"Cannot list {folder}: {error.strerror}.") from error
-    return sorted(folders), sorted(files)
+    folders = {entry.name for entry in entries if _is_folder(entry)}
+    names = {entry.name for entry in entries} - {name for name in folders if _is_output(Path(folder, name))}
+    ours = set(filter(_was_written_in(Path(folder)), names))
+    if ours != names:
+        names -= ours - {"masks"} if with_masks and "images" in names else ours
+    return sorted(names & folders), sorted(names - folders)
+
+
+def _was_written_in(folder: Path) -> Callable[[str], bool]:
+    """Return a test of whether an entry of this folder is our output."""
+    log = WriteLog(folder)
+    if os.path.exists(folder / _OLD_MARK):
+        return lambda name: name in _OLD_FOLDERS or name.endswith(_OLD_SUFFIXES) or log.owns(name)
+    return log.owns
+
+
+def _is_output(folder: Path) -> bool:
+    """Return whether a folder holds our output and nothing else."""
+    if is_marked_as_output(lambda name: os.path.exists(folder / name)):
+        return True
+    was_written, is_ours = _was_written_in(folder), False
+    try:
+        with os.scandir(folder) as entries:
+            for entry in (entry for entry in entries if not is_system_file(entry.name)):
+                is_ours = was_written(entry.name) or (entry.is_dir(follow_symlinks=False) and _is_output(Path(entry)))
+                if not is_ours:
+                    break
+    except OSError:  # Reported when the folder itself is listed.
+        return False
+    return is_ours
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
@@ -56,12 +86,12 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 
 def walk(folder: str | Path) -> Iterator[str]:
-    """The images at any depth, in order, relative to `folder`."""
+    """Yield the images at any depth, in order, relative to `folder`."""
     return filter(is_image, walk_all(folder))
 
 
 def walk_all(folder: str | Path) -> Iterator[str]:
-    """Every file. Links are followed, but never into a folder already seen or one that holds `folder`."""
+    """Yield every file, relative to `folder`. Links are followed, but not to a parent or a folder already seen."""
     start = Path(folder)
     seen = {os.path.realpath(above) for above in (*start.resolve().parents, *start.absolute().parents)}
     seen.discard(os.path.realpath(start))
@@ -72,6 +102,6 @@ def walk_all(folder: str | Path) -> Iterator[str]:
         if (real := os.path.realpath(here)) in seen:
             continue
         seen.add(real)
-        folders, files = listing(here)
+        folders, files = listing(here, with_masks=False)
         pending += [f"{prefix}{name}/" for name in reversed(folders)]
         yield from (prefix + name for name in files)

@@ -1,0 +1,132 @@
+"""Writes output files, and replaces only those that we wrote and that nobody has edited since.
+
+A hidden log in the output folder has a line for each write: the file's relative path and its SHA-256. The line is
+appended before the file is renamed into place, so after a kill both the old and the new content are known.
+"""
+
+import contextlib
+import hashlib
+import itertools
+import json
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files import atomic
+
+LOG = ".normvit-written"
+FOLDER_MARK = ".normvit-output"
+
+
+def mark_folder(folder: Path) -> None:
+    """Mark a folder that was new or empty as our output, so that directory walks from above skip all of it."""
+    atomic.write_bytes(folder / FOLDER_MARK, b"")
+
+
+class WriteLog:
+    """The hashes of the files that we wrote below one folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        # By the name of the folder's own entry, and then by each file's relative path.
+        self.entries: dict[str, dict[str, set[str]]] = {}
+        is_readable = os.path.isfile(folder / LOG) and os.access(folder / LOG, os.R_OK)
+        for line in (folder / LOG).read_bytes().splitlines() if is_readable else ():
+            with contextlib.suppress(ValueError, TypeError, AttributeError):  # A line that a kill cut short.
+                name, digest = json.loads(line)
+                self._hashes(name).add(digest)
+
+    def _hashes(self, name: str) -> set[str]:
+        return self.entries.setdefault(name.partition("/")[0], {}).setdefault(name, set())
+
+    def add(self, name: str, content: Path) -> None:
+        """Record that the file at the relative path `name` is about to get the bytes of `content`."""
+        if (digest := _sha256(content)) not in self._hashes(name):
+            with (self.folder / LOG).open("ab") as log:
+                log.write(f"\n{json.dumps([name, digest])}".encode())
+            self._hashes(name).add(digest)
+
+    def is_unedited(self, name: str) -> bool:
+        """Return whether the file at this relative path is there, exactly as we wrote it."""
+        path, hashes = self.folder / name, self.entries.get(name.partition("/")[0], {}).get(name)
+        with contextlib.suppress(OSError):
+            return bool(hashes and path.is_file() and not path.is_symlink() and _sha256(path) in hashes)
+        return False
+
+    def owns(self, entry: str) -> bool:
+        """Return whether an entry of the folder is an unedited file of ours, or a folder that we made for some."""
+        return any(map(self.is_unedited, self.entries.get(entry, ())))
+
+
+class OutputFolder:
+    """A folder that a command writes to. Names are relative to it, with forward slashes."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path, self._logs = Path(path).expanduser(), dict[Path, WriteLog]()
+
+    def _locate(self, name: str) -> tuple[WriteLog, str]:
+        """Return a file's log and its name in it. A subfolder that the user made has a log of its own."""
+        folder = self.path
+        while True:
+            log = self._logs[folder] = self._logs.get(folder) or WriteLog(folder)
+            first, _, rest = name.partition("/")
+            if not rest or first in log.entries or not os.path.isdir(folder / first):
+                return log, name
+            folder, name = folder / first, rest
+
+    def may_write(self, name: str) -> bool:
+        """Return whether writing a file loses nothing: it is absent, empty, or ours and unedited."""
+        path, (log, logged) = self.path / name, self._locate(name)
+        is_empty = os.path.isfile(path) and not path.is_symlink() and not path.stat().st_size
+        return not os.path.lexists(path) or is_empty or log.is_unedited(logged)
+
+    def check(self, names: Iterable[str]) -> None:
+        """Raise unless all these files may be written. Call it before any long work."""
+        for name in itertools.filterfalse(self.may_write, names):
+            raise NormvitError(
+                f"{self.path / name} was not written by this version of normvit, or was edited since, and is left "
+                "alone. Move it away, or write somewhere else."
+            )
+
+    def free_name(self, name: str) -> str:
+        """Return the first of name.ext, name-2.ext, name-3.ext and so on that may be written."""
+        stem, suffix = os.path.splitext(name)
+        return next(
+            filter(self.may_write, itertools.chain([name], (f"{stem}-{n}{suffix}" for n in itertools.count(2))))
+        )
+
+    @contextlib.contextmanager
+    def writing(self, name: str) -> Iterator[Path]:
+        """Yield a temporary path to write, which becomes the named file if the block ends without an error."""
+        log, logged = self._locate(name)
+        # A subfolder that is about to be made is ours from here on.
+        log.entries.setdefault(logged.partition("/")[0], {})
+        with atomic.replacing(self.path / name) as partial:
+            yield partial
+            self.check([name])
+            log.add(logged, partial)
+
+    def write(self, name: str, content: bytes) -> str:
+        """Write a file, and return its path."""
+        with self.writing(name) as partial:
+            partial.write_bytes(content)
+        return str(self.path / name)
+
+
+class OutputFile:
+    """One file that a command will write. Creating it raises if the file may not be replaced."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        path = Path(path).expanduser()
+        self.folder, self.name = OutputFolder(path.parent), path.name
+        self.folder.check([self.name])
+
+    def write(self, content: bytes) -> str:
+        """Write the file, and return its path."""
+        return self.folder.write(self.name, content)
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
