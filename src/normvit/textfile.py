@@ -1,44 +1,36 @@
-"""Reads text as editors and spreadsheets save it, within stated limits."""
+"""Decodes text files, in a given or a detected encoding."""
 
 import codecs
-import math
 import os
 from pathlib import Path
 from typing import NamedTuple
 
-import charset_normalizer
+import chardet
 
 from normvit_runtime.errors import NormvitError
-from normvit_runtime.files.content import (
-    MAX_BYTES,
-    read_bytes,
-)
+from normvit_runtime.files.content import MAX_BYTES, read_bytes
 
-# Among all the code pages there are, a short file fits many.
-_USUAL_ENCODINGS = "ascii utf_8 utf_16 utf_16_le utf_16_be utf_32 cp1252 cp1251 cp932 gb18030 cp949".split()  # noqa: SIM905
+# A short file fits many code pages, so only the common ones are tried.
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_ENCODINGS = (*_UNICODE, "cp1250", "cp1251", "cp1252", "cp932", "gb18030", "cp949")
 
 
 class Text(NamedTuple):
+    """Decoded text, and the encoding that it was in."""
+
     text: str
     encoding: str
 
-    @property
-    def is_unicode(self) -> bool:
-        """If not, the bytes cannot prove which code page they are in."""
-        return self.encoding.startswith(("ascii", "utf"))
-
 
 def decode(content: bytes, path: str | os.PathLike[str], encoding: str | None = None) -> Text:
-    """The text in `encoding`, or else in the usual encoding that fits best. `path` is for the message."""
-    tried = [codecs.lookup(encoding).name.removesuffix("-sig")] if encoding else _USUAL_ENCODINGS
-    fitting = charset_normalizer.from_bytes(content, cp_isolation=tried, threshold=math.inf)
-    # The library ranks by how much a text is like prose, and names and numbers are not. UTF-8 never fits by chance.
-    utf8 = [one for one in fitting if "utf_8" in one.could_be_from_charset and "\0" not in str(one)]
-    best = min(utf8 or fitting, key=lambda one: (one.chaos, -one.coherence, one.encoding != "cp1252"), default=None)
-    if best is None:
-        raise NormvitError(f"{path} is not text in {encoding or 'a usual encoding'}. Save it as UTF-8.")
-    return Text(str(best).lstrip("\ufeff"), best.encoding)
+    """Decode a file's bytes, detecting the encoding if none is given. `path` names the file in an error."""
+    found = encoding or chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1)["encoding"]
+    try:
+        return Text(content.decode(found or "").lstrip("\ufeff"), codecs.lookup(found or "").name)
+    except (UnicodeError, LookupError):
+        raise NormvitError(f"{path} is not text in {encoding or 'a usual encoding'}. Save it as UTF-8.") from None
 
 
 def read_text(path: Path, limit: int = MAX_BYTES) -> str:
+    """Read a text file of at most `limit` bytes, detecting its encoding."""
     return decode(read_bytes(path, limit), path).text

@@ -31,18 +31,13 @@ class Scan(NamedTuple):
     def text(self, name: str, limit: int, notes: list[str] | None = None, declared: str | None = None) -> str:
         """A text file. A code page that had to be inferred is added to `notes`. `declared` is the file's own word."""
         path, content, given = self.source.path(name), self.source.read(name, limit), self.read_options.encoding
-        # For an older run, a code page never applied to a file that is Unicode.
-        decoded = textfile.decode(content, path, None if self.read_options.legacy else given)
-        if decoded.is_unicode or (given and not self.read_options.legacy):
+        decoded = textfile.decode(content, path, given)
+        if given or decoded.encoding.startswith(("ascii", "utf")):
             return decoded.text
-        if self.read_options.legacy:
-            if not given:
-                raise CodePageNeeded(path)
-            return textfile.decode(content, path, given).text
         # Files of one kind share a code page, or one class would get several names.
         kind = textfile.decode, name.rpartition(".")[2].lower()
         if (known := declared or self.inventory.findings.get(kind, decoded.encoding)) != decoded.encoding:
-            with contextlib.suppress(NormvitError, LookupError):
+            with contextlib.suppress(NormvitError):
                 decoded = textfile.decode(content, path, known)
         self.inventory.findings.setdefault(kind, decoded.encoding)
         if notes is not None:
@@ -84,13 +79,6 @@ class Match(NamedTuple):
 
 class NearMiss(NormvitError):
     """Why files that resemble a format are not it. It is shown if no format fits, and else becomes a note."""
-
-
-class CodePageNeeded(NormvitError):
-    """A run that stored no reading has a label file that is not Unicode."""
-
-    def __init__(self, path: str) -> None:
-        super().__init__(f"{path} is not UTF-8. Give --encoding.")
 
 
 class AmbiguousLabels(NormvitError):

@@ -17,7 +17,7 @@ _BOTH = "trainval"
 
 def with_listed_splits(dataset: DataSet, scan: Scan, folder: str = "main") -> DataSet:
     """A set with no splits of its own, divided by the lists that name its images. `folder` is the likeliest place."""
-    if list(dataset.splits) != ["all"] or scan.read_options.legacy or scan.file:
+    if list(dataset.splits) != ["all"] or scan.file:
         return dataset
     places: dict[str, dict[str, str]] = {}
     for file in scan.inventory.ending_in(".txt", depth=4):

@@ -10,7 +10,6 @@ from normvit.data.discovery.split_lists import with_listed_splits
 from normvit.data.labels.collectors import ClassCollector
 from normvit.data.labels.dataset import DataSet, Split
 from normvit.data.labels.split_names import (
-    SPLIT_NAMES,
     are_verdicts,
     is_container,
     split_in,
@@ -38,7 +37,7 @@ def matches(scan: Scan) -> list[Match]:
         return []
     notes: list[str] = []
     found = _Layout(scan, notes).class_folders()
-    pairs = None if scan.read_options.legacy else find_pairs(scan)
+    pairs = find_pairs(scan)
     masks = pairs.every_mask if pairs else frozenset[str]()
     if masks:
         found = [one for one in found if any(name not in masks for name in scan.inventory.images(one.folder))]
@@ -78,7 +77,7 @@ class _Layout:
     def __init__(self, scan: Scan, notes: list[str]) -> None:
         self.scan, self.inventory, self.path, self.notes = scan, scan.inventory, scan.source.path, notes
         # Then any name is a class, unless it is a split that holds classes.
-        self.trusting = scan.read_options.legacy or scan.read_options.format == "folders"
+        self.trusting = scan.read_options.format == "folders"
 
     def class_folders(self, top: str = "") -> list[ClassFolder]:
         names = self.inventory.image_folders(top)
@@ -87,7 +86,7 @@ class _Layout:
         splits = self._splits(top, names)
         others = [name for name in names if name not in splits.values()]
         if any(self.inventory.image_folders(join(top, name)) for name in splits.values()):
-            if others and len(splits) == 1 and (self.scan.read_options.legacy or self._could_be_classes(top, others)):
+            if others and len(splits) == 1 and self._could_be_classes(top, others):
                 raise NearMiss(
                     f"In {self.path(top)}, {some_of(list(splits.values()))} could be a split or a class beside "
                     f"{some_of(others)}. Name the other splits val and test, or put all the class folders inside a "
@@ -96,12 +95,11 @@ class _Layout:
             return self._in_splits(top, splits)
         if not others or (len(splits) > 1 and not self.trusting):
             raise self._unlabelled(join(top, next(iter(splits.values()))))
-        if not self.scan.read_options.legacy:
-            if len(names) == 1 and len(self.inventory.image_folders(join(top, names[0]))) > 1:
-                return self.class_folders(join(top, names[0]))
-            if inner := self._splits_in_classes(top, names) or self._splits_in_names(top, names):
-                return inner
-            self._note_parallel_folders(top, names)
+        if len(names) == 1 and len(self.inventory.image_folders(join(top, names[0]))) > 1:
+            return self.class_folders(join(top, names[0]))
+        if inner := self._splits_in_classes(top, names) or self._splits_in_names(top, names):
+            return inner
+        self._note_parallel_folders(top, names)
         return self._classes("all", top)
 
     def _unlabelled(self, folder: str) -> NearMiss:
@@ -111,14 +109,11 @@ class _Layout:
         )
 
     def _splits(self, top: str, names: list[str]) -> dict[str, str]:
-        if self.scan.read_options.legacy:
-            named = {name: SPLIT_NAMES.get(name.strip().lower()) for name in names}
-        else:
-            # A name such as cats_train is a split's if another split has the same class folders.
-            inner = {name: set(self.inventory.image_folders(join(top, name))) for name in names if split_in(name)}
-            twins = {a for a in inner for b in inner if split_in(a) != split_in(b) and inner[a] & inner[b]}
-            named = {name: split_in(name) if name in twins else split_named(name) for name in names}
-            named = {name: split for name, split in named.items() if split != "val" or not are_verdicts(names)}
+        # A name such as cats_train is a split's if another split has the same class folders.
+        inner = {name: set(self.inventory.image_folders(join(top, name))) for name in names if split_in(name)}
+        twins = {a for a in inner for b in inner if split_in(a) != split_in(b) and inner[a] & inner[b]}
+        named = {name: split_in(name) if name in twins else split_named(name) for name in names}
+        named = {name: split for name, split in named.items() if split != "val" or not are_verdicts(names)}
         found: dict[str, str] = {}
         for name, split in named.items():
             if split and found.setdefault(split, name) != name:
@@ -134,7 +129,7 @@ class _Layout:
         found: list[ClassFolder] = []
         for split in sorted(splits, key=lambda split: split != "train"):
             folder = join(top, splits[split])
-            while len(inner := self.inventory.image_folders(folder)) == 1 and not self.scan.read_options.legacy:
+            while len(inner := self.inventory.image_folders(folder)) == 1:
                 if not (split_in(inner[0]) == split or is_container(inner[0])):
                     break
                 folder = join(folder, inner[0])

@@ -74,7 +74,7 @@ class _Labels:
         self.heading = table.header[chosen.columns[0]]
         self._agreed: dict[tuple[int, str], str] = {}
         plural = scan.labels is TagSplit or spelling(self.heading).endswith(("tags", "labels", "genres", "ids"))
-        verbatim = scan.read_options.legacy or spelling(self.heading) == "predictionstring" or scan.labels is Split
+        verbatim = spelling(self.heading) == "predictionstring" or scan.labels is Split
         self.separator = None if verbatim or chosen.one_hot else cells.separator_in(values, plural)
         if self.separator:
             note = f"{self.heading!r} is read as multi-label, with {self.separator!r} between the labels of a cell"
@@ -99,7 +99,7 @@ class _Labels:
                     "Give --label-column."
                 )
         # A class may really be called NA, and then its folder is too.
-        if self.scan.read_options.legacy or cell == parent_of(row.file).rpartition("/")[2]:
+        if cell == parent_of(row.file).rpartition("/")[2]:
             return (cell,) if cell else ()
         return tuple(cells.tags_in(cell, self.separator))
 
@@ -148,7 +148,7 @@ def _read(scan: Scan, chosen: Chosen, notes: list[str]) -> DataSet:
             del entries[file]
     rows.finish(chosen[0][0], len(entries))
     dataset = _gathered(scan, chosen, entries, several)
-    if 2 * sum(map(is_image, dataset.classes)) > len(dataset.classes) and not scan.read_options.legacy:
+    if 2 * sum(map(is_image, dataset.classes)) > len(dataset.classes):
         raise NormvitError(
             f"The label column of {chosen[0][0].path} names image files, and no classes. If they are masks, give each "
             "its image's name, in a folder called masks."
@@ -194,6 +194,6 @@ def _add_class_folders(scan: Scan, collector: ClassCollector, listed: dict[str, 
         split = SPLIT_NAMES.get(folder.strip().lower())
         if split and split not in collector.splits and not any(file.startswith(f"{folder}/") for file in listed):
             found = class_folders_in(scan.inventory, split, folder)
-            for _, inner, label in found if len(found) > 1 or scan.read_options.legacy else ():
+            for _, inner, label in found if len(found) > 1 else ():
                 for name in scan.source.images(inner):
                     collector.add(split, name, label)

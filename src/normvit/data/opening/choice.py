@@ -13,8 +13,6 @@ from normvit.data.labels.tags import TagSplit, as_tags
 from normvit_runtime.console import some_of
 from normvit_runtime.errors import NormvitError, suggestion
 
-# All that a run without a stored reading can have been trained on. The first that fits is the one.
-_LEGACY_FORMATS = ("coco", "masks", "table", "folders")
 # From the labels that a set has, to others that follow from them.
 _CONVERSIONS = {(Split, TagSplit): as_tags, (ObjectSplit, MaskSplit): painted}
 
@@ -30,7 +28,7 @@ def candidates(scan: Scan) -> tuple[list[Candidate], list[NearMiss]]:
         raise NormvitError(f"--format {wanted} is unknown.{suggestion(wanted, names)} The formats: {', '.join(names)}.")
     found, misses = [], []
     for format in FORMATS:
-        if format.name == wanted or not (wanted or (scan.read_options.legacy and format.name not in _LEGACY_FORMATS)):
+        if wanted in (None, "", format.name):
             try:
                 found += [Candidate(format.name, match) for match in format.matches(scan)]
             except NearMiss as miss:
@@ -45,7 +43,7 @@ def read_best(scan: Scan, found: list[Candidate], misses: list[NearMiss]) -> Dat
     fitting = fitting or [o for o in found if (o.match.labels, wanted) in _CONVERSIONS]
     if wanted and not fitting:
         raise WrongLabels(root, _strongest(found)[0].match.labels, wanted)
-    best = fitting[:1] if scan.read_options.legacy else _strongest(fitting)
+    best = _strongest(fitting)
     if len({candidate.match.labels for candidate in best}) == len(best) > 1:
         raise AmbiguousLabels(root, [(candidate.match.evidence, candidate.match.labels) for candidate in best])
     if len(best) > 1:

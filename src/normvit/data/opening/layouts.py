@@ -10,7 +10,7 @@ from normvit.data.discovery.inventory import Inventory
 from normvit.data.discovery.scan import NearMiss, Scan
 from normvit.data.formats import yolo_yaml
 from normvit.data.labels.dataset import DataSet, Split
-from normvit.data.labels.split_names import SPLIT_NAMES, split_named
+from normvit.data.labels.split_names import split_named
 from normvit.data.masking.pairs import find_pairs
 from normvit.data.opening import choice
 from normvit.data.opening.scale import survey_pixels
@@ -83,7 +83,7 @@ def inspect_dataset(
             "archive; save a workbook as CSV."
         )
     root = path.absolute().parents[path.resolve().parent.name.lower().startswith("annot")]
-    if path.suffix.lower() != ".json" and (root == path.absolute().parent or read_options.legacy):
+    if path.suffix.lower() != ".json" and root == path.absolute().parent:
         root = path.parent
     file = path.absolute().relative_to(root.absolute()).as_posix()
     return _read(Scan(Inventory(LooseFiles(root)), read_options, labels, file))
@@ -92,7 +92,7 @@ def inspect_dataset(
 def _read_folder(scan: Scan) -> DataSet:
     """Loose images come first, since an archive beside them is most often what they were unpacked from."""
     archives = list(scan.inventory.ending_in(*ARCHIVES))
-    if not archives or scan.inventory.image_count() > _FEW_IMAGES or scan.read_options.legacy:
+    if not archives or scan.inventory.image_count() > _FEW_IMAGES:
         return _read(scan)
     with contextlib.suppress(NormvitError):
         if len((loose := _read(scan)).classes) > 1 or loose.labels is not Split:
@@ -122,9 +122,8 @@ def _wrapped_in(scan: Scan) -> str | None:
     if scan.file or len((top := scan.inventory.folders[""]).folders) != 1 or top.image_count:
         return None
     name, inner = top.folders[0], scan.inventory.folders.get(top.folders[0])
-    is_split = name.lower() in SPLIT_NAMES or (split_named(name) and not scan.read_options.legacy)
     is_shard = isinstance(scan.source, Mounted) and isinstance(scan.source.mounts.get(name), Parquet)
-    return name if inner and inner.folders and not (inner.image_count or is_split or is_shard) else None
+    return name if inner and inner.folders and not (inner.image_count or split_named(name) or is_shard) else None
 
 
 def _subfolder(source: ImageSource, name: str) -> ImageSource:

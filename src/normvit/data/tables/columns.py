@@ -45,7 +45,7 @@ def label_columns(scan: Scan, table: Table) -> LabelColumns:
         return LabelColumns([table.column(name, "--label-column") for name in names], one_hot=len(names) > 1)
     if found := table.named(LABEL_NAMES):
         head = [row[found[0]] for _, row in islice(table.rows(), ROWS_SNIFFED)]
-        if 2 * sum(map(is_image, head)) > len(head) and not scan.read_options.legacy:
+        if 2 * sum(map(is_image, head)) > len(head):
             return LabelColumns(found[:1], certain=False)  # Masks, most likely, which may be found by their names.
         # A column called label is the label, whatever else there is.
         return LabelColumns(found[:1], rivals=tuple(table.named("label")[1:] if table.named("label") else found[1:]))
@@ -53,11 +53,6 @@ def label_columns(scan: Scan, table: Table) -> LabelColumns:
     taken = {table.image_column, split_column(table), group_column(scan, table)}
     values = {i: {row[i] for row in rows} for i in range(len(table.header)) if i not in taken}
     values = {i: seen for i, seen in values.items() if any(seen) and not any(map(is_image, seen))}
-    if scan.read_options.legacy:
-        headed = [i for i in values if table.header[i]] or list(values)
-        if len(headed) == 1 and any(is_image(row[table.image_column]) for row in rows):
-            return LabelColumns(headed)
-        raise NearMiss(f"{table.path} has no column headed label.")
     binary = [i for i, seen in values.items() if table.header[i] and _is_binary(seen)]
     others = [i for i, seen in values.items() if i not in binary and _may_be_label(table, i, seen, len(rows))]
     subjects = [i for i in table.named(SUBJECT_NAMES) if i in others or [i] == binary]

@@ -47,7 +47,7 @@ def group_column(scan: Scan, table: Table) -> int | None:
     # To tell people apart, the person is the class.
     label = scan.read_options.label_column or ""
     found = (i for i in table.named(_GROUP_NAMES) if spelling(label) not in (spelling(table.header[i]), str(i + 1)))
-    return None if scan.read_options.legacy else next(found, None)
+    return next(found, None)
 
 
 class Rows:
@@ -64,12 +64,6 @@ class Rows:
 
     def of(self, table: Table) -> Iterator[Row]:
         splits, groups, named = split_column(table), group_column(self.scan, table), table.split
-        if (
-            splits is not None
-            and self.scan.read_options.legacy
-            and spelling(table.header[splits])[:4] in ("istr", "iste")
-        ):
-            splits = None
         if groups is not None and not self.scan.read_options.group_column:
             note = f"images that share a {table.header[groups]} are one group; --group-column names another column"
             self.notes += [note] * (note not in self.notes)
@@ -93,9 +87,7 @@ class Rows:
     def _folder_split(self, folder: str) -> str | None:
         if folder not in self._folder_splits:
             top = folder.partition("/")[0]
-            self._folder_splits[folder] = (
-                SPLIT_NAMES.get(top.lower()) if self.scan.read_options.legacy else split_named(top)
-            )
+            self._folder_splits[folder] = split_named(top)
         return self._folder_splits[folder]
 
     def finish(self, table: Table, labelled: int) -> None:

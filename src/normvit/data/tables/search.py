@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from normvit.data.discovery.scan import NearMiss, Scan
 from normvit.data.discovery.sidecars import LABELME_SIGN, shows
-from normvit.data.labels.split_names import SPLIT_NAMES, is_container, split_in, split_named
+from normvit.data.labels.split_names import is_container, split_in, split_named
 from normvit.data.sources.names import join
 from normvit.data.sources.parquet import Parquet
 from normvit.data.tables.csv_file import open_csv
@@ -56,7 +56,7 @@ def _find(scan: Scan) -> Tables:
             if not is_json or expected or _names_images(scan, file):
                 raise
             tables.misses.append(NearMiss(str(error)))
-    if not scan.file and not scan.read_options.legacy:
+    if not scan.file:
         tables.found.extend(filter(None, (_packed(scan, folder) for folder in scan.inventory.folders)))
     return tables
 
@@ -64,8 +64,6 @@ def _find(scan: Scan) -> Tables:
 def _files(scan: Scan) -> list[str]:
     if scan.file:
         return [scan.file] if scan.file.lower().endswith(SUFFIXES) else []
-    if scan.read_options.legacy:
-        return _earlier_files(scan)
     files = []
     for folder, contents in scan.inventory.folders.items():
         if any(contents.suffixes[suffix] for suffix in SUFFIXES):
@@ -82,17 +80,6 @@ def _files(scan: Scan) -> list[str]:
 
 def _names_images(scan: Scan, file: str) -> bool:
     return any(map(is_image, re.findall(r"\.\w+", scan.start_of(file, 1 << 12).decode("latin-1"))))
-
-
-def _earlier_files(scan: Scan) -> list[str]:
-    """Those that a run without a stored reading can have been trained on."""
-    files = []
-    for file in scan.inventory.ending_in(".csv", ".tsv", ".tab", ".txt", depth=1):
-        folder, _, name = file.lower().rpartition("/")
-        is_table = not name.endswith(".txt") or "label" in name or split_in(name)
-        if is_table and folder in ("", *SPLIT_NAMES) and not _NO_LABELS.search(name):
-            files.append(file)
-    return files
 
 
 def _may_hold_labels(name: str, in_usual_folder: bool, among_many: bool) -> bool:
