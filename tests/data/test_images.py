@@ -1,13 +1,14 @@
 import struct
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from PIL import Image, ImageFile
 
-from normvit import read_image
 from normvit_runtime.errors import UnreadableImage
 from normvit_runtime.files.listing import walk
+from normvit_runtime.images.reader import read_image
 
 RAMP = np.tile(np.arange(256), (4, 1))
 
@@ -104,3 +105,13 @@ def test_every_awkward_file_reads_and_the_exif_set_agrees(real_data):
     assert len(images) > 30 and {image.mode for image in images.values()} == {"RGB"}
     landscapes = [np.asarray(image.resize((30, 20)), float) for name, image in images.items() if "Landscape" in name]
     assert len(landscapes) >= 8 and max(np.abs(x - landscapes[0]).mean() for x in landscapes) < 5
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "bmp", "gif", "ppm"])
+def test_pillows_own_pixel_limit_is_neither_changed_nor_applied(tmp_path, monkeypatch, suffix):
+    assert Image.MAX_IMAGE_PIXELS == 1024**3 // 4 // 3
+    Image.new("RGB", (40, 30), "white").save(path := tmp_path / f"a.{suffix}")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    with ThreadPoolExecutor(4) as pool:
+        assert [image.getextrema()[0] for image in pool.map(read_image, [path] * 8)] == [(255, 255)] * 8

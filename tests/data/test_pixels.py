@@ -1,6 +1,7 @@
 """One scale for a set, colour profiles, and fourth bands."""
 
 import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -8,10 +9,9 @@ import tifffile
 from layout_writers import encoded, write
 from PIL import Image, ImageCms
 
-from normvit import read_image
 from normvit.data.opening.layouts import open_dataset
 from normvit_runtime.images.pixels import Decoding
-from normvit_runtime.images.reader import decode_image
+from normvit_runtime.images.reader import decode_image, read_image
 
 RAMP = np.tile(np.linspace(0, 1, 256), (4, 1))
 
@@ -65,4 +65,35 @@ def test_a_colour_profile_is_honoured_except_by_a_run_that_never_saw_it(tmp_path
     struct.pack_into(">I", profile, red, offsets[1]), struct.pack_into(">I", profile, green, offsets[0])
     path = write(tmp_path / "a.png", encoded(Image.new("RGB", (2, 2), (200, 90, 30)), icc_profile=bytes(profile)))
     assert np.abs(seen(path) - (90, 200, 30)).max() <= 2 and (seen(plain) == (200, 90, 30)).all()
-    assert decode_image(path, None, Decoding(legacy=True)).getpixel((0, 0)) == (200, 90, 30)
+    assert decode_image(path, None, Decoding(rules="v1")).getpixel((0, 0)) == (200, 90, 30)
+
+
+def deep_file(path, values):
+    """Write 16-bit values in (H, W, bands) as a PNG or a PPM, neither of which Pillow can."""
+
+    def chunk(kind, data):
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    (height, width, bands), values = values.shape, values.astype(">u2")
+    if path.suffix == ".ppm":
+        return write(path, f"P6 {width} {height} 65535\n".encode() + values.tobytes())
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 16, {2: 4, 3: 2, 4: 6}[bands], 0, 0, 0))
+    rows = zlib.compress(b"".join(b"\0" + row.tobytes() for row in values))
+    return write(path, b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", rows) + chunk(b"IEND", b""))
+
+
+@pytest.mark.parametrize("white", [4095, 65535])
+@pytest.mark.parametrize(("name", "bands"), [("a.png", 2), ("a.png", 3), ("a.png", 4), ("a.ppm", 3)])
+def test_16_bit_colour_is_scaled_as_grey_is_and_older_models_keep_their_pixels(tmp_path, name, bands, white):
+    shown, alpha = np.dstack([RAMP, RAMP / 2, RAMP / 4] if bands > 2 else [RAMP]), np.full(RAMP.shape, 65535)
+    alpha[0] = 0
+    path = deep_file(tmp_path / name, np.dstack([shown * white, alpha])[..., :bands].round())
+    assert np.abs(seen(path) - shown * 255)[1:].max() <= 1
+    assert (seen(path)[0] == 255).all() == (bands != 3)
+    for rules in ("v1", "v2"):
+        pixels = np.asarray(decode_image(path, None, Decoding(rules=rules)))
+        assert np.array_equal(pixels[1:], np.asarray(Image.open(path).convert("RGB"))[1:])
+
+
+def test_a_ppm_is_white_at_its_own_maximum(tmp_path):
+    assert seen(write(tmp_path / "a.ppm", b"P3 1 1 1023 1023 512 0")).tolist() == [[[255, 128, 0]]]

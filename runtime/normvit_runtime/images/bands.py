@@ -1,16 +1,16 @@
-"""TIFF files that Pillow cannot open, or would cut to 8 bits: float64, deep colour, and more than four bands."""
+"""Reads TIFF files that Pillow cannot open, or would cut to 8 bits: float64, deep colour, and more than four bands."""
 
 from typing import IO, Any
 
 import numpy as np
 
-_ORIENTATION = 274
+_ORIENTATION, _PROFILE = 274, 34675
 _MAX_BYTES = 4 << 30
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
 class Bands:
-    """The first page, with as much of a Pillow image's surface as the readers use."""
+    """A TIFF's first page, read by tifffile, with the attributes of a Pillow image that our readers use."""
 
     format, mode = "bands", "F"
 
@@ -21,17 +21,17 @@ class Bands:
         self._page = tifffile.TiffFile(stream, name="image.tif").pages.first
         self.tag_v2 = {tag.code: tag.value for tag in self._page.tags}
         self.width, self.height = self.size = self._page.imagewidth, self._page.imagelength
-        self.info: dict[str, Any] = {}
+        self.info: dict[str, Any] = {"icc_profile": self.tag_v2.get(_PROFILE)}
 
     @property
     def is_decodable(self) -> bool:
-        """Some compressions need the imagecodecs package."""
+        """Whether tifffile can decompress it. Some compressions need the imagecodecs package."""
         import tifffile
 
         return self._page.compression in tifffile.TIFF.DECOMPRESSORS
 
     def values(self) -> np.ndarray:
-        """(height, width) or (height, width, bands)."""
+        """Return the pixels as (height, width) or (height, width, bands)."""
         if self._page.nbytes > _MAX_BYTES:
             raise ValueError(f"its pixels are over the limit of {_MAX_BYTES >> 30} GiB")
         values = self._page.asarray(maxworkers=1)
@@ -41,4 +41,4 @@ class Bands:
         return {_ORIENTATION: int(self.tag_v2.get(_ORIENTATION, 1))}
 
     def draft(self, mode: None, size: tuple[int, int]) -> None:
-        """Only a JPEG can be decoded at a smaller size."""
+        """Do nothing, since only a JPEG can be decoded at a smaller size."""

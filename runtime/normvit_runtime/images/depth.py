@@ -1,4 +1,4 @@
-"""Brings 16-bit and floating-point values to 8 bits."""
+"""Scales 16-bit and floating-point values to 8 bits."""
 
 import contextlib
 from typing import Any
@@ -10,14 +10,14 @@ from normvit_runtime.images.strips import mapped
 Range = tuple[float, float]
 
 _BITS_PER_SAMPLE, _PHOTOMETRIC, _MAX_SAMPLE, _GDAL_NO_DATA = 258, 262, 281, 42113
-# What maps and instruments write where there is no measurement.
+# Values that maps and instruments write where there is no measurement.
 _NO_DATA = (-999, -9999, -99999, -999999, -32767, -32768, -(2**31))
-# Values that fill less of the usual range than this would look flat in it.
+# Values that span less than this share of their bit depth are stretched, as they would look flat.
 _LEAST_FILL = 1 / 8
 
 
-def measured(values: np.ndarray, tags: Any) -> np.ndarray:
-    """Where there is a measurement."""
+def _is_valid(values: np.ndarray, tags: Any) -> np.ndarray:
+    """Return a mask that is false at NaN, infinite and no-data values."""
     valid = np.abs(values) < 1e30 if values.dtype.kind == "f" else np.ones(values.shape, bool)
     if values.dtype.kind != "u":
         valid &= ~np.isin(values, _NO_DATA)
@@ -27,13 +27,13 @@ def measured(values: np.ndarray, tags: Any) -> np.ndarray:
 
 
 def extent(values: np.ndarray, tags: Any) -> Range | None:
-    """The least and the greatest measurement."""
-    kept = values[measured(values, tags)]
+    """Return the least and the greatest value that is not no-data, or None if there is none."""
+    kept = values[_is_valid(values, tags)]
     return (float(kept.min()), float(kept.max())) if kept.size else None
 
 
 def range_for_set(low: float, high: float, whole: bool) -> Range:
-    """Black and white for values of this extent. `whole` is whether they are stored as integers."""
+    """Return the range that is mapped to 0..255, given a data set's extremes. `whole` says they are integers."""
     if not whole and low >= 0 and high <= 1.001:
         return 0.0, 1.0
     whites = [2**bits - 1 for bits in range(8, 17)] if whole else [255, 65535]
@@ -44,7 +44,7 @@ def range_for_set(low: float, high: float, whole: bool) -> Range:
 
 
 def range_for_image(values: np.ndarray, tags: Any, as_v1: bool) -> Range:
-    """Black and white for an image that belongs to no set."""
+    """Return the range that is mapped to 0..255 for one image, where the model stores no scale."""
     if as_v1:
         levels = values.astype(np.float32)
         finite = np.isfinite(levels)
@@ -59,6 +59,7 @@ def range_for_image(values: np.ndarray, tags: Any, as_v1: bool) -> Range:
 
 
 def _usual_white(values: np.ndarray, high: float, tags: Any) -> float | None:
+    """Return the value that stands for white, going by the declared bit depth or else the brightest pixel."""
     if values.dtype.kind == "f":
         return next((white for white in (1, 255, 65535) if high <= white * 1.001), None)
     for declared in (np.max(tags.get(_MAX_SAMPLE, 0)), 2 ** int(np.max(tags.get(_BITS_PER_SAMPLE, 16))) - 1):
@@ -71,7 +72,7 @@ def _usual_white(values: np.ndarray, high: float, tags: Any) -> float | None:
 
 
 def eight_bits(values: np.ndarray, tags: Any, scale: Range | None, as_v1: bool) -> np.ndarray:
-    """Where there is no measurement is black."""
+    """Scale values to uint8. No-data values become black."""
     scale = scale or range_for_image(values, tags, as_v1)
     return mapped(lambda part: _scaled(part, tags, scale, as_v1), values)
 
@@ -80,7 +81,7 @@ def _scaled(values: np.ndarray, tags: Any, scale: Range, as_v1: bool) -> np.ndar
     black, white = scale
     levels: Any = values.astype(np.float64 if values.dtype == np.float64 else np.float32)
     if not as_v1:
-        levels[~measured(values, tags)] = black
+        levels[~_is_valid(values, tags)] = black
     levels -= black
     levels *= 255 / (white - black)
     grey = np.nan_to_num(levels, copy=False).clip(0, 255, out=levels).round(out=levels).astype(np.uint8)

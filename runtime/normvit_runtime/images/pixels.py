@@ -1,4 +1,4 @@
-"""Turns any of Pillow's modes into 8-bit sRGB."""
+"""Converts an image of any Pillow mode to 8-bit sRGB."""
 
 import functools
 import io
@@ -9,12 +9,11 @@ import numpy as np
 from PIL import Image, ImageCms
 
 from normvit_runtime.images import depth
-from normvit_runtime.images.bands import Bands
 from normvit_runtime.images.strips import mapped
 
 BACKGROUND = (255, 255, 255)
 
-_EXTRA_SAMPLES, _PROFILE = 338, 34675
+_EXTRA_SAMPLES = 338
 _GEO_TAGS = (33550, 33922, 34264, 34735, 42112, 42113)
 # Pillow widens or narrows these PNG samples to 8 bits, but may leave the transparent colour as the file has it.
 _WIDENED_GREY = {"L;2": 85, "L;4": 17}
@@ -22,30 +21,32 @@ _WIDENED_GREY = {"L;2": 85, "L;4": 17}
 
 @dataclass(frozen=True)
 class Decoding:
-    """How stored values become the pixels that a model sees. A run keeps its own."""
+    """How stored values become the pixels that a model sees. Each model stores its own."""
 
     # The values that are black and white in a 16-bit or floating-point image. Without it, each image decides.
     scale: tuple[float, float] | None = None
-    # Predictions depend on the pixels, so a model keeps the rules that it was trained under. Under "v1", only a CMYK
-    # profile is applied, any fourth band is alpha, and no value means no-data.
-    rules: Literal["v1", "v2"] = "v2"
+    # Predictions depend on the pixels, so a model keeps the rules that it was trained under. "v2" cuts a 16-bit colour
+    # PNG or PPM to 8 bits before scaling. "v1" does so for TIFF too, applies only CMYK profiles, takes any fourth
+    # band for alpha, and knows no no-data values.
+    rules: Literal["v1", "v2", "v3"] = "v3"
 
 
 DEFAULT = Decoding()
 
 
 def to_rgb(image: Any, decoding: Decoding = DEFAULT) -> Image.Image:
-    """A new image. An unloaded one is loaded."""
+    """Return an 8-bit sRGB copy of an image, with any transparency laid on white."""
     if (values := deep_values(image)) is not None:
-        return _from_deep(image, values, decoding)
+        profile = image.info.get("icc_profile") if hasattr(image, "values") else None
+        return deep_to_rgb(values, decoding, getattr(image, "tag_v2", None), profile, image.info.get("transparency"))
     tiles = getattr(image, "tile", None)
     stored = tiles[0][3] if tiles and image.format == "PNG" else None
     image.load()
     profile = image.info.get("icc_profile") if image.mode == "CMYK" or decoding.rules != "v1" else None
     if not image.has_transparency_data:
         return _in_srgb(image, profile)
-    in_doubt = image.mode == "RGBA" and image.format == "TIFF" and decoding.rules != "v1"
-    if in_doubt and not _is_alpha(np.asarray(image.getchannel(3)), image.tag_v2):
+    may_be_data = image.mode == "RGBA" and image.format == "TIFF" and decoding.rules != "v1"
+    if may_be_data and not _is_alpha(np.asarray(image.getchannel(3)), image.tag_v2):
         return _in_srgb(image, profile)
     clear: Any = image.info.get("transparency")
     image = image.convert({"La": "LA", "RGBa": "RGBA"}.get(image.mode, image.mode))
@@ -57,28 +58,37 @@ def to_rgb(image: Any, decoding: Decoding = DEFAULT) -> Image.Image:
     return _on_white(_in_srgb(rgba, profile), rgba)
 
 
+def is_deep(image: Any) -> bool:
+    """Return whether an image has more than 8 bits a sample, or bands that Pillow cannot read."""
+    return image.mode.startswith(("I", "F")) or hasattr(image, "values")
+
+
 def deep_values(image: Any) -> np.ndarray | None:
-    """The values of an image of more than 8 bits, or of one that only `Bands` reads."""
-    if isinstance(image, Bands):
+    """Return the stored values of an image that `is_deep`, or else None."""
+    if hasattr(image, "values"):
         return image.values()
-    return np.asarray(image) if image.mode.startswith(("I", "F")) else None
+    return np.asarray(image) if is_deep(image) else None
 
 
 def shown_bands(values: np.ndarray) -> np.ndarray:
+    """Return the bands that become the picture: the first three, or else the first one."""
     return values if values.ndim == 2 else values[..., :3] if values.shape[2] > 2 else values[..., 0]
 
 
-def _from_deep(image: Any, values: np.ndarray, decoding: Decoding) -> Image.Image:
-    tags, levels = getattr(image, "tag_v2", {}), shown_bands(values)
+def deep_to_rgb(
+    values: np.ndarray, decoding: Decoding, tags: Any = None, profile: bytes | None = None, transparent: Any = None
+) -> Image.Image:
+    """Scale values in (H, W) or (H, W, bands) to 8-bit sRGB. `tags` are a TIFF's, and `transparent` is a PNG's."""
+    levels = shown_bands(values)
     if levels.dtype != np.uint8:
-        levels = depth.eight_bits(levels, tags, decoding.scale, decoding.rules == "v1")
-    if (clear := image.info.get("transparency")) is not None:
-        levels = np.where(values == clear, np.uint8(255), levels)
-    rgb = _in_srgb(Image.fromarray(levels), tags.get(_PROFILE) if isinstance(image, Bands) else None)
+        levels = depth.eight_bits(levels, tags or {}, decoding.scale, decoding.rules == "v1")
+    rgb = _in_srgb(Image.fromarray(levels), profile)
+    if transparent is not None:
+        return _on_white(rgb, Image.fromarray(np.atleast_3d(values != transparent).any(2)))
     if values.shape[2:] in ((2,), (4,)):
         opaque = 1 if values.dtype.kind == "f" else np.iinfo(values.dtype).max
         last = mapped(lambda x: (np.nan_to_num(x / opaque).clip(0, 1) * 255).round().astype(np.uint8), values[..., -1])
-        if _is_alpha(last, tags) and (values.dtype.kind != "f" or values[..., -1].max() == 1):
+        if (tags is None or _is_alpha(last, tags)) and (values.dtype.kind != "f" or values[..., -1].max() == 1):
             return _on_white(rgb, Image.fromarray(last))
     return rgb
 
@@ -90,7 +100,8 @@ def _on_white(rgb: Image.Image, alpha: Image.Image) -> Image.Image:
 
 
 def _is_alpha(band: np.ndarray, tags: Any) -> bool:
-    """Many TIFF writers call any fourth band alpha. Real alpha is clear or opaque nearly everywhere."""
+    """Return whether a TIFF's last band is transparency, and not a measurement such as infrared."""
+    # Many writers tag any fourth band as alpha. Real alpha is clear or opaque nearly everywhere.
     if not np.any(tags.get(_EXTRA_SAMPLES, 0)):
         return False
     partial = ((band > 0) & (band < 255)).mean()
@@ -108,7 +119,7 @@ def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
 
 @functools.lru_cache(16)
 def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None for sRGB itself, and for a profile that is damaged or belongs to another mode."""
+    """Return an ICC profile's transform to sRGB, or None if it is sRGB already, damaged or for another mode."""
     try:
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         transform = ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")

@@ -1,4 +1,4 @@
-"""Works through an image a few rows at a time, so that wide number types are never held for the whole of it."""
+"""Processes an image a few rows at a time, to keep temporary arrays small."""
 
 import math
 from collections.abc import Callable
@@ -9,13 +9,13 @@ _PIXELS_AT_ONCE = 1 << 20
 
 
 def strips(array: np.ndarray) -> list[slice]:
-    """Of the rows of an array in (H, W, ...). There is at least one."""
+    """Return one or more slices that cut the rows of an array in (H, W, ...) into about a megapixel each."""
     step = max(1, _PIXELS_AT_ONCE // max(math.prod(array.shape[1:2]), 1))
     return [slice(top, min(top + step, len(array))) for top in range(0, max(len(array), 1), step)]
 
 
 def mapped(function: Callable[[np.ndarray], np.ndarray], array: np.ndarray) -> np.ndarray:
-    """`function(array)`, for one that takes each pixel by itself."""
+    """Apply a per-pixel function to an array, one strip at a time."""
     first, *others = strips(array)
     start = function(array[first])
     if not others:
@@ -28,6 +28,6 @@ def mapped(function: Callable[[np.ndarray], np.ndarray], array: np.ndarray) -> n
 
 
 def pixel_counts(mask: np.ndarray, classes: int) -> np.ndarray:
-    """Of each value below `classes`. Negative values are left out."""
+    """Return how many pixels of a mask have each class index. Negative values are left out."""
     parts = (mask[rows] for rows in strips(mask))
     return np.sum([np.bincount(part[part >= 0], minlength=classes) for part in parts], axis=0)
