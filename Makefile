@@ -1,11 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-EXTRAS := onnx parquet tensorboard dev
+EXTRAS := onnx parquet tensorboard video docs dev
 MINIMUM := build/minimum
 TESTS ?= tests
 
-.PHONY: install install-package install-dependencies demo test test-cpu test-slow test-triton test-minimum lint sanitize
+.PHONY: install install-package install-dependencies demo docs test test-cpu test-slow test-triton test-minimum lint sanitize
 
 install: $(INSTALLED)
 
@@ -29,8 +29,11 @@ install-dependencies:
 demo: install
 	$(BIN)/normvit demo
 
+docs: install
+	$(BIN)/mkdocs build --strict --site-dir build/docs
+
 test: install
-	$(MAKE) -j 3 lint test-triton test-cpu
+	$(MAKE) -j 3 lint docs test-triton test-cpu
 
 test-cpu: install
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not slow"

@@ -53,36 +53,36 @@ __all__ = [
 
 # Names load on first use, so that the command line can print its help without importing torch.
 _HOMES = {
-    "BiNormAttention": "layers",
-    "MultiViewNorm": "layers",
-    "MultiViewNorm2d": "layers",
-    "MultiViewTokenMixer": "layers",
-    "StarReLU": "layers",
-    "backend": "ops",
-    "binorm_attention": "ops",
-    "calibrate": "adapt",
-    "check": "workflows.check",
-    "evaluate": "workflows.evaluate",
-    "fade_remainder": "adapt",
-    "from_convformer": "adapt",
-    "load": "workflows.predict",
-    "load_retrofitted": "weights.retrofitted",
-    "optimize": "inference",
-    "read_image": "data.images",
-    "retrofit": "adapt",
-    "ablate": "workflows.ablate",
-    "explain": "workflows.explain",
-    "export": "workflows.export",
-    "pretrain": "workflows.pretrain",
-    "report": "workflows.report",
-    "train": "workflows.train",
+    "BiNormAttention": "normvit.layers",
+    "MultiViewNorm": "normvit.layers",
+    "MultiViewNorm2d": "normvit.layers",
+    "MultiViewTokenMixer": "normvit.layers",
+    "StarReLU": "normvit.layers",
+    "backend": "normvit.ops",
+    "binorm_attention": "normvit.ops",
+    "calibrate": "normvit.adapt",
+    "check": "normvit.workflows.check",
+    "evaluate": "normvit.workflows.evaluate",
+    "fade_remainder": "normvit.adapt",
+    "from_convformer": "normvit.adapt",
+    "load": "normvit.workflows.predict",
+    "load_retrofitted": "normvit.weights.retrofitted",
+    "optimize": "normvit.inference",
+    "read_image": "normvit_runtime.images.reader",
+    "retrofit": "normvit.adapt",
+    "ablate": "normvit.workflows.ablate",
+    "explain": "normvit.workflows.explain",
+    "export": "normvit.workflows.export",
+    "pretrain": "normvit.workflows.pretrain",
+    "report": "normvit.workflows.report",
+    "train": "normvit.workflows.train",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'normvit' has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(f"normvit.{_HOMES[name]}"), name)
+    globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
     return globals()[name]
 
 
