@@ -70,7 +70,7 @@ def fused_steps(y):
         if (node := queue.pop()) is not None and node not in seen:
             seen.add(node)
             queue += [parent for parent, _ in node.next_functions]
-    return sum(node.name() in ("_BranchBackward", "_BatchNormBackward", "_LayerNormBackward") for node in seen)
+    return sum(node.name() == "_FusedBackward" for node in seen)
 
 
 def flat_gradients(model):

@@ -8,24 +8,23 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from normvit.adapt.norms import ActivatedNorm
-from normvit.inference.packing import bias_of
-from normvit.inference.stock import is_stock, is_untouched
 from normvit.layers import MultiViewNorm, MultiViewNorm2d, MultiViewTokenMixer
 from normvit.models.mvformer_blocks import Mlp
-from normvit.ops import reference
+from normvit.ops import description, reference
+from normvit.ops.matching import describe_for_inference
 
 
 def folded(model: nn.Module) -> nn.Module:
-    """A copy for export. A layer that its user has changed or hooked stays as it is."""
+    """Return a copy of the model for export, with its MVNs, mixers and MLPs folded. Changed layers stay as they are."""
     model = copy.deepcopy(model).cpu().eval().requires_grad_(False)
     for parent in list(model.modules()):
-        if is_stock(parent, Mlp):
-            _fold_mlp(parent)
+        if mlp := describe_for_inference(parent, Mlp):
+            parent.act, parent.fc2 = _SquaredReLU(), _linear(*mlp.folded_second())
         for name, child in parent.named_children():
-            if is_stock(child, MultiViewTokenMixer):
-                setattr(parent, name, FoldedMixer(child))
-            elif type(child) in (MultiViewNorm, MultiViewNorm2d, ActivatedNorm) and is_untouched(child):
-                setattr(parent, name, FoldedNorm(child))
+            if mixer := describe_for_inference(child, MultiViewTokenMixer):
+                setattr(parent, name, FoldedMixer(mixer))
+            elif norm := describe_for_inference(child, MultiViewNorm, MultiViewNorm2d, ActivatedNorm):
+                setattr(parent, name, FoldedNorm(norm))
     return model.eval().requires_grad_(False)
 
 
@@ -34,23 +33,16 @@ class FoldedNorm(nn.Module):
 
     layer_gain: Tensor
     instance_gain: Tensor
-    batch_scale: Tensor
+    batch_gain: Tensor
     batch_mean: Tensor
     bias: Tensor
 
     def __init__(self, norm: Any) -> None:
         super().__init__()
-        alpha_bn, alpha_ln, alpha_in, weight, bias = norm.stacked_parameters()
-        rows = {
-            "layer_gain": alpha_ln * weight,
-            "instance_gain": alpha_in * weight,
-            "batch_scale": alpha_bn * weight * torch.rsqrt(norm.bn.running_var + norm.bn.eps),
-            "batch_mean": norm.bn.running_mean,
-            "bias": bias,
-        }
-        for name, row in rows.items():
+        for name, row in norm.folded()._asdict().items():
             self.register_buffer(name, row.clone())
-        self.eps, self.layer_eps, self.groups, self.channels = norm.eps, norm.layer_eps, norm.layer_groups, len(bias)
+        self.eps, self.layer_eps, self.groups = norm.eps, norm.layer_eps, norm.layer_groups
+        self.channels = len(norm.weight)
         self.axis = getattr(norm, "axis", 1 if isinstance(norm, MultiViewNorm2d) else -1)
         self.act = getattr(norm, "act", nn.Identity())
 
@@ -68,8 +60,8 @@ class FoldedNorm(nn.Module):
         shares = ones / ones.sum()
         mean = shares @ flat
         centred = flat - mean
-        scale = self.batch_scale + self.instance_gain / torch.sqrt(shares @ (centred * centred) + self.eps)
-        shift = (mean - self.batch_mean) * self.batch_scale + self.bias
+        scale = self.batch_gain + self.instance_gain / torch.sqrt(shares @ (centred * centred) + self.eps)
+        shift = (mean - self.batch_mean) * self.batch_gain + self.bias
         return (self._layer_view(flat) + (centred * scale + shift)).reshape_as(x)
 
     def _layer_view(self, flat: Tensor) -> Tensor:
@@ -88,11 +80,6 @@ class _SquaredReLU(nn.Module):
         return x * x if self.shift is None else x * x + self.shift
 
 
-def _fold_mlp(mlp: Any) -> None:
-    mlp.fc2 = _linear(mlp.fc2.weight * mlp.act.scale, bias_of(mlp.fc2) + mlp.fc2.weight.sum(1) * mlp.act.bias)
-    mlp.act = _SquaredReLU()
-
-
 def _linear(weight: Tensor, bias: Tensor | None) -> nn.Linear:
     layer: Any = nn.Linear(weight.shape[1], len(weight), bias=False, device="meta")
     layer.weight, layer.bias = nn.Parameter(weight), None if bias is None else nn.Parameter(bias)
@@ -103,18 +90,16 @@ class FoldedMixer(nn.Module):
     """MVTM with a first layer for each group of channels.
 
     With no split between a transpose and its filter, ONNX Runtime merges the transpose into its own change of layout.
-    StarReLU's scale folds into the layers on either side. Its bias must stay, as the filters pad with zeros.
     """
 
-    def __init__(self, mixer: Any) -> None:
+    def __init__(self, mixer: description.Mixer) -> None:
         super().__init__()
-        widen, narrow, scale = mixer.pwconv1, mixer.pwconv2, mixer.act1.scale
-        root, sign = scale.abs().sqrt(), -1.0 if scale < 0 else 1.0
-        biases = [None] * len(mixer.widths) if widen.bias is None else (widen.bias * root).split(mixer.widths)
-        self.widen = nn.ModuleList(map(_linear, (widen.weight * root).split(mixer.widths), biases))
-        self.act = _SquaredReLU(sign * mixer.act1.bias)
-        self.filters = nn.ModuleList(mixer.filters.values())
-        self.narrow = _linear(sign * narrow.weight, narrow.bias)
+        first, second, (root, sign) = mixer.first, mixer.second, mixer.folded_scale()
+        biases = [None] * len(mixer.widths) if first.bias is None else (first.bias * root).split(mixer.widths)
+        self.widen = nn.ModuleList(map(_linear, (first.weight * root).split(mixer.widths), biases))
+        self.act = _SquaredReLU(sign * mixer.bias)
+        self.filters = nn.ModuleList(mixer.filters)
+        self.narrow = _linear(sign * second.weight, second.bias)
 
     def forward(self, x: Tensor) -> Tensor:
         groups = zip(self.widen, self.filters, strict=True)

@@ -3,21 +3,21 @@
 import contextlib
 import copy
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from normvit.errors import BackendError
-from normvit.inference import mvformer, vibid
 from normvit.inference.calibration import sample_inputs
 from normvit.inference.native import Fused, FusedChain, library
 from normvit.inference.packing import Packer
-from normvit.inference.stock import is_stock
+from normvit.inference.parts import MVFORMER_PARTS, VIBID_PARTS, fuse, quantize_head
 from normvit.models import MVFormer, ViBid, mvformer_blocks, vibid_blocks
 from normvit.ops import cpu
-from normvit.ops.dispatch import is_plain, select, uses_vibid_kernels
+from normvit.ops.dispatch import select, uses_vibid_kernels
+from normvit.ops.matching import describe_for_inference, is_fusable
 from normvit_runtime.console import some_of, warn
 from normvit_runtime.errors import NormvitError
 
@@ -54,20 +54,20 @@ def optimize(model: Model, precision: str = "fp32", calibration: Iterable[Any] |
         raise NormvitError('Calibration is for int8. Pass precision="int8" too, or leave it out.')
     # The root is a child too, so that it can be replaced like any other.
     root = nn.Sequential(_copy(model)).eval().requires_grad_(False)
-    places = list(_fusable(root)) if _kernels_run() else []
+    places = list(_fusable_parts(root)) if _kernels_run() else []
     packer = Packer()
     if precision == "int8":
         _require_int8(model, bool(places))
         layers = [layer for *_, part in places for layer in part.modules() if _is_product(layer)]
         packer = Packer(True, {} if calibration is None else sample_inputs(root, layers, calibration))
     with torch.autocast("cpu", enabled=False):
-        _fuse(places, packer)
+        _fuse_all(places, packer)
     if precision == "int8":
         _report_float_blocks(root[0], type(model).__name__)
-        for head in [module for module in root.modules() if is_stock(module, mvformer_blocks.Head)]:
-            head.fc = mvformer.int8_head(head.fc, packer)
+        for module in list(root.modules()):
+            quantize_head(module, packer)
     for module in list(root.modules()):
-        if places and type(module) is ViBid and is_plain(module.stages, nn.Sequential):
+        if places and type(module) is ViBid and is_fusable(module.stages, nn.Sequential):
             module.stages = FusedChain(OrderedDict(module.stages._modules.items()))
         if isinstance(module, nn.Conv2d) and isinstance(module.weight, nn.Parameter):
             module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last)
@@ -87,26 +87,23 @@ def _kernels_run() -> bool:
     return False
 
 
-def _fusers() -> dict[type, Callable[[Any, Packer], nn.Module]]:
-    return mvformer.FUSERS | (vibid.FUSERS if uses_vibid_kernels() else {})
-
-
-def _fusable(parent: nn.Module) -> Iterator[_Place]:
+def _fusable_parts(parent: nn.Module) -> Iterator[_Place]:
     """The largest parts that can be fused."""
     if isinstance(parent, _CONTAINERS) and (type(parent) not in _CONTAINERS or "forward" in vars(parent)):
         return
+    kinds = MVFORMER_PARTS + (VIBID_PARTS if uses_vibid_kernels() else ())
     for name, child in parent._modules.items():
         if child is not None:
-            yield from [(parent, name, child)] if is_stock(child, *_fusers()) else _fusable(child)
+            yield from [(parent, name, child)] if describe_for_inference(child, *kinds) else _fusable_parts(child)
 
 
-def _fuse(places: Iterable[_Place], packer: Packer) -> None:
+def _fuse_all(places: Iterable[_Place], packer: Packer) -> None:
     for parent, name, part in places:
         try:
-            setattr(parent, name, _fusers()[type(part)](part, packer))
+            setattr(parent, name, fuse(part, packer))
         except ValueError:
-            # The kernels refuse sizes that PyTorch would broadcast, such as one scale for all channels.
-            _fuse(list(_fusable(part)), packer)
+            # It has no native step, or a size that only PyTorch broadcasts. Its own parts may still be fused.
+            _fuse_all(list(_fusable_parts(part)), packer)
 
 
 def _is_product(layer: nn.Module) -> bool:

@@ -15,14 +15,14 @@ _CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
-class Slot:
+class Location:
     """Where one tensor lies."""
 
     dtype: torch.dtype
     start: int
     shape: torch.Size
 
-    def of(self, memory: dict[torch.dtype, Tensor]) -> Tensor:
+    def view(self, memory: dict[torch.dtype, Tensor]) -> Tensor:
         return memory[self.dtype][self.start : self.start + self.shape.numel()].view(self.shape)
 
 
@@ -38,23 +38,23 @@ class FlatWeights:
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_memory": {}}
 
-    def reserve(self, tensor: Tensor) -> Slot:
+    def reserve(self, tensor: Tensor) -> Location:
         start, count = self._sizes.get(tensor.dtype, 0), tensor.numel()
         self._sizes[tensor.dtype] = start + count + -count % (_CACHE_LINE // tensor.element_size())
-        return Slot(tensor.dtype, start, tensor.shape)
+        return Location(tensor.dtype, start, tensor.shape)
 
-    def parameters(self, tensors: dict[Slot, Tensor]) -> dict[str, nn.Parameter]:
+    def parameters(self, tensors: dict[Location, Tensor]) -> dict[str, nn.Parameter]:
         """Each is a second storage over the private memory, so the weights are held once until it is moved."""
         with torch.inference_mode(False):
             self._memory = {dtype: torch.zeros(size, dtype=dtype, device="cpu") for dtype, size in self._sizes.items()}
-            for slot, tensor in tensors.items():
-                slot.of(self._memory).copy_(tensor.detach())
+            for location, tensor in tensors.items():
+                location.view(self._memory).copy_(tensor.detach())
             return {
                 _name(dtype): nn.Parameter(torch.from_dlpack(flat), requires_grad=False)
                 for dtype, flat in self._memory.items()
             }
 
-    def private(self, module: nn.Module) -> dict[torch.dtype, Tensor]:
+    def current_memory(self, module: nn.Module) -> dict[torch.dtype, Tensor]:
         """The values that the module's parameters have now."""
         memory = {}
         for dtype, size in self._sizes.items():

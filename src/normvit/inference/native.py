@@ -10,10 +10,11 @@ from torch import Tensor, nn
 from torch.utils.dlpack import to_dlpack
 
 from normvit.errors import BackendError
-from normvit.inference.flat import FlatWeights, Slot
-from normvit.inference.watching import Watch
+from normvit.inference.flat import FlatWeights, Location
+from normvit.inference.snapshot import ParameterSnapshot
 from normvit.ops import cpu
-from normvit.ops.dispatch import is_plain, is_traced
+from normvit.ops.dispatch import is_traced
+from normvit.ops.matching import is_fusable
 from normvit.ops.tensors import is_readable, materialize
 
 _CANNOT_TRACE = (
@@ -68,30 +69,30 @@ class Fused(nn.Module):
         super().__init__()
         self.workspace, self.channels_first = workspace, channels_first
         self._weights = FlatWeights()
-        tensors: dict[Slot, Tensor] = {}
-        self._plan = self._with_slots(steps, tensors)
+        tensors: dict[Location, Tensor] = {}
+        self._plan = self._with_locations(steps, tensors)
         for name, parameter in self._weights.parameters(tensors).items():
             self.register_parameter(name, parameter)
-        self._built: tuple[Watch, _Built] | None = None
+        self._built: tuple[ParameterSnapshot, _Built] | None = None
         self.built()
 
-    def _with_slots(self, value: Any, tensors: dict[Slot, Tensor]) -> Any:
+    def _with_locations(self, value: Any, tensors: dict[Location, Tensor]) -> Any:
         if isinstance(value, Call):
-            return Call(value.function, *self._with_slots(value.arguments, tensors))
+            return Call(value.function, *self._with_locations(value.arguments, tensors))
         if isinstance(value, list):
-            return [self._with_slots(entry, tensors) for entry in value]
+            return [self._with_locations(entry, tensors) for entry in value]
         if not isinstance(value, Tensor):
             return value
-        slot = self._weights.reserve(value)
-        tensors[slot] = value
-        return slot
+        location = self._weights.reserve(value)
+        tensors[location] = value
+        return location
 
     def built(self) -> _Built:
         """The steps copy most of what they are given, so they are built again after any change to the parameters."""
         last = self._built
         if last and last[0].is_unchanged(self):
             return last[1]
-        functions, watch, memory = library(), Watch(self), self._weights.private(self)
+        functions, snapshot, memory = library(), ParameterSnapshot(self), self._weights.current_memory(self)
 
         def evaluate(value: Any) -> Any:
             if isinstance(value, Call):
@@ -100,14 +101,14 @@ class Fused(nn.Module):
                 return getattr(functions, value.function)(*evaluate(value.arguments), *options)
             if isinstance(value, list):
                 return [evaluate(entry) for entry in value]
-            if not isinstance(value, Slot):
+            if not isinstance(value, Location):
                 return value
-            tensor = value.of(memory)
+            tensor = value.view(memory)
             return to_dlpack(tensor) if tensor.dim() else tensor.item()
 
         steps = evaluate(self._plan)
         built = _Built(functions, steps, functions.sequence(steps))
-        self._built = watch, built
+        self._built = snapshot, built
         return built
 
     def forward(self, x: Tensor) -> Tensor:
@@ -115,14 +116,14 @@ class Fused(nn.Module):
             return torch.compiler.disable(self.run)(x)
         return self.run(x)
 
-    def run(self, x: Tensor, instead: _Built | None = None) -> Tensor:
-        if _is_followed(x):
+    def run(self, x: Tensor, steps: _Built | None = None) -> Tensor:
+        if _is_traced_or_transformed(x):
             raise BackendError(_CANNOT_TRACE)
         if not x.is_cpu:
             raise BackendError(
                 "This model was optimized on the CPU. Move the original to its device, then optimize it."
             )
-        functions, _, sequence = instead or self.built()
+        functions, _, sequence = steps or self.built()
         x = materialize(x.detach().as_subclass(Tensor)).float()
         x = (x.permute(0, 2, 3, 1) if self.channels_first else x).contiguous()
         y = x.new_empty(sequence.output_shape(x.shape))
@@ -148,9 +149,9 @@ class FusedChain(nn.Sequential):
         blocks: list[Any] = list(self)
         if (
             torch.compiler.is_compiling()
-            or _is_followed(x)
+            or _is_traced_or_transformed(x)
             or not blocks
-            or not all(is_plain(block, Fused) for block in blocks)
+            or not all(is_fusable(block, Fused) for block in blocks)
         ):
             return super().forward(x)
         steps, joined = [step for block in blocks for step in block.built().steps], self._joined
@@ -163,7 +164,7 @@ class FusedChain(nn.Sequential):
         return super().__getstate__() | {"_joined": None}
 
 
-def _is_followed(x: object) -> bool:
+def _is_traced_or_transformed(x: object) -> bool:
     """Whether something records or transforms the operators, and so would miss the native call."""
     return (
         not isinstance(x, Tensor)

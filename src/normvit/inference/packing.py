@@ -3,13 +3,12 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.utils.dlpack import to_dlpack
 
 from normvit.inference import int8
 from normvit.inference.native import Call, Workspace, library
-from normvit.layers import MultiViewNorm
+from normvit.ops.description import bias_of
 
 # A wider hidden layer, or a longer patch, goes a slice at a time, to stay in a core's cache.
 _MOST_INPUTS = 512
@@ -20,21 +19,21 @@ _MOST_NOISE = 0.025
 
 
 @dataclass(frozen=True)
-class Dense:
+class LinearWeights:
     """A linear layer: (outputs, inputs), (outputs,), and (tokens, inputs) that it saw in calibration."""
 
     weight: Tensor
     bias: Tensor
     samples: Tensor | None
 
-    def then(self, scale: Tensor, shift: Tensor | float = 0.0) -> "Dense":
+    def scaled(self, scale: Tensor, shift: Tensor | float = 0.0) -> "LinearWeights":
         """With its output scaled and shifted, channel by channel."""
         return replace(self, weight=self.weight * scale[:, None], bias=self.bias * scale + shift)
 
-    def split_inputs(self, size: int) -> list["Dense"]:
+    def split_inputs(self, size: int) -> list["LinearWeights"]:
         """Layers of `size` inputs each, whose outputs add up to this one's."""
         return [
-            Dense(
+            LinearWeights(
                 self.weight[:, first : first + size],
                 self.bias * (first == 0),
                 None if self.samples is None else self.samples[:, first : first + size],
@@ -51,46 +50,46 @@ class Packer:
     samples: dict[nn.Module, Tensor] = field(default_factory=dict)
     workspace: Workspace = field(default_factory=Workspace)
 
-    def read(self, layer: Any) -> Dense:
+    def read(self, layer: Any) -> LinearWeights:
         """A Linear, or a Conv2d as a linear layer on patches of (rows, columns, channels)."""
         weight = layer.weight.movedim(1, -1).flatten(1)
-        return Dense(weight, bias_of(layer), self.samples.get(layer))
+        return LinearWeights(weight, bias_of(layer), self.samples.get(layer))
 
-    def linear(self, dense: Dense, centre: bool = True) -> Call:
-        return self.split_outputs(dense, len(dense.weight), centre)[0]
+    def linear(self, weights: LinearWeights, centre: bool = True) -> Call:
+        return self.split_outputs(weights, len(weights.weight), centre)[0]
 
-    def split_outputs(self, dense: Dense, size: int, centre: bool = True) -> list[Call]:
+    def split_outputs(self, weights: LinearWeights, size: int, centre: bool = True) -> list[Call]:
         """Layers of `size` outputs each, which quantize their common input alike."""
         if not self.is_int8:
-            parts = zip(dense.weight.split(size), dense.bias.split(size), strict=True)
+            parts = zip(weights.weight.split(size), weights.bias.split(size), strict=True)
             return [Call("float_linear", packed(weight), bias) for weight, bias in parts]
-        codes, bias, weight_scale, *smoothing = _rounded(dense, centre)
+        codes, bias, weight_scale, *smoothing = _rounded(weights, centre)
         slices = zip(codes.split(size), bias.split(size), weight_scale.split(size), strict=True)
         return [Call("int8_linear", packed(part), *rest, *smoothing) for part, *rest in slices]
 
-    def if_it_bears_int8(self, dense: Dense) -> "Packer":
+    def int8_if_accurate(self, weights: LinearWeights) -> "Packer":
         """This packer if calibration shows that the layer loses little in int8, and else one for float32."""
-        if self.is_int8 and dense.samples is not None:
-            noise = int8.relative_noise(dense.weight, dense.samples, _rounded(dense, centre=True))
+        if self.is_int8 and weights.samples is not None:
+            noise = int8.relative_noise(weights.weight, weights.samples, _rounded(weights, centre=True))
             return self if noise <= _MOST_NOISE else Packer()
         return Packer()
 
-    def conv(self, conv: Any, dense: Dense, activation: str = "none") -> Call:
-        """`dense` has the weights, with anything that was folded into them."""
-        size, inputs = conv.kernel_size[0], dense.weight.shape[1]
+    def conv(self, conv: Any, weights: LinearWeights, activation: str = "none") -> Call:
+        """`weights` has the weights, with anything that was folded into them."""
+        size, inputs = conv.kernel_size[0], weights.weight.shape[1]
         packer = self if conv.in_channels >= _LEAST_INT8_CHANNELS else Packer()
-        parts = dense.split_inputs(inputs if inputs <= _MOST_INPUTS else inputs // size)
+        parts = weights.split_inputs(inputs if inputs <= _MOST_INPUTS else inputs // size)
         return Call("conv", [packer.linear(part) for part in parts], size, conv.stride[0], conv.padding[0], activation)
 
-    def mlp(self, norm: nn.Module, first: Dense, activation: str, second: Dense, residual_scale: Tensor) -> Call:
+    def mlp_slices(self, first: LinearWeights, second: LinearWeights) -> list[list[Call]]:
+        """Return an MLP as pairs of layers, each for one slice of its hidden channels."""
         slices = zip(self.split_outputs(first, _MOST_INPUTS), second.split_inputs(_MOST_INPUTS), strict=True)
-        layers = [[widen, self.linear(narrow, centre=False)] for widen, narrow in slices]
-        return Call("mlp", norm_of(norm), layers, activation, residual_scale)
+        return [[widen, self.linear(narrow, centre=False)] for widen, narrow in slices]
 
 
-def _rounded(dense: Dense, centre: bool) -> int8.Int8Weights:
+def _rounded(weights: LinearWeights, centre: bool) -> int8.Int8Weights:
     largest = 127 if library().has_vnni else library().largest_weight_without_vnni
-    return int8.quantize(dense.weight, dense.bias, dense.samples, centre, largest)
+    return int8.quantize(weights.weight, weights.bias, weights.samples, centre, largest)
 
 
 def packed(weight: Tensor) -> Tensor:
@@ -99,17 +98,3 @@ def packed(weight: Tensor) -> Tensor:
     result = weight.new_empty(library().packed_shape(to_dlpack(weight)))
     library().pack(to_dlpack(weight), to_dlpack(result))
     return result
-
-
-def bias_of(layer: Any) -> Tensor:
-    return layer.weight.new_zeros(len(layer.weight)) if layer.bias is None else layer.bias
-
-
-def norm_of(norm: Any) -> Call:
-    if isinstance(norm, MultiViewNorm):
-        alpha_bn, alpha_ln, alpha_in, weight, bias = norm.stacked_parameters()
-        batch_gain = alpha_bn * weight * torch.rsqrt(norm.bn.running_var + norm.bn.eps)
-        layer_view = Call("layer_norm", alpha_ln * weight, bias, norm.layer_eps)
-        return Call("multi_view_norm", layer_view, alpha_in * weight, norm.eps, batch_gain, norm.bn.running_mean)
-    gain = torch.ones(norm.normalized_shape, dtype=torch.float32, device="cpu") if norm.weight is None else norm.weight
-    return Call("layer_norm", gain, torch.zeros_like(gain) if norm.bias is None else norm.bias, norm.eps)

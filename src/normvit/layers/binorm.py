@@ -6,7 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from normvit.ops import description
 from normvit.ops.binorm import binorm_attention
+from normvit.ops.matching import match
 
 KINDS = ("binorm", "none", "softmax")
 
@@ -67,6 +69,9 @@ class BiNormAttention(nn.Module):
         attended = attend(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), self.kind)
         return self.proj(attended.transpose(1, 2).flatten(2)).reshape_as(x)
 
+    def describe(self) -> description.Attention:
+        return description.Attention(match(self.qkv, nn.Linear), match(self.proj, nn.Linear), self.num_heads, self.kind)
+
 
 class ClassAttention(nn.Module):
     """The first of (N, tokens, C) attends to all of them, as in CaiT.
@@ -96,3 +101,7 @@ class ClassAttention(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         q, k, v = self.heads(x)
         return self.proj(attend(q, k, v, self.kind).transpose(1, 2).flatten(2))
+
+    def describe(self) -> description.ClassAttention:
+        q, kv, projection = (match(layer, nn.Linear) for layer in (self.q, self.kv, self.proj))
+        return description.ClassAttention(q, kv, projection, self.num_heads, self.kind)

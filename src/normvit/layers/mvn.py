@@ -1,15 +1,26 @@
 """Multi-view normalization (MVN): a learned mix of batch, layer and instance normalization."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from normvit.ops.matching import require
 from normvit.ops.mvn import mvn
 from normvit.ops.ranks import name_of
 
 VIEWS = ("bn", "ln", "in")
+
+
+class FoldedViews(NamedTuple):
+    """MVN in eval mode: layer_gain * LN(x) + instance_gain * IN(x) + batch_gain * (x - batch_mean) + bias."""
+
+    layer_gain: Tensor
+    instance_gain: Tensor
+    batch_gain: Tensor
+    batch_mean: Tensor
+    bias: Tensor
 
 
 class MultiViewNorm(nn.Module):
@@ -73,29 +84,34 @@ class MultiViewNorm(nn.Module):
             alpha_bn = alpha_bn * self.bn.weight
         return torch.stack([alpha_bn, alpha_ln, alpha_in, self.weight, bias])
 
+    def epsilons(self) -> list[float]:
+        """Return the `eps` argument of `ops.mvn.mvn`."""
+        return [self.bn.eps, self.layer_eps, self.eps]
+
+    def describe(self) -> "MultiViewNorm":
+        """Return this layer itself if it has running statistics, for `ops.matching.match`."""
+        require(getattr(self.bn, "running_var", None) is not None)
+        return self
+
+    def folded(self) -> FoldedViews:
+        """Return the parameters and running statistics, multiplied out for inference."""
+        alpha_bn, alpha_ln, alpha_in, weight, bias = self.stacked_parameters()
+        batch_gain = alpha_bn * weight * torch.rsqrt(self.bn.running_var + self.bn.eps)
+        return FoldedViews(alpha_ln * weight, alpha_in * weight, batch_gain, self.bn.running_mean, bias)
+
     def normalize(self, x: Tensor) -> Tensor:
-        parameters, eps = self.stacked_parameters(), [self.bn.eps, self.layer_eps, self.eps]
+        """Return MVN of a channels-last x. Subclasses call it from their own `forward`."""
+        parameters, eps, groups = self.stacked_parameters(), self.epsilons(), self.layer_groups
         mean, variance = self.bn.running_mean, self.bn.running_var
-        if not hasattr(self.bn, "momentum"):
-            return mvn(x, parameters, eps, self.layer_groups, mean, variance, None, None, False, "")
+        if not hasattr(self.bn, "momentum"):  # A FrozenBatchNorm2d.
+            return mvn(x, parameters, eps, groups, mean, variance, None, None, False, "")
         else:
-            group_name = ""
+            training, group_name = self.bn.training, ""
             if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a branch on this test alone
-                if self.bn.training and hasattr(self.bn, "process_group"):
+                if training and hasattr(self.bn, "process_group"):
                     group_name = name_of(self.bn.process_group)
             tracked = self.bn.num_batches_tracked if self.bn.track_running_stats else None
-            return mvn(
-                x,
-                parameters,
-                eps,
-                self.layer_groups,
-                mean,
-                variance,
-                tracked,
-                self.bn.momentum,
-                self.bn.training,
-                group_name,
-            )
+            return mvn(x, parameters, eps, groups, mean, variance, tracked, self.bn.momentum, training, group_name)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.normalize(x)

@@ -8,8 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from normvit.layers.star_relu import StarReLU
-from normvit.ops.depthwise import depthwise, is_plain_filter
-from normvit.ops.dispatch import is_plain, select
+from normvit.ops import description
+from normvit.ops.depthwise import depthwise
+from normvit.ops.dispatch import select
+from normvit.ops.matching import is_depthwise_filter, is_fusable, match, require
 from normvit.ops.recompute import project
 
 # The paper's Table 1, stage by stage.
@@ -71,7 +73,7 @@ class MultiViewTokenMixer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if not torch.jit.is_scripting():
-            if self._fuses(x):
+            if select(x) == "cpu" and is_fusable(self.act1, StarReLU) and self._has_fusable_filters():
                 hidden = project(self.pwconv1, x)
                 return project(self.pwconv2, depthwise(hidden, self.groups(), self.affine(), "squared_relu"))
             return self._mix(project(self.pwconv1, x))
@@ -93,19 +95,21 @@ class MultiViewTokenMixer(nn.Module):
         """StarReLU's scalars as the depthwise kernel's three rows."""
         return F.pad(torch.cat([self.act1.scale, self.act1.bias]), (0, 1))[:, None].expand(3, sum(self.widths))
 
-    def has_plain_filters(self) -> bool:
-        """Whether the kernel can run them: it adds no bias, and takes at most a 1 x k strip after a group's first."""
-        for group in self.groups():
-            if not is_plain(group, nn.Sequential):
-                return False
-            if not all(is_plain_filter(conv) and conv.bias is None for conv in group):
-                return False
-            if not (len(group) == 1 or (len(group) == 2 and group[1].kernel_size[0] == 1)):
-                return False
-        return True
+    def describe(self) -> description.Mixer:
+        require(self._has_fusable_filters())
+        first, (scale, bias) = match(self.pwconv1, nn.Linear), match(self.act1, StarReLU)
+        mixer = description.Mixer(first, scale, bias, self.groups(), match(self.pwconv2, nn.Linear))
+        require(mixer.widths == self.widths)
+        return mixer
 
-    def _fuses(self, x: Tensor) -> bool:
-        return select(x) == "cpu" and is_plain(self.act1, StarReLU) and self.has_plain_filters()
+    def _has_fusable_filters(self) -> bool:
+        """Return whether each group is one depthwise filter with no bias, and at most a 1 x k strip after it."""
+        return all(
+            is_fusable(group, nn.Sequential)
+            and all(is_depthwise_filter(conv) and conv.bias is None for conv in group)
+            and (len(group) == 1 or (len(group) == 2 and group[1].kernel_size[0] == 1))
+            for group in self.groups()
+        )
 
 
 def depthwise_conv(width: int, size: tuple[int, int], bias: bool, **dd: Any) -> nn.Conv2d:

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from normvit.ops.matching import require
 from normvit.ops.star_relu import star_relu
 
 torch.fx.wrap("star_relu")
@@ -27,3 +28,9 @@ class StarReLU(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return star_relu(x, self.scale, self.bias)
+
+    def describe(self) -> tuple[Tensor, Tensor]:
+        """Return the scale and the bias, for `ops.matching.match`."""
+        scale, bias = self.scale, self.bias
+        require(scale.shape == bias.shape == (1,))
+        return scale, bias

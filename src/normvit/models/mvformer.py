@@ -13,7 +13,7 @@ from normvit.layers.mvn import VIEWS
 from normvit.layers.mvtm import GLOBAL_KERNELS, GLOBAL_STRIPS, SPLITS
 from normvit.models import bundled
 from normvit.models.backbone import Backbone, build, default_cfg, initialize
-from normvit.models.mvformer_blocks import Block, Downsample, Head, Stage, Stem, plain_norm
+from normvit.models.mvformer_blocks import Block, Downsample, Head, Stage, Stem, bias_free_norm
 
 # The kernel rounds differently from the convolutions, and timm wants a traced model to give the same bits.
 register_notrace_module(MultiViewTokenMixer)
@@ -70,7 +70,9 @@ class MVFormer(Backbone):
         if stem_stride not in (1, 2, 4):
             raise ValueError(f"stem_stride must be 1, 2 or 4, not {stem_stride!r}")
         dd = {"device": device, "dtype": dtype}
-        norm: Any = plain_norm if list(norm_views) == ["ln"] else partial(MultiViewNorm, eps=norm_eps, views=norm_views)
+        norm: Any = (
+            bias_free_norm if list(norm_views) == ["ln"] else partial(MultiViewNorm, eps=norm_eps, views=norm_views)
+        )
         settings = zip(
             _by_stage("dims", dims),
             _by_stage("depths", depths),

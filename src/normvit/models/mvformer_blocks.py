@@ -1,24 +1,30 @@
 """MVFormer's parts. They keep ConvFormer's names, so that its weights load."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
-from timm.layers import DropPath, LayerNorm2d, SelectAdaptivePool2d
-from timm.models.metaformer import MlpHead
+from timm.layers import DropPath, LayerNorm, LayerNorm2d, SelectAdaptivePool2d
+from timm.models.metaformer import MlpHead, SquaredReLU
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from normvit.layers import StarReLU
-from normvit.models import mvformer_fusion
+from normvit.layers import MultiViewNorm, MultiViewTokenMixer, StarReLU
 from normvit.models.backbone import initialize
-from normvit.ops.dispatch import is_plain, may_fuse_layers
+from normvit.ops import description
+from normvit.ops.branches.mvformer import add_branch
+from normvit.ops.description import Branch, Conv, match_square_conv
+from normvit.ops.dispatch import may_fuse_layers
 from normvit.ops.layer_norm import layer_norm
+from normvit.ops.matching import CannotFuse, is_fusable, match, require
 from normvit.ops.recompute import project
 
+_NORMS = (nn.LayerNorm, MultiViewNorm)
 
-def plain_norm(dim: int, **dd: Any) -> nn.LayerNorm:
-    """ConvFormer's LayerNorm."""
+
+def bias_free_norm(dim: int, **dd: Any) -> nn.LayerNorm:
+    """Return a LayerNorm with no bias, as ConvFormer has."""
     return nn.LayerNorm(dim, eps=1e-6, bias=False, **dd)
 
 
@@ -27,23 +33,29 @@ class Stem(nn.Module):
         super().__init__()
         kernel, padding = (7, 2) if stride == 4 else (3, 1)
         self.conv = nn.Conv2d(in_chans, dim, kernel, stride, padding, **dd)
-        self.norm = plain_norm(dim, **dd)
+        self.norm = bias_free_norm(dim, **dd)
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.conv(x).permute(0, 2, 3, 1)
         x = self.norm(x) if torch.jit.is_scripting() else layer_norm(x, self.norm)
         return x.permute(0, 3, 1, 2)
 
+    def describe(self) -> list[Any]:
+        return [Conv(match_square_conv(self.conv)), match(self.norm, *_NORMS)]
+
 
 class Downsample(nn.Module):
     def __init__(self, in_dim: int, dim: int, **dd: Any) -> None:
         super().__init__()
-        self.norm = plain_norm(in_dim, **dd)
+        self.norm = bias_free_norm(in_dim, **dd)
         self.conv = nn.Conv2d(in_dim, dim, 3, stride=2, padding=1, **dd)
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.norm(x) if torch.jit.is_scripting() else layer_norm(x, self.norm)
         return self.conv(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+
+    def describe(self) -> list[Any]:
+        return [match(self.norm, *_NORMS), Conv(match_square_conv(self.conv))]
 
 
 class Mlp(nn.Module):
@@ -59,6 +71,10 @@ class Mlp(nn.Module):
         else:
             return project(self.fc2, self.act(project(self.fc1, x)))
 
+    def describe(self) -> description.StarReluMlp:
+        scale, bias = match(self.act, StarReLU)
+        return description.StarReluMlp(match(self.fc1, nn.Linear), scale, bias, match(self.fc2, nn.Linear))
+
 
 class Residual(nn.Module):
     """x + branch, with x scaled channel by channel under ResScale."""
@@ -71,25 +87,8 @@ class Residual(nn.Module):
         return x + branch if self.scale is None else torch.addcmul(branch, x, self.scale)
 
 
-def _add_branch(
-    x: Tensor, norm: nn.Module, body: nn.Module, residual: Any, drop_path: nn.Module, recompute: bool
-) -> Tensor:
-    """One of a block's two sums, as one op where each of its layers is as it was built."""
-    fused = None
-    if is_plain(residual, Residual):
-        if is_plain(body, Mlp):
-            match = mvformer_fusion.match_mlp(x, body)
-        else:
-            match = mvformer_fusion.match_mixer(x, body, recompute)
-        fused = mvformer_fusion.add_fused(x, norm, match, residual.scale, drop_path, recompute)
-    return residual(x, drop_path(body(norm(x)))) if fused is None else fused
-
-
 class Block(nn.Module):
     """The paper's equations 12 and 13, over (N, H, W, C)."""
-
-    # `MVFormer` sets it. A model that was pickled whole may lack its own.
-    recompute = True
 
     def __init__(
         self, dim: int, mixer: nn.Module, norm: Callable[..., nn.Module], res_scale: bool, drop_path: float, **dd: Any
@@ -102,14 +101,30 @@ class Block(nn.Module):
         self.mlp = Mlp(dim, **dd)
         self.res_scale2 = Residual(dim, res_scale, **dd)
         self.drop_path = DropPath(drop_path)
+        self.recompute = True
 
     def forward(self, x: Tensor) -> Tensor:
         if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a branch on this test alone
             if may_fuse_layers(x):
-                x = _add_branch(x, self.norm1, self.token_mixer, self.res_scale1, self.drop_path, self.recompute)
-                return _add_branch(x, self.norm2, self.mlp, self.res_scale2, self.drop_path, self.recompute)
+                x = self._add_branch(x, self.norm1, self.token_mixer, self.res_scale1)
+                return self._add_branch(x, self.norm2, self.mlp, self.res_scale2)
         x = self.res_scale1(x, self.drop_path(self.token_mixer(self.norm1(x))))
         return self.res_scale2(x, self.drop_path(self.mlp(self.norm2(x))))
+
+    def describe(self) -> list[Branch]:
+        mixing = self._describe_branch(self.norm1, self.token_mixer, self.res_scale1)
+        return [mixing, self._describe_branch(self.norm2, self.mlp, self.res_scale2)]
+
+    def _describe_branch(self, norm: nn.Module, body: nn.Module, residual: nn.Module) -> Branch:
+        scale, drop_path = match(residual, Residual).scale, match(self.drop_path, DropPath, nn.Identity)
+        require(scale is None or scale.dim() == 1)
+        return Branch(match(norm, *_NORMS), match(body, MultiViewTokenMixer, Mlp), drop_path, scale)
+
+    def _add_branch(self, x: Tensor, norm: nn.Module, body: nn.Module, residual: nn.Module) -> Tensor:
+        """Return x plus one branch's output: as one fused op if possible, and otherwise layer by layer."""
+        with suppress(CannotFuse):
+            return add_branch(x, self._describe_branch(norm, body, residual), self.recompute)
+        return residual(x, self.drop_path(body(norm(x))))
 
 
 class Stage(nn.Module):
@@ -129,6 +144,10 @@ class Stage(nn.Module):
             else:
                 x = block(x)
         return x.permute(0, 3, 1, 2)
+
+    def describe(self) -> list[Any]:
+        first = [] if is_fusable(self.downsample, nn.Identity) else match(self.downsample, Downsample)
+        return first + [branch for block in match(self.blocks, nn.Sequential) for branch in match(block, Block)]
 
 
 class Head(nn.Module):
@@ -152,3 +171,10 @@ class Head(nn.Module):
         if self.pooled:
             return x.flatten(1) if pre_logits else self.fc(x.flatten(1))
         return x if pre_logits else self.fc(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+    def describe(self) -> MlpHead:
+        """Return the classifier's MLP if each of its layers is fusable, for `ops.matching.match`."""
+        mlp = match(self.fc, MlpHead)
+        layers = mlp.fc1, mlp.act, mlp.norm, mlp.head_drop, mlp.fc2
+        require(all(map(is_fusable, layers, (nn.Linear, SquaredReLU, LayerNorm, nn.Dropout, nn.Linear))))
+        return mlp

@@ -1,5 +1,6 @@
 """ViBid's parts."""
 
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -7,14 +8,21 @@ import torch.nn.functional as F
 from timm.layers import DropPath, trunc_normal_
 from timm.models import register_notrace_module
 from torch import Tensor, nn
+from torchvision.ops import FrozenBatchNorm2d
 
 from normvit.layers.binorm import BiNormAttention, ClassAttention
 from normvit.layers.mvtm import depthwise_conv
-from normvit.models import vibid_fusion
 from normvit.models.backbone import initialize
 from normvit.models.checkpointing import checkpoint_once
+from normvit.ops import description
+from normvit.ops.batch_norm import run_with_fused_batch_norms
+from normvit.ops.branches.vibid import add_branch
 from normvit.ops.depthwise import can_fuse, depthwise
-from normvit.ops.dispatch import is_plain, may_fuse_layers, uses_vibid_kernels
+from normvit.ops.description import Conv, match_square_conv
+from normvit.ops.dispatch import may_fuse_layers, uses_vibid_kernels
+from normvit.ops.matching import CannotFuse, is_depthwise_filter, is_fusable, match, require
+
+_BATCH_NORMS = (nn.BatchNorm2d, nn.SyncBatchNorm, FrozenBatchNorm2d)
 
 
 def layer_norm(dim: int, **dd: Any) -> nn.LayerNorm:
@@ -54,8 +62,15 @@ class Stem(nn.Module):
     def _convolve(self, x: Tensor) -> Tensor:
         if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a branch on this test alone
             if may_fuse_layers(x) and uses_vibid_kernels():
-                return vibid_fusion.run_stem(self.convs, x)
+                return run_with_fused_batch_norms(self.convs, x)
         return self.convs(x)
+
+    def describe(self) -> list[Conv]:
+        """Describe the convolutions. The position embedding is added after them."""
+        layers = list(match(self.convs, nn.Sequential))
+        require(len(layers) == 11 and all(is_fusable(activation, nn.GELU) for activation in layers[2::3]))
+        stages = zip(layers[0::3], layers[1::3], ("gelu", "gelu", "gelu", "none"), strict=True)
+        return [Conv(match_square_conv(conv), match(bn, *_BATCH_NORMS), activation) for conv, bn, activation in stages]
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *arguments: Any) -> None:
         """Accept positions that were learned at another image size."""
@@ -97,8 +112,12 @@ class LocalConvs(nn.Module):
         return self.conv2(self.bn(self.act(self.conv1(x.permute(0, 3, 1, 2))))).permute(0, 2, 3, 1)
 
     def _fuses(self, x: Tensor) -> bool:
-        plain = can_fuse(x, [[self.conv1], [self.conv2]])
-        return plain and self.conv1.bias is not None and self.conv2.bias is not None and uses_vibid_kernels()
+        fusable = can_fuse(x, [[self.conv1], [self.conv2]])
+        return fusable and self.conv1.bias is not None and self.conv2.bias is not None and uses_vibid_kernels()
+
+    def describe(self) -> description.LocalConvs:
+        require(is_depthwise_filter(self.conv1) and is_fusable(self.act, nn.GELU) and is_depthwise_filter(self.conv2))
+        return description.LocalConvs(self.conv1, match(self.bn, *_BATCH_NORMS), self.conv2)
 
 
 def _filter(x: Tensor, conv: Any) -> Tensor:
@@ -118,18 +137,25 @@ class Branch(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return self.drop_path(self.affine(self.body(self.norm(x))))
 
+    def describe(self) -> description.Branch:
+        body = match(self.body, BiNormAttention, ClassAttention, LocalConvs, nn.Sequential)
+        body = _describe_mlp(body) if isinstance(body, nn.Sequential) else body
+        affine, drop_path = match(self.affine, Affine), match(self.drop_path, DropPath, nn.Identity)
+        alpha, beta = affine.alpha, affine.beta
+        require(alpha.dim() == beta.dim() == 1)
+        return description.Branch(match(self.norm, nn.LayerNorm), body, drop_path, None, alpha, beta)
 
-def _add_branch(x: Tensor, branch: Any) -> Tensor:
-    """x + branch(x), as one op where every layer of the branch is as it was built."""
-    fused = None
-    if is_plain(branch, Branch) and is_plain(branch.affine, Affine):
-        body = branch.body
-        if is_plain(body, LocalConvs):
-            match = vibid_fusion.match_local(x, body)
-        else:
-            match = vibid_fusion.match_attention(x, body) or vibid_fusion.match_mlp(x, body)
-        fused = vibid_fusion.add_fused(x, branch, match)
-    return x + branch(x) if fused is None else fused
+
+def _describe_mlp(layers: Any) -> description.GeluMlp:
+    require(len(layers) == 3 and is_fusable(layers[1], nn.GELU))
+    return description.GeluMlp(match(layers[0], nn.Linear), match(layers[2], nn.Linear))
+
+
+def _add_branch(x: Tensor, branch: nn.Module) -> Tensor:
+    """Return x + branch(x): as one fused op if possible, and otherwise layer by layer."""
+    with suppress(CannotFuse):
+        return add_branch(x, match(branch, Branch))
+    return x + branch(x)
 
 
 def mlp(dim: int, **dd: Any) -> nn.Sequential:
@@ -165,6 +191,9 @@ class Block(nn.Module):
             return checkpoint_once(self, self.branches, x)
         return self.branches(x)
 
+    def describe(self) -> list[description.Branch]:
+        return [match(branch, Branch) for branch in (self.attn, self.local, self.mlp) if branch is not None]
+
 
 class ClassBlock(nn.Module):
     def __init__(self, dim: int, attention: dict[str, Any], affine_init: float, **dd: Any) -> None:
@@ -175,6 +204,11 @@ class ClassBlock(nn.Module):
     def forward(self, token: Tensor, patches: Tensor) -> Tensor:
         token = token + self.attn(torch.cat([token, patches], dim=1))
         return token + self.mlp(token)
+
+    def describe(self) -> tuple[description.Branch, description.Branch]:
+        attention, mlp = match(self.attn, Branch), match(self.mlp, Branch)
+        require(isinstance(attention.body, description.ClassAttention) and isinstance(mlp.body, description.GeluMlp))
+        return attention, mlp
 
 
 class ClassPool(nn.Module):
@@ -191,6 +225,10 @@ class ClassPool(nn.Module):
         for block in self.blocks:
             token = block(token, patches)
         return token[:, 0]
+
+    def describe(self) -> list[description.ClassPool]:
+        require(self.cls_token.shape[:-1] == (1, 1) and self.blocks)
+        return [description.ClassPool(self.cls_token, [match(block, ClassBlock) for block in self.blocks])]
 
 
 class Head(nn.Module):

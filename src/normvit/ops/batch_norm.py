@@ -1,28 +1,29 @@
 """BatchNorm and the GELU after it, in two passes each way on the CPU. Only the input is kept for backward."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from normvit.ops.dispatch import are_kernel_parameters, is_plain, may_fuse_layers
-from normvit.ops.fused import kernels_can_run, reference_gradients
+from normvit.ops.dispatch import are_kernel_parameters, may_fuse_layers
+from normvit.ops.fused_layers import run_fused
 from normvit.ops.launch import kernels
-from normvit.ops.tensors import materialize
+from normvit.ops.matching import is_fusable
 
 
-def is_plain_gelu(module: Any) -> bool:
-    return is_plain(module, nn.GELU) and module.approximate == "none"
+def kernels_can_track(x: Tensor, bn: Any) -> bool:
+    """Return whether the kernels can update bn's running statistics from x, which is (N, H, W, C)."""
+    # A single value has no variance, and that case is left to the layer itself.
+    fits = x.dim() == 4 and x.shape[-1] == bn.num_features < x.numel()
+    return fits and bn.momentum is not None and bn.track_running_stats
 
 
 def can_fuse_batch_norm(x: Tensor, bn: Any) -> bool:
-    """Whether the kernels may stand in for `bn` on x, which is (N, H, W, C)."""
-    if not is_plain(bn, nn.BatchNorm2d) or bn.momentum is None or not bn.track_running_stats:
-        return False
-    # A single value has no variance, and BatchNorm has the message for that.
-    fits = x.dim() == 4 and x.shape[-1] == bn.num_features < x.numel()
-    return fits and may_fuse_layers(x) and are_kernel_parameters(bn.weight, bn.bias, bn.running_mean, bn.running_var)
+    """Return whether the kernels may replace the call of `bn` on x, which is (N, H, W, C)."""
+    fusable = is_fusable(bn, nn.BatchNorm2d) and kernels_can_track(x, bn) and may_fuse_layers(x)
+    return fusable and are_kernel_parameters(bn.weight, bn.bias, bn.running_mean, bn.running_var)
 
 
 def statistics(x: Tensor, bn: Any) -> Tensor:
@@ -68,37 +69,42 @@ def reference(x: Tensor, weight: Tensor, bias: Tensor, stats: Tensor, eps: float
     return (x - mean) * rstd * weight + bias
 
 
-def batch_norm(x: Tensor, bn: Any, gelu: bool) -> Tensor:
-    """bn(x), for what `can_fuse_batch_norm` accepts.
+def run_with_fused_batch_norms(layers: Any, x: Tensor) -> Tensor:
+    """Return layers(x) for an `nn.Sequential` over (N, C, H, W), with each BatchNorm and the next GELU as one op."""
+    if not is_fusable(layers, nn.Sequential):
+        return layers(x)
+    remaining = list(layers)
+    while remaining:
+        layer = remaining.pop(0)
+        if x.dim() == 4 and can_fuse_batch_norm(x.permute(0, 2, 3, 1), layer):
+            gelu = bool(remaining) and is_fusable(remaining[0], nn.GELU)
+            fused, remaining = _BatchNorm(layer, layer.training, gelu), remaining[int(gelu) :]
+            x = run_fused(fused, x.permute(0, 2, 3, 1).contiguous(), layer.weight, layer.bias).permute(0, 3, 1, 2)
+        else:
+            x = layer(x)
+    return x
 
-    Args:
-        x: (N, H, W, C).
-        bn: An `nn.BatchNorm2d`, whose running statistics are used or updated.
-        gelu: Whether GELU follows.
-    """
-    return _BatchNorm.apply(x.contiguous(), bn.weight, bn.bias, bn, gelu)
 
+class _BatchNorm(NamedTuple):
+    """BatchNorm and an optional GELU as `FusedLayers`. The inputs are x, the weight and the bias."""
 
-class _BatchNorm(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, bn: Any, gelu: bool) -> Tensor:
-        stats, y = statistics(x, bn), x.new_empty(x.shape)
-        kernels("cpu").affine_forward(x, stats[0], stats[1] * weight, bias, gelu, y)
-        ctx.save_for_backward(x, weight, bias, stats)
-        ctx.eps, ctx.training, ctx.gelu = bn.eps, bn.training, gelu
-        return y
+    bn: Any
+    training: bool
+    gelu: bool
 
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        grad, saved = materialize(grad), ctx.saved_tensors
-        x, weight, bias, stats = saved
+    def forward(self, inputs: Sequence[Any]) -> tuple[Tensor, Sequence[Any]]:
+        x, weight, bias = inputs
+        stats, y = statistics(x, self.bn), x.new_empty(x.shape)
+        kernels("cpu").affine_forward(x, stats[0], stats[1] * weight, bias, self.gelu, y)
+        return y, [stats]
 
-        def equation(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-            y = reference(x.float(), weight, bias, stats, ctx.eps, ctx.training)
-            return (F.gelu(y) if ctx.gelu else y).to(x.dtype)
-
-        if not kernels_can_run(grad, *saved):
-            return (*reference_gradients(equation, saved[:3], grad), None, None)
+    def backward(self, grad: Tensor, inputs: Sequence[Any], saved: Sequence[Any], needed: Sequence[bool]) -> list[Any]:
+        (x, weight, bias), (stats,) = inputs, saved
         scale, grad_z, sums = stats[1] * weight, x.new_empty(x.shape), stats.new_empty(stats.shape)
-        kernels("cpu").affine_backward(grad.contiguous(), x, stats[0], scale, bias, ctx.gelu, grad_z, None, sums)
-        return (*finish_gradient(grad_z, scale, x, stats, weight, sums, ctx.training), None, None)
+        kernels("cpu").affine_backward(grad, x, stats[0], scale, bias, self.gelu, grad_z, None, sums)
+        return finish_gradient(grad_z, scale, x, stats, weight, sums, self.training)
+
+    def reference(self, inputs: Sequence[Any], saved: Sequence[Any]) -> Tensor:
+        x, weight, bias = inputs
+        y = reference(x.float(), weight, bias, saved[0], self.bn.eps, self.training)
+        return (F.gelu(y) if self.gelu else y).to(x.dtype)

@@ -4,32 +4,21 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from normvit.ops import reference
-from normvit.ops.dispatch import is_plain, select, to_kernel_dtype
+from normvit.ops.dispatch import select, to_kernel_dtype
 from normvit.ops.fused import fused_op
 from normvit.ops.launch import depthwise as launch
+from normvit.ops.matching import is_depthwise_filter
 
 # For each group of channels, one filter, or a filter and the 1 x k strip that follows it.
-Groups = Sequence[Sequence[nn.Conv2d]]
-
-
-def is_plain_filter(conv: Any) -> bool:
-    """Whether this is a plain depthwise convolution that keeps the size of its input by padding it with zeros."""
-    return (
-        is_plain(conv, nn.Conv2d)
-        and conv.groups == conv.in_channels == conv.out_channels
-        and conv.stride == conv.dilation == (1, 1)
-        and conv.padding_mode == "zeros"
-        and conv.kernel_size[0] % 2 == conv.kernel_size[1] % 2 == 1
-        and conv.padding == (conv.kernel_size[0] // 2, conv.kernel_size[1] // 2)
-    )
+Groups = Sequence[Any]
 
 
 def can_fuse(x: Tensor, groups: Groups) -> bool:
     """Whether `depthwise` may stand in for calls of these convolutions on x."""
-    return select(x) == "cpu" and all(is_plain_filter(conv) for group in groups for conv in group)
+    return select(x) == "cpu" and all(is_depthwise_filter(conv) for group in groups for conv in group)
 
 
 def layout_of(groups: Groups) -> list[int]:

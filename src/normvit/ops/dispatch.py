@@ -121,29 +121,12 @@ def uses_vibid_kernels() -> bool:
     return cpu.has_wide_vectors() or requested() == "cpu"
 
 
-def is_plain(module: torch.nn.Module, kind: type) -> bool:
-    """Whether a fused kernel may stand in for a call of this module: nobody has replaced or hooked it."""
-    return type(module) is kind and not (
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or module._backward_hooks
-        or module._backward_pre_hooks
-        or "forward" in module.__dict__
-    )
-
-
 def may_fuse_layers(x: torch.Tensor) -> bool:
     """Whether one eager CPU op may stand in for several of PyTorch's own layers, in a pass that records gradients.
 
     Without gradients there is nothing to keep, and a compiler or a mode that follows the operators should see them.
     """
-    return (
-        not is_traced()
-        and torch.is_grad_enabled()
-        and not torch.nn.modules.module._has_any_global_hook()
-        and select(x) == "cpu"
-        and x.dtype != torch.float16
-    )
+    return not is_traced() and torch.is_grad_enabled() and select(x) == "cpu" and x.dtype != torch.float16
 
 
 def are_kernel_parameters(*parameters: torch.Tensor | None) -> bool:

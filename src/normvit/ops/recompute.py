@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from normvit.ops.dispatch import is_plain
+from normvit.ops.matching import is_fusable
 from normvit.ops.matmul import Matmul, autocast_dtype
 
 Recompute = Callable[[Sequence[Tensor], Sequence[Any]], Tensor]
@@ -41,7 +41,7 @@ def project(layer: nn.Module, x: Tensor) -> Tensor:
     if torch.compiler.is_compiling() or type(x) is not Tensor or not x.requires_grad:
         return layer(x)
     source = _sources.pop(id(x), None)
-    if source is None or source.version != x._version or not is_plain(layer, nn.Linear):
+    if source is None or source.version != x._version or not is_fusable(layer, nn.Linear):
         return layer(x)
     if x.dtype != layer.weight.dtype and not torch.is_autocast_enabled(x.device.type):
         return layer(x)  # It has the message for that.

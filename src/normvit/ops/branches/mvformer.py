@@ -1,96 +1,91 @@
-"""A residual branch of MVFormer: res_scale * x + keep * body(MVN(x))."""
+"""Trains a residual branch of MVFormer as one op: residual_scale * x + keep * body(MVN(x))."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from normvit.ops import reference
+from normvit.ops import description, reference
+from normvit.ops.batch_norm import kernels_can_track
 from normvit.ops.branches import Body
-from normvit.ops.fused import kernels_can_run, reference_gradients
+from normvit.ops.branches.mvformer_bodies import MixerBody, MlpBody
+from normvit.ops.depthwise import layout_of
+from normvit.ops.dispatch import are_kernel_parameters
+from normvit.ops.fused_layers import run_fused
 from normvit.ops.launch import kernels, mvn
+from normvit.ops.matching import require
+from normvit.ops.matmul import Matmul, autocast_dtype
 from normvit.ops.mvn import is_recomputing
-from normvit.ops.tensors import materialize
 
 
-class Norm(NamedTuple):
-    """MVN's settings, as `ops.mvn.mvn` takes them, and the BatchNorm that holds its running statistics."""
-
-    eps: list[float]
-    groups: int
-    bn: Any
-    # Whether backward computes its output again, instead of keeping it.
-    recompute: bool
-
-
-def residual_branch(
-    x: Tensor, norm: Norm, body: Body, parameters: Sequence[Tensor], res_scale: Tensor | None, keep: Tensor | None
-) -> Tensor:
-    """res_scale * x + keep * body(MVN(x)), for tensors that `dispatch.are_kernel_parameters` accepts.
+def add_branch(x: Tensor, branch: description.Branch, recompute: bool) -> Tensor:
+    """Return x plus the branch's output, or raise `CannotFuse` before anything has run.
 
     Args:
-        x: (N, H, W, C), with more than one position in all.
-        norm: MVN but for its parameters.
-        body: One of `mvformer_bodies`.
-        parameters: MVN's alpha_bn, alpha_ln, alpha_in, weight and bias, then the body's.
-        res_scale: (C,), or None for 1.
-        keep: (N, 1, 1, 1), stochastic depth's factor for each sample, or None for 1.
+        x: (N, H, W, C), for which `dispatch.may_fuse_layers` holds.
+        branch: A branch whose body is a `StarReluMlp` or a `Mixer`.
+        recompute: Whether backward runs MVN and the filters again, instead of keeping their outputs.
     """
-    return _Branch.apply(norm, body, keep, x.contiguous(), res_scale, *parameters)
+    norm, layers, residual_scale, dtype = branch.norm, branch.body, branch.residual_scale, autocast_dtype(x)
+    bn: Any = getattr(norm, "bn", None)
+    # Frozen and synchronised statistics take their own path through `MultiViewNorm`.
+    require(type(bn) is nn.BatchNorm2d and not bn.affine and not hasattr(bn, "process_group"))
+    require(kernels_can_track(x, bn) and layers.first.bias is None and layers.second.bias is None)
+    require(torch.is_autocast_enabled("cpu") if dtype == torch.bfloat16 else x.dtype == dtype == torch.float32)
+    require(residual_scale is None or (residual_scale.shape == x.shape[-1:] and are_kernel_parameters(residual_scale)))
+    parameters = [norm.alpha_bn, norm.alpha_ln, norm.alpha_in, norm.weight, norm.bias]
+    parameters += [layers.first.weight, layers.second.weight, layers.scale, layers.bias]
+    matmul = Matmul.for_rows(x, dtype)
+    body: Body = MlpBody(matmul)
+    if isinstance(layers, description.Mixer):
+        body = MixerBody(matmul, layout_of(layers.filters), recompute)
+        parameters += [conv.weight for group in layers.filters for conv in group]
+    require(are_kernel_parameters(*parameters, bn.running_mean, bn.running_var))
+    fused = _Branch(body, bn, norm.epsilons(), norm.layer_groups, recompute)
+    return run_fused(fused, branch.draw_keep_factors(x), x.contiguous(), residual_scale, *parameters)
 
 
-class _Branch(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, norm: Norm, body: Body, *inputs: Any) -> Tensor:
-        (keep, x, res_scale, *parameters), bn = inputs, norm.bn
+class _Branch(NamedTuple):
+    """The branch as `FusedLayers`. Its inputs are keep, x, residual_scale, MVN's five parameters, then the body's."""
+
+    body: Body
+    bn: Any
+    eps: list[float]
+    groups: int
+    recompute: bool
+
+    def forward(self, inputs: Sequence[Any]) -> tuple[Tensor, Sequence[Any]]:
+        (keep, x, residual_scale, *parameters), bn = inputs, self.bn
         rows = torch.stack(parameters[:5])
         running = None if bn.training else torch.stack([bn.running_mean, bn.running_var])
-        normed, *stats = mvn.forward(x, rows, running, norm.eps, norm.groups, "", "cpu")
+        normed, *stats = mvn.forward(x, rows, running, self.eps, self.groups, "", "cpu")
         if bn.training and not is_recomputing():
             bn.num_batches_tracked.add_(1)
             kernels("cpu").mvn_track(stats[1], bn.momentum, bn.running_mean, bn.running_var)
-        with torch.autocast("cpu", enabled=False):
-            y, saved = body.forward(normed, parameters[5:], x.dtype if res_scale is None else res_scale.dtype)
+        y, saved = self.body.forward(normed, parameters[5:], (x if residual_scale is None else residual_scale).dtype)
         if keep is not None:
-            y.mul_(keep)
-        ctx.save_for_backward(*inputs, rows, running, *stats, None if norm.recompute else normed, *saved)
-        ctx.norm, ctx.body, ctx.input_count = norm, body, len(inputs)
-        # Not a view of a flat product, which autograd would refuse to let anyone change in place.
-        return (y.add_(x) if res_scale is None else y.addcmul_(x, res_scale)).detach()
+            y.mul_(keep.view(-1, 1, 1, 1))
+        y = y.add_(x) if residual_scale is None else y.addcmul_(x, residual_scale)
+        # y may be a view of a matrix product, and autograd forbids in-place changes to a view that is returned.
+        return y.detach(), [rows, running, *stats, None if self.recompute else normed, *saved]
 
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        grad, tensors = materialize(grad), ctx.saved_tensors
-        inputs, saved = tensors[: ctx.input_count], tensors[ctx.input_count :]
-        with torch.autocast("cpu", enabled=False):
-            if kernels_can_run(grad, *tensors):
-                grads = _gradients(ctx.norm, ctx.body, grad.contiguous(), inputs, saved, ctx.needs_input_grad[2:])
-            else:
-                grads = reference_gradients(lambda *own: _reference(ctx.norm, ctx.body, own, saved), inputs, grad)
-        return (None, None, *grads)
+    def backward(self, grad: Tensor, inputs: Sequence[Any], saved: Sequence[Any], needed: Sequence[bool]) -> list[Any]:
+        (keep, x, residual_scale), body_parameters = inputs[:3], inputs[8:]
+        norm_inputs: tuple[Any, ...] = (x, *saved[:5], self.eps, self.groups, "", "cpu")
+        normed = mvn.recompute(*norm_inputs) if self.recompute else saved[5]
+        kept_grad = grad if keep is None else grad * keep.view(-1, 1, 1, 1)
+        grad_normed, *grad_body = self.body.backward(kept_grad, normed, body_parameters, saved[6:], needed[8:])
+        grad_x, grad_rows = mvn.backward_with_skip(grad.to(x.dtype), residual_scale, grad_normed, *norm_inputs)
+        grad_scale = None
+        if residual_scale is not None:
+            grad_scale = residual_scale.new_empty(residual_scale.shape)
+            kernels("cpu").sum_products(grad, x.to(grad.dtype), grad_scale[None])
+        return [None, grad_x, grad_scale, *grad_rows.unbind(), *grad_body]
 
-
-def _gradients(
-    norm: Norm, body: Body, grad: Tensor, inputs: Sequence[Any], saved: Sequence[Any], needed: Sequence[bool]
-) -> list[Tensor | None]:
-    (keep, x, res_scale), body_parameters = inputs[:3], inputs[8:]
-    norm_inputs: tuple[Any, ...] = (x, *saved[:5], norm.eps, norm.groups, "", "cpu")
-    normed = mvn.recompute(*norm_inputs) if norm.recompute else saved[5]
-    grad_normed, *grad_body = body.backward(
-        grad if keep is None else grad * keep, normed, body_parameters, saved[6:], needed[8:]
-    )
-    grad_x, grad_rows = mvn.backward_with_skip(grad.to(x.dtype), res_scale, grad_normed, *norm_inputs)
-    grad_scale = None
-    if res_scale is not None:
-        grad_scale = res_scale.new_empty(res_scale.shape)
-        kernels("cpu").sum_products(grad, x.to(grad.dtype), grad_scale[None])
-    return [None, grad_x, grad_scale, *grad_rows.unbind(), *grad_body]
-
-
-def _reference(norm: Norm, body: Body, inputs: Sequence[Any], saved: Sequence[Any]) -> Tensor:
-    keep, x, res_scale, *parameters = inputs
-    normed, _ = reference.mvn(x.float(), torch.stack(parameters[:5]), saved[1], norm.eps, norm.groups, "")
-    branch = body.reference(normed, parameters[5:], saved[6:])
-    branch = branch if keep is None else keep * branch
-    return (x + branch).to(x.dtype) if res_scale is None else res_scale * x + branch
+    def reference(self, inputs: Sequence[Any], saved: Sequence[Any]) -> Tensor:
+        keep, x, residual_scale, *parameters = inputs
+        normed, _ = reference.mvn(x.float(), torch.stack(parameters[:5]), saved[1], self.eps, self.groups, "")
+        y = self.body.reference(normed, parameters[5:], saved[6:])
+        y = y if keep is None else keep.view(-1, 1, 1, 1) * y
+        return (x + y).to(x.dtype) if residual_scale is None else residual_scale * x + y

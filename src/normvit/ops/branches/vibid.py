@@ -1,101 +1,102 @@
-"""A residual branch of ViBid: x + keep * (alpha * body(norm(x)) + beta).
+"""Trains a residual branch of ViBid as one op: x + keep * (alpha * body(norm(x)) + beta).
 
-Backward computes the norm again, and finds alpha's gradient from that of the body's last weight. So neither the norm's
-output nor the body's is kept, and each pass over the stream does several layers' work.
+Backward computes the norm again, and derives alpha's gradient from the gradient of the body's last weight. So neither
+the norm's output nor the body's is kept.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
+from normvit.ops import description
+from normvit.ops.batch_norm import can_fuse_batch_norm
 from normvit.ops.branches import Body
-from normvit.ops.fused import kernels_can_run, reference_gradients
+from normvit.ops.branches.vibid_bodies import AttentionBody, LocalBody, MlpBody
+from normvit.ops.dispatch import are_kernel_parameters
+from normvit.ops.fused_layers import run_fused
 from normvit.ops.launch import kernels, layer_norm
-from normvit.ops.tensors import materialize
+from normvit.ops.matching import CannotFuse, require
+from normvit.ops.matmul import Matmul, autocast_dtype
 
 
-def residual_branch(
-    x: Tensor,
-    norm: nn.LayerNorm,
-    body: Body,
-    dtype: torch.dtype,
-    parameters: Sequence[Tensor | None],
-    alpha: Tensor,
-    beta: Tensor,
-    keep: Tensor | None,
-) -> Tensor:
-    """x + keep * (alpha * body(norm(x)) + beta), for tensors that `dispatch.are_kernel_parameters` accepts.
+def add_branch(x: Tensor, branch: description.Branch) -> Tensor:
+    """Return x plus the branch's output, or raise `CannotFuse` before anything has run.
 
     Args:
-        x: (N, H, W, C) in float32.
-        norm: Over C. Only its parameters and eps are read.
-        body: One of `vibid_bodies`. Its parameters end with its last layer's weight.
-        dtype: What the body takes its input and its gradient in.
-        parameters: The body's, then its last layer's bias.
-        alpha: (C,).
-        beta: (C,).
-        keep: (N,), stochastic depth's factor for each sample, or None for 1.
+        x: (N, H, W, C), for which `dispatch.may_fuse_layers` holds.
+        branch: A branch with a LayerNorm, an alpha and a beta.
     """
-    return _Branch.apply(body, dtype, norm.eps, keep, x.contiguous(), norm.weight, norm.bias, alpha, beta, *parameters)
+    body, dtype, layers = _body(x, branch.body)
+    norm, alpha, beta = branch.norm, branch.alpha, branch.beta
+    parameters = [norm.weight, norm.bias, alpha, beta, *(p for layer in layers for p in (layer.weight, layer.bias))]
+    require(x.dtype == torch.float32 and dtype != torch.float16 and are_kernel_parameters(*parameters))
+    require(norm.normalized_shape == alpha.shape == beta.shape == x.shape[-1:])
+    return run_fused(_Branch(body, dtype, norm.eps), branch.draw_keep_factors(x), x.contiguous(), *parameters)
 
 
-class _Branch(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, body: Body, dtype: torch.dtype, eps: float, *inputs: Any) -> Tensor:
+def _body(x: Tensor, layers: Any) -> tuple[Body, torch.dtype, Sequence[Any]]:
+    """Return the fused body for a description, the dtype that it takes, and the layers whose parameters it reads."""
+    dtype = autocast_dtype(x)
+    match layers:
+        case description.GeluMlp():
+            return MlpBody(Matmul.for_rows(x, dtype)), dtype, layers
+        case description.Attention(qkv, projection, heads, "binorm"):
+            return AttentionBody(Matmul.for_rows(x, dtype), heads), dtype, [qkv, projection]
+        case description.LocalConvs(first, bn, second):
+            require(first.kernel_size == second.kernel_size == (3, 3) and can_fuse_batch_norm(x, bn))
+            return LocalBody(bn), torch.float32, layers
+    raise CannotFuse
+
+
+class _Branch(NamedTuple):
+    """The branch as `FusedLayers`. Its inputs are keep, x, the norm's two parameters, alpha, beta, then the body's.
+
+    The body's last bias is added here, together with beta.
+    """
+
+    body: Body
+    dtype: torch.dtype
+    eps: float
+
+    def forward(self, inputs: Sequence[Any]) -> tuple[Tensor, Sequence[Any]]:
         keep, x, norm_weight, norm_bias, alpha, beta, *parameters, last_bias = inputs
-        with torch.autocast("cpu", enabled=False):
-            branch, saved = body.forward(layer_norm.forward(x, norm_weight, norm_bias, eps, dtype), parameters, None)
+        normed = layer_norm.forward(x, norm_weight, norm_bias, self.eps, self.dtype)
+        branch, saved = self.body.forward(normed, parameters, None)
         y = x.new_empty(x.shape)
         kernels("cpu").residual_forward(x, branch, alpha, torch.addcmul(beta, alpha, last_bias), keep, y)
-        ctx.save_for_backward(*inputs, *saved)
-        ctx.body, ctx.dtype, ctx.eps, ctx.input_count = body, dtype, eps, len(inputs)
-        return y
+        return y, saved
 
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        grad, tensors = materialize(grad), ctx.saved_tensors
-        inputs, saved = tensors[: ctx.input_count], tensors[ctx.input_count :]
-        with torch.autocast("cpu", enabled=False):
-            if kernels_can_run(grad, *tensors):
-                grads = _gradients(ctx, grad.contiguous(), inputs, saved)
-            else:
-                grads = reference_gradients(lambda *own: _reference(ctx.body, ctx.eps, own, saved), inputs, grad)
-        return (None, None, None, *grads)
+    def backward(self, grad: Tensor, inputs: Sequence[Any], saved: Sequence[Any], needed: Sequence[bool]) -> list[Any]:
+        keep, x, norm_weight, norm_bias, alpha, _, *parameters, last_weight, last_bias = inputs
+        _, _, _, _, alpha_needed, _, *parameters_needed, last_needed, _ = needed
+        kept_grad = None if keep is None and self.dtype == grad.dtype else grad.new_empty(grad.shape, dtype=self.dtype)
+        sums = alpha.new_empty((1, len(alpha)))
+        kernels("cpu").sum_rows(grad, keep, kept_grad, sums)
+        grad_beta = sums[0]
 
+        # The body is differentiated as if alpha were folded into its last weight.
+        row_alpha = alpha.view(-1, *[1] * (last_weight.dim() - 1))
+        grad_normed, *grads, grad_folded = self.body.backward(
+            grad if kept_grad is None else kept_grad,
+            layer_norm.forward(x, norm_weight, norm_bias, self.eps, self.dtype),
+            [*parameters, last_weight * row_alpha],
+            saved,
+            [*parameters_needed, last_needed or alpha_needed],
+        )
+        grad_alpha = grad_last = None
+        if grad_folded is not None:
+            grad_folded = grad_folded.float()
+            grad_alpha = (grad_folded * last_weight).flatten(1).sum(1).addcmul_(grad_beta, last_bias)
+            grad_last = grad_folded.mul_(row_alpha)
+        grad_x_and_norm = layer_norm.backward(grad_normed, x, norm_weight, self.eps, grad)
+        everything = [None, *grad_x_and_norm, grad_alpha, grad_beta, *grads, grad_last, grad_beta * alpha]
+        return [gradient if wanted else None for gradient, wanted in zip(everything, needed, strict=True)]
 
-def _gradients(ctx: Any, grad: Tensor, inputs: Sequence[Any], saved: Sequence[Tensor]) -> list[Tensor | None]:
-    body, dtype, eps, needed = ctx.body, ctx.dtype, ctx.eps, ctx.needs_input_grad[3:]
-    keep, x, norm_weight, norm_bias, alpha, _, *parameters, last_weight, last_bias = inputs
-    _, _, _, _, alpha_needed, _, *parameters_needed, last_needed, _ = needed
-    kept_grad = None if keep is None and dtype == grad.dtype else grad.new_empty(grad.shape, dtype=dtype)
-    sums = alpha.new_empty((1, len(alpha)))
-    kernels("cpu").sum_rows(grad, keep, kept_grad, sums)
-    grad_beta = sums[0]
-
-    # The body is differentiated as if alpha were folded into its last weight.
-    row_alpha = alpha.view(-1, *[1] * (last_weight.dim() - 1))
-    grad_normed, *grads, grad_folded = body.backward(
-        grad if kept_grad is None else kept_grad,
-        layer_norm.forward(x, norm_weight, norm_bias, eps, dtype),
-        [*parameters, last_weight * row_alpha],
-        saved,
-        [*parameters_needed, last_needed or alpha_needed],
-    )
-    grad_alpha = grad_last = None
-    if grad_folded is not None:
-        grad_folded = grad_folded.float()
-        grad_alpha = (grad_folded * last_weight).flatten(1).sum(1).addcmul_(grad_beta, last_bias)
-        grad_last = grad_folded.mul_(row_alpha)
-    stream = layer_norm.backward(grad_normed, x, norm_weight, eps, grad)
-    everything = [None, *stream, grad_alpha, grad_beta, *grads, grad_last, grad_beta * alpha]
-    return [gradient if wanted else None for gradient, wanted in zip(everything, needed, strict=True)]
-
-
-def _reference(body: Body, eps: float, inputs: Sequence[Any], saved: Sequence[Tensor]) -> Tensor:
-    keep, x, norm_weight, norm_bias, alpha, beta, *parameters, last_bias = inputs
-    normed = F.layer_norm(x, x.shape[-1:], norm_weight, norm_bias, eps)
-    branch = alpha * (body.reference(normed, parameters, saved) + last_bias) + beta
-    return x + (branch if keep is None else keep.view(-1, 1, 1, 1) * branch)
+    def reference(self, inputs: Sequence[Any], saved: Sequence[Any]) -> Tensor:
+        keep, x, norm_weight, norm_bias, alpha, beta, *parameters, last_bias = inputs
+        normed = F.layer_norm(x, x.shape[-1:], norm_weight, norm_bias, self.eps)
+        branch = alpha * (self.body.reference(normed, parameters, saved) + last_bias) + beta
+        return x + (branch if keep is None else keep.view(-1, 1, 1, 1) * branch)

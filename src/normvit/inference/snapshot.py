@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 
-class _Watched(nn.Parameter):
+class _TrackedParameter(nn.Parameter):
     """A plain parameter's `data` has a count of writes of its own, and so would hide `p.data.mul_(2)`."""
 
     @property
@@ -19,7 +19,7 @@ class _Watched(nn.Parameter):
         descriptor.__set__(self, value)
 
 
-class Watch:
+class ParameterSnapshot:
     """A module's own parameters as they are now. Writes that bypass PyTorch, such as NumPy's, go unseen."""
 
     def __init__(self, module: nn.Module) -> None:
@@ -27,18 +27,18 @@ class Watch:
             if parameter is not None and parameter.is_inference():
                 # These keep no count of writes.
                 with torch.inference_mode(False):
-                    module._parameters[name] = _Watched(parameter.clone(), requires_grad=False)
+                    module._parameters[name] = _TrackedParameter(parameter.clone(), requires_grad=False)
             elif type(parameter) is nn.Parameter:
-                parameter.__class__ = _Watched
+                parameter.__class__ = _TrackedParameter
         # While these live, no other tensor can take their ids or addresses.
         self._held = [(p, p.detach()) for p in module._parameters.values() if p is not None]
-        self._marks = _marks(module)
+        self._fingerprints = _fingerprints(module)
 
     def is_unchanged(self, module: nn.Module) -> bool:
-        return self._marks == _marks(module)
+        return self._fingerprints == _fingerprints(module)
 
 
-def _marks(module: nn.Module) -> list[tuple[object, ...]]:
+def _fingerprints(module: nn.Module) -> list[tuple[object, ...]]:
     return [
         (id(p), None if p.is_inference() else p._version, p.data_ptr(), p.dtype, p.shape, p.stride())
         for p in module._parameters.values()

@@ -1,0 +1,49 @@
+"""Runs several layers as one step of autograd, with a hand-written backward pass. For eager training on the CPU."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from normvit.ops.fused import kernels_can_run, reference_gradients
+from normvit.ops.tensors import materialize
+
+
+class FusedLayers(Protocol):
+    """The forward pass, backward pass and PyTorch reference of several layers. All three run with autocast off."""
+
+    def forward(self, inputs: Sequence[Any]) -> tuple[Tensor, Sequence[Any]]:
+        """Return the output, and the tensors that backward needs besides the inputs."""
+
+    def backward(self, grad: Tensor, inputs: Sequence[Any], saved: Sequence[Any], needed: Sequence[bool]) -> list[Any]:
+        """Return the gradient of each input. One that is not `needed` may be None."""
+
+    def reference(self, inputs: Sequence[Any], saved: Sequence[Any]) -> Tensor:
+        """Return the output through PyTorch's operators, for gradients of gradients and for batched gradients."""
+
+
+def run_fused(layers: FusedLayers, *inputs: Tensor | None) -> Tensor:
+    """Return the layers' output for these inputs, which include their parameters."""
+    return _Fused.apply(layers, *inputs)
+
+
+class _Fused(torch.autograd.Function):
+    """The autograd step of a `FusedLayers`. Backward falls back to its reference where the kernels cannot run."""
+
+    @staticmethod
+    def forward(ctx: Any, layers: FusedLayers, *inputs: Tensor | None) -> Tensor:
+        with torch.autocast("cpu", enabled=False):
+            y, saved = layers.forward(inputs)
+        ctx.save_for_backward(*inputs, *saved)
+        ctx.layers, ctx.input_count = layers, len(inputs)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        grad, tensors = materialize(grad), ctx.saved_tensors
+        inputs, saved = tensors[: ctx.input_count], tensors[ctx.input_count :]
+        with torch.autocast("cpu", enabled=False):
+            if kernels_can_run(grad, *tensors):
+                return (None, *ctx.layers.backward(grad.contiguous(), inputs, saved, ctx.needs_input_grad[1:]))
+            return (None, *reference_gradients(lambda *own: ctx.layers.reference(own, saved), inputs, grad))
