@@ -1,4 +1,4 @@
-"""All that is needed, beside its weights, to rebuild a trained model and feed it."""
+"""The card: everything but the weights that is needed to rebuild a trained model and preprocess its input."""
 
 from pathlib import Path
 from typing import Any, Literal
@@ -12,14 +12,21 @@ from normvit_runtime.version import parse_document
 
 
 class Holdout(BaseModel):
-    """How the validation images were set aside, so that `evaluate` can find them again."""
+    """Which images were held out for validation, so that `evaluate` can find them again."""
 
     fraction: float
     seed: int
+    # A hash of the names of all the images that they were held out of.
     fingerprint: str
+    # A bit for each of those images, set if it was held out: compressed with zlib, in base64.
+    mask: str = ""
+    # Formats 1 and 2 stored no mask, so it is computed again by their rule.
+    rule: Literal["v1", "v2"] | None = None
 
 
 class Card(BaseModel):
+    """A trained model's task, architecture, classes and preprocessing."""
+
     task: str
     # A name that timm has registered. Never one on a hub, so that opening a model reads nothing but its own files.
     architecture: str = Field(pattern=r"^[^:/]+$")
@@ -27,27 +34,27 @@ class Card(BaseModel):
     classes: list[str]
     preprocessing: Preprocessing
     holdout: Holdout | None = None
-    # A retrofit: each replaced norm's layout and channels, so that loading never depends on surveying it again.
+    # The norm layers that were replaced by MVN: each one's layout and number of channels, by its name.
     mvn: dict[str, tuple[Literal["channels last", "channels first"], int]] = {}
     binorm: bool = False
-    # What stands on the timm model's feature maps, if the timm model is not the whole.
+    # The head on the timm model's feature maps, such as retinanet. None if the timm model is used whole.
     head: str | None = None
     head_width: int = 256
     anchor_size: int = 32
     # The user's own category ids or mask values.
     ids: list[int] = []
     ignore_index: int | None = None
-    # The figure that picked the best model, if not the task's usual one.
+    # The metric that picked the best model, if not the task's usual one.
     metric: str | None = None
-    # How much of each class the training images hold. Only where the run balances them.
+    # Each class's number of training examples. Stored only if the run balances its classes.
     class_counts: list[int] = []
-    # Labels that no training image had. Their rows only say "never", so a later run fits them afresh.
+    # Labels that no training image had. The model never predicts them, so a later run fits them anew.
     unseen_classes: list[str] = []
     # The most objects to find in an image. Without it, 100 in each image or tile.
     max_objects: int | None = None
     # How the training data was read. Other data for this model is read the same way.
     read_options: ReadOptions = ReadOptions()
-    # Whatever else the task must know to rebuild or run its model. Only the task reads it.
+    # Values that only one task uses, such as tuned thresholds.
     details: dict[str, Any] = {}
 
     @property
@@ -57,10 +64,12 @@ class Card(BaseModel):
 
     @property
     def learned_classes(self) -> list[str]:
+        """The classes that had training examples."""
         return [name for name in self.classes if name not in self.unseen_classes]
 
     @property
     def model_name(self) -> str:
+        """The architecture with its modifications and head, for messages."""
         parts = [self.architecture, *["MVN"] * bool(self.mvn), *["BiNorm"] * self.binorm, self.head]
         return " + ".join(filter(None, parts))
 
@@ -70,4 +79,5 @@ class _WithCard(BaseModel):
 
 
 def parse_card(document: Any, path: Path) -> Card:
+    """Return the card in a stored JSON document of any format version. `path` is for error messages."""
     return parse_document(_WithCard, document, path).card

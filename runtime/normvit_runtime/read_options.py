@@ -1,4 +1,4 @@
-"""How a data set is read: what the user said, and what the files settled. A run stores it."""
+"""The options that a data set is read with. A run stores them, to read its data the same way again."""
 
 import codecs
 import dataclasses
@@ -18,15 +18,15 @@ Channel = Literal["value", "grey", "colour", "alpha"]
 
 @dataclass(frozen=True)
 class MaskMeaning:
-    """What the values of a set's masks stand for. A colour is the number 0xRRGGBB."""
+    """The class that each value in a data set's masks stands for. A colour is the number 0xRRGGBB."""
 
-    # Where the shapes are: in the stored values (a palette's indices), or in what is seen.
+    # What is read from a mask: its stored values (a palette's indices), or its grey level, colour or alpha.
     channel: Channel
     # Each class's value, and its name.
     values: tuple[int, ...]
     names: tuple[str, ...]
     ignored: tuple[int, ...] = ()
-    # Whether a value in between is taken for the nearest, as soft edges and JPEG need.
+    # Whether any other value counts as the nearest class's, as soft edges and JPEG masks need.
     nearest: bool = False
     # Whether any pixel was ignored.
     ignored_seen: bool = False
@@ -34,11 +34,13 @@ class MaskMeaning:
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """The user's flags for reading a data set, and what was inferred from its files."""
+
     # The name of one of FORMATS.
     format: str | None = None
     path_column: str | None = None
     label_column: str | None = None
-    # Of label files and class lists.
+    # The text encoding of label files and class lists.
     encoding: str | None = None
     ignore_index: int | None = None
     # Images stay on one side of a hold-out if they share a value in this column, or the part of their name that
@@ -46,17 +48,16 @@ class ReadOptions:
     group_column: str | None = None
     group_pattern: str | None = None
     group_similar: float | None = None
-    # Settled by the training data, and then kept for any other.
+    # Inferred from the training data, and then used for any other data.
     decoding: Decoding | None = None
     masks: MaskMeaning | None = None
-    # The run is older than this record. Its data is read by the rules that it was trained under.
-    legacy: bool = False
 
     def updated(self, **options: Any) -> "ReadOptions":
-        """With those of the options that are not None."""
+        """Return a copy with these options replaced. Options that are None are ignored."""
         return dataclasses.replace(self, **{name: value for name, value in options.items() if value is not None})
 
     def check(self) -> None:
+        """Raise if an option has an invalid value."""
         if self.ignore_index is not None and not NOTHING <= self.ignore_index < MASK_VALUES:
             raise NormvitError(f"--ignore-index must be a mask value from 0 to {MASK_VALUES - 1}, or -1 for none.")
         if self.group_similar is not None and not 0 < self.group_similar <= 1:

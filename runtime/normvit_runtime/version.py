@@ -1,4 +1,4 @@
-"""The version of everything that a run writes. docs/runs.md describes the files."""
+"""Checks a stored document's format version, and parses it. docs/runs.md describes the files."""
 
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,6 +12,7 @@ Record = TypeVar("Record", bound=BaseModel)
 
 
 def parse_document(kind: type[Record], document: Any, path: Path) -> Record:
+    """Migrate a JSON document to the current format and parse it as `kind`. `path` is for error messages."""
     version = document.get("format_version") if isinstance(document, dict) else None
     if not isinstance(version, int):
         raise NormvitError(f"{path} was not written by normvit. Give a folder that `normvit train` made.")

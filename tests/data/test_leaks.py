@@ -12,8 +12,10 @@ from samples import TINY, class_folders, picture
 import normvit
 from normvit import NormvitError
 from normvit.data.opening.layouts import inspect_dataset, open_dataset
+from normvit.data.splits import copies
 from normvit.data.splits.groups import grouped
 from normvit.data.splits.holdout import hold_out
+from normvit.runs.folder import RunFolder
 from normvit_runtime.read_options import ReadOptions
 
 
@@ -38,8 +40,8 @@ def test_a_patient_is_on_one_side(tmp_path, heading, options):
 def test_copies_and_exposures_are_on_one_side(tmp_path):
     for n in range(8):
         scene = Image.fromarray(np.random.default_rng(n).integers(0, 200, (6, 6, 3), np.uint8)).resize((96, 96))
-        copies = {"a.png": encoded(scene), "b.jpg": encoded(scene.resize((64, 64)), "JPEG", quality=90)}
-        for name, content in (copies | {"c.png": copies["a.png"]}).items():
+        files = {"a.png": encoded(scene), "b.jpg": encoded(scene.resize((64, 64)), "JPEG", quality=90)}
+        for name, content in (files | {"c.png": files["a.png"]}).items():
             write(tmp_path / f"copies/{n % 2}/{n}{name}", content)
         for gain in (0.5, 0.9):
             write(tmp_path / f"exposures/{n % 2}/{n}{gain}.png", encoded((np.asarray(scene) * gain).astype(np.uint8)))
@@ -57,14 +59,32 @@ def test_groups_of_one_change_nothing_and_a_useless_option_is_refused(tmp_path):
         open_dataset(tmp_path, read_options=ReadOptions(group_column="patient"))
 
 
-def test_a_run_that_stored_no_reading_keeps_its_labels_and_its_hold_out(tmp_path):
-    rows = [(f"{n}.png", n // 4, ("1.0", "NA")[n % 2], int(n < 6)) for n in range(8)]
-    table(
-        photos(tmp_path, *(row[0] for row in rows)) / "labels.csv", ("file", "patient_id", "label", "is_train"), *rows
-    )
-    dataset = open_dataset(tmp_path, read_options=ReadOptions(legacy=True))
-    assert dataset.classes == ["1.0", "NA"] and len(dataset.splits["all"]) == 8
-    assert grouped(dataset.splits["all"], dataset.read_options)[0].groups is None
+def photo(seed, side=128):
+    pixels = np.random.default_rng(seed).integers(0, 255, (5, 5, 3), np.uint8)
+    return Image.fromarray(pixels).resize((side, side), Image.Resampling.BICUBIC)
+
+
+@pytest.mark.parametrize(("shrink", "exhaustive"), [(1, True), (0, True), (1, False)])
+def test_many_copies_of_a_photo_are_on_one_side(tmp_path, monkeypatch, shrink, exhaustive):
+    if not exhaustive:
+        monkeypatch.setattr(copies, "MAX_EXHAUSTIVE", 0)
+        monkeypatch.setattr(copies, "_BLOCK", 8)
+    for n, j in np.ndindex(8, 20):
+        copy = photo(n).resize((128 - shrink * j,) * 2)
+        write(tmp_path / f"{n % 2}/{n}-{j}.jpg", encoded(copy, "JPEG", quality=95 - j))
+    for train, val in sides(tmp_path, lambda name: name[2]):
+        assert (len(train), len(val)) == (6, 2)
+
+
+@pytest.mark.parametrize("sizes", [[128], [128, 96, 64]])
+def test_a_fixed_cameras_frames_are_split_and_their_copies_are_not(tmp_path, sizes):
+    for n in range(40):
+        pixels, (x, y) = np.array(photo(0)), divmod(n, 7)
+        pixels[8 + 16 * y :][:6, 8 + 16 * x :][:, :6] ^= 128
+        for size in sizes:
+            write(tmp_path / f"{n % 2}/{n}-{size}.jpg", encoded(Image.fromarray(pixels).resize((size, size)), "JPEG"))
+    for train, val in sides(tmp_path, lambda name: name.partition("-")[0]):
+        assert (len(train), len(val)) == (30, 10)
 
 
 def test_a_group_in_two_given_splits_is_noted(tmp_path):
@@ -81,3 +101,11 @@ def test_evaluate_keeps_to_the_held_out_images_or_says_that_it_does_not(tmp_path
     assert (status, json.loads(out)["count"]) == (0, 3) and "only the 3 images that it held out" in err
     shutil.copytree(data / "train", tmp_path / "other/val")
     assert "trained on 12 of these 16 images" in cli("evaluate", tmp_path / "run", tmp_path / "other")[2]
+
+
+def test_evaluate_leaves_out_a_held_out_file_that_became_a_training_image(tmp_path):
+    data = class_folders(tmp_path / "data", 5)
+    normvit.train(data, tmp_path / "run", **TINY | {"epochs": 1})
+    files = {row.split: row.file for row in RunFolder(tmp_path / "run").read_manifest([])}
+    shutil.copy(data / files["train"], data / files["val"])
+    assert normvit.evaluate(tmp_path / "run", data)["count"] == 2

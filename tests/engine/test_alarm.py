@@ -6,7 +6,7 @@ AS_NCCL = """
 import contextlib, time
 import torch.distributed as dist
 from normvit.engine import alarm, world
-from normvit.planning import execution
+from normvit.workflows import execution
 alarm._POLL_SECONDS = alarm._GRACE_SECONDS = 0.2
 @contextlib.contextmanager
 def joined(name):

@@ -46,7 +46,9 @@ def test_measuring_leaves_out_what_does_not_grow_with_the_batch(colours, monkeyp
         return 5000 + 1000 * len(work.args[0].content[0])
 
     monkeypatch.setattr(machine, "peak_memory", peak)
-    monkeypatch.setattr(memory, "_estimated", lambda *given: found.append(memory.measured(*given)) or 1)
+    monkeypatch.setattr(
+        memory, "_bytes_from_forward", lambda *given: found.append(memory._bytes_from_peak(*given)) or 1
+    )
     normvit.train(colours, dry_run=True, **TINY)
     assert found == [pytest.approx(1000, rel=0.15)]
 

@@ -1,5 +1,6 @@
 """What the same command does in a folder that holds a run, when something has changed since."""
 
+import gzip
 import json
 import shutil
 from pathlib import Path
@@ -8,10 +9,9 @@ import numpy as np
 import pytest
 import scenes
 from PIL import Image
-from samples import TINY, contents, flags, stopped
+from samples import TINY, assert_same_run, contents, flags, stopped
 
 import normvit
-from normvit.data.splits import checksums
 from normvit.runs.folder import RunFolder
 
 V1 = Path(__file__).parents[1] / "formats/v1"
@@ -63,9 +63,8 @@ def test_renumbered_categories_are_refused(refused, dense_data, tmp_path):
     assert "numbered otherwise: green" in refused("train", data, "--out", tmp_path / "run", *flags(**scenes.DENSE))
 
 
-@pytest.mark.parametrize(("folder", "most_bytes"), [("masks", 0), ("images", 1 << 30)])
-def test_an_edit_in_the_middle_of_a_file_is_refused(refused, tmp_path, monkeypatch, folder, most_bytes):
-    monkeypatch.setattr(checksums, "MOST_IMAGE_BYTES", most_bytes)
+@pytest.mark.parametrize("folder", ["masks", "images"])
+def test_an_edit_in_the_middle_of_a_file_is_refused(refused, tmp_path, folder):
     mask, data = (np.arange(256 * 256).reshape(256, 256) % 256 > 99).astype(np.uint8), tmp_path / "data"
     for index in range(3):
         scenes.save(mask, data / f"masks/{index}.bmp")
@@ -113,3 +112,40 @@ def test_a_finished_run_that_began_anew_is_not_finished(colours, tmp_path):
 def test_a_run_from_scratch_is_not_taken_for_one_from_the_bundled_weights(refused, colours, tmp_path):
     stopped(0, normvit.train, colours, tmp_path, model="vibid_nano", img_size=16)
     assert "pretrained: False in the run, True now" in refused("train", colours, "--out", tmp_path, "--img-size", 16)
+
+
+def test_patience_can_be_raised_after_an_early_stop(refused, colours, tmp_path):
+    settings = TINY | {"epochs": 6, "lr": 0, "min_lr": 0, "warmup_lr": 0, "batch_stats": "frozen"}
+    for patience, epochs in ((1, 2), (3, 4), (3, 4)):
+        normvit.train(colours, tmp_path / "run", **settings, patience=patience)
+        assert len(RunFolder(tmp_path / "run").read_metrics()) == epochs
+    normvit.train(colours, tmp_path / "unbroken", **settings, patience=3)
+    assert_same_run(tmp_path / "run", tmp_path / "unbroken")
+    lowered = flags(**settings, patience=2)
+    assert "patience: 3 in the run, 2 now" in refused("train", colours, "--out", tmp_path / "run", *lowered)
+
+
+def test_edits_in_best_are_never_replaced(refused, colours, tmp_path):
+    settings = TINY | {"epochs": 4, "lr": 0.01}
+    stopped(3, normvit.train, colours, tmp_path, **settings)
+    config, readme = tmp_path / "best/config.json", tmp_path / "best/README.md"
+    original = config.read_text()
+    config.write_text(json.dumps(json.loads(original) | {"label_names": ["x", "y", "z"]}))
+    assert "was edited" in refused("train", colours, "--out", tmp_path, *flags(**settings))
+    config.write_text(original)
+    readme.write_text(edited := readme.read_text() + "Mine.")
+    epoch = normvit.train(colours, tmp_path, **settings)["epoch"]
+    assert readme.read_text() == edited and f"at epoch {epoch}," in (tmp_path / "best/README-2.md").read_text()
+
+
+def test_a_users_file_with_the_manifests_name_is_kept(refused, colours, tmp_path):
+    (tmp_path / "data.jsonl.gz").write_text("mine")
+    assert "not empty" in refused("train", colours, "--out", tmp_path, *flags(**TINY))
+
+
+@pytest.mark.parametrize("damage", [lambda rows: rows[:0], lambda rows: rows.replace(b'"train"', b'"val"', 1)])
+def test_a_changed_manifest_is_refused(refused, trained, colours, tmp_path, damage):
+    run = RunFolder(shutil.copytree(trained, tmp_path / "run"))
+    run.manifest.write_bytes(gzip.compress(damage(gzip.decompress(run.manifest.read_bytes()))))
+    assert "data.jsonl.gz is damaged" in refused("train", colours, "--out", run.path, *flags(**TINY))
+    assert "data.jsonl.gz is damaged" in refused("evaluate", run.path, colours)

@@ -1,12 +1,14 @@
 import gzip
 import json
+import shutil
 
-from samples import TINY, class_folders, stopped
+from samples import TINY, class_folders, flags, stopped
 
 import normvit
 from normvit.data.opening.layouts import open_dataset
 from normvit.planning import splits
 from normvit.runs.folder import RunFolder
+from normvit.workflows import execution
 
 
 def test_evaluation_takes_the_very_images_that_were_held_out(tmp_path):
@@ -16,3 +18,29 @@ def test_evaluation_takes_the_very_images_that_were_held_out(tmp_path):
     held_out = [file for split, file, *_ in lines if split == "val"]
     images, _ = splits.for_evaluation(open_dataset(data), run.read_config().card, None)
     assert list(images.files) == held_out and len(held_out) == 6
+
+
+def test_a_test_split_picks_no_epoch_and_is_scored_once(cli, colours, tmp_path, monkeypatch):
+    data, run = shutil.copytree(colours, tmp_path / "data"), tmp_path / "run"
+    (data / "val").rename(data / "test")
+    stopped(1, normvit.train, data, run, **TINY)
+    result = normvit.train(data, run, **TINY)
+    assert all(row.file.startswith("train/") for row in RunFolder(run).read_manifest([]))
+    assert (result["count"], result["test"]["count"]) == (6, 9)
+    assert normvit.evaluate(run, data, split="test")["per_class"] == result["test"]["per_class"]
+    assert normvit.evaluate(shutil.copytree(run / "best", tmp_path / "alone"), data)["per_class"] == result["per_class"]
+    assert "On 9 test images" in (run / "best/README.md").read_text()
+    monkeypatch.setattr(execution, "score_predictor", None)
+    status, out, err = cli("train", data, "--out", run, *flags(**TINY))
+    assert status == 0 and out.endswith("on 9 test images\n") and "25% held out" in err
+
+
+def test_val_fraction_is_refused_beside_a_val_split(refused, colours):
+    assert "its own val split" in refused("train", colours, "--dry-run", *flags(**TINY, val_fraction=0.3))
+    settings = normvit.train(colours, dry_run=True, **TINY)
+    assert normvit.train(colours, dry_run=True, **settings) == settings
+
+
+def test_the_summary_gives_the_true_share_and_one_epoch(cli, tmp_path):
+    err = cli("train", class_folders(tmp_path, 7), "--dry-run", *flags(**TINY | {"epochs": 1}))[2]
+    assert "14.3% held out" in err and " 1 epoch," in err

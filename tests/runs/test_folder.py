@@ -1,5 +1,7 @@
 import shutil
 
+import numpy as np
+import scenes
 import torch
 from samples import TINY
 
@@ -27,3 +29,12 @@ def test_last_without_checkpoints_points_to_the_best_model(trained, colours, ref
     assert "Leave out --last" in refused("evaluate", run, colours, "--last")
     shutil.rmtree(run / "best")
     assert "holds no weights" in refused("evaluate", run, colours, "--last")
+
+
+def test_a_model_card_gives_the_scale_of_16_bit_images(tmp_path):
+    for n in range(8):
+        pixels = np.random.default_rng(n).integers(7000, 7900, (30, 30), np.uint16)
+        scenes.save(pixels, tmp_path / f"data/{'ab'[n % 2]}/{n}.png")
+    normvit.train(tmp_path / "data", tmp_path / "run", **TINY | {"epochs": 1}, task="classification")
+    black, white = RunFolder(tmp_path / "run").read_config().card.decoding.scale
+    assert f"map {black:g} to 0 and {white:g} to 255" in (tmp_path / "run/best/README.md").read_text()

@@ -62,11 +62,12 @@ def test_it_embeds_and_reports_but_has_no_answers(pretrained, refused, cli, colo
     assert cli("report", run, "--out", tmp_path)[0] == 0 and "held_out_loss" in (tmp_path / "report.html").read_text()
 
 
-def test_it_resumes_to_the_same_bits_though_the_cache_was_cut_short(pretrained, colours, tmp_path):
+@pytest.mark.parametrize("damage", [lambda old: old[:-200], lambda old: old[:999] + bytes(999) + old[1998:]])
+def test_it_resumes_to_the_same_bits_though_the_cache_was_damaged(pretrained, colours, tmp_path, damage):
     run = shutil.copytree(pretrained[0], tmp_path / "run")
     max((run / "checkpoints").iterdir()).unlink()
     file = run / "teacher/000000.npy"
-    file.write_bytes(file.read_bytes()[:-200])
+    file.write_bytes(damage(file.read_bytes()))
     normvit.pretrain([colours / "train", colours / "val"], run, **pretrained[1])
     assert_same_run(run, pretrained[0])
 

@@ -1,4 +1,4 @@
-"""Prints results. Under a launcher, only the first rank does."""
+"""Prints a command's results to stdout. In a distributed job, only the first rank prints."""
 
 import json
 from typing import Any
@@ -16,16 +16,17 @@ def show_json(value: Any) -> None:
 
 
 def show_run(result: dict[str, Any], is_dry: bool, as_json: bool) -> None:
-    if is_dry:
-        show(json.dumps(result, indent=2))
-    elif as_json:
-        show_json(result)
-    else:
-        figures = "  ".join(f"{key} {value:.4f}" for key, value in result.items() if isinstance(value, float))
-        show(f"{figures}  on {result['count']:,} validation images")
+    """Print the result of `train` or `pretrain`: the settings of a dry run, or else the best model's scores."""
+    if is_dry or as_json:
+        return show(json.dumps(result, indent=2 if is_dry else None))
+    for name, scores in (("validation", result), ("test", result.get("test"))):
+        if scores:
+            figures = "  ".join(f"{key} {value:.4f}" for key, value in scores.items() if isinstance(value, float))
+            show(f"{figures}  on {scores['count']:,} {name} image{'s' * (scores['count'] != 1)}")
 
 
 def show_scores(scores: dict[str, Any]) -> None:
+    """Print the result of `evaluate` as tables of overall and per-class metrics."""
     figures = {key: value for key, value in scores.items() if isinstance(value, float)}
     skipped = f", {scores['skipped']:,} unreadable and left out" if scores["skipped"] else ""
     show(f"{scores['count']:,} images ({scores['split']}){skipped}")

@@ -1,4 +1,4 @@
-"""Teach a model a foundation model's features, on images that have no labels."""
+"""Train a model to reproduce a foundation model's features, on unlabelled images."""
 
 import argparse
 

@@ -24,14 +24,12 @@ from normvit.engine.progress import Meter
 from normvit.engine.scoring import Scored, score
 from normvit.engine.signals import StopRequest
 from normvit.errors import Diverged, Interrupted
-from normvit.runs import saved_model
+from normvit.runs import model_card, saved_model
 from normvit.runs.folder import RunFolder
-from normvit.runs.model_card import model_card
 from normvit.runs.scores import BestScores
 from normvit_runtime.card import Card
 from normvit_runtime.console import say, warn
 from normvit_runtime.errors import NormvitError
-from normvit_runtime.files import atomic
 from normvit_runtime.migration import FORMAT_VERSION
 from normvit_runtime.prepared import SkippedImages
 
@@ -229,8 +227,7 @@ class Trainer:
 
     def _save_best(self, card: Card, weights: dict[str, Tensor], best: BestScores) -> None:
         saved_model.save(self.run.best, card, weights, best)
-        text = model_card(self.run.read_config(), best, len(self.job.train), self.task.pipeline.describe_resizing())
-        atomic.write_bytes(self.run.best / "README.md", text.encode())
+        model_card.write(self.run, best, len(self.job.train), self.task.pipeline.describe_resizing())
 
     def _log(self, row: dict[str, Any]) -> None:
         self.run.write_metrics(self.progress.history)

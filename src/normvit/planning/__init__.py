@@ -1,1 +1,1 @@
-"""Turns a request, and facts about the data and the machine, into one frozen job."""
+"""Works out a training job from the user's settings, the data and the machine. Nothing here trains or writes."""

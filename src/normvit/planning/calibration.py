@@ -1,4 +1,4 @@
-"""The images that int8 calibrates on."""
+"""Chooses the images that int8 quantization is calibrated on."""
 
 from collections.abc import Iterator
 
@@ -17,6 +17,7 @@ from normvit_runtime.prepared import PreparedImages
 
 
 def calibration_split(dataset: DataSet, card: Card) -> Split:
+    """Return the model's training images, or with a warning its validation images if the data has no others."""
     if "train" in dataset.splits or (card.holdout and splits.for_evaluation(dataset, card, None)[1] == "val"):
         return splits.for_evaluation(dataset, card, "train")[0]
     warn(f"{dataset.root} has no training split, so the images that calibrate are also the ones scored")
@@ -24,7 +25,7 @@ def calibration_split(dataset: DataSet, card: Card) -> Split:
 
 
 def sample_batches(task: Task, images: Split, count: int) -> Iterator[Tensor]:
-    """Up to `count` of the images, the same ones every time, each as a batch of one."""
+    """Yield up to `count` preprocessed images, the same ones every time, each as a batch of one."""
     prepared, errors = PreparedImages(Reader(images, task.pipeline.min_side), task.pipeline.prepare), []
     chosen = np.random.RandomState(0).permutation(len(images))[:count].tolist()
     for image in map(prepared.one, chosen):

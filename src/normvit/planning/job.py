@@ -1,48 +1,62 @@
-"""Plans a job: a new run, or the rest of the one that is in its folder."""
+"""Plans a training job: its data, settings and model, for a new run or a resumed one."""
 
 import dataclasses
 
-from normvit.data.labels.dataset import DataSet
+from normvit.data.labels.dataset import DataSet, Split
 from normvit.engine.job import Job
 from normvit.engine.world import World
 from normvit.ops.dispatch import describe_backend
 from normvit.planning import defaults, memory, resume, splits, warm_up
 from normvit.planning.cards import make_card
+from normvit.planning.resumed_splits import for_resuming
 from normvit.recipes import papers
 from normvit.recipes.request import Request
 from normvit.recipes.settings import Settings
 from normvit.runs.config import RunConfig
 from normvit.runs.folder import RunFolder
-from normvit.tasks import TASKS, TaskKind, task_for
+from normvit.tasks import TASKS, TaskKind, kind_for, task_for
 from normvit.weights.starts import start_for, start_taken
 from normvit_runtime.console import say, warn
 from normvit_runtime.errors import NormvitError
 
-# With this many, where a model starts matters little.
+# With this many training images, pretrained weights matter little, so no tip suggests them.
 _MANY_IMAGES = 100_000
 
 
-def plan_job(kind: TaskKind, dataset: DataSet, run: RunFolder | None, request: Request, world: World) -> Job:
-    """Nothing is written. What was chosen is said."""
+def plan_job(
+    dataset: DataSet, run: RunFolder | None, existing: RunConfig | None, request: Request, world: World
+) -> tuple[Job, Split | None]:
+    """Return the job, and the test images to score after it, if any. Print what was chosen, and write nothing.
+
+    Args:
+        dataset: The data.
+        run: The run folder, or None for a dry run without one.
+        existing: The config of the run that is already in it.
+        request: The settings that the user gave.
+        world: The ranks that share the work.
+    """
     given, asked = request.values, request.settings
-    existing = world.on_main(run.existing_config) if run else None
+    kind = kind_for(dataset, asked.task)
     _check_request(kind, dataset, request)
     if existing and existing.card.task != kind.name:
         raise NormvitError(f"--out holds a run for {existing.card.task}, not {kind.name}. Choose another.")
-    data = splits.for_training(kind, dataset, given.get("val_fraction"), asked.seed)
+    if run and existing:
+        rows = world.on_main(lambda: run.read_manifest(dataset.splits.values()))
+        data = for_resuming(run, existing.card, rows, kind, dataset)
+    else:
+        data = splits.for_training(kind, dataset, given.get("val_fraction"), asked.seed)
     resuming = run is not None and world.on_main(lambda: bool(run.checkpoints.by_step()) or run.has_best())
     earlier = world.on_main(RunFolder(asked.init).open_model) if asked.init and not resuming else None
 
-    def afresh() -> Settings:
+    def new_settings() -> Settings:
         card = earlier.card if earlier else None
         return world.on_main(lambda: defaults.choose(kind, given, dataset, data.train, world.device, card))
 
     if run and existing:
         head = {"head": defaults.head_for(kind, asked.head, dataset)} if "head" in given else {}
-        settings, card = resume.resumed_settings(run, existing, given | head, afresh), existing.card
-        resume.check_same_classes(run, card, data.classes, dataset)
+        settings, card = resume.resumed_settings(run, existing, given | head, new_settings), existing.card
     else:
-        settings = afresh()
+        settings = new_settings()
         card = world.on_main(lambda: make_card(kind, dataset, settings, data, start_for(settings, earlier)))
     settings, task = defaults.for_this_machine(settings, world.device), task_for(card)
     start = start_taken(existing, settings) if existing and resuming else start_for(settings, earlier)
@@ -60,24 +74,25 @@ def plan_job(kind: TaskKind, dataset: DataSet, run: RunFolder | None, request: R
         world,
         world.on_main(lambda: task.repeats(data.train, settings)),
     )
-    parameters, micro_batch_size = world.on_main(lambda: memory.rehearse(job))
+    parameters, micro_batch_size = world.on_main(lambda: memory.estimate(job))
     fitted = settings if existing else warm_up.fitted(settings, request, job.sampler.steps_per_epoch)
     held_out = {"val_fraction": data.holdout.fraction} if data.holdout and not existing else {}
     fitted = fitted.model_copy(update={"micro_batch_size": micro_batch_size} | held_out)
     job = dataclasses.replace(job, config=job.config.model_copy(update={"settings": fitted}))
-    _announce(job, parameters, data.description)
+    _print_summary(job, parameters, data.description)
     for line in task.announcements(settings):
         say(line)
-    return job
+    return job, data.test
 
 
 def _check_request(kind: TaskKind, dataset: DataSet, request: Request) -> None:
-    asked, plain = request.settings, Settings()
+    """Raise if the settings contradict each other, or belong to another task."""
+    asked, default = request.settings, Settings()
     if asked.init and asked.loads_weights:
         raise NormvitError("--init, and --pretrained or --weights, both name the starting weights. Give one.")
     for name in request.values.keys() - kind.implementation().own_settings:
         users = [other.name for other in TASKS if name in other.implementation().own_settings]
-        if users and getattr(asked, name) != getattr(plain, name):
+        if users and getattr(asked, name) != getattr(default, name):
             raise NormvitError(
                 f"--{name.replace('_', '-')} is for {' and '.join(users)}, and {dataset.root} holds data for "
                 f"{kind.name}. Leave it out."
@@ -88,20 +103,25 @@ def _check_request(kind: TaskKind, dataset: DataSet, request: Request) -> None:
         )
 
 
-def _announce(job: Job, parameters: int, validation: str) -> None:
+def _print_summary(job: Job, parameters: int, validation: str) -> None:
     settings, card, sampler, world = job.settings, job.task.card, job.sampler, job.world
     arguments = "".join(f", {name}={value}" for name, value in card.arguments.items())
-    length = f"{settings.steps:,} steps" if settings.steps else f"{settings.epochs} epochs"
-    classes = f"{len(card.classes):,} classes, " if card.classes else ""
+    length = _counted(settings.steps, "step") if settings.steps else _counted(settings.epochs, "epoch")
+    classes = f"{_counted(len(card.classes), 'class')}, " if card.classes else ""
     say(
-        f"data     {job.dataset.layout}: {classes}{len(job.train):,} training images, "
+        f"data     {job.dataset.layout}: {classes}{_counted(len(job.train), 'training image')}, "
         f"{len(job.val):,} for validation ({validation})\n"
         f"model    {card.model_name} {job.start.description}, {parameters / 1e6:.1f} M parameters, "
         f"{settings.img_size} px{arguments}\n"
         f"recipe   {job.config.recipe or 'small data'}: {length}, batch {sampler.step_size}, {settings.optimizer}, "
         f"lr {settings.lr:g}, weight decay {settings.weight_decay:g}\n"
         f"device   {world.size} x {world.device.type}, {settings.precision}, {describe_backend(world.device)}, "
-        f"{settings.workers} workers, {sampler.accumulation} micro-batch{'es' * (sampler.accumulation > 1)} a step"
+        f"{_counted(settings.workers or 0, 'worker')}, {_counted(sampler.accumulation, 'micro-batch')} a step"
     )
     if job.start.advice and card.classes and len(job.train) < _MANY_IMAGES and not (job.resuming or job.config.recipe):
         say(f"tip      {job.start.advice}")
+
+
+def _counted(count: int, noun: str) -> str:
+    """Return a count and its noun, such as "1 epoch" or "3 classes"."""
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun in ('class', 'micro-batch') else 's'}"

@@ -1,8 +1,6 @@
-"""Which images a run trains on, and which it is scored on."""
+"""Chooses the images that a run trains on, validates on and is tested on."""
 
-import contextlib
 import os
-import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +8,11 @@ import numpy as np
 from normvit.data.labels.dataset import DataSet, Split
 from normvit.data.opening.layouts import fit_for_use
 from normvit.data.splits.groups import grouped
-from normvit.data.splits.holdout import fingerprint, hold_out
-from normvit.data.splits.manifest import Seen
+from normvit.data.splits.hashes import MISSING, file_hashes
+from normvit.data.splits.holdout import among, divide, fingerprint, hold_out, pack_mask
 from normvit.planning.opening import inspect_as_trained
 from normvit.runs.folder import RunFolder
+from normvit.runs.migration import held_out_by
 from normvit.tasks import TaskKind, kind_for, kind_named
 from normvit.tasks.task import Task
 from normvit_runtime.card import Card, Holdout
@@ -22,105 +21,145 @@ from normvit_runtime.errors import NormvitError
 
 
 class TrainingData(NamedTuple):
+    """A run's classes and images."""
+
     classes: list[str]
     train: Split
     val: Split
     holdout: Holdout | None
-    description: str
+    # The name of the data set's split that `val` is, or None if it was held out.
+    val_name: str | None
+    # Scored once, after training. Only for data that has a test split and no validation split.
+    test: Split | None = None
+
+    @property
+    def description(self) -> str:
+        """Where the validation images come from, for a message."""
+        if self.holdout is None:
+            return f"the {self.val_name} split"
+        share = round(100 * len(self.val) / (len(self.train) + len(self.val)), 1)
+        test = f"; {len(self.test):,} test images are scored at the end" if self.test else ""
+        return f"{share:g}% held out, seed {self.holdout.seed}{test}"
+
+
+def training_split_name(dataset: DataSet) -> str:
+    """Return the name of the split that training images come from: train, all, or else the data's first."""
+    return next(name for name in ("train", "all", *dataset.splits) if name in dataset.splits)
 
 
 def for_training(kind: TaskKind, dataset: DataSet, fraction: float | None, seed: int) -> TrainingData:
-    """Without `fraction`, the task says how much to hold out of data that has no validation split."""
-    task = kind.implementation()
-    source = _first_of(dataset, "train", "all") or next(iter(dataset.splits))
+    """Split the data for a new run. Data with no val split gives up `fraction`, by default the task's usual share."""
+    task, source = kind.implementation(), training_split_name(dataset)
+    others = dataset.splits.keys() - {source}
     if source not in ("train", "all"):
-        if len(dataset.splits) > 1:
+        if others:
             raise NormvitError(f"{dataset.root} has no training images, only {some_of([*dataset.splits])}. Add train/.")
         warn(f"{dataset.root} has only a {source} split, so the training images come from it")
     classes = task.classes_to_learn(dataset, dataset.splits[source])
     train = dataset.with_classes(classes, source)
-    if (scored := _first_of(dataset, "val", "test")) and scored != source:
+    if "val" in others:
+        if fraction is not None:
+            raise NormvitError(
+                f"--val-fraction holds validation images out of the training images, but {dataset.root} has its own "
+                "val split. Leave out --val-fraction, or give only the training images as DATA."
+            )
         if dataset.read_options.group_pattern or dataset.read_options.group_similar:
-            warn(f"the data has a {scored} split of its own, which is kept whatever the groups are")
-        val = dataset.with_classes(classes, scored)
+            warn("the data has a val split of its own, which is kept whatever the groups are")
+        val = dataset.with_classes(classes, "val")
         trained, unseen = train.counts(len(classes)) > 0, val.counts(len(classes)) == 0
         if absent := [classes[i] for i in np.flatnonzero(trained & unseen)]:
-            warn(f"the {scored} split has nothing of {some_of(absent)}, so no score shows whether they are found")
-        return TrainingData(classes, train, val, None, f"the {scored} split")
-    fraction = fraction or task.held_out_share(len(train))
-    holdout = Holdout(fraction=fraction, seed=seed, fingerprint=fingerprint(train))
-    # Without labels there is no score for a leak to flatter.
-    train, notes = grouped(train, dataset.read_options) if classes else (train, [])
+            warn(f"the val split has no example of {some_of(absent)}, so no score shows whether they are found")
+        return TrainingData(classes, train, val, None, "val")
+    test = dataset.with_classes(classes, "test") if "test" in others else None
+    # Without labels, a leak has no score to inflate.
+    whole, notes = grouped(train, dataset.read_options) if classes else (train, [])
     for note in notes:
         say(f"data     {note}")
-    return TrainingData(classes, *hold_out(train, fraction, seed), holdout, f"{fraction:.0%} held out, seed {seed}")
+    fraction = fraction or task.held_out_share(len(whole))
+    train, val = hold_out(whole, fraction, seed)
+    mask = pack_mask(among(whole, val.files))
+    holdout = Holdout(fraction=fraction, seed=seed, fingerprint=fingerprint(whole), mask=mask)
+    return TrainingData(classes, train, val, holdout, None, test)
 
 
 def open_for(task: Task, data: str | os.PathLike[str], **options: Any) -> DataSet:
-    """Labelled data, read as a trained model's own was, unless `options` of reading say otherwise."""
+    """Open labelled data for a trained model, with its run's read options unless `options` override them."""
     task.pipeline.check_can_predict()
     return fit_for_use(inspect_as_trained(data, task.card, options))
 
 
 def for_evaluation(dataset: DataSet, card: Card, name: str | None, run: RunFolder | None = None) -> tuple[Split, str]:
-    """By default the validation images. If the run held them out of this data, the same ones again.
+    """Return the images to score a model on, and the name of their split.
 
-    With `run`, they are found even where the data has changed since, and any that it trained on are counted.
+    Args:
+        dataset: The data.
+        card: The model's card.
+        name: A split's name. By default the validation images, which may be those that the run held out.
+        run: The model's run. Its manifest identifies the images by content, even if the data has changed since.
     """
     if dataset.labels is not kind_named(card.task).labels:
         raise NormvitError(
             f"This model is for {card.task}, but {dataset.root} holds data for {kind_for(dataset).name}."
         )
-    sides = _sides(run)
-    parts = _held_out_again(dataset, card, sides, name) if card.holdout else {}
-    available = {**dataset.splits, **parts}
-    chosen = name or next(split for split in ("val", "test", "all", "train") if split in available)
-    if chosen not in available:
-        raise NormvitError(f"{dataset.root} has no {chosen} split. It has: {', '.join(available)}.")
-    if chosen in parts and (chosen == "train" or chosen not in dataset.splits):
-        return parts[chosen], chosen
+    source = training_split_name(dataset)
+    may_hold_out = card.holdout and ("val" not in dataset.splits or source == "val") and name in (None, "train", "val")
+    if may_hold_out and (parts := _find_holdout(dataset, card, source, name, run)):
+        return parts[name != "train"], name or "val"
+    chosen = name or next(split for split in ("val", "test", "all", "train") if split in dataset.splits)
+    if chosen not in dataset.splits:
+        raise NormvitError(f"{dataset.root} has no {chosen} split. It has: {', '.join(dataset.splits)}.")
     images = dataset.with_classes(card.classes, chosen)
     if name != "train":
-        if sides and (count := int(sides["train"].among(images).sum())):
-            warn(f"the model was trained on {count:,} of these {len(images):,} images, so this score flatters it")
+        known = _look_up(run, images)
+        if known and known.trained.any():
+            count = f"{known.trained.sum():,} of these {len(images):,}"
+            warn(f"the model was trained on {count} images, so this score flatters it")
         elif card.holdout and card.holdout.fingerprint == fingerprint(images):
             warn("the model was trained on most of these images, so this score flatters it")
-        elif not sides and chosen == "train":
+        elif not known and chosen == "train":
             warn("these are training images; if the model was trained on them, this score flatters it")
     return images, chosen
 
 
-def _sides(run: RunFolder | None) -> dict[str, Seen]:
-    """Empty for a model that stands alone, which has no list of its images."""
-    with contextlib.suppress(OSError, EOFError, ValueError, zlib.error):
-        if whole := run and run.whole():
-            content = whole.manifest.read_bytes()
-            return {side: Seen(content, side) for side in ("train", "val")}
-    return {}
+class _Known(NamedTuple):
+    """Which of a split's images have the bytes of a run's training or validation images, and the latter's names."""
+
+    trained: np.ndarray
+    validated: np.ndarray
+    val_files: list[str]
 
 
-def _held_out_again(dataset: DataSet, card: Card, sides: dict[str, Seen], name: str | None) -> dict[str, Split]:
-    if not card.holdout or not (source := _first_of(dataset, "train", "all")):
-        return {}
-    if card.holdout.fingerprint == fingerprint(dataset.splits[source]):
-        whole = dataset.with_classes(card.classes, source)
-        if not sides:
-            whole = grouped(whole, dataset.read_options)[0]
-            return dict(zip(("train", "val"), hold_out(whole, card.holdout.fraction, card.holdout.seed), strict=True))
-        held = np.array([file in sides["val"].names for file in whole.files])
-        return {"train": whole.subset(np.flatnonzero(~held)), "val": whole.subset(np.flatnonzero(held))}
-    if not sides or name not in (None, "val") or _first_of(dataset, "val", "test"):
-        return {}
-    trained = sides["train"].among(dataset.splits[source])
-    held = sides["val"].among(dataset.splits[source]) & ~trained
-    if not trained.any() or 2 * held.sum() < len(sides["val"].names):
-        return {}
-    warn(
-        f"the data is not quite what the run began with, so only the {held.sum():,} images that it held out are "
-        f"scored; --split {source} scores all {len(held):,}"
-    )
-    return {"val": dataset.with_classes(card.classes, source).subset(np.flatnonzero(held))}
+def _look_up(run: RunFolder | None, images: Split) -> _Known | None:
+    """Look the images up in the run's manifest. Return None for a model without one, such as an exported file."""
+    if not (run := run and run.whole()) or not run.manifest.exists():
+        return None
+    rows, hashes = run.read_manifest([images]), list(file_hashes(images.source, images.files))
+    sides = ({row.image_hash for row in rows if row.split == side} - {MISSING} for side in ("train", "val"))
+    trained, validated = (np.array([digest in side for digest in hashes], bool) for side in sides)
+    return _Known(trained, validated, [row.file for row in rows if row.split == "val"])
 
 
-def _first_of(dataset: DataSet, *names: str) -> str | None:
-    return next((name for name in names if name in dataset.splits), None)
+def _find_holdout(
+    dataset: DataSet, card: Card, source: str, name: str | None, run: RunFolder | None
+) -> tuple[Split, Split] | None:
+    """Return the rest and the images that the run held out of the split `source`, or None if it is other data."""
+    assert card.holdout is not None
+    images = dataset.splits[source]
+    has_same_names = card.holdout.fingerprint == fingerprint(images)
+    if not has_same_names and (name == "train" or source not in ("train", "all")):
+        return None
+    known = _look_up(run, images)
+    if has_same_names and known:
+        held = among(images, known.val_files)
+        if (replaced := held & known.trained & ~known.validated).any():
+            warn(f"{replaced.sum():,} held-out files now contain training images, and are not scored")
+        if (edited := held & ~known.trained & ~known.validated).any():
+            warn(f"{edited.sum():,} held-out images are unreadable or have changed since the run began")
+        held &= ~replaced
+    elif has_same_names:
+        held = held_out_by(card, images)
+    elif known and known.trained.any() and 2 * (held := known.validated & ~known.trained).sum() >= len(known.val_files):
+        warn(f"the data has changed since the run began, so only the {held.sum():,} images that it held out are scored")
+    else:
+        return None
+    return divide(dataset.with_classes(card.classes, source), held) if held.any() else None

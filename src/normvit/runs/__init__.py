@@ -1,1 +1,1 @@
-"""What a run writes: its folder, checkpoints, saved model and model card."""
+"""Reads and writes run folders: the config, checkpoints, saved model and model card."""

@@ -1,4 +1,4 @@
-"""A run's checkpoints: the newest, and the one before in case the newest is damaged."""
+"""Saves and loads a run's checkpoints. The two newest are kept, in case one is damaged."""
 
 import contextlib
 import io
@@ -15,14 +15,18 @@ from normvit_runtime.files import atomic, checksum
 
 
 class Checkpoints:
+    """The step-N.pt files in one folder."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def by_step(self) -> dict[int, Path]:
+        """Return each checkpoint's path by its step, oldest first."""
         matches = ((re.fullmatch(r"step-(\d+)\.pt", path.name), path) for path in self.folder.glob("*.pt"))
         return dict(sorted((int(match[1]), path) for match, path in matches if match))
 
     def save(self, step: int, state: dict[str, Any]) -> None:
+        """Write a checkpoint with a checksum, and delete all earlier ones but the newest."""
         for stale in self.folder.glob(f".*{atomic.PARTIAL}"):
             stale.unlink()
         buffer = io.BytesIO()
@@ -37,7 +41,7 @@ class Checkpoints:
                 path.unlink()
 
     def ends_at(self, step: int) -> bool:
-        """Whether the newest checkpoint is of this step, and whole."""
+        """Return whether the newest checkpoint is of this step and undamaged."""
         paths = self.by_step()
         try:
             return max(paths) == step and bool(_read(paths[step]))
@@ -45,7 +49,7 @@ class Checkpoints:
             return False
 
     def load(self, set_damaged_aside: bool = False) -> dict[str, Any] | None:
-        """The newest checkpoint that is whole, or None if there has never been one."""
+        """Return the newest undamaged checkpoint, or None if there are no checkpoints."""
         damaged: list[Path] = []
         for path in reversed(self.by_step().values()):
             try:
@@ -67,7 +71,7 @@ class Checkpoints:
 
 def _read(path: Path) -> dict[str, Any]:
     content = path.read_bytes()
-    # torch.load does not check the archive's checksums, which are all that format 1 has.
+    # torch.load skips the zip file's own CRCs, and a checkpoint without our checksum has nothing else.
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         if not checksum.is_intact(content) or archive.testzip() is not None:
             raise zipfile.BadZipFile(path)

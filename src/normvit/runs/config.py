@@ -1,4 +1,4 @@
-"""A run's config.json: what was asked for, and what that was resolved to."""
+"""A run's config.json: the settings that the user gave, the resolved settings, and the model's card."""
 
 from typing import Any
 
@@ -16,12 +16,16 @@ class RunConfig(BaseModel):
     # Where the data was when the run began.
     data: str
     recipe: str | None = None
+    # The settings that the user or the recipe named.
     requested: dict[str, Any]
-    # A setting that the run's release lacked takes its default, so a default must mean what that release did.
+    # A setting that an older run lacks takes its default, so a new setting's default must keep the old behaviour.
     settings: Settings
     card: Card
-    # The `Start.name` of where the first weights came from.
-    start: str | None = None
-    # Of the teacher and of the first weights, by which a resumed run sees that one was replaced.
+    # Where the starting weights came from, as `Start.name` gives it.
+    start: str
+    # Hashes of the teacher and of the starting weights, to notice on resuming that one was replaced.
     digests: dict[str, str] = {}
+    manifest_sha256: str | None = None
     finished: bool = False
+    # The best model's scores on the test split, if they were computed at the end of training.
+    test: dict[str, Any] | None = None

@@ -1,29 +1,36 @@
-"""The files of a run."""
+"""Locates, reads and writes the files of a run folder."""
 
+import hashlib
 import json
 import os
+import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from normvit.runs import saved_model
+from normvit.data.labels.dataset import Split
+from normvit.data.splits import manifest
+from normvit.runs import lock, saved_model
 from normvit.runs.checkpoints import Checkpoints
 from normvit.runs.config import RunConfig
+from normvit.runs.migration import migrated_rows
 from normvit.runs.saved_model import SavedModel
 from normvit_runtime.card import parse_card
 from normvit_runtime.console import warn
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.files import atomic
-from normvit_runtime.files.content import read_json
+from normvit_runtime.files.content import read_bytes, read_json
 from normvit_runtime.files.listing import is_system_file
 from normvit_runtime.version import parse_document
 
 
 class RunFolder:
+    """A run folder, which need not exist yet. The path may also be a model folder, such as a copy of `best/`."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
         self.config = self.path / "config.json"
         self.manifest = self.path / "data.jsonl.gz"
-        self.file_checksums = self.path / "data.crc32"
         self.metrics = self.path / "metrics.jsonl"
         self.best = self.path / "best"
         self.checkpoints = Checkpoints(self.path / "checkpoints")
@@ -34,15 +41,34 @@ class RunFolder:
     def write_config(self, config: RunConfig) -> None:
         atomic.write_json(self.config, config.model_dump(mode="json"))
 
+    def create(self, config: RunConfig, manifest_content: bytes) -> None:
+        """Write a new run's manifest, and then its config."""
+        atomic.write_bytes(self.manifest, manifest_content)
+        self.write_config(config.model_copy(update={"manifest_sha256": hashlib.sha256(manifest_content).hexdigest()}))
+
+    def read_manifest(self, splits: Iterable[Split]) -> list[manifest.Row]:
+        """Return the manifest's rows, or raise if it is damaged. An older format needs the images, in `splits`."""
+        content = read_bytes(self.manifest)
+        try:
+            rows = manifest.decode(content)
+            if not rows or self.read_config().manifest_sha256 not in (None, hashlib.sha256(content).hexdigest()):
+                raise ValueError("it is not the one that this run wrote")
+            return migrated_rows(rows, self.path, splits)
+        except (OSError, EOFError, ValueError, TypeError, zlib.error) as error:
+            raise NormvitError(
+                f"{self.manifest} is damaged ({error}). Restore it. Without it the run cannot resume, but a copy of "
+                f"{self.best} still works as a model."
+            ) from error
+
     def whole(self) -> "RunFolder | None":
-        """The run that this is, or is the `best/` of. None for a model folder that stands alone."""
+        """Return the run that this folder is, or whose `best/` it is. Return None for a model folder on its own."""
         if not (self.path / saved_model.WEIGHTS).exists():
             return self
         parent = RunFolder(self.path.resolve().parent)
         return parent if parent.best == self.path.resolve() and parent.manifest.exists() else None
 
     def data(self) -> str:
-        """Where the data was when the run began."""
+        """Return the path of the run's data, or raise if it is unknown or gone."""
         run = self.whole()
         if run is None:
             raise NormvitError(f"{self.path} is one model, and does not say where its data is. Give --data.")
@@ -51,7 +77,7 @@ class RunFolder:
         return place
 
     def existing_config(self) -> RunConfig | None:
-        """The config of the run that is here, or None if the folder is free. Anything else is refused."""
+        """Return the config of the run in this folder, or None if it is new or empty. Raise if it holds other files."""
         if not os.path.lexists(self.path):
             return None
         if not self.path.is_dir():
@@ -63,8 +89,9 @@ class RunFolder:
                 raise NormvitError(
                     f"{self.path} holds no run that can resume, so choose another --out. {error}"
                 ) from None
-        before_config = (self.manifest, self.file_checksums)
-        if any(not is_system_file(path.name) and path not in before_config for path in self.path.iterdir()):
+        # A job that was killed inside `create` leaves its lock and its manifest.
+        leftover = self.manifest if (self.path / lock.NAME).exists() else None
+        if any(not is_system_file(path.name) and path != leftover for path in self.path.iterdir()):
             raise NormvitError(f"{self.path} is not empty and is not a run. Give --out a new or empty folder.")
         return None
 
@@ -75,7 +102,7 @@ class RunFolder:
         return (self.best / saved_model.WEIGHTS).exists()
 
     def write_metrics(self, history: list[dict[str, Any]]) -> None:
-        """Written whole from the checkpoint's own history, so that a resumed run never repeats a line."""
+        """Write metrics.jsonl, a line per epoch. It is replaced whole, so that a resumed run repeats no line."""
         atomic.write_bytes(self.metrics, "".join(f"{json.dumps(row)}\n" for row in history).encode())
 
     def read_metrics(self) -> list[dict[str, Any]]:
@@ -85,7 +112,7 @@ class RunFolder:
             raise NormvitError(f"{self.metrics} is damaged. Run its train command again to restore it.") from error
 
     def open_model(self, last: bool = False) -> SavedModel:
-        """The best model, or the last checkpoint's. A model folder such as `best/` may stand for the run."""
+        """Return the best model, or with `last` the model in the newest checkpoint."""
         if not self.path.is_dir():
             fault = "is not a folder" if self.path.exists() else "does not exist"
             raise NormvitError(f"{self.path} {fault}. Give the folder that `normvit train` wrote, its --out.")

@@ -1,4 +1,4 @@
-"""Keeps two jobs out of one run folder. The system drops the lock when its holder dies, so none goes stale."""
+"""Locks a run folder, so that only one job writes to it. The system releases the lock if that job dies."""
 
 import errno
 import sys
@@ -15,6 +15,7 @@ _held: set[Path] = set()
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
+    """Create the folder if needed and hold its lock. Raise at once if another job has it."""
     busy = NormvitError(f"Another job is using {folder}. Wait for it, stop it, or choose another --out.")
     path = folder.resolve() / NAME
     if path in _held:

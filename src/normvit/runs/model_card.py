@@ -1,58 +1,102 @@
-"""The README.md of a run's `best/`: what the model is, what it learned from, how, and how well."""
+"""Writes the README.md of a run's `best/`, which describes the model, its data, its scores and its recipe."""
 
+import contextlib
 import os
 import re
 from typing import Any
 
 from normvit.recipes.settings import MACHINE
+from normvit.runs import saved_model
 from normvit.runs.config import RunConfig
-from normvit.runs.scores import BestScores
-from normvit_runtime.console import printable
+from normvit.runs.folder import RunFolder
+from normvit.runs.scores import BestScores, Scores
+from normvit_runtime.console import printable, warn
+from normvit_runtime.errors import NormvitError
+from normvit_runtime.files.outputs import LOG, OutputFolder, WriteLog
 
-_MOST_CLASSES = 100
+_NAME, _MAX_CLASSES = "README.md", 100
 
 
-def model_card(config: RunConfig, best: BestScores, training_images: int, resizing: str) -> str:
-    """`resizing` is a sentence on how an image gets to the model's size."""
+def write(run: RunFolder, best: BestScores, training_images: int, resizing: str) -> None:
+    """Write the best model's README.md, or README-2.md if the user has edited that.
+
+    Args:
+        run: The run.
+        best: The model's validation scores.
+        training_images: The number of training images.
+        resizing: A sentence on how an image is brought to the model's size.
+    """
+    folder = OutputFolder(run.best)
+    name = folder.free_name(_NAME)
+    if name != _NAME and not (run.best / name).exists():
+        warn(f"{run.best / _NAME} may have been edited and is left as it is; the current model card is {name}")
+    folder.write(name, _markdown(run.read_config(), best, training_images, resizing).encode())
+
+
+def adopt(run: RunFolder, training_images: int, resizing: str) -> None:
+    """Let `write` replace a README.md that has no record of being ours, if it reads as we would have written it."""
+    with contextlib.suppress(OSError, ValueError, NormvitError):
+        if not (run.best / LOG).exists() and (best := saved_model.read_scores(run.best)):
+            text, _, recipe = (run.best / _NAME).read_text("utf-8").partition("## Recipe")
+            # The table of settings differs between versions.
+            is_table = all(line.startswith("|") for line in recipe.splitlines()[2:])
+            if is_table and text == _markdown(run.read_config(), best, training_images, resizing).split("## Recipe")[0]:
+                WriteLog(run.best).add(_NAME, run.best / _NAME)
+
+
+def _markdown(config: RunConfig, best: BestScores, training_images: int, resizing: str) -> str:
     card, scores, steps = config.card, best.scores, config.card.preprocessing
     class_rows = [(name, *map(_number, row.values())) for name, row in scores.per_class.items()]
     recipe = [
-        # A model travels, and the folders of the machine that trained it should not go along.
-        (name, _last_name(value) if name in ("init", "weights", "teacher") or _is_local(value) else value)
+        # A model gets shared, so leave out the paths of the machine that trained it.
+        (name, _base_name(value) if name in ("init", "weights", "teacher") or _is_local(value) else value)
         for name, value in config.settings.model_dump(mode="json").items()
-        if name not in MACHINE and value not in (None, {}, [])
+        if name not in MACHINE and value not in (None, {}, []) and (card.holdout or name != "val_fraction")
     ]
     source = "held out of the same data" if card.holdout else "from the data's own split"
     classes = f" with {len(card.classes):,} classes" if card.classes else ""
     call = "predict" if card.classes else "embed"
+    scale = ""
+    if card.decoding.scale:
+        black, white = (f"{value:.10g}" for value in card.decoding.scale)
+        scale = f" In a 16-bit or floating-point image, first map {black} to 0 and {white} to 255, and clip."
     sections = [
         f"---\nlibrary_name: normvit\ntags:\n- {card.task}\n---",
         f"# {card.model_name}",
         f"A {card.task} model{classes}, trained with normvit {config.normvit_version}.",
         f'```python\nimport normvit\n\nnormvit.load("this/folder").{call}("image.jpg")\n```',
         "## Data",
-        f"{_text(_last_name(config.data))}: {training_images:,} training images, and {scores.count:,} for "
+        f"{_escaped(_base_name(config.data))}: {training_images:,} training images, and {scores.count:,} for "
         f"validation, {source}.",
         "## Score",
         f"On the validation images at epoch {best.epoch}, with the {best.weights} weights. The epoch was "
         "chosen on these same images, so expect a little less on new ones.",
-        _table([("figure", "value"), *((name, f"{value:.4f}") for name, value in scores.figures.items())]),
-        *[_table([("class", *scores.class_columns), *class_rows[:_MOST_CLASSES]])] * bool(class_rows),
-        *[f"config.json names all {len(class_rows):,} classes."] * (len(class_rows) > _MOST_CLASSES),
+        _figures(scores),
+        *[_table([("class", *scores.class_columns), *class_rows[:_MAX_CLASSES]])] * bool(class_rows),
+        *[f"config.json names all {len(class_rows):,} classes."] * (len(class_rows) > _MAX_CLASSES),
+        *(_test_section(Scores.from_dict(config.test)) if config.test else ()),
         "## Input",
-        f"Upright RGB. {resizing} ({steps.interpolation}), scale to 0..1, subtract {steps.mean} and "
+        f"Upright RGB.{scale} {resizing} ({steps.interpolation}), scale to 0..1, subtract {steps.mean} and "
         f"divide by {steps.std}.",
-        f"## Recipe: {_text(config.recipe or 'small data')}",
+        f"## Recipe: {_escaped(config.recipe or 'small data')}",
         _table([("setting", "value"), *recipe]),
     ]
     return "\n\n".join(sections) + "\n"
+
+
+def _test_section(scores: Scores) -> tuple[str, ...]:
+    return "## Test score", f"On {scores.count:,} test images, scored once after training.", _figures(scores)
+
+
+def _figures(scores: Scores) -> str:
+    return _table([("figure", "value"), *((name, f"{value:.4f}") for name, value in scores.figures.items())])
 
 
 def _is_local(value: Any) -> bool:
     return isinstance(value, str) and value.startswith("local-dir:")
 
 
-def _last_name(path: str) -> str:
+def _base_name(path: str) -> str:
     return os.path.basename(os.path.normpath(path))
 
 
@@ -61,10 +105,10 @@ def _number(value: float | None) -> str:
 
 
 def _table(rows: list[tuple[Any, ...]]) -> str:
-    lines = [f"| {' | '.join(_text(str(cell)) for cell in row)} |" for row in rows]
+    lines = [f"| {' | '.join(_escaped(str(cell)) for cell in row)} |" for row in rows]
     return "\n".join([lines[0], "|" + "---|" * len(rows[0]), *lines[1:]])
 
 
-def _text(text: str) -> str:
-    """Whatever Markdown or HTML would act on, as a character reference."""
+def _escaped(text: str) -> str:
+    """Escape the characters that Markdown or HTML would interpret."""
     return re.sub(r"[\\`*\[\]<>|&!#$~@:\n]|\b_|_\b", lambda match: f"&#{ord(match[0])};", printable(text))

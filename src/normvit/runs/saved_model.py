@@ -1,4 +1,4 @@
-"""A model folder, such as a run's `best/`. It stands alone, in the form that timm's `local-dir:` opens."""
+"""Saves and loads a model folder, such as a run's `best/`, in the layout that timm's `local-dir:` opens."""
 
 import json
 from pathlib import Path
@@ -19,11 +19,14 @@ WEIGHTS = "model.safetensors"
 
 
 class SavedModel(NamedTuple):
+    """A model's card and weights, and the folder that they were read from."""
+
     card: Card
     weights: dict[str, Tensor]
     source: Path
 
     def load_into(self, model: nn.Module) -> nn.Module:
+        """Load the weights into `model`, and return it in eval mode."""
         try:
             model.load_state_dict(self.weights)
         except RuntimeError as error:
@@ -33,7 +36,7 @@ class SavedModel(NamedTuple):
 
 
 def save(folder: Path, card: Card, weights: dict[str, Tensor], best: BestScores) -> None:
-    """The scores go inside the weights' file, so that one rename replaces both."""
+    """Write a model folder. The scores go inside the weights' file, so that one rename replaces both."""
     atomic.write_json(folder / "config.json", _config(card))
     dense = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in weights.items()}
     # One key only: safetensors writes several in no fixed order.
@@ -42,10 +45,11 @@ def save(folder: Path, card: Card, weights: dict[str, Tensor], best: BestScores)
 
 
 def _config(card: Card) -> dict[str, Any]:
-    stock, ours = default_cfg(card.architecture), card.preprocessing
+    """Return the contents of config.json: our card, and timm's own config if timm can build the model."""
+    timm_cfg, steps = default_cfg(card.architecture), card.preprocessing
     own = {"normvit": {"format_version": FORMAT_VERSION, "card": card.model_dump(mode="json")}}
     if card.head or card.mvn or card.binorm:
-        # timm would build the stock model, and for BiNorm load the weights into it without a word.
+        # timm would build the unmodified model, and for BiNorm would even load the weights without an error.
         return {"architecture": "open_with_normvit.load"} | own
     return own | {
         "architecture": card.architecture.partition(".")[0],
@@ -54,15 +58,15 @@ def _config(card: Card) -> dict[str, Any]:
         "model_args": card.arguments,
         "pretrained_cfg": {
             "num_classes": len(card.classes),
-            "input_size": [3, ours.size, ours.size],
-            "fixed_input_size": stock.fixed_input_size,
-            "crop_pct": ours.crop_pct,
-            "crop_mode": {"crop": "center", "squash": "squash", "pad": "border"}[ours.resize],
-            "interpolation": ours.interpolation,
-            "mean": ours.mean,
-            "std": ours.std,
-            "first_conv": stock.first_conv,
-            "classifier": stock.classifier,
+            "input_size": [3, steps.size, steps.size],
+            "fixed_input_size": timm_cfg.fixed_input_size,
+            "crop_pct": steps.crop_pct,
+            "crop_mode": {"crop": "center", "squash": "squash", "pad": "border"}[steps.resize],
+            "interpolation": steps.interpolation,
+            "mean": steps.mean,
+            "std": steps.std,
+            "first_conv": timm_cfg.first_conv,
+            "classifier": timm_cfg.classifier,
         },
     }
 
@@ -77,7 +81,7 @@ def read_card(folder: Path) -> Card:
 
 
 def read_scores(folder: Path) -> BestScores | None:
-    """What the weights scored when they were saved."""
+    """Return the validation scores that were saved with the weights, or None if there are none."""
     if not (folder / WEIGHTS).exists():
         return None
     _checked_bytes(folder)
@@ -86,7 +90,21 @@ def read_scores(folder: Path) -> BestScores | None:
     return BestScores.from_dict(json.loads(text)) if text else None
 
 
+def is_replaceable(folder: Path, card: Card) -> bool:
+    """Return whether a model folder is as the run with this `card` saved it, so that a better model may replace it."""
+    saved, config = read_card(folder), read_json(folder / "config.json")
+    is_unedited = config == json.loads(json.dumps(_config(saved))) | {"normvit": config["normvit"]}
+    # The details are tuned for each epoch's weights.
+    if not is_unedited or saved.model_copy(update={"details": card.details}) != card:
+        return False
+    try:
+        return read_scores(folder) is not None
+    except NormvitError:  # Nothing is lost with a damaged file.
+        return True
+
+
 def _checked_bytes(folder: Path) -> bytes:
+    """Return the bytes of the weights' file, or raise if it is damaged."""
     try:
         with safetensors.safe_open(folder / WEIGHTS, "pt"):
             content = (folder / WEIGHTS).read_bytes()

@@ -1,4 +1,4 @@
-"""What a model scored on a set of images."""
+"""A model's scores on a set of images."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,8 +8,10 @@ from normvit_runtime.errors import NormvitError
 
 @dataclass(frozen=True)
 class Scores:
+    """Overall and per-class metrics, with the numbers of images that were scored and skipped as unreadable."""
+
     figures: dict[str, float]
-    # For each class, first how much of it there is and then its figures. One with nothing to count is None.
+    # For each class, its number of examples and then its metrics. A metric that is undefined is None.
     per_class: dict[str, dict[str, float | None]] = field(default_factory=dict)
     count: int = 0
     skipped: int = 0
@@ -19,6 +21,7 @@ class Scores:
         return list(next(iter(self.per_class.values()), ()))
 
     def figure(self, name: str) -> float:
+        """Return the overall metric of this name, or raise if the labels could not give it."""
         if name not in self.figures:
             raise NormvitError(
                 f"The validation images give no {name}, as they lack the labels that it needs. Add some, or train "
@@ -37,7 +40,7 @@ class Scores:
 
 @dataclass(frozen=True)
 class BestScores:
-    """Those of a run's best model. `weights` is "live", or "ema" for the moving average."""
+    """The validation scores of a run's best model. `weights` is "live", or "ema" for the moving average."""
 
     epoch: int
     weights: str

@@ -1,4 +1,4 @@
-"""Fits a model to a ViT on a run's training images, and keeps the result in the user's cache folder."""
+"""Fits a model to imitate a ViT on a run's training images, and caches the weights in the user's cache folder."""
 
 import hashlib
 import math
@@ -16,20 +16,21 @@ from normvit_runtime.console import say, warn
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.files import atomic, checksum
 
-# Raise it when the fit changes, so that older conversions are not taken for today's.
-_METHOD = 1
-_TOKENS, _MOST_VARIANTS = 49_152, 8
+# Part of the cache key. Increase it whenever the fitting method or the file changes.
+_METHOD = 2
+_TOKENS, _MAX_VARIANTS = 49_152, 8
 
 # Changes a model to match its source on these images, and yields each block's error.
 Fit = Callable[[Tensor], Iterator[float]]
 
 
 def images_needed(tokens: int) -> int:
+    """Return how many images the fit needs, given the tokens in one image."""
     return max(16, _TOKENS // tokens)
 
 
 def distinct(batches: Iterable[Tensor], count: int) -> Tensor:
-    """Up to `count` images. A small data set's batches repeat."""
+    """Return up to `count` different images from the batches, which repeat in a small data set."""
     images: dict[str, Tensor] = {}
     for batch in batches:
         found = {digest([image]): image for image in batch}
@@ -40,18 +41,18 @@ def distinct(batches: Iterable[Tensor], count: int) -> Tensor:
 
 
 def converted(model: nn.Module, fit: Fit, images: Tensor, count: int, made_from: object) -> dict[str, Tensor]:
-    """The model's weights after `fit`, from the cache if they were made before.
+    """Return the model's weights after `fit`, from the cache if they were computed before.
 
     Args:
-        model: What `fit` changes.
+        model: The model that `fit` changes.
         fit: The conversion.
-        images: Those to fit on.
-        count: How many it should have. Crops and mirror images make up for missing ones.
+        images: The images to fit on.
+        count: How many images the fit needs. Crops and mirror images make up for missing ones.
         made_from: Whatever else decides the result. Its `repr` is part of the key.
     """
     key = hashlib.sha256(repr((_METHOD, made_from, images.shape, digest([images]))).encode()).hexdigest()
     path = platformdirs.user_cache_path("normvit") / "conversions" / f"{key[:32]}.safetensors"
-    if (weights := _read(path)) is not None:
+    if (weights := _read(path, key)) is not None:
         say(f"convert  already done: {path}")
         return weights
     say(f"convert  fitting on {len(images):,} training images. If this is stopped, the same command starts it again")
@@ -62,7 +63,7 @@ def converted(model: nn.Module, fit: Fit, images: Tensor, count: int, made_from:
         say(f"         block {block}: {1 - error:.0%} of the source's variance")
     weights = {name: value.cpu().contiguous() for name, value in model.state_dict().items()}
     try:
-        atomic.write_bytes(path, checksum.sealed(safetensors.torch.save(weights, {"checksum": checksum.BLANK})))
+        atomic.write_bytes(path, checksum.sealed(safetensors.torch.save(weights, {"key": key + checksum.BLANK})))
         say(f"         kept as {path}")
     except NormvitError as error:
         warn(f"the conversion is not kept, so another run will repeat it. Training goes on. {error}")
@@ -70,14 +71,17 @@ def converted(model: nn.Module, fit: Fit, images: Tensor, count: int, made_from:
 
 
 def _varied(images: Tensor, count: int) -> Tensor:
+    """Return the images, plus random crops and mirror images of them to approach `count`."""
     change = v2.Compose([v2.RandomResizedCrop(images.shape[2:], (0.5, 1.0)), v2.RandomHorizontalFlip()])
-    more = range(len(images), min(count, _MOST_VARIANTS * len(images)))
+    more = range(len(images), min(count, _MAX_VARIANTS * len(images)))
     return torch.stack([*images, *(change(images[index % len(images)]) for index in more)])
 
 
-def _read(path: Path) -> dict[str, Tensor] | None:
+def _read(path: Path, key: str) -> dict[str, Tensor] | None:
+    """Return the cached weights, or None unless they were written for this key and their checksum matches."""
     try:
-        if checksum.is_intact(content := path.read_bytes()):
+        content = path.read_bytes()
+        if (key + checksum.BLANK.rstrip("0")).encode() in content and checksum.is_intact(content):
             return safetensors.torch.load(content)
     except (FileNotFoundError, NotADirectoryError):
         return None

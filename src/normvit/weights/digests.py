@@ -1,4 +1,4 @@
-"""Digests of the models that a run starts from and learns from."""
+"""Hashes a run's starting weights and teacher, so that a resumed run can tell if they were replaced."""
 
 import contextlib
 
@@ -12,7 +12,7 @@ from normvit_runtime.errors import NormvitError
 
 
 def of_files(settings: Settings) -> dict[str, str]:
-    """`start` and `teacher`, where they are on this disk and can still be read."""
+    """Return hashes under the keys `start` and `teacher`, for those that are readable local files or runs."""
     teacher = settings.teacher if settings.teacher and names_a_run(settings.teacher) else None
     digests = {}
     for role, place in (("start", settings.init or settings.weights), ("teacher", teacher)):
@@ -27,7 +27,7 @@ def of_files(settings: Settings) -> dict[str, str]:
 
 
 def of_teacher(teacher: Teacher | None) -> dict[str, str]:
-    """For one that is not a run, and so can be known only by opening it."""
+    """Return the hash of a loaded teacher under the key `teacher`, or nothing if there is no teacher."""
     if teacher is None:
         return {}
     # Position tables are resampled for the teacher's size, and their last bits depend on the machine.
@@ -35,5 +35,5 @@ def of_teacher(teacher: Teacher | None) -> dict[str, str]:
     return {"teacher": _digest(weights, None)}
 
 
-def _digest(weights: dict[str, Tensor], meaning: object) -> str:
-    return digest((weights[name] for name in sorted(weights)), ascii(meaning).encode())
+def _digest(weights: dict[str, Tensor], extra: object) -> str:
+    return digest((weights[name] for name in sorted(weights)), ascii(extra).encode())

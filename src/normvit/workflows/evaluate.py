@@ -53,10 +53,10 @@ def evaluate(
         tile: As for `load`.
         img_size: As for `load`.
         max_objects: As for `load`.
-        format: The format, where the files allow several readings.
+        format: The format, if the files can be read in several ways.
         path_column: A table's column of images.
         label_column: Its column of labels, or its one-hot columns joined by commas.
-        encoding: Of tables and class lists that are not Unicode.
+        encoding: The encoding of tables and class lists that are not Unicode.
         ignore_index: The mask value to leave out. This and the four before it are the run's own by default.
         precision: fp32, or int8 for an MVFormer or ViBid on the CPU.
 
@@ -75,17 +75,8 @@ def evaluate(
     }
     if devices > 1 and not was_launched():
         options = {"split": split, "last": last, "device": device, "batch_size": batch_size, "workers": workers}
-        return launch(
-            devices,
-            evaluate,
-            run=run,
-            data=data,
-            strict=strict,
-            precision=precision,
-            **options,
-            **sizes,
-            **read_options,
-        )
+        options |= {"strict": strict, "precision": precision, **sizes, **read_options}
+        return launch(devices, evaluate, run=run, data=data, **options)
     with joined(device_for(run, device, precision)) as world:
         predictor = load(run, device=str(world.device), last=last, precision=precision, **sizes)
         dataset = splits.open_for(task_for(predictor.card), data, **read_options)

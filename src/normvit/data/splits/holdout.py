@@ -1,24 +1,30 @@
-"""Sets validation images aside, where the data names none."""
+"""Holds validation images out of the training images, for data that has no validation split."""
 
+import base64
 import hashlib
 import os
+import zlib
+from collections.abc import Iterable
 
 import numpy as np
 
 from normvit.data.labels.dataset import Split
-from normvit.data.sources.names import Names
 from normvit_runtime.errors import NormvitError
 
 
-def held_out(files: Names, strata: np.ndarray, groups: np.ndarray | None, fraction: float, seed: int) -> np.ndarray:
-    """Which images are held out. Every class keeps a training image, and gives one up if its groups allow."""
+def held_out(split: Split, fraction: float, seed: int) -> np.ndarray:
+    """Return a boolean mask of the images to hold out: about `fraction` of each class, in whole groups.
+
+    Every class keeps a training image, and gives up at least one image if its groups allow.
+    """
+    files, strata, groups = split.files, split.strata(), split.groups
     # A hash, so that the split never changes with a library's random numbers.
     keys = [hashlib.blake2b(os.fsencode(f"{seed}/{name}"), digest_size=8).digest() for name in files]
     order = np.lexsort((np.frombuffer(b"".join(keys), "<u8"), strata))
     classes = np.split(order, np.flatnonzero(np.diff(strata[order])) + 1)
     wanted = [min(max(round(fraction * len(members)), 1), len(members) - 1) for members in classes]
     if groups is not None:
-        # The empty text is no group.
+        # An image whose group is blank is a group of its own.
         own = [f"{group}" if group != "" else f"\0{index}" for index, group in enumerate(groups.tolist())]
         return _whole_groups(classes, wanted, np.unique(np.array(own, object), return_inverse=True)[1])
     held = np.zeros(len(files), bool)
@@ -28,7 +34,7 @@ def held_out(files: Names, strata: np.ndarray, groups: np.ndarray | None, fracti
 
 
 def _whole_groups(classes: list[np.ndarray], wanted: list[int], groups: np.ndarray) -> np.ndarray:
-    """The rarest class chooses first, since a group may hold several. With groups of one, this is the plain rule."""
+    """Hold out groups until each class has its `wanted` count. The rarest class goes first: groups can mix them."""
     class_of = np.empty(len(groups), int)
     for index, members in enumerate(classes):
         class_of[members] = index
@@ -50,8 +56,8 @@ def _whole_groups(classes: list[np.ndarray], wanted: list[int], groups: np.ndarr
 
 
 def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split]:
-    """A training and a validation part. Every class keeps a training image, and no group is on both sides."""
-    held = held_out(split.files, split.strata(), split.groups, fraction, seed)
+    """Divide a split into training and validation images. Raise if none can be held out."""
+    held = held_out(split, fraction, seed)
     if not held.any() and split.groups is not None:
         raise NormvitError(
             f"The images of {split.root} are copies or belong together, so none can be held out. Add a validation "
@@ -59,11 +65,34 @@ def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split]:
         )
     if not held.any():
         raise NormvitError(f"{split.root} has too few images to hold any out. Give a class at least two.")
+    return divide(split, held)
+
+
+def divide(split: Split, held: np.ndarray) -> tuple[Split, Split]:
+    """Return the images where the mask `held` is false, and those where it is true."""
     return split.subset(np.flatnonzero(~held)), split.subset(np.flatnonzero(held))
 
 
+def pack_mask(held: np.ndarray) -> str:
+    """Return a boolean mask as short text: its bits, compressed with zlib, in base64."""
+    return base64.b64encode(zlib.compress(np.packbits(held).tobytes())).decode()
+
+
+def unpack_mask(text: str, count: int) -> np.ndarray:
+    """Return the mask of `count` images that `pack_mask` stored."""
+    try:
+        return np.unpackbits(np.frombuffer(zlib.decompress(base64.b64decode(text)), np.uint8), count=count) > 0
+    except (ValueError, zlib.error):
+        raise NormvitError("The model's record of its held-out images is damaged. Restore it from a copy.") from None
+
+
+def among(split: Split, files: Iterable[str]) -> np.ndarray:
+    """Return a boolean mask of the split's images whose names are in `files`."""
+    return np.fromiter(map(set(files).__contains__, split.files), bool)
+
+
 def fingerprint(split: Split) -> str:
-    """Of the file names alone."""
+    """Return a hash of the split's file names, in order."""
     digest = hashlib.sha256()
     for name in split.files:
         digest.update(os.fsencode(name) + b"\0")

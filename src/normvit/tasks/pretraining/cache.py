@@ -1,5 +1,6 @@
-"""Keeps a teacher's outputs on disk, so that it sees each view once however long the training is."""
+"""Caches a teacher's outputs on disk, so that the teacher runs once on each crop however long the training is."""
 
+import hashlib
 import io
 import math
 import shutil
@@ -17,13 +18,14 @@ from normvit_runtime.errors import NormvitError
 from normvit_runtime.files import atomic
 from normvit_runtime.files.content import read_json
 from normvit_runtime.files.listing import is_system_file
+from normvit_runtime.files.outputs import mark_folder
 
 # Each file is written whole, so a job that is killed loses less than one.
-_IMAGES_A_FILE = 256
+_IMAGES_PER_FILE = 256
 
 
 class Recipe(BaseModel):
-    """What the outputs were made from. `images` and `teacher` are digests."""
+    """The inputs that a cache's outputs were computed from. `images` and `teacher` are hashes."""
 
     images: str
     teacher: str
@@ -34,7 +36,7 @@ class Recipe(BaseModel):
 
 @dataclass(frozen=True)
 class StoredRow:
-    """Read when numpy asks for it, so that views which are kept in memory do not each hold a copy of the disk's."""
+    """One row of a .npy file, read only when numpy asks for it, so that cached samples stay small."""
 
     path: Path
     row: int
@@ -45,20 +47,22 @@ class StoredRow:
 
 
 def bytes_needed(views: Views, targets: Targets) -> int:
+    """Return the size on disk of the outputs for these views, in float16."""
     return 2 * len(views) * targets.layout.length
 
 
 class TeacherCache:
-    """Of `views`, which are those of a whole set."""
+    """A folder of numbered .npy files with the teacher's output for every view. Each file ends with a checksum."""
 
-    def __init__(self, folder: Path, views: Views, targets: Targets) -> None:
-        self.folder, self.views, self.targets = folder, views, targets
-        self._files = math.ceil(len(views.images) / _IMAGES_A_FILE)
-        self._bytes_a_view = 2 * targets.layout.length
+    def __init__(self, folder: Path, views: Views, targets: Targets, recipe: Recipe) -> None:
+        self.folder, self.views, self.targets, self.recipe = folder, views, targets, recipe
+        self.recipe_file = folder / "recipe.json"
+        self._files = math.ceil(len(views.images) / _IMAGES_PER_FILE)
+        self._bytes_per_view = 2 * targets.layout.length
 
-    def claim(self, recipe: Recipe) -> None:
-        """Take an empty folder, or one that holds outputs of the same recipe."""
-        path = self.folder / "recipe.json"
+    def claim(self) -> list[int]:
+        """Check that the folder is empty or has the same recipe, and return the numbers of the files still to write."""
+        path, recipe = self.recipe_file, self.recipe
         remedy = "It is left as it is. Give --teacher-cache another folder, or delete this one."
         if path.exists():
             try:
@@ -71,34 +75,46 @@ class TeacherCache:
             raise NormvitError(f"{self.folder} is not empty, and is not a cache of a teacher's outputs. {remedy}")
         else:
             atomic.write_json(path, recipe.model_dump())
-        needed = sum(len(self._views_in(number)) for number in self.missing()) * self._bytes_a_view
+            mark_folder(self.folder)
+        missing = self.missing()
+        needed = sum(len(self._views_in(number)) for number in missing) * self._bytes_per_view
         if needed > (free := shutil.disk_usage(self.folder).free):
             raise NormvitError(
                 f"The teacher's outputs need {needed / 1e9:.1f} GB more in {self.folder}, which has {free / 1e9:.1f}. "
                 "Make room or give --teacher-cache another folder, then run the same command again."
             )
+        return missing
 
     def missing(self) -> list[int]:
-        """The numbers of the files that are absent or cut short."""
-        return [number for number in range(self._files) if not self._is_whole(number)]
+        """Return the numbers of the files that are absent or fail their checksum."""
+        return [number for number in range(self._files) if not self._is_intact(number)]
 
     def write(self, number: int) -> None:
+        """Run the teacher on the views of one file, and write it."""
         buffer = io.BytesIO()
         np.save(buffer, self.targets.of_views(self.views, self._views_in(number)))
+        buffer.write(self._checksum(number, buffer.getvalue()))
         atomic.write_bytes(self._path(number), buffer.getbuffer())
-        say(f"teacher  {self._views_in(number).stop:,} of {len(self.views):,} views described")
+        say(f"teacher  {self._views_in(number).stop:,} of {len(self.views):,} views done")
 
     def __call__(self, image: int, view: int) -> "StoredRow":
-        number, row = divmod(image, _IMAGES_A_FILE)
+        number, row = divmod(image, _IMAGES_PER_FILE)
         return StoredRow(self._path(number), row * self.views.count + view)
 
-    def _is_whole(self, number: int) -> bool:
-        path = self._path(number)
-        return path.is_file() and path.stat().st_size > len(self._views_in(number)) * self._bytes_a_view
+    def _is_intact(self, number: int) -> bool:
+        try:
+            content = self._path(number).read_bytes()
+        except OSError:
+            return False
+        return content[-32:] == self._checksum(number, content[:-32])
+
+    def _checksum(self, number: int, content: bytes) -> bytes:
+        """Hash a file's content with the recipe and its number, so that a file from elsewhere fails too."""
+        return hashlib.sha256(f"{self.recipe.model_dump_json()}{number}".encode() + content).digest()
 
     def _path(self, number: int) -> Path:
         return self.folder / f"{number:06d}.npy"
 
     def _views_in(self, number: int) -> range:
-        size = _IMAGES_A_FILE * self.views.count
+        size = _IMAGES_PER_FILE * self.views.count
         return range(number * size, min((number + 1) * size, len(self.views)))

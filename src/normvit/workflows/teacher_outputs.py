@@ -1,16 +1,16 @@
-"""Has the teacher of a pretraining job describe its images, before the training begins."""
+"""Computes the teacher's outputs for a pretraining job, before the training begins."""
 
 import dataclasses
-import gzip
 import hashlib
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from normvit.data.splits.manifest import manifest
+from normvit.data.splits.hashes import PREFIX, file_hashes
 from normvit.engine.job import Job
 from normvit.runs.folder import RunFolder
+from normvit.runs.migration import migrate_teacher_cache
 from normvit.tasks.pretraining.cache import Recipe, TeacherCache, bytes_needed
 from normvit.tasks.pretraining.targets import Targets
 from normvit.tasks.pretraining.views import Views
@@ -18,9 +18,10 @@ from normvit_runtime.console import say
 
 
 def with_teacher_outputs(job: Job, objective: Any, run: RunFolder) -> Job:
+    """Return the job with the teacher's outputs attached to its samples, from the cache on disk if they fit there."""
     train, val, teacher, settings = job.train_samples, job.val_samples, objective.teacher, job.settings
     assert isinstance(train, Views) and isinstance(val, Views)
-    whole, digest = dataclasses.replace(train, images=job.dataset.splits["all"]), teacher.digest
+    whole = dataclasses.replace(train, images=job.dataset.splits["all"])
     # A large teacher's activations can overflow float16.
     dtype = torch.bfloat16 if settings.precision == "bf16" else torch.float32
     objective.targets = targets = Targets(teacher, train, job.world.device, dtype)
@@ -31,30 +32,29 @@ def with_teacher_outputs(job: Job, objective: Any, run: RunFolder) -> Job:
     if size > settings.teacher_cache_gb:
         say(f"teacher  {name} runs at every step: its outputs would take {size:.2f} GB, over --teacher-cache-gb")
         return job
-    cache = TeacherCache(Path(settings.teacher_cache or run.path / "teacher").expanduser(), whole, targets)
+    images, world = hashlib.sha256(repr(whole.images.decoding).encode()), job.world
+    for digest in file_hashes(whole.images.source, whole.images.files):
+        images.update(digest.encode())
+    sizes = {"teacher_size": teacher.preprocessing.size, "view_size": whole.side, "views": whole.count}
+    recipe = world.on_main(lambda: Recipe(images=PREFIX + images.hexdigest(), teacher=teacher.digest, **sizes))
+    cache = TeacherCache(Path(settings.teacher_cache or run.path / "teacher").expanduser(), whole, targets, recipe)
     say(f"teacher  {name}: its outputs take {size:.2f} GB in {cache.folder}")
-
-    def claim() -> list[int]:
-        sizes = {"teacher_size": teacher.preprocessing.size, "view_size": whole.side, "views": whole.count}
-        images = hashlib.sha256(gzip.decompress(manifest({"all": whole.images}, []))).hexdigest()
-        cache.claim(Recipe(images=images, teacher=digest, **sizes))
-        return cache.missing()
-
-    missing, world = job.world.on_main(claim), job.world
+    world.on_main(lambda: migrate_teacher_cache(cache.recipe_file, whole.images, recipe.images))
+    missing = world.on_main(cache.claim)
     for start in range(0, len(missing), world.size):
         for number in missing[start + world.rank :][:1]:
             cache.write(number)
-        # In step, so that no rank waits for long enough to be given up.
+        # The ranks meet after each file, so that none waits long enough to time out.
         world.gather(None)
-    # Machines that share no disk each need the whole.
-    for number in cache.missing():
+    # Machines that share no disk each need every file.
+    for number in cache.missing() if world.size > 1 else ():
         cache.write(number)
     return dataclasses.replace(job, train_samples=dataclasses.replace(train, outputs=cache))
 
 
 @dataclasses.dataclass(frozen=True)
 class _InMemory:
-    """A class, not a closure, so that spawned workers can be sent it."""
+    """Looks up an image's teacher output in memory. A class, as loader workers cannot be sent a closure."""
 
     rows: dict[int, Any]
 
