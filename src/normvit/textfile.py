@@ -2,6 +2,7 @@
 
 import codecs
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,9 +23,11 @@ class Text(NamedTuple):
     encoding: str
 
 
-def decode(content: bytes, path: str | os.PathLike[str], encoding: str | None = None) -> Text:
-    """Decode a file's bytes, detecting the encoding if none is given. `path` names the file in an error."""
-    found = encoding or chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1)["encoding"]
+def decode(
+    content: bytes, path: str | os.PathLike[str], encoding: str | None = None, among: Iterable[str] = _ENCODINGS
+) -> Text:
+    """Decode bytes in `encoding`, or else in the one `among` these that fits best. `path` is for the error."""
+    found = encoding or chardet.detect(content, include_encodings=among, max_bytes=len(content) + 1)["encoding"]
     try:
         return Text(content.decode(found or "").lstrip("\ufeff"), codecs.lookup(found or "").name)
     except (UnicodeError, LookupError):

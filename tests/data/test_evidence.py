@@ -82,7 +82,7 @@ def test_a_table_about_something_else_leaves_the_folders_their_labels(tmp_path, 
 
 def test_images_that_a_table_omits_are_counted(tmp_path):
     table(photos(tmp_path, *PETS) / "labels.csv", ("path", "label"), (PETS[0], "cat"))
-    assert inspect_dataset(tmp_path).notes[0].startswith("3 images are not part of this reading")
+    assert inspect_dataset(tmp_path).notes[0].startswith("3 images are not used")
 
 
 def test_kaggles_ids_and_unlabelled_test_images(tmp_path):

@@ -11,6 +11,7 @@ from PIL import Image
 
 from normvit import NormvitError
 from normvit.data.discovery import finder
+from normvit.data.labels.dataset import Split
 from normvit.data.opening.layouts import inspect_dataset, open_dataset
 from normvit_runtime.read_options import ReadOptions
 
@@ -217,14 +218,13 @@ def test_a_log_beside_class_folders_does_not_stop_them(tmp_path):
     assert open_dataset(tmp_path).classes == ["cat", "dog"]
 
 
-def test_tables_of_masks_and_measurements_are_no_classes_in_silence(tmp_path):
+def test_tables_of_masks_are_no_classes_in_silence(tmp_path):
     photos(tmp_path, *(f"a/{n}.png" for n in range(12)), "b/m0.png")
     table(tmp_path / "a.csv", ("image", "label"), *((f"{n}.png", f"m{n}.png") for n in range(12)))
     with pytest.raises(NormvitError, match="names image files, and no classes"):
         open_dataset(tmp_path)
     table(tmp_path / "a.csv", ("image", "label", "EncodedPixels"), *((f"{n}.png", n + 0.5, "1 3") for n in range(12)))
-    notes = " ".join(inspect_dataset(tmp_path).notes)
-    assert "'EncodedPixels' are not read" in notes and "look like measurements" in notes
+    assert "'EncodedPixels' are not read" in " ".join(inspect_dataset(tmp_path, labels=Split).notes)
 
 
 def test_the_split_lists_of_every_year_of_voc_count(tmp_path):

@@ -1,1 +1,1 @@
-"""What every format uses to find its files: the file inventory, image lookup, class lists and split names."""
+"""What formats share to find their files: the inventory, image lookup, class lists and split lists."""

@@ -1,4 +1,4 @@
-"""Finds the image that a name in a label file means."""
+"""Finds the image file that a path or an id in a label file refers to."""
 
 import posixpath
 from functools import cached_property
@@ -9,23 +9,26 @@ from normvit.data.labels.split_names import is_container, split_in, words
 from normvit.data.sources.names import parent_of, stem_of
 from normvit_runtime.files.listing import canonical, is_image
 
-# Folders of these hold other pictures of the same scenes, under the same names.
+# Folders named with these words hold masks or previews, under the same file names as the photos.
 LABEL_WORDS = {"mask", "masks", "label", "labels", "annotation", "annotations", "annot", "ann", "gt", "groundtruth"}
 LABEL_WORDS |= {"truth", "truths", "segmentation", "segmentations", "trimaps", "instance", "instances"}
 PREVIEW_WORDS = {"visualization", "visualisation", "viz", "vis", "overlay", "overlays", "preview", "previews"}
 _DERIVED = LABEL_WORDS | PREVIEW_WORDS | {"depth", "disparity", "thumbnails", "thumbs"}
-_FEW_NAMESAKES = 8
+# With more files of one name than this, they are indexed by their folders.
+_MAX_COMPARED = 8
 
 
 class Finder:
+    """An index of a data set's images by stem, for paths that are partial, stale or from another machine."""
+
     def __init__(self, inventory: Inventory) -> None:
         self.inventory = inventory
         self._endings: dict[str, dict[tuple[str, ...], list[str]]] = {}
-        self._standings: dict[tuple[str, str | None], tuple[bool, bool, bool]] = {}
+        self._traits_cache: dict[tuple[str, str | None], tuple[bool, bool, bool]] = {}
 
     @classmethod
     def of(cls, inventory: Inventory) -> "Finder":
-        """The formats share one, since its index is costly."""
+        """Return the inventory's one Finder, since its index is costly to build."""
         return inventory.findings.setdefault(cls, cls(inventory))
 
     @cached_property
@@ -44,7 +47,7 @@ class Finder:
         return index
 
     def matches(self, name: str, beside: str = "", split: str | None = None, *, anywhere: bool = False) -> list[str]:
-        """The files that fit equally well: as written from `beside`, or else by the longest ending.
+        """Return the images that fit `name` best: the path from the folder `beside`, or else the longest common ending.
 
         A name with folders must share one with the file, unless it is from another machine, or with `anywhere`.
         """
@@ -60,27 +63,27 @@ class Finder:
             shared = len(list(takewhile(bool, map(str.__eq__, wanted[-2::-1], parts[-2::-1]))))
             if shared or foreign or len(parts) == 1:
                 near = bool(beside) and file.startswith(f"{beside}/")
-                original, in_split, in_images = self._standing(parent_of(file), split)
+                original, in_split, in_images = self._traits(parent_of(file), split)
                 ranked.setdefault((shared, original, in_split, near, in_images), []).append(file)
         if not ranked:
             return [direct] if name and self.inventory.source.is_file(direct) else []
         return ranked[max(ranked)]
 
     def is_aside(self, folder: str, home: str, split: str | None) -> bool:
-        """Whether a folder holds other pictures than `home` does: derived ones, or a namesake from another split."""
-        (original, in_split, _), (home_original, home_in_split, _) = (self._standing(f, split) for f in (folder, home))
+        """Return whether `folder` cannot stand in for `home`: it has masks, or another split's images of its names."""
+        (original, in_split, _), (home_original, home_in_split, _) = (self._traits(f, split) for f in (folder, home))
         elsewhere = home_in_split and not in_split and any(map(split_in, folder.split("/")))
         return (home_original and not original) or (elsewhere and self._shares_names(folder, home))
 
     def _shares_names(self, one: str, other: str) -> bool:
-        """LVIS scores on some of COCO's training images, whose names are their own."""
+        """Return whether two folders have a file name in common. If not, a split may use both, as LVIS's does."""
         folders = self.inventory.folders
         return one in folders and other in folders and not {*folders[one].images()}.isdisjoint(folders[other].images())
 
     def _nearest(self, wanted: list[str]) -> list[str]:
-        """The namesakes that share the most folders. Every clip of a set of videos may have a 0001.jpg."""
+        """Return the images of this name whose folders fit best. Every clip of a video set may have a 0001.jpg."""
         if (base := wanted[-1]) not in self._endings:
-            if len(files := self._candidates(base)) <= _FEW_NAMESAKES:
+            if len(files := self._candidates(base)) <= _MAX_COMPARED:
                 return files
             self._endings[base] = {}
             for file in files:
@@ -91,22 +94,24 @@ class Finder:
         return next(filter(None, map(self._endings[base].get, endings)))
 
     def _candidates(self, base: str) -> list[str]:
+        """Return the images with this file name, stem or number."""
         if is_image(base):
             return [file for file in self._by_stem.get(stem_of(base), ()) if _parts(file)[-1] == base]
         # A spreadsheet drops an id's leading zeros, and pandas may add a decimal point.
         number = base.removesuffix(".0")
         return self._by_stem.get(base) or (self._by_number.get(number.lstrip("0"), []) if number.isdigit() else [])
 
-    def _standing(self, folder: str, split: str | None) -> tuple[bool, bool, bool]:
-        if (folder, split) not in self._standings:
+    def _traits(self, folder: str, split: str | None) -> tuple[bool, bool, bool]:
+        """Return whether a folder's name suggests original photos, this split, and images in general."""
+        if (folder, split) not in self._traits_cache:
             parts = folder.split("/")
             splits = set(filter(None, map(split_in, parts)))
-            self._standings[folder, split] = (
+            self._traits_cache[folder, split] = (
                 _DERIVED.isdisjoint(words(folder)),
                 split in splits,
                 any(map(is_container, parts)),
             )
-        return self._standings[folder, split]
+        return self._traits_cache[folder, split]
 
 
 def _parts(path: str) -> list[str]:

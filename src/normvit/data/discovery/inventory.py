@@ -1,4 +1,4 @@
-"""One walk over a data set's files, from which every format takes its evidence."""
+"""Lists a data set's files once, for all the formats to search."""
 
 import os
 from collections import Counter
@@ -10,12 +10,12 @@ from normvit.data.sources import ImageSource
 from normvit.data.sources.names import join
 from normvit_runtime.files.listing import is_image
 
-# Links may bring a folder in at several places, but must not multiply it without end.
-_MOST_VISITS = 8
+# Links may show one folder in several places, up to this many.
+_MAX_VISITS = 8
 
 
 class Contents:
-    """The files of one folder. Joined, a million names take a third of the memory of a list."""
+    """The subfolders and files of one folder. Names are kept joined, in a third of the memory of a list."""
 
     def __init__(self, folders: list[str], files: list[str]) -> None:
         images, others = list[str](), list[str]()
@@ -29,20 +29,21 @@ class Contents:
         return self._images.split("/", most or -1)[:most] if self._images else []
 
     def others(self) -> list[str]:
+        """Return the names of the files that are not images."""
         return self._others.split("/") if self._others else []
 
 
 class Inventory:
-    """Nothing is listed until it is asked for."""
+    """The folders and files of a source, listed on first use."""
 
     def __init__(self, source: ImageSource) -> None:
         self.source = source
-        # What one format has worked out and another needs too, by the function that found it.
+        # A cache of results that formats share, keyed by the function that found them.
         self.findings: dict[Any, Any] = {}
 
     @cached_property
     def folders(self) -> dict[str, Contents]:
-        """Each folder before those in it. A link is never followed into a folder that holds it."""
+        """Every folder's contents by its path, parents first. A link to a parent is not followed."""
         start = self.source.root
         outside = {os.path.realpath(above) for above in (*start.resolve().parents, *start.absolute().parents)}
         found, visits = {}, Counter[str]()
@@ -51,7 +52,7 @@ class Inventory:
             folder, above = pending.pop()
             real = os.path.realpath(self.source.path(folder))
             visits[real] += 1
-            if real not in above and visits[real] <= _MOST_VISITS:
+            if real not in above and visits[real] <= _MAX_VISITS:
                 found[folder] = contents = Contents(*self.source.listing(folder))
                 within = above | {real}
                 pending += [(join(folder, name), within) for name in reversed(contents.folders)]
@@ -67,21 +68,22 @@ class Inventory:
         return counts
 
     def inside(self, folder: str, source: ImageSource) -> "Inventory":
-        """Of one folder, which `source` is the view of, without another walk."""
+        """Return the inventory of one folder without listing it again. `source` is rooted at that folder."""
         inner = Inventory(source)
         inner.folders = {here[len(folder) + 1 :]: contents for here, contents in self.below(folder)}
         return inner
 
     def image_count(self, folder: str = "") -> int:
-        """At any depth."""
+        """Count a folder's images at any depth."""
         return self._image_counts[folder]
 
     def image_folders(self, folder: str = "") -> list[str]:
-        """The names of a folder's own folders that have images at any depth."""
+        """Return the names of the subfolders that hold images at any depth."""
         inside = self.folders[folder].folders if folder in self.folders else []
         return [name for name in inside if self.image_count(join(folder, name))]
 
     def below(self, folder: str = "") -> Iterator[tuple[str, Contents]]:
+        """Yield a folder and every folder below it, with their contents."""
         pending = [folder]
         while pending:
             if contents := self.folders.get(here := pending.pop()):
@@ -89,12 +91,13 @@ class Inventory:
                 pending += [join(here, name) for name in reversed(contents.folders)]
 
     def images(self, folder: str = "") -> Iterator[str]:
+        """Yield the paths of a folder's images at any depth."""
         for here, contents in self.below(folder):
             prefix = f"{here}/" if here else ""
             yield from (prefix + name for name in contents.images())
 
     def ending_in(self, *suffixes: str, depth: int | None = None) -> Iterator[str]:
-        """The files that are no images and have one of these suffixes, at most `depth` folders down."""
+        """Yield the files other than images that have one of these suffixes, at most `depth` folders down."""
         last = {suffix[suffix.rfind(".") :] for suffix in suffixes}
         for folder, contents in self.folders.items():
             if not last.isdisjoint(contents.suffixes) and (depth is None or folder.count("/") + bool(folder) <= depth):

@@ -1,4 +1,4 @@
-"""Finds the data set that a folder of images is a part of, where its labels lie outside the folder."""
+"""Advises which folder to give as DATA, when the given one holds images whose labels lie outside it."""
 
 import os
 from pathlib import Path
@@ -10,7 +10,7 @@ _LABEL_FOLDERS = ("labels", "masks", "annotations", "Annotations")
 
 
 def advice_on_labels_above(source: ImageSource) -> str | None:
-    """Which folder to give in place of one such as images/val, val/images, images or val2017."""
+    """Return a message naming the whole data set, if `source` is a part such as images/val or val2017."""
     if not isinstance(source, LooseFiles):
         return None
     given = Path(os.path.abspath(source.root))

@@ -1,10 +1,11 @@
-"""What a layout of labels must say for itself."""
+"""The interface of a format's detector: it is given a `Scan`, and returns a `Match` for each way to read it."""
 
 import contextlib
+import functools
+import os
 from collections.abc import Callable
 from enum import IntEnum
-from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from normvit import textfile
 from normvit.data.discovery.inventory import Inventory
@@ -13,28 +14,36 @@ from normvit.data.sources import ImageSource
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.read_options import ReadOptions
 
+T = TypeVar("T")
+
 
 class Scan(NamedTuple):
-    """The files to explain, and what the user has said about them."""
+    """A data set's files, with the user's options for reading them."""
 
     inventory: Inventory
     read_options: ReadOptions
-    # The kind of labels that is wanted, if it is known.
+    # The kind of labels that --task asks for.
     labels: type[Split] | None = None
-    # The label file in `source` that was given as the data. No other is to be read.
+    # The label file that was given as DATA, if one was. Then no other is read.
     file: str | None = None
 
     @property
     def source(self) -> ImageSource:
         return self.inventory.source
 
+    @property
+    def name(self) -> str:
+        """The data set's path for messages: the label file that was given, or else the folder or archive."""
+        path = self.source.path(self.file or "")
+        return os.path.abspath(path) if os.path.basename(path) in (".", "..") else os.path.normpath(path)
+
     def text(self, name: str, limit: int, notes: list[str] | None = None, declared: str | None = None) -> str:
-        """A text file. A code page that had to be inferred is added to `notes`. `declared` is the file's own word."""
+        """Read a text file, adding a note if its code page is a guess. `declared` is one that the file states."""
         path, content, given = self.source.path(name), self.source.read(name, limit), self.read_options.encoding
         decoded = textfile.decode(content, path, given)
         if given or decoded.encoding.startswith(("ascii", "utf")):
             return decoded.text
-        # Files of one kind share a code page, or one class would get several names.
+        # Files with one suffix share a code page, or one class would get several names.
         kind = textfile.decode, name.rpartition(".")[2].lower()
         if (known := declared or self.inventory.findings.get(kind, decoded.encoding)) != decoded.encoding:
             with contextlib.suppress(NormvitError):
@@ -48,7 +57,7 @@ class Scan(NamedTuple):
         return decoded.text
 
     def start_of(self, name: str, size: int) -> bytes:
-        """A file's first bytes, to look for ASCII words in. Without zeros, UTF-16 shows them too."""
+        """Return a file's first bytes without zeros, so that ASCII words can be found in UTF-16 too."""
         try:
             with self.source.open(name) as file:
                 return file.read(size).replace(b"\0", b"")
@@ -56,19 +65,31 @@ class Scan(NamedTuple):
             return b""
 
 
-class Strength(IntEnum):
-    """A stronger match is read. Equal ones need a flag."""
+def once_per_scan(find: Callable[[Scan], T]) -> Callable[[Scan], T]:
+    """Cache a costly search that several formats need."""
 
-    # Only the names of folders speak for it.
+    @functools.wraps(find)
+    def cached(scan: Scan) -> T:
+        if cached not in scan.inventory.findings:
+            scan.inventory.findings[cached] = find(scan)
+        return scan.inventory.findings[cached]
+
+    return cached
+
+
+class Strength(IntEnum):
+    """How strong a match's evidence is. The strongest match is read, and a tie needs a flag."""
+
+    # The only evidence is the names of folders.
     NAMES = 0
     # The files could also be something else, or are a second form of other labels.
     LIKELY = 1
-    # There are label files that say what they are.
+    # The label files can be of no other format.
     CERTAIN = 2
 
 
 class Match(NamedTuple):
-    """One way to read the files. Finding it is quick; `read` does the work."""
+    """One way to read a data set: the evidence for it, which is quick to find, and the function that reads it."""
 
     # What was seen, as a phrase: "364 XML files of boxes".
     evidence: str
@@ -78,28 +99,28 @@ class Match(NamedTuple):
 
 
 class NearMiss(NormvitError):
-    """Why files that resemble a format are not it. It is shown if no format fits, and else becomes a note."""
+    """Says why files resemble a format but do not fit it. It is an error only if no other format fits."""
 
 
 class AmbiguousLabels(NormvitError):
-    """The files hold labels of several kinds. `choices` are the evidence for each, and the kind."""
+    """The data has several kinds of labels, so --task must choose. `choices` pairs evidence with each kind."""
 
-    def __init__(self, root: Path, choices: list[tuple[str, type[Split]]]) -> None:
+    def __init__(self, root: str | os.PathLike[str], choices: list[tuple[str, type[Split]]]) -> None:
         lines = [f"  {labels.kind}: {evidence}" for evidence, labels in choices]
         super().__init__("\n".join([f"{root} can be read in {len(choices)} ways. Choose one with --task:", *lines]))
         self.root, self.choices = root, choices
 
 
 class WrongLabels(NormvitError):
-    """The files hold another kind of labels than is wanted."""
+    """The data has a different kind of labels from the one that was asked for."""
 
-    def __init__(self, root: Path, found: type[Split], wanted: type[Split]) -> None:
+    def __init__(self, root: str | os.PathLike[str], found: type[Split], wanted: type[Split]) -> None:
         super().__init__(f"{root} holds {found.kind}, and not {wanted.kind}.")
         self.root, self.found, self.wanted = root, found, wanted
 
 
 class Format(NamedTuple):
-    # For --format.
+    """A format's name for --format, and its detector, which may raise NearMiss."""
+
     name: str
-    # Every reading of the files that the evidence supports, which is most often none or one. May raise NearMiss.
     matches: Callable[[Scan], list[Match]]

@@ -1,28 +1,30 @@
-"""Text files that list each split's images, as in VOC's ImageSets."""
+"""Splits a data set by text files that list each split's images, as in VOC's ImageSets."""
 
 import dataclasses
 
 import numpy as np
 
+from normvit.data.discovery.finder import Finder
 from normvit.data.discovery.scan import Scan
 from normvit.data.labels.dataset import DataSet
 from normvit.data.labels.split_names import SPLIT_NAMES, words
 from normvit.data.sources.names import Names, parent_of, stem_of
+from normvit_runtime.console import some_of
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.files.listing import canonical, is_image
 
 MAX_LIST_BYTES = 512 << 20
-_BOTH = "trainval"
+_TRAINVAL = "trainval"
 
 
 def with_listed_splits(dataset: DataSet, scan: Scan, folder: str = "main") -> DataSet:
-    """A set with no splits of its own, divided by the lists that name its images. `folder` is the likeliest place."""
+    """Split a data set that has no splits by its list files, if it has any. Those in `folder` are tried first."""
     if list(dataset.splits) != ["all"] or scan.file:
         return dataset
     places: dict[str, dict[str, str]] = {}
     for file in scan.inventory.ending_in(".txt", depth=4):
-        said = [word for word in words(stem_of(file)) if word not in ("list", "ids", "split", "files", "images")]
-        if len(said) == 1 and (split := _BOTH if said == [_BOTH] else SPLIT_NAMES.get(said[0])):
+        parts = [word for word in words(stem_of(file)) if word not in ("list", "ids", "split", "files", "images")]
+        if len(parts) == 1 and (split := _TRAINVAL if parts == [_TRAINVAL] else SPLIT_NAMES.get(parts[0])):
             places.setdefault(parent_of(file), {}).setdefault(split, file)
     # VOCdevkit has lists for each year.
     likeliest = [lists for place, lists in places.items() if place.rpartition("/")[2].lower() == folder]
@@ -33,27 +35,28 @@ def with_listed_splits(dataset: DataSet, scan: Scan, folder: str = "main") -> Da
 
 
 def _endings(path: str) -> list[str]:
-    """Those that name a folder, the longest first."""
+    """Return the endings of a path that include a folder, the longest first."""
     parts = path.split("/")
     return ["/".join(parts[start:]) for start in range(len(parts) - 1)]
 
 
 def _divided(dataset: DataSet, scan: Scan, lists: list[tuple[str, str]]) -> DataSet | None:
-    """`lists` are each list's split and file."""
+    """Split by these pairs of split and list file. Return None if they name no image of the set."""
     if not lists:
         return None
     whole = dataset.splits["all"]
     by_stem: dict[str, list[int]] = {}
     for index, name in enumerate(whole.files):
         by_stem.setdefault(stem_of(name), []).append(index)
-    # Namesakes, by each longer ending of their paths.
+    # Images that share a stem are told apart by the endings of their paths.
     by_ending: dict[str, list[int]] = {}
-    for index in (index for namesakes in by_stem.values() if len(namesakes) > 1 for index in namesakes):
+    for index in (index for same in by_stem.values() if len(same) > 1 for index in same):
         for ending in _endings(canonical(whole.files[index].rpartition(".")[0]).lower()):
             by_ending.setdefault(ending, []).append(index)
 
-    def named_in(file: str) -> set[int]:
-        found = set()
+    def named_in(file: str) -> tuple[set[int], list[str]]:
+        """Return the indices of the images that a list names, and its lines that name no file."""
+        found, missing = set[int](), []
         for line in filter(None, map(str.strip, scan.text(file, MAX_LIST_BYTES).splitlines())):
             for entry in (line, line.split()[0]):
                 ending = canonical(entry.rpartition(".")[0] if is_image(entry) else entry).lower().replace("\\", "/")
@@ -63,16 +66,26 @@ def _divided(dataset: DataSet, scan: Scan, lists: list[tuple[str, str]]) -> Data
                 if fitting:
                     found.update(fitting)
                     break
-        return found
+            else:
+                if not line.startswith("#") and not any(
+                    finder.matches(e, anywhere=True) for e in (line, line.split()[0])
+                ):
+                    missing.append(line)
+        return found, missing
 
-    members: dict[str, set[int]] = {}
-    for split, file in lists:
-        if found := named_in(file):
-            members.setdefault(split, set()).update(found)
-    if not members:
+    finder, members, notes = Finder.of(scan.inventory), dict[str, set[int]](), []
+    named = [(split, scan.source.path(file), *named_in(file)) for split, file in lists]
+    if not any(found for _, _, found, _ in named):
         return None
+    for split, path, found, missing in named:
+        if found:
+            members.setdefault(split, set()).update(found)
+        lost = f"{len(missing):,} of the images that {path} lists do not exist: {some_of(missing, 3)}"
+        if missing and not found and split != "test":
+            raise NormvitError(f"{lost}. Add them, or remove the list.")
+        notes += [lost] * bool(missing)
     scored = members.get("val", set()) | members.get("test", set())
-    rest = members.pop(_BOTH, set(range(len(whole)))) - scored
+    rest = members.pop(_TRAINVAL, set(range(len(whole)))) - scored
     members = {"train": members.get("train", rest)} | members
     if shared := members["train"] & members.get("val", members.get("test", set())):
         raise NormvitError(
@@ -82,6 +95,7 @@ def _divided(dataset: DataSet, scan: Scan, lists: list[tuple[str, str]]) -> Data
     return dataclasses.replace(
         dataset,
         layout=f"{dataset.layout} with split lists",
+        notes=dataset.notes + notes,
         splits={split: whole.subset(np.array(sorted(found))) for split, found in members.items() if found},
         label_files=Names([*dataset.label_files, *(file for _, file in lists)]),
     )

@@ -1,4 +1,4 @@
-"""The layouts of labels that can be read. A new one is a file here and a line in FORMATS."""
+"""The data formats. Each is a package whose `detect` finds evidence and whose `parse` reads, and a line in FORMATS."""
 
 from normvit.data.discovery.scan import Format, Match, NearMiss, Scan, Strength
 from normvit.data.formats import (

@@ -1,4 +1,4 @@
-"""Gathers the labels that a format reads, image by image, into a data set."""
+"""Builds classification and multi-label data sets from the labels that a format reads."""
 
 import dataclasses
 import unicodedata
@@ -16,7 +16,7 @@ from normvit_runtime.console import some_of
 
 
 class ClassCollector:
-    """Gathers (split, file, class) and numbers the classes in the order of their names."""
+    """Collects each image's split and class, and builds a data set from them."""
 
     def __init__(self, source: ImageSource) -> None:
         self.source = source
@@ -32,7 +32,7 @@ class ClassCollector:
         labels.append(self._classes.setdefault(label, len(self._classes)))
 
     def dataset(self, layout: str, by_number: bool = False) -> DataSet:
-        """With `by_number`, classes that are all numbers keep the order of those."""
+        """Build the data set, with its classes sorted by name or, if `by_number` and all are numbers, by value."""
         numbered = by_number and all(name.isdecimal() for name in self._classes)
         classes = sorted(self._classes, key=int) if numbered else sorted(self._classes)
         self.notes += case_notes(classes)
@@ -42,16 +42,17 @@ class ClassCollector:
 
 
 def case_notes(classes: Sequence[str]) -> list[str]:
-    plain = {name: unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in classes}
-    spellings = Counter(plain.values())
-    alike = [name for name in classes if spellings[plain[name]] > 1]
+    """Return a note if some class names differ only in letter case or Unicode form."""
+    folded = {name: unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in classes}
+    spellings = Counter(folded.values())
+    alike = [name for name in classes if spellings[folded[name]] > 1]
     return [f"these classes differ only in letter case or form, and are kept apart: {some_of(alike)}"] if alike else []
 
 
 def tag_dataset(
     source: ImageSource, layout: str, splits: Mapping[str, Mapping[str, Iterable[str]]], known: Iterable[str] = ()
 ) -> DataSet:
-    """From the tags of each file of each split. `known` are classes even where no image has them."""
+    """Build a multi-label data set from each split's files and tags. `known` are classes even if unused."""
     classes = sorted({*known, *(tag for files in splits.values() for tags in files.values() for tag in tags)})
     position = {name: index for index, name in enumerate(classes)}
     made: dict[str, Split] = {}
@@ -65,9 +66,9 @@ def tag_dataset(
 
 
 def in_folder_order(split: Split, skipped: str = "") -> Split:
-    """By class and then by name, as class folders are, so that shuffling images into shards changes no result.
+    """Sort a split by class and file name, as class folders are, so that the storage changes no result.
 
-    A name counts from after its first `skipped`.
+    The part of a name up to the first `skipped` is ignored.
     """
 
     def key(index: int) -> str:
@@ -80,7 +81,7 @@ def in_folder_order(split: Split, skipped: str = "") -> Split:
 
 
 def with_groups(dataset: DataSet, groups: Mapping[str, str]) -> DataSet:
-    """`groups` has each file's group, where it has one."""
+    """Attach each file's group to the splits, with a note if a group is in train and in another split."""
     if not groups:
         return dataset
     splits = {

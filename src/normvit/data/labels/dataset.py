@@ -1,4 +1,4 @@
-"""A data set, whatever its layout on disk."""
+"""A data set and its splits in memory, whatever format they were read from."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -20,15 +20,15 @@ from normvit_runtime.read_options import ReadOptions
 
 @dataclass(frozen=True)
 class Split:
-    """Images with one class each. Other kinds of labels subclass it. `targets` is an array with an entry an image."""
+    """Images with one class each, whose indices are in `targets`. Other kinds of labels subclass it."""
 
     # The kind of labels, in words for a message.
-    kind: ClassVar[str] = "one class an image"
+    kind: ClassVar[str] = "one class per image"
 
     source: ImageSource
     files: Names
     targets: np.ndarray
-    # Images with the same entry belong together, as those of one patient do.
+    # Each image's group, such as its patient. A group stays on one side of a hold-out.
     groups: np.ndarray | None = field(default=None, kw_only=True)
     decoding: Decoding = field(default=DEFAULT, kw_only=True)
 
@@ -37,7 +37,7 @@ class Split:
 
     @property
     def labels(self) -> type["Split"]:
-        """The kind of labels, which a task knows how to learn."""
+        """The Split class that stands for this kind of labels, which decides the task."""
         return type(self)
 
     @property
@@ -45,36 +45,38 @@ class Split:
         return self.source.root
 
     def path(self, index: int) -> str:
-        """The image's name as users are shown it. It may lie in an archive, so only `read` can open it."""
+        """Return an image's path for messages. It may be inside an archive, so only `read` can open it."""
         return self.source.path(self.files[index])
 
     def read(self, index: int, min_side: int | None) -> tuple[Image.Image, Any]:
-        """The image and its labels. The image may be reduced, its short side still at least `min_side`."""
+        """Decode an image and return it with its labels. It may be reduced, to a short side of `min_side` or more."""
         return self.image(index, min_side), int(self.targets[index])
 
     def image(self, index: int, min_side: int | None = None) -> Image.Image:
         return decode_image(self.source.image(self.files[index]), min_side, self.decoding)
 
     def size(self, index: int) -> tuple[int, int]:
-        """The upright image's width and height, from its header."""
+        """Return an image's width and height after EXIF rotation, from its header."""
         return upright_size(self.source.image(self.files[index]))
 
     def sources(self, index: int) -> list[str]:
-        """The names in `source` of the files that `read` opens."""
+        """Return the names in `source` of the files that `read` opens."""
         return [self.files[index]]
 
     def label_text(self, index: int, classes: Sequence[str]) -> str:
-        """Text that changes when the image's labels do."""
+        """Return an image's labels as text, which a run stores to notice changes."""
         return classes[self.targets[index]]
 
     def strata(self) -> np.ndarray:
+        """Return a number for each image, by which a hold-out is stratified."""
         return self.targets
 
     def counts(self, classes: int) -> np.ndarray:
+        """Return how often each class occurs."""
         return np.bincount(self.targets, minlength=classes)
 
     def relabelled(self, new_index: np.ndarray, classes: int | None = None) -> "Split":
-        """With class i as `new_index[i]`, one of `classes`. It is -1 for a class that is dropped."""
+        """Return a copy in which class i is `new_index[i]`, of `classes` in all. A dropped class maps to -1."""
         return dataclasses.replace(self, targets=new_index[self.targets])
 
     def subset(self, indices: np.ndarray) -> "Split":
@@ -84,8 +86,9 @@ class Split:
 
 @dataclass(frozen=True)
 class DataSet:
-    """`splits` has the keys train, val and test, or just `all` where the data names no split."""
+    """Labelled images. `splits` has the keys train, val and test, or just `all` if the data has no splits."""
 
+    # The format in words, for messages.
     layout: str
     root: Path
     classes: list[str]
@@ -99,25 +102,28 @@ class DataSet:
     has_masks: bool = False
     # The files that the labels came from.
     label_files: Names = field(default_factory=Names)
-    # How it was read, for a run to store; in which format, and why; and how many files are unused, by suffix.
+    # The options that it was read with, which a run stores.
     read_options: ReadOptions = field(default_factory=ReadOptions)
+    # The format's name, the evidence for it, and the number of unused files by suffix.
     format: str = ""
     evidence: str = ""
     unused: dict[str, int] = field(default_factory=dict)
+    # What messages call it: the label file that was given as DATA, or else its folder or archive.
+    name: str = ""
 
     @property
     def labels(self) -> type[Split]:
-        """The kind of labels."""
+        """The Split class that stands for its kind of labels."""
         return next(iter(self.splits.values())).labels
 
     def with_classes(self, known: Sequence[str], split: str) -> Split:
-        """A split labelled with the indices of `known`. Classes match by name, never by position."""
+        """Return a split relabelled with the indices of `known`. Classes match by name, never by position."""
         position = {name: index for index, name in enumerate(known)}
         present = self.splits[split].counts(len(self.classes)) > 0
         unknown = [name for name, used in zip(self.classes, present, strict=True) if used and name not in position]
         if unknown:
             raise NormvitError(
-                f"{self.root} has images of {some_of(unknown)}, which the model is not trained on; its classes are "
+                f"{self.name} has images of {some_of(unknown)}, which the model is not trained on; its classes are "
                 f"{some_of(known, 10)}. Classes match by name: rename or remove these, or train on them."
             )
         new_index = np.array([position.get(name, -1) for name in self.classes], np.int32)
@@ -125,4 +131,5 @@ class DataSet:
 
 
 def objects_array(items: Sequence[Any]) -> np.ndarray:
+    """Return a one-dimensional array of objects, even if they are sequences."""
     return np.fromiter(items, dtype=object, count=len(items))

@@ -1,7 +1,8 @@
-"""Which names mean training, validation and test."""
+"""Recognizes the train, validation and test splits in the names of folders and files."""
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -15,42 +16,43 @@ _JOINED = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_NAMES)})(set|data|images|imgs
 
 
 def words(name: str) -> list[str]:
-    """The words of snake_case, CamelCase and trainset alike, in lower case and without numbers."""
+    """Split a name such as snake_case, CamelCase or trainset into lower-case words, dropping numbers."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", name).lower()
     return re.findall(r"[^\W\d_]+", _JOINED.sub(r"\1 \2", spaced))
 
 
 def split_in(name: str) -> str | None:
-    """The split that a name such as instances_val2017 mentions, if it mentions just one."""
+    """Return the split that a name such as instances_val2017 mentions, if it mentions just one."""
     found = {SPLIT_NAMES[word] for word in words(name) if word in SPLIT_NAMES}
     # COCO's test-dev is a test set.
     return "test" if found == {"test", "val"} else found.pop() if len(found) == 1 else None
 
 
+@lru_cache(4096)
 def split_named(name: str) -> str | None:
-    """The split that a name means and that is all it means: training_set and val2017, but not test tube."""
+    """Return the split that a name stands for, as training_set and val2017 do, but `test tube` does not."""
     return split_in(name) if all(word in SPLIT_NAMES or word in _FILLERS for word in words(name)) else None
 
 
 def without_split(name: str) -> str:
-    """What a name such as cats_train or trainA says besides its split."""
+    """Remove the split from a name: cats_train becomes cats, and trainA becomes A."""
     split = "|".join(sorted(SPLIT_NAMES, key=len, reverse=True))
     return re.sub(rf"^(?i:{split})(?![a-z])|(?:(?<![A-Za-z])|(?=[A-Z]))(?i:{split})$", "", name).strip(" _-.")
 
 
 def are_verdicts(names: Iterable[str]) -> bool:
-    """Beside invalid, valid is a class."""
+    """Return whether a name such as `invalid` is among these, which makes `valid` a class and not a split."""
     return any(re.fullmatch(r"(in|un|no[nt]?)valid", "".join(words(name))) for name in names)
 
 
 def is_container(name: str) -> bool:
-    """Whether a folder's name only says that it holds images."""
+    """Return whether a folder's name, such as images or data, says nothing about what the images show."""
     found = words(name)
     return bool(found) and set(found) <= _FILLERS and not (IMAGE_WORDS | {"data", "dataset"}).isdisjoint(found)
 
 
 def splits_of(folders: Iterable[str]) -> dict[str, str | None]:
-    """The split of each folder, by any part of its path: `all` if none has one, None for a folder beside the splits."""
+    """Map each folder to the split that its path names: `all` if no path does, None if it is outside the splits."""
     parts = {folder: folder.split("/") for folder in folders}
     # A name that all the paths share, such as train_val_data, tells nothing unless it is a split's own.
     shared = set.intersection(*map(set, parts.values())) if parts else set()

@@ -1,4 +1,4 @@
-"""Images with any number of labels each."""
+"""Multi-label splits, in which an image has any number of classes."""
 
 import dataclasses
 from collections.abc import Iterable, Sequence
@@ -13,9 +13,9 @@ from normvit.data.labels.dataset import DataSet, Split
 
 @dataclass(frozen=True)
 class TagSplit(Split):
-    """`targets` has a row an image and a column a class, of 0 and 1 as uint8. A row of zeros is a negative."""
+    """Multi-label images. `targets` is a uint8 matrix of images by classes; a row of zeros is a negative."""
 
-    kind: ClassVar[str] = "several labels an image"
+    kind: ClassVar[str] = "several labels per image"
 
     def read(self, index: int, min_side: int | None) -> tuple[Image.Image, np.ndarray]:
         return self.image(index, min_side), self.targets[index].copy()
@@ -24,7 +24,7 @@ class TagSplit(Split):
         return ", ".join(classes[i] for i in np.flatnonzero(self.targets[index]).tolist())
 
     def strata(self) -> np.ndarray:
-        """Each image's rarest label, so that rare labels reach both sides of a hold-out. Negatives come last."""
+        """Return each image's rarest label, so that rare labels reach both sides of a hold-out."""
         rarest_first = np.argsort(self.targets.sum(0), kind="stable")
         first = self.targets[:, rarest_first].argmax(1)
         return np.where(self.targets.any(1), rarest_first[first], self.targets.shape[1])
@@ -40,7 +40,7 @@ class TagSplit(Split):
 
 
 def tag_matrix(tags: Sequence[Iterable[int]], classes: int) -> np.ndarray:
-    """A TagSplit's targets, from each image's class indices."""
+    """Build a TagSplit's targets from each image's class indices."""
     targets = np.zeros((len(tags), classes), np.uint8)
     for row, indices in zip(targets, tags, strict=True):
         row[list(indices)] = 1
@@ -48,12 +48,9 @@ def tag_matrix(tags: Sequence[Iterable[int]], classes: int) -> np.ndarray:
 
 
 def as_tags(dataset: DataSet) -> DataSet:
-    """A set of one class an image, as a set in which every image has one tag."""
-    count = len(dataset.classes)
-    splits: dict[str, Split] = {
-        name: TagSplit(
-            split.source, split.files, tag_matrix(split.targets[:, None].tolist(), count), groups=split.groups
-        )
-        for name, split in dataset.splits.items()
-    }
+    """Convert a data set with one class per image to a multi-label one."""
+    splits: dict[str, Split] = {}
+    for name, split in dataset.splits.items():
+        targets = tag_matrix(split.targets[:, None].tolist(), len(dataset.classes))
+        splits[name] = TagSplit(split.source, split.files, targets, groups=split.groups)
     return dataclasses.replace(dataset, splits=splits)

@@ -1,4 +1,4 @@
-"""Reads every file of a data set, to find what its listing cannot show."""
+"""Decodes every image of a data set, to find unreadable files and duplicates."""
 
 import hashlib
 from collections import defaultdict
@@ -19,9 +19,11 @@ _MIN_SIDE = 128
 
 @dataclass
 class Audit:
+    """The image sizes, unreadable files and duplicates of a data set."""
+
     sizes: list[tuple[int, int]] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
-    # Each a group of {path, split, label} with the same pixels, in more than one split or class.
+    # Groups of {path, split, label} that have the same pixels, and span several splits or classes.
     duplicates: list[list[dict[str, Any]]] = field(default_factory=list)
     copies_within_a_class: int = 0
 
@@ -30,7 +32,7 @@ def audit(dataset: DataSet, threads: int) -> Audit:
     found, places = Audit(), defaultdict(list)
     with ThreadPoolExecutor(threads) as pool:
         for name, split in dataset.splits.items():
-            for index, outcome in enumerate(_outcomes(split, pool)):
+            for index, outcome in enumerate(_digests(split, pool)):
                 if isinstance(outcome, str):
                     found.unreadable.append(outcome)
                 else:
@@ -45,8 +47,10 @@ def audit(dataset: DataSet, threads: int) -> Audit:
     return found
 
 
-def _outcomes(split: Split, pool: ThreadPoolExecutor) -> Iterator[Any]:
-    def look(index: int) -> Any:
+def _digests(split: Split, pool: ThreadPoolExecutor) -> Iterator[Any]:
+    """Yield each image's size and a hash of its pixels, or the message that says why it is unreadable."""
+
+    def digest(index: int) -> Any:
         try:
             image, size = split.read(index, _MIN_SIDE)[0], split.size(index)
         except UnreadableImage as error:
@@ -54,7 +58,7 @@ def _outcomes(split: Split, pool: ThreadPoolExecutor) -> Iterator[Any]:
         return size, hashlib.blake2b(np.array(size).tobytes() + image.tobytes(), digest_size=16).digest()
 
     for start in range(0, len(split), _CHUNK):
-        yield from pool.map(look, range(start, min(start + _CHUNK, len(split))))
+        yield from pool.map(digest, range(start, min(start + _CHUNK, len(split))))
 
 
 def _describe(dataset: DataSet, name: str, index: int) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Asks every format, and reads the data in the one that explains it."""
+"""Asks every format for its evidence, and reads the data in the one that fits best."""
 
 import dataclasses
 from typing import NamedTuple
@@ -13,16 +13,19 @@ from normvit.data.labels.tags import TagSplit, as_tags
 from normvit_runtime.console import some_of
 from normvit_runtime.errors import NormvitError, suggestion
 
-# From the labels that a set has, to others that follow from them.
+# The kinds of labels that can be derived from another kind.
 _CONVERSIONS = {(Split, TagSplit): as_tags, (ObjectSplit, MaskSplit): painted}
 
 
 class Candidate(NamedTuple):
+    """A match, with the name of the format that found it."""
+
     format: str
     match: Match
 
 
 def candidates(scan: Scan) -> tuple[list[Candidate], list[NearMiss]]:
+    """Return the matches of every format, or of the one that --format names, and the near misses."""
     names, wanted = [format.name for format in FORMATS], scan.read_options.format
     if wanted and wanted not in names:
         raise NormvitError(f"--format {wanted} is unknown.{suggestion(wanted, names)} The formats: {', '.join(names)}.")
@@ -32,13 +35,14 @@ def candidates(scan: Scan) -> tuple[list[Candidate], list[NearMiss]]:
             try:
                 found += [Candidate(format.name, match) for match in format.matches(scan)]
             except NearMiss as miss:
-                # The names of folders are the last resort, so why they fail is of interest only if all else does.
+                # Class folders are the last resort, so their miss matters only if no other format fits.
                 misses += [miss] if format.name != "folders" or not found else []
     return found, misses
 
 
 def read_best(scan: Scan, found: list[Candidate], misses: list[NearMiss]) -> DataSet:
-    root, wanted = scan.source.root, scan.labels
+    """Read the strongest match that gives the wanted kind of labels. Raise if there is none, or a tie."""
+    root, wanted, options = scan.name, scan.labels, scan.read_options
     fitting = [o for o in found if wanted in (None, o.match.labels)]
     fitting = fitting or [o for o in found if (o.match.labels, wanted) in _CONVERSIONS]
     if wanted and not fitting:
@@ -50,7 +54,8 @@ def read_best(scan: Scan, found: list[Candidate], misses: list[NearMiss]) -> Dat
         lines = [f"  --format {candidate.format}: {candidate.match.evidence}" for candidate in best]
         raise NormvitError("\n".join([f"{root} can be read in {len(best)} ways. Choose one:", *lines]))
     name, match = best[0]
-    if match.strength == Strength.NAMES and name == "folders" and misses and _names_columns(scan):
+    is_table_meant = options.path_column or options.label_column or options.group_column
+    if match.strength == Strength.NAMES and name == "folders" and misses and is_table_meant:
         raise misses[0]
     dataset = match.read()
     if wanted and dataset.labels is not wanted:
@@ -61,15 +66,10 @@ def read_best(scan: Scan, found: list[Candidate], misses: list[NearMiss]) -> Dat
         dataset.notes.extend(f"the folders give the labels. {miss}" for miss in misses)
     if others := [o for o in fitting if o is not best[0] and o.match.strength > Strength.NAMES]:
         dataset.notes.append(f"not read: {some_of([f'{o.match.evidence} (--format {o.format})' for o in others])}")
-    read_options = scan.read_options.updated(masks=dataset.read_options.masks)
+    read_options = options.updated(masks=dataset.read_options.masks)
     return dataclasses.replace(dataset, format=name, evidence=match.evidence, read_options=read_options)
 
 
 def _strongest(found: list[Candidate]) -> list[Candidate]:
-    return [
-        candidate for candidate in found if candidate.match.strength == max(other.match.strength for other in found)
-    ]
-
-
-def _names_columns(scan: Scan) -> bool:
-    return bool(scan.read_options.path_column or scan.read_options.label_column or scan.read_options.group_column)
+    strongest = max(candidate.match.strength for candidate in found)
+    return [candidate for candidate in found if candidate.match.strength == strongest]

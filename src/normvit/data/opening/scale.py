@@ -1,4 +1,4 @@
-"""Chooses one scale for all the 16-bit and floating-point images of a set."""
+"""Chooses the range that is mapped to 0..255 for all the 16-bit and floating-point images of a set."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,20 +7,21 @@ import numpy as np
 from normvit.data.labels.dataset import Split
 from normvit_runtime.errors import UnreadableImage
 from normvit_runtime.images import depth
-from normvit_runtime.images.pixels import Decoding, deep_values, shown_bands
+from normvit_runtime.images.pixels import Decoding, deep_values, is_deep, shown_bands
 from normvit_runtime.images.reader import StoredImage, opened
 
 _DEEP_SUFFIXES = (".png", ".tif", ".tiff", ".pgm", ".pnm", ".ppm")
-# Headers that are read to see whether any image is deep, and then images that are read for their values.
-_MOST_HEADERS, _MOST_MEASURED = 300, 3000
-_MOST_ALPHAS = 8
+# How many headers are read to find an image of more than 8 bits, and how many images are then measured.
+_MAX_HEADERS, _MAX_MEASURED = 300, 3000
+_MAX_ALPHAS = 8
 
 
 def survey_pixels(splits: Sequence[Split], notes: list[str]) -> Decoding:
+    """Return how the set's pixels are to be decoded, from a sample of its images."""
     if not _any_deep(splits, notes):
         return Decoding()
     extents, whole = [], True
-    for file in _sample(splits, _MOST_MEASURED):
+    for file in _sample(splits, _MAX_MEASURED):
         try:
             with opened(file) as image:
                 if (values := deep_values(image)) is not None and values.dtype != np.uint8:
@@ -36,12 +37,13 @@ def survey_pixels(splits: Sequence[Split], notes: list[str]) -> Decoding:
 
 
 def _any_deep(splits: Sequence[Split], notes: list[str]) -> bool:
+    """Return whether any sampled image has more than 8 bits, and note a fourth band that may not be alpha."""
     deep, alphas, translucent = False, 0, None
-    for file in _sample(splits, _MOST_HEADERS):
+    for file in _sample(splits, _MAX_HEADERS):
         try:
             with opened(file) as image:
-                deep |= image.mode.startswith(("I", "F"))
-                if image.mode == "RGBA" and (alphas := alphas + 1) <= _MOST_ALPHAS:
+                deep |= is_deep(image)
+                if image.mode == "RGBA" and (alphas := alphas + 1) <= _MAX_ALPHAS:
                     levels = image.getchannel(3).histogram()
                     translucent = file.name if 2 * sum(levels[1:255]) > sum(levels) else translucent
         except UnreadableImage:
@@ -55,6 +57,7 @@ def _any_deep(splits: Sequence[Split], notes: list[str]) -> bool:
 
 
 def _sample(splits: Sequence[Split], most: int) -> Iterator[StoredImage]:
+    """Yield about `most` evenly spaced images, skipping formats that hold only 8 bits."""
     step = -(-sum(map(len, splits)) // most)
     for split in splits:
         # In the order of their names, which in an archive is the order that is quickest to read.

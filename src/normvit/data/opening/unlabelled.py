@@ -1,4 +1,4 @@
-"""Images with no labels, from any number of places."""
+"""Opens unlabelled images from folders, archives and globs."""
 
 import glob
 import os
@@ -17,7 +17,7 @@ from normvit_runtime.files.listing import is_image, is_system_file, walk_all
 
 
 def open_unlabelled(paths: Iterable[str | os.PathLike[str]]) -> Split:
-    """Every image under the paths, each once and with the target 0. `files` are absolute.
+    """Return every image under the paths once, as a split with absolute file names and targets of 0.
 
     Args:
         paths: Folders, archives, shards, Parquet files, image files or globs.
@@ -41,11 +41,11 @@ def open_unlabelled(paths: Iterable[str | os.PathLike[str]]) -> Split:
 
 
 def _files_under(path: str) -> Iterator[str]:
+    """Yield the images and archives that a path or a glob stands for."""
     for match in [path] if os.path.lexists(path) else sorted(glob.glob(path, recursive=True)):
         if not os.path.isdir(match):
-            yield from [match] * (
-                (is_image(match) or is_archive(match)) and not is_system_file(os.path.basename(match))
-            )
+            if (is_image(match) or is_archive(match)) and not is_system_file(os.path.basename(match)):
+                yield match
             continue
         for file in (os.path.join(match, name) for name in walk_all(match)):
             # An archive beside the folder that it was unpacked to would count twice.
@@ -54,5 +54,5 @@ def _files_under(path: str) -> Iterator[str]:
 
 
 def _photos(archive: ImageSource) -> Iterator[str]:
-    """A Parquet file's later columns of images are masks."""
+    """Yield an archive's images. Of a Parquet file only the first image column counts: the others are masks."""
     return archive.images(archive.image_columns[0] if isinstance(archive, Parquet) and archive.image_columns else "")

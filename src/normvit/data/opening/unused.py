@@ -1,4 +1,4 @@
-"""Counts the files that a reading of a data set leaves unused."""
+"""Counts the files in a data set's folders that were not read as images or labels."""
 
 import contextlib
 from collections import Counter
@@ -15,11 +15,11 @@ from normvit_runtime.errors import NormvitError
 from normvit_runtime.files.listing import is_image
 
 # Any repository has a few files that are neither images nor labels. More than this are worth a note.
-_FEW = 10
+_MIN_FOR_NOTE = 10
 
 
 def folders_read(dataset: DataSet) -> dict[str, Contents]:
-    """Those that hold the set's images, with no walk over any other."""
+    """List only the folders that hold the data set's images."""
     found = {}
     for split in dataset.splits.values():
         for folder in dict.fromkeys(map(parent_of, split.files)):
@@ -32,10 +32,10 @@ def folders_read(dataset: DataSet) -> dict[str, Contents]:
 def unused_files(
     dataset: DataSet, folders: Mapping[str, Contents], masks: Collection[str]
 ) -> tuple[dict[str, int], list[str]]:
-    """How many by suffix, with image files under "images" or "masks"; and notes that name some."""
+    """Count the unused files by suffix, or as "images" or "masks", and return notes with examples."""
     splits = dataset.splits.values()
     read = (name for split in splits for index in range(len(split)) for name in split.sources(index))
-    # Hashes, since a set of a million names takes more memory than all the rest.
+    # Hashes, since a set of a million names would take more memory than the data set.
     used = np.sort(_hashes(chain(read, dataset.label_files)))
     counts, examples = Counter[str](), dict[str, list[str]]()
     for folder, contents in folders.items():
@@ -50,9 +50,9 @@ def unused_files(
                 examples.setdefault(kind, []).append(names[index])
     spelled = {kind: kind if kind in ("images", "masks") else f"files ({kind})" for kind in counts}
     notes = [
-        f"{count:,} {spelled[kind]} are not part of this reading and are left out, such as {some_of(examples[kind])}"
+        f"{count:,} {spelled[kind]} are not used by this format and are left out, such as {some_of(examples[kind])}"
         for kind, count in counts.most_common()
-        if kind == "images" or count > _FEW
+        if kind == "images" or count > _MIN_FOR_NOTE
     ]
     return dict(counts.most_common()), notes
 

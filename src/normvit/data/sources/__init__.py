@@ -1,4 +1,4 @@
-"""Where a data set's bytes are kept. A new storage is a file with an `ImageSource`, and a line in ARCHIVES."""
+"""Storages of files: folders, zip, tar and Parquet. A new one is an `ImageSource` and a line in ARCHIVES."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -14,7 +14,7 @@ from normvit.data.sources.zip import Zip
 __all__ = ["ARCHIVES", "ImageSource", "LooseFiles", "Mounted", "Subfolder", "is_archive", "mount", "open_archive"]
 
 ARCHIVES: dict[str, Callable[[Path], ImageSource]] = {".zip": Zip, ".tar": Tar, ".parquet": Parquet}
-# These are opened only to be refused by name.
+# Compressed tar files are listed so that Tar can refuse them with a remedy.
 ARCHIVES |= dict.fromkeys((".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".tar.zst"), Tar)
 
 
@@ -22,19 +22,21 @@ def is_archive(name: str) -> bool:
     return name.lower().endswith(tuple(ARCHIVES))
 
 
-def open_archive(path: Path) -> ImageSource:
-    return ARCHIVES[_suffix(path.name)](path)
+def open_archive(path: Path, encoding: str | None = None) -> ImageSource:
+    """Open an archive by its suffix. `encoding` is the code page of a zip file's names."""
+    storage = ARCHIVES[_suffix(path.name)]
+    return Zip(path, encoding) if storage is Zip else storage(path)
 
 
-def mount(loose: ImageSource, archives: Iterable[str]) -> ImageSource:
-    """With each archive as a folder of the same name, unless it has been unpacked to that folder already."""
+def mount(loose: ImageSource, archives: Iterable[str], encoding: str | None = None) -> Mounted:
+    """Return `loose` with each archive shown as a folder of its name, unless that folder exists already."""
     mounts: dict[str, ImageSource] = {}
     for name in archives:
         folder = name[: -len(_suffix(name))]
         if not os.path.isdir(loose.path(folder)):
-            source, own = open_archive(Path(loose.path(name))), folder.rpartition("/")[2]
-            wrapped = source.listing() == ([own], [])
-            mounts[name if folder in mounts else folder] = Subfolder(source, own) if wrapped else source
+            source, base = open_archive(Path(loose.path(name)), encoding), folder.rpartition("/")[2]
+            wrapped = source.listing() == ([base], [])
+            mounts[name if folder in mounts else folder] = Subfolder(source, base) if wrapped else source
     return Mounted(loose, mounts)
 
 

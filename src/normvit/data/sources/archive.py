@@ -1,14 +1,17 @@
-"""What zip, tar and Parquet files share: a sorted index of members, read in place and never unpacked."""
+"""The base class of zip, tar and Parquet files: a sorted index of members, which are read in place."""
 
 import os
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
-from normvit.data.sources.names import Names
+from normvit.data.sources.links import follow_links
+from normvit.data.sources.names import Names, span_below
+from normvit.data.sources.own_output import without_own_output
 from normvit.data.sources.protocol import ImageSource
+from normvit_runtime.console import some_of
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.files.listing import is_system_file
 
@@ -16,24 +19,44 @@ MAX_MEMBERS = 10_000_000
 MAX_MEMBER_BYTES = 1 << 30
 MAX_DEPTH = 64
 
+# A file's size, followed by the numbers that a subclass needs to find its bytes.
+Place = tuple[int, ...]
+# A member's name, with its place or, for a symbolic link, the path that it points to.
+Member = tuple[str, Place | str]
+
 
 class Archive(ImageSource):
-    """`members` are each one's name, its size, and whatever whole numbers the subclass needs to find its bytes."""
+    """A file that holds other files, indexed by name."""
 
-    def __init__(self, path: str | os.PathLike[str], members: Iterable[tuple[str, tuple[int, ...]]]) -> None:
+    def __init__(self, path: str | os.PathLike[str], members: Iterable[Member]) -> None:
         self.root = Path(path)
         # A later member replaces an earlier one of the same name, as it would on unpacking.
-        found: dict[str, tuple[int, ...]] = {}
-        for count, (name, place) in enumerate(members):
-            if count >= MAX_MEMBERS:
-                raise NormvitError(f"{path} is over the limit of {MAX_MEMBERS // 10**6} million members. Split it.")
-            if tidy := self._tidy(name):
-                found[tidy] = place
-        names = sorted(found)
-        self.names, self.places = Names(names), np.array([found[name] for name in names], np.int64)
+        found = {normal: at for name, at in self._within_limit(members) if (normal := self._normalized(name))}
+        files = {name: at for name, at in found.items() if isinstance(at, tuple)}
+        if links := {name: at for name, at in found.items() if isinstance(at, str)}:
+            followed = dict(self._within_limit(follow_links(files, links)))
+            if broken := sorted(name for name, at in followed.items() if isinstance(at, str)):
+                self.notes = [f"{len(broken):,} links in {path} lead to nothing in it: {some_of(broken, 3)}"]
+            # A broken link is an empty file, so that it is reported with the unreadable images.
+            empty = (0,) * len(next(iter(files.values()), (0, 0)))
+            files |= {name: at if isinstance(at, tuple) else empty for name, at in followed.items()}
+        self._index(files, sorted(files))
+        if len(kept := without_own_output(self, files)) < len(files):
+            self._index(files, sorted(kept))
 
-    def _tidy(self, name: str) -> str | None:
-        """None for a name that would leave the archive."""
+    def _index(self, files: dict[str, Place], names: list[str]) -> None:
+        self.names, self.places = Names(names), np.array([files[name] for name in names], np.int64)
+
+    def _within_limit(self, members: Iterable[Member]) -> Iterator[Member]:
+        for count, member in enumerate(members):
+            if count >= MAX_MEMBERS:
+                raise NormvitError(
+                    f"{self.root} is over the limit of {MAX_MEMBERS // 10**6} million members. Split it."
+                )
+            yield member
+
+    def _normalized(self, name: str) -> str | None:
+        """Return a name with single forward slashes and no `.`, or None if it points outside the archive."""
         if name[:1] not in "./" and name.count("/") < MAX_DEPTH and not ("/." in name or "//" in name or "\\" in name):
             return name
         parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
@@ -41,14 +64,8 @@ class Archive(ImageSource):
             raise NormvitError(f"{self.root} has folders nested over the limit of {MAX_DEPTH} levels.")
         return None if ".." in parts else "/".join(parts)
 
-    def span(self, folder: str) -> range:
-        """The positions of all that lies below a folder. In the order of characters, 0 follows /."""
-        if not folder:
-            return range(len(self.names))
-        return range(bisect_left(self.names, f"{folder}/"), bisect_left(self.names, f"{folder}0"))
-
     def listing(self, folder: str = "") -> tuple[list[str], list[str]]:
-        folders, files, span = [], [], self.span(folder)
+        folders, files, span = [], [], span_below(self.names, folder)
         position, start = span.start, len(folder) + bool(folder)
         while position < span.stop:
             name = self.names[position]
@@ -57,7 +74,7 @@ class Archive(ImageSource):
                 position += 1
             else:
                 folders.append(name[start:end])
-                position = self.span(name[:end]).stop
+                position = span_below(self.names, name[:end]).stop
         return sorted(name for name in folders if not is_system_file(name)), [n for n in files if not is_system_file(n)]
 
     def position(self, name: str) -> int | None:
@@ -68,6 +85,7 @@ class Archive(ImageSource):
         return None if (position := self.position(name)) is None else int(self.places[position, 0])
 
     def place(self, name: str) -> list[int]:
+        """Return a member's size and the numbers that locate its bytes. Raises OSError."""
         if (position := self.position(name)) is None:
             raise FileNotFoundError("no such file in the archive")
         if self.places[position, 0] > MAX_MEMBER_BYTES:

@@ -1,4 +1,4 @@
-"""Images that exist only inside LabelMe's JSON files."""
+"""Reads the images that LabelMe embeds in its JSON files."""
 
 import base64
 import io
@@ -7,13 +7,13 @@ from typing import IO
 
 from normvit.data.sources.protocol import ImageSource
 
-# Found in the bytes, since the rest of the file may be in any code page. Some writers make it a data URL.
+# Searched for in bytes, since the rest of the file may be in any code page. Some tools write a data URL.
 _IMAGE_DATA = re.compile(rb'"imageData"\s*:\s*"(?:data:[^",]*,)?([^"]*)"')
 _LINE_BREAK = re.compile(rb"\\[nr]")
 
 
 class Embedded(ImageSource):
-    """Another source, in which a JSON file opens as the image that it holds."""
+    """Wraps a source so that opening a JSON file gives the image embedded in it."""
 
     def __init__(self, source: ImageSource) -> None:
         self.source, self.root = source, source.root

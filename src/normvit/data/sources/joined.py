@@ -1,15 +1,16 @@
-"""Sources made of other sources."""
+"""Sources that forward to others: one folder of a source, and archives shown as folders."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import IO
 
 from normvit.data.sources.names import join
 from normvit.data.sources.protocol import ImageSource
 
 
-class _Routed(ImageSource):
+class _Forwarding(ImageSource):
+    """Passes each call to the source that `locate` picks."""
+
     @abstractmethod
     def locate(self, name: str) -> tuple[ImageSource, str]: ...
 
@@ -42,25 +43,26 @@ class _Routed(ImageSource):
         return source.read_each(inner, suffix, limit)
 
 
-class Subfolder(_Routed):
-    """One folder of a source. `root` stays the path that opens it again."""
+class Subfolder(_Forwarding):
+    """A view of one folder of a source. `root` remains that of the whole source."""
 
     def __init__(self, source: ImageSource, folder: str) -> None:
-        self.source, self.folder, self.root = source, folder, source.root
+        self.source, self.folder, self.root, self.notes = source, folder, source.root, source.notes
 
     def locate(self, name: str) -> tuple[ImageSource, str]:
         return self.source.locate(join(self.folder, name))
 
 
-class Mounted(_Routed):
-    """Loose files, among which archives appear as folders. `mounts` are by the folder that each stands as."""
+class Mounted(_Forwarding):
+    """Loose files in which archives appear as folders. `mounts` maps each such folder to its archive."""
 
     def __init__(self, loose: ImageSource, mounts: Mapping[str, ImageSource]) -> None:
-        self.loose, self.mounts, self.root = loose, mounts, Path(loose.root)
-        self._within: dict[str, list[str]] = {}
+        self.loose, self.mounts, self.root = loose, mounts, loose.root
+        self.notes = [note for source in mounts.values() for note in source.notes]
+        self._mounted_in: dict[str, list[str]] = {}
         for folder in mounts:
             parent, _, name = folder.rpartition("/")
-            self._within.setdefault(parent, []).append(name)
+            self._mounted_in.setdefault(parent, []).append(name)
 
     def locate(self, name: str) -> tuple[ImageSource, str]:
         end = len(name)
@@ -72,7 +74,7 @@ class Mounted(_Routed):
 
     def listing(self, folder: str = "") -> tuple[list[str], list[str]]:
         folders, files = super().listing(folder)
-        if not (mounted := set(self._within.get(folder, ()))):
+        if not (mounted := set(self._mounted_in.get(folder, ()))):
             return folders, files
         archives = {self.mounts[join(folder, name)].root.name for name in mounted}
         return sorted({*folders, *mounted}), [name for name in files if name not in archives]

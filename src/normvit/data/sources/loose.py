@@ -1,4 +1,4 @@
-"""Files in folders."""
+"""Reads files from an ordinary folder."""
 
 import os
 import stat
@@ -12,6 +12,8 @@ from normvit_runtime.images.reader import open_file
 
 
 class LooseFiles(ImageSource):
+    """The files below a folder on disk."""
+
     def __init__(self, root: str | os.PathLike[str]) -> None:
         self.root = Path(root)
 

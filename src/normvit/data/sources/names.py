@@ -1,7 +1,8 @@
-"""File names inside a source, and a compact list that holds millions of them."""
+"""Paths inside a source, and a compact list that holds millions of them."""
 
 import sys
 from array import array
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
@@ -11,7 +12,7 @@ _ENCODING, _ERRORS = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors(
 
 
 class Names:
-    """Strings in one buffer. A forked worker that reads a list would copy it, one reference count at a time."""
+    """A list of strings kept in one buffer, which forked workers share. They would copy a Python list."""
 
     def __init__(self, names: Iterable[str] = ()) -> None:
         self._bytes, self._ends = bytearray(), array("q", [0])
@@ -33,8 +34,14 @@ class Names:
 
 
 def join(folder: str, name: str) -> str:
-    """Of names in a source, where the top folder is the empty text."""
+    """Join two paths inside a source, whose top folder is ""."""
     return f"{folder}/{name}" if folder and name else folder or name
+
+
+def span_below(names: Names | list[str], folder: str) -> range:
+    """Return the positions of a folder's files, at any depth, in a sorted list of paths."""
+    # "0" is the character after "/".
+    return range(bisect_left(names, f"{folder}/"), bisect_left(names, f"{folder}0")) if folder else range(len(names))
 
 
 def parent_of(name: str) -> str:
@@ -42,11 +49,11 @@ def parent_of(name: str) -> str:
 
 
 def stem_of(name: str) -> str:
-    """A file's name without its folder and suffix, in the form in which names are compared."""
+    """Return a file's name without folder and suffix, normalized and in lower case."""
     base = name.rpartition("/")[2]
     return canonical(base.rpartition(".")[0] or base).lower()
 
 
 def image_stem_of(label_file: str) -> str:
-    """Some tools keep the image's suffix, as in x.jpg.xml."""
+    """Return the stem of a label file's image: x for both x.xml and x.jpg.xml."""
     return stem_of(inner if is_image(inner := label_file.rpartition(".")[0]) else label_file)

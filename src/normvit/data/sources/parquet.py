@@ -1,4 +1,4 @@
-"""A Parquet file with images in it, as the Hugging Face Hub stores them. They appear as COLUMN/ROW-NAME files."""
+"""Reads the images in a Parquet file, as the Hugging Face Hub stores them."""
 
 import io
 import os
@@ -16,9 +16,9 @@ from normvit_runtime.errors import NormvitError
 from normvit_runtime.files.listing import is_image
 
 MAX_ROW_GROUP_BYTES = 4 << 30
-# One image costs its whole row group, so each process keeps the latest groups.
-_KEPT_BYTES = 512 << 20
-_kept: OrderedDict[tuple[Any, ...], Any] = OrderedDict()
+# Reading one image reads its whole row group, so each process caches the latest groups.
+_CACHE_BYTES = 512 << 20
+_cache: OrderedDict[tuple[Any, ...], Any] = OrderedDict()
 _lock = threading.Lock()
 # A loader's worker that was forked while a thread held the lock would wait for ever.
 if hasattr(os, "register_at_fork"):
@@ -26,6 +26,8 @@ if hasattr(os, "register_at_fork"):
 
 
 class Parquet(Archive):
+    """A Parquet file whose image cells appear as files named COLUMN/ROW-NAME."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         try:
             with _opened(path) as file:
@@ -38,7 +40,7 @@ class Parquet(Archive):
                     )
                 self._starts = list(accumulate((group.num_rows for group in groups), initial=0))
                 self.image_columns = [field.name for field in self.schema if _holds_images(field.type)]
-                # The name of each row, which its images in every column share.
+                # Each row's file name, which is the same in every image column.
                 self.rows = Names(self._row_names(file))
         except OSError as error:
             raise NormvitError(f"{path}: {error}. Fetch it again.") from None
@@ -56,10 +58,11 @@ class Parquet(Archive):
             paths = file.read([f"{first.name}.path"], use_threads=False).flatten().column(0).to_pylist()
         for row, path in enumerate(paths):
             name = str(path or "").replace("\\", "/").rpartition("/")[2]
-            # An image is known by its content, so any image suffix serves where the row has none.
+            # The decoder goes by content, so any image suffix will do for a row without one.
             yield f"{row:0{len(str(count))}}-{name if is_image(name) else f'{name}.png'}"
 
     def records(self, columns: list[str]) -> Iterator[dict[str, Any]]:
+        """Yield each row's values in these columns."""
         try:
             with _opened(self.root, self.metadata) as file:
                 for batch in file.iter_batches(4096, columns=columns, use_threads=False):
@@ -91,14 +94,14 @@ class Parquet(Archive):
         group = bisect_right(self._starts, row) - 1
         key = self._identity, column, group
         with _lock:
-            if key not in _kept:
+            if key not in _cache:
                 with _opened(self.root, self.metadata) as file:
-                    _kept[key] = file.read_row_group(group, [self.image_columns[column]], use_threads=False).column(0)
-                total = sum(cells.nbytes for cells in _kept.values())
-                while total > _KEPT_BYTES and len(_kept) > 1:
-                    total -= _kept.popitem(last=False)[1].nbytes
-            _kept.move_to_end(key)
-            cell = _kept[key][row - self._starts[group]].as_py()
+                    _cache[key] = file.read_row_group(group, [self.image_columns[column]], use_threads=False).column(0)
+                total = sum(cells.nbytes for cells in _cache.values())
+                while total > _CACHE_BYTES and len(_cache) > 1:
+                    total -= _cache.popitem(last=False)[1].nbytes
+            _cache.move_to_end(key)
+            cell = _cache[key][row - self._starts[group]].as_py()
         if (content := cell["bytes"] if isinstance(cell, dict) else cell) is None:
             raise OSError("the row holds no image bytes")
         return content
@@ -114,11 +117,11 @@ def _opened(path: str | os.PathLike[str], metadata: Any = None) -> Iterator[Any]
         with pyarrow.parquet.ParquetFile(path, metadata=metadata, pre_buffer=False) as file:
             yield file
     except pyarrow.ArrowException as error:
-        raise OSError(f"it is damaged, or no Parquet file ({error})") from None
+        raise OSError(f"it is damaged, or not a Parquet file ({error})") from None
 
 
 def _holds_images(kind: Any) -> bool:
-    """Bytes, bare or in the Hub's structure of bytes and path."""
+    """Return whether an Arrow type is bytes, or the Hub's struct of bytes and path."""
     if str(kind).startswith("struct") and kind.get_field_index("bytes") >= 0:
         kind = kind.field("bytes").type
     return str(kind) in ("binary", "large_binary", "binary_view")

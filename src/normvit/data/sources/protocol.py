@@ -1,9 +1,9 @@
-"""What a storage must do for a format to read it."""
+"""The interface through which formats read files, wherever they are stored."""
 
 import os
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -23,21 +23,23 @@ class ImageSource(ABC):
     """
 
     root: Path
+    # Warnings from opening it, such as a guessed code page.
+    notes: Sequence[str] = ()
 
     @abstractmethod
     def listing(self, folder: str = "") -> tuple[list[str], list[str]]:
-        """The sorted names of a folder's folders and of its files, without litter."""
+        """Return the sorted names of a folder's subfolders and of its files, without hidden and system files."""
 
     @abstractmethod
     def size(self, name: str) -> int | None:
-        """A file's length in bytes, or None if there is no such file."""
+        """Return a file's size in bytes, or None if there is no such file."""
 
     @abstractmethod
     def open(self, name: str) -> IO[bytes]:
-        """A file's bytes, as a stream that can seek. Raises OSError."""
+        """Open a file as a seekable stream. Raises OSError."""
 
     def path(self, name: str) -> str:
-        """The name as users are shown it."""
+        """Return a file's path for messages."""
         return os.path.join(self.root, name) if name else str(self.root)
 
     def is_file(self, name: str) -> bool:
@@ -59,7 +61,7 @@ class ImageSource(ABC):
             return "missing"
 
     def read(self, name: str, limit: int = MAX_BYTES) -> bytes:
-        """A whole label file, or a message."""
+        """Read a file of at most `limit` bytes. Raises NormvitError."""
         if (size := self.size(name)) is None:
             raise NormvitError(f"{self.path(name)} is not a file. Check the path.")
         check_size(self.path(name), size, limit)
@@ -70,16 +72,16 @@ class ImageSource(ABC):
             raise NormvitError(f"Cannot read {self.path(name)}: {error.strerror or error}.") from error
 
     def read_each(self, folder: str, suffix: str, limit: int) -> Iterator[tuple[str, bytes]]:
-        """The bare name and the bytes of each of a folder's own files with a suffix. A storage may do it faster."""
+        """Yield the name and bytes of each file with this suffix that is directly in a folder."""
         names = (name for name in self.listing(folder)[1] if name.lower().endswith(suffix))
         return ((name, self.read(join(folder, name), limit)) for name in names)
 
     def locate(self, name: str) -> tuple["ImageSource", str]:
-        """The storage that a name lies in, and the name there."""
+        """Return the innermost source that holds a file, and the file's name in it."""
         return self, name
 
     def files(self, folder: str = "") -> Iterator[str]:
-        """The files at any depth of a folder, each folder's own before those of its folders."""
+        """Yield the files at any depth of a folder, each folder's before those of its subfolders."""
         pending = [folder]
         while pending:
             folders, files = self.listing(here := pending.pop())

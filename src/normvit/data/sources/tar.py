@@ -1,13 +1,15 @@
-"""An uncompressed tar file, such as a WebDataset shard."""
+"""Reads uncompressed tar files, such as WebDataset shards, in place."""
 
 import io
 import itertools
 import os
+import posixpath
 import re
 from collections.abc import Iterator
 from typing import IO
 
-from normvit.data.sources.archive import Archive
+from normvit.data.sources.archive import Archive, Member
+from normvit.data.sources.names import span_below
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.files.content import check_size
 from normvit_runtime.files.listing import is_system_file
@@ -15,11 +17,13 @@ from normvit_runtime.files.listing import is_system_file
 _BLOCK = 512
 _MAX_HEADER_BYTES = 1 << 20
 _COMPRESSED = (b"\x1f\x8b", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
-_PAX_FIELD = re.compile(rb"(?:^|\n)\d+ (path|linkpath|size)=([^\n]*)")
-_FILE, _HARD_LINK, _PAX, _LONG_NAME, _LONG_LINK = b"0\x007", *b"1xLK"
+_PAX_FIELD = re.compile(rb"(?:^|\n)\d+ (path|linkpath|size|GNU\.sparse\.(?:major|size))=([^\n]*)")
+_FILE, _HARD_LINK, _SYMLINK, _SPARSE, _PAX, _LONG_NAME, _LONG_LINK = b"0\x007", *b"12SxLK"
 
 
 class Tar(Archive):
+    """A tar file, indexed by each member's size and offset."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         try:
             with open(path, "rb") as file:
@@ -30,7 +34,7 @@ class Tar(Archive):
                     )
                 super().__init__(path, _members(file))
         except (OSError, ValueError) as error:
-            raise NormvitError(f"{path} is damaged, or no tar file ({error}). Fetch it again.") from None
+            raise NormvitError(f"{path} is damaged, or not a tar file ({error}). Fetch it again.") from None
 
     def open(self, name: str) -> IO[bytes]:
         size, offset = self.place(name)
@@ -39,7 +43,7 @@ class Tar(Archive):
             return io.BytesIO(file.read(size))
 
     def read_each(self, folder: str, suffix: str, limit: int) -> Iterator[tuple[str, bytes]]:
-        span, start = self.span(folder), len(folder) + bool(folder)
+        span, start = span_below(self.names, folder), len(folder) + bool(folder)
         with open(self.root, "rb", buffering=0) as file:
             for position, (size, offset) in zip(span, self.places[span.start : span.stop].tolist(), strict=True):
                 name = self.names[position][start:]
@@ -50,12 +54,13 @@ class Tar(Archive):
                     yield name, file.read(size)
 
 
-def _members(file: IO[bytes]) -> Iterator[tuple[str, tuple[int, ...]]]:
-    """Each file's size and offset. The tarfile module takes minutes over the headers of a million images."""
+def _members(file: IO[bytes]) -> Iterator[Member]:
+    """Yield the files and links. The tarfile module would take minutes over the headers of a million images."""
     offset, end = 0, file.seek(0, os.SEEK_END)
     is_shard = False
+    # What extended headers say about the next member.
     stated: dict[bytes, bytes] = {}
-    places: dict[bytes, tuple[int, int]] = {}
+    places: dict[bytes, tuple[int, int] | str] = {}
     while file.seek(offset) < end and (header := file.read(_BLOCK))[0]:
         if len(header) < _BLOCK:
             raise ValueError("it is cut short")
@@ -75,18 +80,22 @@ def _members(file: IO[bytes]) -> Iterator[tuple[str, tuple[int, ...]]]:
         name = stated.get(b"path") or _text(header[:100])
         if header[345] and header[257:263] == b"ustar\0" and b"path" not in stated:
             name = _text(header[345:500]) + b"/" + name
-        if kind in _FILE:
+        if kind == _SPARSE or b"GNU.sparse.major" in stated or b"GNU.sparse.size" in stated:
+            raise NormvitError(f"{file.name} holds sparse files, which cannot be read in place. Unpack it.")
+        if kind in _FILE and not name.endswith(b"/"):
             if name in places and is_shard:
                 # WebDataset lets a key come again, as another sample. In any other tar, the later file is the newer.
                 folder, _, base = name.rpartition(b"/")
-                name = next(
-                    n for count in itertools.count(2) if (n := b"%s/%d/%s" % (folder, count, base)) not in places
-                )
+                name = next(new for n in itertools.count(2) if (new := b"%s/%d/%s" % (folder, n, base)) not in places)
             is_shard = is_shard or name.endswith(b".cls")
-            place = places[name] = size, start
-            yield os.fsdecode(name), place
-        elif kind == _HARD_LINK and (target := stated.get(b"linkpath") or _text(header[157:257])) in places:
-            yield os.fsdecode(name), places[target]
+            places[name] = size, start
+            yield os.fsdecode(name), places[name]
+        elif kind in (_HARD_LINK, _SYMLINK):
+            target = stated.get(b"linkpath") or _text(header[157:257])
+            # A hard link names an earlier member by its path from the top; a symbolic link starts from its folder.
+            up = b"../" * posixpath.normpath(name).lstrip(b"/").count(b"/") if kind == _HARD_LINK else b""
+            places[name] = (kind == _HARD_LINK and places.get(target)) or os.fsdecode(up + target)
+            yield os.fsdecode(name), places[name]
         stated = {}
 
 
@@ -95,6 +104,7 @@ def _text(field: bytes) -> bytes:
 
 
 def _number(field: bytes) -> int:
+    """Parse a header's number, which is octal text or, in GNU tar, binary."""
     if field[0] == 0x80:
         return int.from_bytes(field[1:], "big")
     try:

@@ -1,24 +1,26 @@
-"""For each row of a table: the image that it means, its split and its group."""
+"""Resolves each row of a table to its image, its split and its group."""
 
+from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
 from typing import NamedTuple
 
 from normvit.data.discovery.finder import Finder
 from normvit.data.discovery.scan import Scan
+from normvit.data.formats.tables import cells
+from normvit.data.formats.tables.table import Table, spelling
 from normvit.data.labels.split_names import SPLIT_NAMES, are_verdicts, split_named, words
 from normvit.data.sources.names import parent_of
-from normvit.data.tables import cells
-from normvit.data.tables.table import ROWS_SNIFFED, Table, spelling
 from normvit_runtime.console import some_of
 from normvit_runtime.errors import NormvitError
 
-# The split of a row whose flag is set, and of one whose flag is not.
+# For a boolean column such as is_val: the split where it is true, and where it is false.
 _FLAGS = {"isval": ("val", "train"), "istrain": ("train", "val"), "istest": ("test", "train")}
 _GROUP_NAMES = "patientid patient subjectid participantid participant lesionid groupid caseid studyid personid"
 
 
 class Row(NamedTuple):
+    """A row with its image and split. `where` names its file and line for messages."""
+
     where: str
     cells: list[str]
     # The image's name in the source, or as it is written if there is no such file.
@@ -27,10 +29,9 @@ class Row(NamedTuple):
 
 
 def split_column(table: Table) -> int | None:
-    head = [row for _, row in islice(table.rows(), ROWS_SNIFFED)]
-    found = table.named("split") + [
-        i for i, name in enumerate(table.header) if spelling(name).startswith(tuple(_FLAGS))
-    ]
+    """Find the column that gives each row's split, by its heading or by its values."""
+    head, found = table.head(), table.named("split")
+    found += [i for i, name in enumerate(table.header) if spelling(name).startswith(tuple(_FLAGS))]
     found += [
         i
         for i, name in enumerate(table.header)
@@ -42,16 +43,17 @@ def split_column(table: Table) -> int | None:
 
 
 def group_column(scan: Scan, table: Table) -> int | None:
+    """Find the column, such as patient_id, whose images must stay on one side of a hold-out."""
     if scan.read_options.group_column:
         return table.column(scan.read_options.group_column, "--group-column")
-    # To tell people apart, the person is the class.
+    # Never group by the label column.
     label = scan.read_options.label_column or ""
     found = (i for i in table.named(_GROUP_NAMES) if spelling(label) not in (spelling(table.header[i]), str(i + 1)))
     return next(found, None)
 
 
-class Rows:
-    """Goes through tables, and keeps what there is to say about their rows."""
+class RowReader:
+    """Reads the rows of tables, collecting groups, faults and notes on the way."""
 
     def __init__(self, scan: Scan) -> None:
         self.scan, self.finder = scan, Finder.of(scan.inventory)
@@ -59,17 +61,17 @@ class Rows:
         self.faults: list[str] = []
         self.notes: list[str] = []
         self._missing: dict[str, str] = {}
-        self._found = 0
-        self._folder_splits: dict[str, str | None] = {}
+        self._found = Counter[str]()
 
-    def of(self, table: Table) -> Iterator[Row]:
+    def read(self, table: Table) -> Iterator[Row]:
+        """Yield the rows that name one image each. The others become faults."""
         splits, groups, named = split_column(table), group_column(self.scan, table), table.split
         if groups is not None and not self.scan.read_options.group_column:
             note = f"images that share a {table.header[groups]} are one group; --group-column names another column"
             self.notes += [note] * (note not in self.notes)
         for line, row in table.rows():
             where, written = f"{table.path}, {'row' if table.packed else 'line'} {line}", row[table.image_column]
-            split = named if splits is None else _split(row[splits], table.header[splits], where)
+            split = named if splits is None else _parse_split(row[splits], table.header[splits], where)
             files = self.finder.matches(written, table.beside, split) if written else []
             if not written:
                 self.faults.append(f"{where} has no path. Fill it in, or remove the row.")
@@ -77,24 +79,20 @@ class Rows:
                 self.faults.append(f"{where}: {written} could be {some_of(files, 3)}. Give its folder too.")
             else:
                 file = files[0] if files else written.replace("\\", "/")
-                self._found += bool(files)
+                split = split or split_named(parent_of(file).partition("/")[0]) or "all"
+                self._found[split] += bool(files)
                 if not files:
                     self._missing.setdefault(file, f"{written} ({where})")
                 if groups is not None and not cells.is_missing(row[groups]):
                     self.groups[file] = cells.class_name(row[groups])
-                yield Row(where, row, file, split or self._folder_split(parent_of(file)) or "all")
-
-    def _folder_split(self, folder: str) -> str | None:
-        if folder not in self._folder_splits:
-            top = folder.partition("/")[0]
-            self._folder_splits[folder] = split_named(top)
-        return self._folder_splits[folder]
+                yield Row(where, row, file, split)
 
     def finish(self, table: Table, labelled: int) -> None:
-        """Refuses tables that explain no images. `labelled` is how many images their rows gave."""
+        """Raise if the rows gave no `labelled` image, or if most of the images, or all of a split, are missing."""
         missing = list(self._missing.values())
-        if not labelled or len(missing) > self._found:
-            reason = f"most of its images are not under {self.scan.source.root}: {some_of(missing, 3)}."
+        is_split_lost = any(not count for split, count in self._found.items() if split != "test")
+        if not labelled or is_split_lost or len(missing) > self._found.total():
+            reason = f"many of the listed images are not under {self.scan.source.root}: {some_of(missing, 3)}."
             raise NormvitError(
                 f"Cannot use {table.path}: {reason if labelled else next(iter(self.faults), 'it labels no image.')}"
             )
@@ -102,10 +100,10 @@ class Rows:
             self.notes.append(f"{len(missing):,} listed images do not exist and will be skipped: {some_of(missing, 3)}")
 
 
-def _split(cell: str, heading: str, where: str) -> str:
+def _parse_split(cell: str, heading: str, where: str) -> str:
     flag = next((splits for start, splits in _FLAGS.items() if spelling(heading).startswith(start)), None)
-    if flag and cell and (is_set := cells.truth(cell)) is not None:
+    if flag and cell and (is_set := cells.as_bool(cell)) is not None:
         return flag[not is_set]
-    if split := SPLIT_NAMES.get(cell.lower()) or split_named(cell):
+    if split := split_named(cell):
         return split
     raise NormvitError(f"{where}: the split is {cell!r}. Use {'true or false' if flag else 'train, val or test'}.")

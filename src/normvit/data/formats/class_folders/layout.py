@@ -1,24 +1,15 @@
-"""Class folders, alone, inside split folders, or with split folders inside them."""
+"""Tells the folders that are classes from those that are splits, shards, masks or unlabelled images."""
 
-from collections.abc import Collection
-from typing import NamedTuple
+import re
 
-from normvit.data.discovery.inventory import Inventory
 from normvit.data.discovery.labels_above import advice_on_labels_above
-from normvit.data.discovery.scan import Match, NearMiss, Scan, Strength
-from normvit.data.discovery.split_lists import with_listed_splits
-from normvit.data.labels.collectors import ClassCollector
-from normvit.data.labels.dataset import DataSet, Split
-from normvit.data.labels.split_names import (
-    are_verdicts,
-    is_container,
-    split_in,
-    split_named,
-    without_split,
-    words,
-)
+from normvit.data.discovery.scan import NearMiss, Scan
+from normvit.data.formats.class_folders.parse import ClassFolder, class_folders_in
+from normvit.data.labels.split_names import are_verdicts, is_container, split_in, split_named, without_split, words
 from normvit.data.masking.pairs import find_pairs, holds_masks
 from normvit.data.sources.names import join
+from normvit.data.sources.parquet import Parquet
+from normvit.data.sources.tar import Tar
 from normvit_runtime.console import some_of
 from normvit_runtime.files.listing import canonical
 
@@ -26,75 +17,31 @@ _UNLABELLED = {"unlabeled", "unlabelled", "unlabel", "unsup", "unsupervised", "u
 _UNLABELLED |= {"predict", "pred", "prediction", "predictions", "inference", "tolabel", "topredict"}
 
 
-class ClassFolder(NamedTuple):
-    split: str
-    folder: str
-    label: str
-
-
-def matches(scan: Scan) -> list[Match]:
-    if scan.file or not scan.inventory.image_count():
-        return []
-    notes: list[str] = []
-    found = _Layout(scan, notes).class_folders()
-    pairs = find_pairs(scan)
-    masks = pairs.every_mask if pairs else frozenset[str]()
-    if masks:
-        found = [one for one in found if any(name not in masks for name in scan.inventory.images(one.folder))]
-    classes = sorted({one.label for one in found})
-    if not classes or (masks and len(classes) < 2):
-        return []
-    # Where masks lie in the class folders themselves, the folders' names are as good a label as they are.
-    equal = bool(pairs and pairs.beside and len({one.label for one in found if _has(scan, one, masks)}) > 1)
-    equal = equal and bool(pairs and len(pairs.layers[0].masks) > len(found))  # Not with a folder for each photo.
-    evidence = f"{len(classes):,} folders of images: {some_of(classes, 4)}"
-    strength = Strength.CERTAIN if equal else Strength.NAMES
-    return [Match(evidence, Split, lambda: _read(scan, found, masks, notes), strength)]
-
-
-def _has(scan: Scan, one: ClassFolder, masks: Collection[str]) -> bool:
-    return any(name in masks for name in scan.inventory.images(one.folder))
-
-
-def _read(scan: Scan, found: list[ClassFolder], masks: Collection[str], notes: list[str]) -> DataSet:
-    collector = ClassCollector(scan.source)
-    collector.notes += notes
-    for split, folder, label in found:
-        for name in scan.source.images(folder):
-            if name not in masks:
-                collector.add(split, name, label)
-    layout = "class folders" if list(collector.splits) == ["all"] else "class folders in splits"
-    return with_listed_splits(collector.dataset(layout), scan)
-
-
-def class_folders_in(inventory: Inventory, split: str, folder: str) -> list[ClassFolder]:
-    return [ClassFolder(split, join(folder, name), canonical(name)) for name in inventory.image_folders(folder)]
-
-
-class _Layout:
-    """Tells the folders that are classes from those that are splits, containers, masks or unlabelled."""
+class Layout:
+    """Finds the class folders of a scan, adding a note for each folder that it leaves out."""
 
     def __init__(self, scan: Scan, notes: list[str]) -> None:
         self.scan, self.inventory, self.path, self.notes = scan, scan.inventory, scan.source.path, notes
-        # Then any name is a class, unless it is a split that holds classes.
-        self.trusting = scan.read_options.format == "folders"
+        # With --format folders, any name is a class, unless it is a split that holds classes.
+        self.forced = scan.read_options.format == "folders"
 
     def class_folders(self, top: str = "") -> list[ClassFolder]:
+        """Return the class folders below `top`, or raise NearMiss."""
         names = self.inventory.image_folders(top)
         if not names:
-            raise self._unlabelled(top)
+            raise self._no_labels_error(top)
         splits = self._splits(top, names)
         others = [name for name in names if name not in splits.values()]
         if any(self.inventory.image_folders(join(top, name)) for name in splits.values()):
-            if others and len(splits) == 1 and self._could_be_classes(top, others):
+            if others and len(splits) == 1 and not all(self._why_not_a_class(join(top, name)) for name in others):
                 raise NearMiss(
                     f"In {self.path(top)}, {some_of(list(splits.values()))} could be a split or a class beside "
                     f"{some_of(others)}. Name the other splits val and test, or put all the class folders inside a "
                     "folder called train."
                 )
             return self._in_splits(top, splits)
-        if not others or (len(splits) > 1 and not self.trusting):
-            raise self._unlabelled(join(top, next(iter(splits.values()))))
+        if not others or (len(splits) > 1 and not self.forced):
+            raise self._no_labels_error(join(top, next(iter(splits.values()))))
         if len(names) == 1 and len(self.inventory.image_folders(join(top, names[0]))) > 1:
             return self.class_folders(join(top, names[0]))
         if inner := self._splits_in_classes(top, names) or self._splits_in_names(top, names):
@@ -102,14 +49,15 @@ class _Layout:
         self._note_parallel_folders(top, names)
         return self._classes("all", top)
 
-    def _unlabelled(self, folder: str) -> NearMiss:
+    def _no_labels_error(self, folder: str) -> NearMiss:
         return NearMiss(
             advice_on_labels_above(self.scan.source)
-            or f"The images in {self.path(folder)} have no labels. Put them in a folder a class, or add a label table."
+            or f"The images in {self.path(folder)} have no labels. Add a folder for each class, or a label table."
         )
 
     def _splits(self, top: str, names: list[str]) -> dict[str, str]:
-        # A name such as cats_train is a split's if another split has the same class folders.
+        """Map each split to its folder among `names`."""
+        # A name such as cats_train is a split if another split has the same class folders.
         inner = {name: set(self.inventory.image_folders(join(top, name))) for name in names if split_in(name)}
         twins = {a for a in inner for b in inner if split_in(a) != split_in(b) and inner[a] & inner[b]}
         named = {name: split_in(name) if name in twins else split_named(name) for name in names}
@@ -122,10 +70,8 @@ class _Layout:
                 )
         return found
 
-    def _could_be_classes(self, top: str, names: list[str]) -> bool:
-        return any(not self._not_a_class(join(top, name)) for name in names)
-
     def _in_splits(self, top: str, splits: dict[str, str]) -> list[ClassFolder]:
+        """Read the layout train/cat, val/cat. A test folder without classes is left out."""
         found: list[ClassFolder] = []
         for split in sorted(splits, key=lambda split: split != "train"):
             folder = join(top, splits[split])
@@ -140,11 +86,11 @@ class _Layout:
             elif split == "test" and len(splits) > 1:
                 self.notes.append(f"{self.path(folder)} has no class folders and is left out")
             else:
-                raise self._unlabelled(folder)
+                raise self._no_labels_error(folder)
         return found
 
     def _splits_in_classes(self, top: str, names: list[str]) -> list[ClassFolder]:
-        """cat/train, cat/test, dog/train and so on."""
+        """Read the layout cat/train, cat/test. Return nothing for any other."""
         inner = {name: self.inventory.image_folders(join(top, name)) for name in names}
         if len(names) < 2 or not all(parts and all(map(split_named, parts)) for parts in inner.values()):
             return []
@@ -157,37 +103,30 @@ class _Layout:
         ]
 
     def _splits_in_names(self, top: str, names: list[str]) -> list[ClassFolder]:
-        """cat_train, cat_test, dog_train and so on, or trainA and testA."""
+        """Read the layout cat_train, cat_test, or trainA, testA. Return nothing for any other."""
         found = [ClassFolder(split_in(name) or "", join(top, name), canonical(without_split(name))) for name in names]
         trained = {one.label for one in found if one.split == "train"}
         others = [one for one in found if one.split != "train"]
         fits = len(trained) > 1 and others and all(one.split and one.label in trained for one in others)
-        kept = {one.folder for one in self._classes("all", top)} if fits and not self.trusting else set()
+        kept = {one.folder for one in self._classes("all", top)} if fits and not self.forced else set()
         return [one for one in found if one.folder in kept]
 
     def _note_parallel_folders(self, top: str, names: list[str]) -> None:
-        """They may be splits or folds under names of their own."""
+        """Warn if all classes have the same subfolders, since they may really be splits or folds."""
         inner = {tuple(self.inventory.image_folders(join(top, name))) for name in names}
-        if len(names) > 1 and len(inner) == 1 and len(shared := inner.pop()) > 1 and not self.trusting:
+        if len(names) > 1 and len(inner) == 1 and len(shared := inner.pop()) > 1 and not self.forced:
             self.notes.append(
                 f"the classes are {some_of(names)}, though each holds the folders {some_of(shared)}. If those are the "
                 "classes, call the outer folders train, val and test"
             )
 
     def _classes(self, split: str, folder: str) -> list[ClassFolder]:
+        """Return the subfolders that are classes, or raise NearMiss if one shows that this is another format."""
         found = []
         for one in class_folders_in(self.inventory, split, folder):
-            if is_container(one.label) and not self.trusting:
-                raise NearMiss(
-                    f"Nothing labels the images in {self.path(one.folder)}. Put them in a folder a class, or add "
-                    f"label files. If {one.label} is a class, add --format folders."
-                )
-            if not self.trusting and (masks := self._masks_without_photos(one.folder)):
-                raise NearMiss(
-                    f"{self.path(masks)} holds masks, and no image has the name of one. Give each image one mask "
-                    f"of its own name. If {one.label} is a class, add --format folders."
-                )
-            if reason := self._not_a_class(one.folder):
+            if not self.forced and (cause := self._other_format(one)):
+                raise NearMiss(f"{cause} If {one.label} is a class, add --format folders.")
+            if reason := self._why_not_a_class(one.folder):
                 self.notes.append(
                     f"{self.path(one.folder)} {reason}, so it is not a class (--format folders makes it one)"
                 )
@@ -198,14 +137,24 @@ class _Layout:
                 self.notes.append(f"{self.path(join(folder, name))} holds no images, so it is not a class")
         return found
 
-    def _masks_without_photos(self, folder: str) -> str | None:
-        """A folder for each case may hold images/ and masks/."""
-        inner = [] if find_pairs(self.scan) else self.inventory.image_folders(folder)
-        beside = len(inner) > 1 or self.inventory.folders[folder].image_count
-        return next((join(folder, n) for n in inner if beside and holds_masks(self.scan, join(folder, n))), None)
+    def _other_format(self, one: ClassFolder) -> str | None:
+        """Say why a folder belongs to another format whose labels were not found, if it does."""
+        contents, (storage, _) = self.inventory.folders[one.folder], self.scan.source.locate(one.folder)
+        # Shards are numbered, or hold a file beside each image. ImageNet's n01440764.tar is a class.
+        is_shard = re.search(r"(?<![a-z\d])\d{3,}$", one.label) or 0 < contents.image_count <= contents.suffixes.total()
+        if is_container(one.label) or (
+            isinstance(storage, Tar | Parquet) and storage.root.stem == one.label and is_shard
+        ):
+            return f"Nothing labels the images in {self.path(one.folder)}. Add label files, or a folder for each class."
+        # A folder for each case may hold images/ and masks/.
+        inner = [] if find_pairs(self.scan) else self.inventory.image_folders(one.folder)
+        for folder in (join(one.folder, name) for name in inner if len(inner) > 1 or contents.image_count):
+            if holds_masks(self.scan, folder):
+                return f"{self.path(folder)} holds masks, and no image has the name of one. Name each after its image."
+        return None
 
-    def _is_class_of_that_name(self, folder: str) -> bool:
-        """Such as valid beside invalid, or a folder called test in every split."""
+    def _is_class_named_like_split(self, folder: str) -> bool:
+        """Return True for `valid` beside `invalid`, and for a folder such as `test` that every split has."""
         parent, _, name = folder.rpartition("/")
         if split_named(name) == "val" and are_verdicts(self.inventory.image_folders(parent)):
             return True
@@ -213,14 +162,15 @@ class _Layout:
         splits = [join(top, one) for one in self.inventory.image_folders(top) if split_in(one) and split_in(split)]
         return len(splits) > 1 and all(self.inventory.image_count(join(one, name)) for one in splits)
 
-    def _not_a_class(self, folder: str) -> str | None:
+    def _why_not_a_class(self, folder: str) -> str | None:
+        """Return the reason why a folder is not a class, or None if it is one."""
         name = folder.rpartition("/")[2]
-        said = [word for word in words(name) if not is_container(word)]
-        if self.trusting:
+        parts = [word for word in words(name) if not is_container(word)]
+        if self.forced:
             return None
-        if "".join(said) in _UNLABELLED or (said and said[-1] == "pred"):
+        if "".join(parts) in _UNLABELLED or (parts and parts[-1] == "pred"):
             return "holds unlabelled images"
-        # A train is also a vehicle.
-        if split_named(name) and name.lower() != "train" and not self._is_class_of_that_name(folder):
+        # Allow `train` as a class name.
+        if split_named(name) and name.lower() != "train" and not self._is_class_named_like_split(folder):
             return "is a split with no labels"
         return "holds masks" if holds_masks(self.scan, folder) else None

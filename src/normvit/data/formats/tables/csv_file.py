@@ -1,4 +1,4 @@
-"""Parses a table as spreadsheets save it."""
+"""Opens CSV, TSV and text tables as spreadsheets save them."""
 
 import contextlib
 import csv
@@ -8,19 +8,20 @@ from itertools import islice
 
 from normvit.data.discovery.finder import Finder
 from normvit.data.discovery.scan import Scan
+from normvit.data.formats.tables.table import PATH_NAMES, ROWS_SNIFFED, Rows, Table, image_column, named
 from normvit.data.sources.names import parent_of
-from normvit.data.tables.table import PATH_NAMES, ROWS_SNIFFED, Rows, Table, image_column, named
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.files.listing import is_image
 
 MAX_BYTES = 512 << 20
 _DELIMITERS = ",;\t| "
 
+# The first rows of a file, with their line numbers.
 Head = list[tuple[int, list[str]]]
 
 
 def open_csv(scan: Scan, file: str, notes: list[str]) -> Table | None:
-    """None if it has no column of images beside another."""
+    """Open a delimited text file. Return None unless it has a column of images and another column."""
     path = scan.source.path(file)
     if scan.start_of(file, 4).startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise NormvitError(f"{path} is a workbook. Save it as CSV UTF-8.")
@@ -31,7 +32,7 @@ def open_csv(scan: Scan, file: str, notes: list[str]) -> Table | None:
         with contextlib.suppress(NormvitError):
             rows = islice(_records(path, text[:500_000], delimiter), ROWS_SNIFFED)
             heads[delimiter] = [(line, cells) for line, cells in rows if len(cells) > 1]
-    if not (layout := _by_header(scan, heads) or _by_content(scan, file, heads)):
+    if not (layout := _layout_from_header(scan, heads) or _layout_from_rows(scan, file, heads)):
         return None
     delimiter, header, first_line = layout
     body = [cells for line, cells in heads[delimiter] if line >= first_line]
@@ -43,8 +44,8 @@ def open_csv(scan: Scan, file: str, notes: list[str]) -> Table | None:
     )
 
 
-def _by_header(scan: Scan, heads: dict[str, Head]) -> tuple[str, list[str], int] | None:
-    """The delimiter, the header and the first line after it, where a heading says which column has the images."""
+def _layout_from_header(scan: Scan, heads: dict[str, Head]) -> tuple[str, list[str], int] | None:
+    """Find the delimiter, the header and the first data line, from a heading such as `path`."""
     found: list[tuple[str, list[str], int]] = []
     for delimiter, head in heads.items():
         for at, (line, cells) in enumerate(head):
@@ -65,8 +66,8 @@ def _is_heading(cell: str) -> bool:
     return not re.fullmatch(r"[\d.,-]+", cell)
 
 
-def _by_content(scan: Scan, file: str, heads: dict[str, Head]) -> tuple[str, list[str], int] | None:
-    """The same, where the rows must speak for themselves."""
+def _layout_from_rows(scan: Scan, file: str, heads: dict[str, Head]) -> tuple[str, list[str], int] | None:
+    """Find the delimiter, the header and the first data line, from the rows that name images."""
     bodies = {d: [row for row in head if any(map(is_image, row[1]))] for d, head in heads.items()}
     if not any(bodies.values()) and not file.lower().endswith(".txt"):
         finder = Finder.of(scan.inventory)
@@ -83,6 +84,7 @@ def _by_content(scan: Scan, file: str, heads: dict[str, Head]) -> tuple[str, lis
 
 
 def _rows(path: str, text: str, delimiter: str, header: list[str], first_line: int, column: int) -> Rows:
+    """Yield the data rows, padded to the header's width, without comments or repeats of the header."""
     for line, cells in _records(path, text, delimiter):
         if line < first_line or cells == header:
             continue
@@ -101,7 +103,7 @@ def _rows(path: str, text: str, delimiter: str, header: list[str], first_line: i
 
 
 def _records(path: str, text: str, delimiter: str) -> Rows:
-    """Each row that is not blank, trimmed, with its line number."""
+    """Yield each row that is not blank, trimmed, with its line number."""
     reader = csv.reader(_lines(text), delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
@@ -118,5 +120,5 @@ def _records(path: str, text: str, delimiter: str) -> Rows:
 
 
 def _lines(text: str) -> Iterator[str]:
-    """Lazily, since StringIO would copy the text at four bytes a character."""
+    """Yield the lines one by one. StringIO would copy the whole text, at four bytes a character."""
     return (match[0] for match in re.finditer(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n", text))

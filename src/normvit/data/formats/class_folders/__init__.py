@@ -1,0 +1,3 @@
+"""Class folders: `rose/1.jpg`, with or without split folders."""
+
+from normvit.data.formats.class_folders.detect import matches as matches

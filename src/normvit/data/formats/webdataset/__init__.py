@@ -1,0 +1,3 @@
+"""WebDataset's KEY.jpg beside KEY.cls, in shards or loose. KEY.json is read as a table."""
+
+from normvit.data.formats.webdataset.detect import matches as matches
