@@ -1,22 +1,32 @@
-"""A task and a format that are defined wholly here go through every command."""
+"""A task, a format and a detection head that are defined wholly here go through every command."""
 
 import csv
 import json
 from dataclasses import dataclass
 
 import numpy as np
+import onnx
 import pytest
 import torch
+import torch.nn.functional as F
 from samples import TINY_VIBID, flags, picture
+from scenes import DENSE
+from torch import nn
+from torchvision.ops import batched_nms
 
+import normvit
 from normvit.data.formats import FORMATS, Format, Match
 from normvit.data.labels.dataset import DataSet, Split
 from normvit.data.sources.names import Names
 from normvit.models import timm_models
+from normvit.models.pyramid import Levels
 from normvit.plots.sections import Section, Table
 from normvit.runs.scores import Scores
 from normvit.tasks import TASKS, TaskKind
+from normvit.tasks.defaults import Defaults
+from normvit.tasks.detection.heads import HEADS, DetectionHead
 from normvit.tasks.task import Objective, Task
+from normvit.weights.class_rows import ClassLayer
 from normvit_runtime.tasks.pipeline import Pipeline
 from normvit_runtime.tasks.prediction import Prediction
 
@@ -93,25 +103,21 @@ class SquaredError(Objective):
         return (self.model(batch[0])[:, 0] - batch[1]).square().mean()
 
 
-class Regression(Task):
-    metric = "closeness"
-    pipeline_type = LightPipeline
-
-    @classmethod
-    def defaults(cls, context):
+class LightDefaults(Defaults):
+    def choose(self):
         return {"img_size": 16, "batch_size": 12, "epochs": 20}
 
-    @classmethod
-    def learning_rate(cls, settings, context):
+    def learning_rate(self, settings):
         return 0.02
+
+
+class Regression(Task):
+    metrics = ("closeness",)
+    pipeline_type = LightPipeline
 
     @classmethod
     def size_arguments(cls, settings):
         return timm_models.size_arguments(settings.model, settings.img_size, keep_stem=False)
-
-    @classmethod
-    def preprocessing(cls, settings, normalization):
-        return normalization
 
     def augmentation(self, settings):
         return Crops(self.card.preprocessing)
@@ -134,7 +140,7 @@ def data(tmp_path):
     labels = {picture(tmp_path / f"data/{i}.png", (40 + 170 * (i % 2),) * 3, i).name: i % 2 for i in range(16)}
     (tmp_path / "data/light.toy").write_text(json.dumps(labels))
     FORMATS.append(Format("toy", matches))
-    TASKS.append(TaskKind("light", Numbers, Regression))
+    TASKS.append(TaskKind("light", Numbers, Regression, LightDefaults))
     yield tmp_path / "data"
     FORMATS.pop()
     TASKS.pop()
@@ -155,3 +161,61 @@ def test_a_toy_task_and_format_go_through_every_command(cli, data, tmp_path):
     assert float(dark["light"]) < 0.3 < 0.7 < float(bright["light"])
     output("report", run)
     assert "Errors in light" in (run / "report.html").read_text()
+
+
+class Cells(nn.Module):
+    """For each cell of 8 px: its place, class logits, distances to a box's four sides, and a 2 x 2 mask."""
+
+    def __init__(self, body, classes):
+        super().__init__()
+        self.levels = Levels(body, 3)
+        self.classes, self.sides, self.mask = (nn.Conv2d(self.levels.channels[0], n, 5, 1, 2) for n in (classes, 4, 4))
+
+    def forward(self, image):
+        x = self.levels(image[None])[0]
+        ones = torch.ones_like(x[:, :1])
+        places = torch.cat([ones.cumsum(3), ones.cumsum(2)], 1) * 8 - 4
+        return [y[0].flatten(1).T for y in (places, self.classes(x), 12 + 4 * self.sides(x), self.mask(x))]
+
+
+class CellHead(DetectionHead):
+    name = family = "cells"
+    class_layers, float_nodes, mask_size = (ClassLayer("classes."),), ("/sides/",), 2
+
+    def build(self, body):
+        return Cells(body, len(self.card.classes))
+
+    def loss(self, model, images, targets):
+        total = 0
+        for image, target in zip(images, targets, strict=True):
+            places, logits, sides, masks = model(image)
+            wanted = torch.cat([places[:, None] - target["boxes"][:, :2], target["boxes"][:, 2:] - places[:, None]], 2)
+            cells, objects = (wanted.amin(2) > 3).nonzero().T
+            truth = torch.zeros_like(logits).index_put((cells, target["labels"][objects]), torch.tensor(1.0))
+            total += 5 * F.binary_cross_entropy_with_logits(logits, truth) + F.softplus(-masks).mean()
+            total += F.l1_loss(sides[cells], wanted[cells, objects]) / 4 if len(cells) else 0
+            assert target["masks"].shape[1:] == image.shape[1:]
+        return total
+
+    def detect(self, model, image, min_score):
+        places, logits, sides, masks = model(image)
+        boxes = torch.cat([places - sides[:, :2], places + sides[:, 2:]], 1).clamp_min(0)
+        scores, labels = logits.sigmoid().max(1)
+        kept = batched_nms(boxes, scores, labels, 0.3)[: self.max_objects]
+        kept = kept[scores[kept] > min_score]
+        found = {"boxes": boxes, "scores": scores, "labels": labels, "masks": masks.sigmoid().reshape(-1, 2, 2)}
+        return {name: values[kept] for name, values in found.items()}
+
+
+def test_a_toy_head_trains_starts_another_run_and_exports(dense_data, tmp_path, monkeypatch):
+    monkeypatch.setitem(HEADS, "cells", CellHead)
+    data, run, settings = dense_data["mask-rcnn"], tmp_path / "run", DENSE | {"head": "cells"}
+    result = normvit.train(data, run, **settings | {"epochs": 15, "lr": 0.01})
+    assert result["box_ap50"] > 0.5 and result["mask_ap50"] > 0.5
+    assert normvit.train(data, tmp_path / "next", **settings, init=run, lr=0)["box_ap50"] > 0.5
+    normvit.export(run, tmp_path / "model.onnx")
+    assert normvit.evaluate(tmp_path / "model.onnx", data)["mask_ap"] == pytest.approx(result["mask_ap"], abs=0.01)
+    normvit.export(run, tmp_path / "int8.onnx", int8=True)
+    loop = next(node for node in onnx.load(tmp_path / "int8.onnx").graph.node if node.op_type == "Loop")
+    quantized = " ".join(tensor.name for tensor in loop.attribute[0].g.initializer if "quantized" in tensor.name)
+    assert "classes.weight" in quantized and "sides.weight" not in quantized

@@ -18,7 +18,7 @@ import normvit
 from normvit.recipes.settings import Settings
 from normvit.saliency.alignment import aligned
 from normvit.saliency.grad_cam import grad_cam
-from normvit.tasks.multilabel import linear_fit
+from normvit.tasks import linear_fit
 from normvit.tasks.multilabel.metrics import Outcome, best_threshold, summarize
 from normvit.tasks.multilabel.task import Multilabel
 from normvit.tasks.multilabel.training import MultilabelAugmentation

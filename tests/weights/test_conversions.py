@@ -15,6 +15,7 @@ import normvit
 from normvit.engine.learner import Learner
 from normvit.errors import Interrupted
 from normvit.models import dinov2
+from normvit.tasks.classification.classifier import Classifier
 from normvit.tasks.classification.task import Classification
 from normvit.weights import conversions, starts
 from normvit.weights.starts import vit
@@ -136,7 +137,7 @@ def test_a_run_from_before_conversions_resumes_as_it_began(colours, kept, saved_
     settings |= {"teacher": saved_vit, "teacher_size": 28}
     with monkeypatch.context() as patch:
         patch.setattr(starts, "STARTS", [start for start in starts.STARTS if start is not starts.WithBiNorm])
-        patch.setattr(Classification, "card_fields", lambda *_: {})
+        patch.setattr(Classification, "completed", Classifier.completed)
         normvit.train(colours, tmp_path / "old", **settings)
         step = Learner.step
 

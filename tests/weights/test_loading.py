@@ -117,4 +117,4 @@ def test_a_head_keeps_the_width_that_it_had(dense_data, model, earlier, width):
     fields = {"task": "detection", "architecture": model, "classes": ["a"], "preprocessing": {"size": 64}}
     card = Card(**fields, head="retinanet", head_width=earlier or 1)
     settings, dataset = Settings(model=model, head="retinanet"), open_dataset(dense_data["retinanet"])
-    assert task_for(card).card_fields(settings, dataset, earlier and card)["head_width"] == width
+    assert task_for(card).completed(card, settings, dataset, None, earlier and card).head_width == width

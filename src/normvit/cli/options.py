@@ -5,7 +5,8 @@ import json
 import typing
 from typing import Any
 
-from normvit.recipes.settings import CHOSEN, Settings, group_of
+from normvit.recipes.settings import Settings, group_of
+from normvit.tasks import TASKS, pretraining
 
 _TITLES = {
     "model": "model",
@@ -47,21 +48,20 @@ def add_reading(parser: argparse.ArgumentParser, *more: str) -> None:
         group.add_argument(flag, type=kind, metavar=metavar, help=text)
 
 
-def add_run(parser: argparse.ArgumentParser) -> None:
+def add_run(parser: argparse.ArgumentParser, labelled: bool = True) -> None:
     parser.add_argument("--out", metavar="RUN", help="where to write the run")
     parser.add_argument("--dry-run", action="store_true", help="print the resolved settings as JSON and stop")
     add_json(parser, "the best model's figures as one JSON object")
-    add_settings(parser)
+    add_settings(parser, labelled)
 
 
-def add_settings(parser: argparse.ArgumentParser) -> None:
+def add_settings(parser: argparse.ArgumentParser, labelled: bool = True) -> None:
     """A flag for each setting. Values stay text here, so that the settings' own checks word the errors."""
     parser.add_argument("--recipe", metavar="NAME", help="a paper's recipe; `normvit models` lists them")
     parser.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags override it")
     groups = {key: parser.add_argument_group(title) for key, title in _TITLES.items()}
     for name, field in Settings.model_fields.items():
-        default = "chosen for you" if name in CHOSEN else field.default
-        note = "" if default in (None, {}, []) or default is False else f" (default: {default})"
+        note = _default_note(name, labelled)
         options: dict[str, Any] = {"default": argparse.SUPPRESS, "help": f"{field.description}{note}"}
         kinds = typing.get_args(field.annotation) or (field.annotation,)
         literal = next((k for k in (field.annotation, *kinds) if typing.get_origin(k) is typing.Literal), None)
@@ -74,6 +74,17 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
         else:
             options["metavar"] = {int: "N", float: "X"}.get(kinds[0], "TEXT")
         groups[group_of(name)].add_argument(f"--{name.replace('_', '-')}", **options)
+
+
+def _default_note(name: str, labelled: bool) -> str:
+    """Return what --help says of a setting's default, for the tasks that take labels or else for pretraining."""
+    kinds = [kind for kind in TASKS if (kind is not pretraining.KIND) == labelled]
+    if any(name in kind.defaults.chosen for kind in kinds):
+        return " (default: chosen for you)"
+    values = {kind.name: kind.defaults.fixed.get(name, Settings.model_fields[name].default) for kind in kinds}
+    usual = values[kinds[0].name]
+    others = "".join(f"; {value} for {task}" for task, value in values.items() if value != usual)
+    return "" if not others and (usual in (None, {}, []) or usual is False) else f" (default: {usual}{others})"
 
 
 def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:

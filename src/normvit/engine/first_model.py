@@ -28,10 +28,10 @@ def make_objective(job: Job) -> Objective:
     earlier = None if job.resuming else job.start.trained_head()
     seed_generators(derive_seed(settings.seed, "weights"))
     model = task.assemble(job.start.resumed_body(task.card) if job.resuming else _first_body(job))
-    if earlier is not None and earlier.card.head:
+    if earlier is not None and earlier.card.head and task.card.head:
         task.load_head(model, earlier)
     if settings.teacher:
-        return task.taught_objective(model, settings, open_teacher(settings.teacher, settings.teacher_size))
+        return task.objective(model, settings, open_teacher(settings.teacher, settings.teacher_size))
     return task.objective(model, settings)
 
 

@@ -17,6 +17,7 @@ from normvit.data.batches.sampler import derive_seed, turns
 from normvit.engine.job import Job
 from normvit.engine.learner import Learner
 from normvit.engine.machine import DTYPES
+from normvit.tasks.classification.classifier import Classifier
 from normvit_runtime.console import say
 from normvit_runtime.prepared import PreparedImages
 
@@ -130,8 +131,7 @@ def _fits(job: Job, model: nn.Module, layers: list[Any], indices: list[int], kno
 
     def fit(layer: Any, features: list[np.ndarray]) -> Any:
         rows = torch.column_stack([layer.weight.flatten(1), layer.bias]).cpu().numpy()
-        return job.task.fit_head(
-            np.concatenate(features), targets, job.settings, {index: rows[index] for index in known}
-        )
+        assert isinstance(job.task, Classifier)
+        return job.task.fit_head(np.concatenate(features), targets, job.settings, {i: rows[i] for i in known})
 
     return job.world.on_main(lambda: list(map(fit, layers, batches)))

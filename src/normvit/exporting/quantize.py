@@ -35,7 +35,9 @@ def quantize(graph: Graph, images: Iterable[Tensor], squares_in_float: bool = Tr
                 Feeds(map(graph.feed, images)),
                 QuantFormat.QDQ,
                 op_types_to_quantize=["MatMul", "Conv"],
-                nodes_to_quantize=_layers(graph.core.graph, squares_in_float),
+                nodes_to_quantize=_layers(
+                    graph.core.graph, getattr(graph.exporter, "float_nodes", ()), squares_in_float
+                ),
                 per_channel=True,
                 # Weights get 7 bits, or x86 CPUs without VNNI would overflow their 16-bit sums.
                 reduce_range=True,
@@ -48,15 +50,16 @@ def quantize(graph: Graph, images: Iterable[Tensor], squares_in_float: bool = Tr
         return Graph(graph.exporter, onnx.load(target))
 
 
-def _layers(graph: onnx.GraphProto, squares_in_float: bool) -> list[str]:
+def _layers(graph: onnx.GraphProto, float_nodes: tuple[str, ...], squares_in_float: bool) -> list[str]:
     weights = {tensor.name: tensor for tensor in graph.initializer}
     squares = {node.output[0] for node in graph.node if node.op_type == "Mul" and node.input[0] == node.input[1]}
     names = []
     for node in graph.node:
-        if node.op_type not in ("MatMul", "Conv") or node.input[1] not in weights or "roi_heads" in node.name:
+        if node.op_type not in ("MatMul", "Conv") or node.input[1] not in weights:
             continue
         # Depthwise filters, and a first layer on RGB, hold few weights and lose the most.
         narrow = node.op_type == "Conv" and weights[node.input[1]].dims[1] <= 3
-        if not narrow and not (squares_in_float and node.input[0] in squares):
+        excluded = any(part in node.name for part in float_nodes)
+        if not (narrow or excluded or (squares_in_float and node.input[0] in squares)):
             names.append(node.name)
     return names

@@ -37,7 +37,7 @@ def make_card(kind: TaskKind, dataset: DataSet, settings: Settings, data: Traini
         architecture=architecture,
         arguments=arguments | settings.model_args,
         classes=data.classes,
-        preprocessing=task.preprocessing(settings, _normalization(settings, source)),
+        preprocessing=_normalization(settings, source),
         holdout=data.holdout,
         read_options=dataset.read_options.updated(decoding=data.train.decoding),
         binorm=bool(earlier and earlier.binorm),
@@ -45,9 +45,11 @@ def make_card(kind: TaskKind, dataset: DataSet, settings: Settings, data: Traini
         head=settings.head,
         metric=settings.metric,
         class_counts=data.train.counts(len(data.classes)).tolist() if settings.balance else [],
-        **task.card_fields(settings, dataset, source),
     )
-    return _with_retrofit(task.completed(card, data.train), settings)
+    card = task.completed(card, settings, dataset, data.train, source)
+    if settings.metric not in (None, *(metrics := task(card).metrics)):
+        raise NormvitError(f"This model has no figure {settings.metric!r}. Give --metric one of {', '.join(metrics)}.")
+    return _with_retrofit(card, settings)
 
 
 def _normalization(settings: Settings, earlier: Card | None) -> Preprocessing:

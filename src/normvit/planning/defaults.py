@@ -30,8 +30,9 @@ def choose(
     context = RunContext(validated(given), given, dataset, train, _some_sizes(train), device.type == "cpu", earlier)
     fixed = {"head": head_for(kind, context.asked.head, dataset), **_model(kind, context)}
     context = dataclasses.replace(context, asked=context.asked.model_copy(update=fixed))
-    chosen: dict[str, Any] = {"layer_decay": 0.9} if context.asked.is_warm else {}
-    chosen |= task.defaults(context) | task.data_defaults(context)
+    chosen: dict[str, Any] = ({"layer_decay": 0.9} if context.asked.is_warm else {}) | kind.defaults.fixed
+    defaults = kind.defaults(context)
+    chosen |= defaults.choose()
     if earlier is not None and earlier.task == kind.name:
         chosen["img_size"] = earlier.preprocessing.size
     so_far = validated(chosen | given | fixed)
@@ -39,6 +40,7 @@ def choose(
     if "teacher" not in task.own_settings:
         wanted = {name: value for name, value in wanted.items() if not name.startswith("teacher")}
     chosen |= wanted
+    assert chosen.keys() <= defaults.chosen | defaults.fixed.keys(), "--help would state another default"
     if teacher := (chosen | given).get("teacher"):
         chosen.setdefault("teacher_size", teachers.default_size(teacher, (chosen | given)["img_size"]))
     if context.asked.steps:
@@ -47,12 +49,9 @@ def choose(
         steps_per_epoch = math.ceil(len(train) * draws / given.get("batch_size", chosen["batch_size"]))
         chosen["epochs"] = math.ceil(context.asked.steps / steps_per_epoch)
     chosen.setdefault("warmup_epochs", round(0.1 * given.get("epochs", chosen["epochs"]), 3))
-    rate = wanted.get("lr") or task.learning_rate(validated(chosen | given | fixed), context)
+    rate = wanted.get("lr") or defaults.learning_rate(validated(chosen | given | fixed))
     chosen["lr"] = float(f"{rate:.2g}")
-    settings = validated(chosen | given | fixed)
-    if settings.metric not in (None, *(metrics := task.metrics(settings))):
-        raise NormvitError(f"This model has no figure {settings.metric!r}. Give --metric one of {', '.join(metrics)}.")
-    return settings
+    return validated(chosen | given | fixed)
 
 
 def head_for(kind: TaskKind, asked: str | None, dataset: DataSet) -> str | None:
@@ -65,7 +64,7 @@ def head_for(kind: TaskKind, asked: str | None, dataset: DataSet) -> str | None:
 
 def _model(kind: TaskKind, context: RunContext) -> dict[str, Any]:
     """`model`, and `pretrained` where that follows from the choice."""
-    asked, small = context.asked, kind.implementation().default_model(context)
+    asked, small = context.asked, kind.defaults(context).model()
     if "model" in context.given:
         name = asked.model.removeprefix("timm/")
         # A name on the hub is the name of some weights.
@@ -79,9 +78,9 @@ def _model(kind: TaskKind, context: RunContext) -> dict[str, Any]:
         if asked.pretrained or bundle.fits(small, asked.model_args):
             return {"model": small, "pretrained": True}
         warn(f"the bundled weights do not fit {small} with these --model-args, so it starts from random ones")
-    if context.on_cpu or context.images < 20_000:
+    if context.on_cpu or len(context.train) < 20_000:
         return {"model": small}
-    return {"model": "mvformer_xt" if context.images < 200_000 else "mvformer_t"}
+    return {"model": "mvformer_xt" if len(context.train) < 200_000 else "mvformer_t"}
 
 
 def for_this_machine(settings: Settings, device: torch.device) -> Settings:

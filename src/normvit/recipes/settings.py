@@ -15,7 +15,11 @@ def _setting(group: str, default: Any, description: str, **limits: Any) -> Any:
 
 
 class Settings(BaseModel):
-    """The defaults are the small-data recipe. Those in CHOSEN are picked from the data and the machine."""
+    """A run's settings.
+
+    A task's `Defaults` replace some of the values here. Never change one here: it is also what a setting means where
+    an old run's config lacks it.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=())
 
@@ -61,7 +65,9 @@ class Settings(BaseModel):
     group_column: str | None = _setting("data", None, "hold out whole groups, such as patients, by this column")
     group_pattern: str | None = _setting("data", None, "or by what this regular expression captures in a file's path")
     group_similar: float | None = _setting("data", None, "or of images that correlate at least this much", gt=0, le=1)
-    val_fraction: float = _setting("data", 0.2, "share held out when the data has no validation split", gt=0, lt=1)
+    val_fraction: float = _setting(
+        "data", 0.2, "share of the training images to hold out; refused if the data has a val split", gt=0, lt=1
+    )
     seed: int = _setting("data", 0, "seed of the split, the weights, the order and the augmentation", ge=0, lt=2**63)
     crop_scale: float = _setting("data", 0.35, "smallest share of an image's area in a training crop", gt=0, le=1)
     crop_pct: float = _setting("data", 0.95, "share of the short side kept by the validation crop", gt=0, le=1)
@@ -121,9 +127,6 @@ def group_of(name: str) -> str:
 
 # These say how to run, not what to train, so they may change when a run resumes.
 MACHINE = frozenset(name for name in Settings.model_fields if group_of(name) == "machine")
-CHOSEN = {"model", "img_size", "epochs", "batch_size", "lr", "warmup_epochs", "batch_stats", "layer_decay"}
-CHOSEN |= {"pretrained", "fit_head", "optimizer", "micro_batch_size", "workers", "cache_mb"}
-CHOSEN |= {"resize", "balance", "metric"}
 
 
 def validated(values: Mapping[str, Any]) -> Settings:

@@ -1,17 +1,21 @@
-"""What a task is told, to choose its defaults from."""
+"""What is known of a new run when its default settings are chosen."""
 
+import statistics
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from normvit.data.labels.dataset import DataSet, Split
-from normvit.models import bundled, dinov2
+from normvit.models import bundled, dinov2, timm_models
 from normvit.recipes.settings import Settings
 from normvit_runtime.card import Card
 
 
 @dataclass(frozen=True)
 class RunContext:
-    # The user's settings over the plain defaults, and those alone that the user gave.
+    """A new run's request, data, model and machine."""
+
+    # The user's settings with the rest at the values in `Settings`, and only those that the user gave.
     asked: Settings
     given: dict[str, Any]
     dataset: DataSet
@@ -21,13 +25,28 @@ class RunContext:
     on_cpu: bool
     # The card of the run that --init names.
     earlier: Card | None
-    # More than one where large images are trained on in tiles.
-    draws_an_image: float = 1.0
+    # The image size that the bundled weights were trained at.
+    bundled_size: int = bundled.SIZE
+
+    def median_side(self, side: Callable[[tuple[int, int]], int], step: int) -> int:
+        """Return the median of the images' short (`min`) or long (`max`) side, rounded to a multiple of `step`."""
+        return step * round(statistics.median(map(side, self.sizes)) / step)
 
     @property
-    def images(self) -> int:
-        """In an epoch."""
-        return round(len(self.train) * self.draws_an_image)
+    def cfg(self) -> Any:
+        """timm's `PretrainedCfg` of the model."""
+        return timm_models.default_cfg(self.asked.model)
+
+    @property
+    def family(self) -> str:
+        """The first word of the model's architecture, such as vibid."""
+        return timm_models.family(self.asked.model)
+
+    @property
+    def is_batch_normed(self) -> bool:
+        """Whether the model has BatchNorm layers and no LayerNorm."""
+        kinds = [type(module).__name__ for module in timm_models.create(self.asked.model, False, 0.0).modules()]
+        return any("BatchNorm" in kind for kind in kinds) and not any("LayerNorm" in kind for kind in kinds)
 
     @property
     def is_distilled_nano(self) -> bool:
@@ -37,10 +56,8 @@ class RunContext:
 
     @property
     def dinov2_blocks(self) -> int | None:
-        return dinov2_blocks(self.asked)
-
-
-def dinov2_blocks(settings: Settings) -> int | None:
-    """How deep the model is, if it starts from a DINOv2 that is named as on the hub, or from a run of one."""
-    is_warm = settings.init is not None or (settings.is_warm and settings.model in dinov2.DEPTHS)
-    return dinov2.depth_of(settings.model) if is_warm else None
+        """The model's number of blocks if it starts from a DINOv2's weights or from a run of one, or else None."""
+        asked = self.asked
+        if asked.init is not None:
+            return dinov2.depth_of(asked.model)
+        return dinov2.DEPTHS.get(asked.model) if asked.is_warm else None

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from PIL import Image
 
 from normvit.data.labels.dataset import Split
+from normvit.tasks.defaults import Defaults
 
 if TYPE_CHECKING:
     from normvit.tasks.task import Task
@@ -22,6 +23,7 @@ class TaskKind:
     labels: type[Split]
     # Its `Task`, or where to import that from, as "module:class".
     task: "type[Task] | str"
+    defaults: type[Defaults]
     # What the labels' counts count.
     unit: str = "images"
     # Each is given an image's labels and the class names: to draw them over the image, or to put them in words.

@@ -1,19 +1,21 @@
-"""Logistic regression on frozen features, as the weights of a linear layer."""
+"""Logistic regression on frozen features, as the weights of a linear layer.
+
+The solvers take a second to import, which predicting should not wait for, so they are imported where they are used.
+"""
 
 import warnings
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import log_softmax
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 
 # scikit-learn's C, for features whose mean square is 1. From the strongest penalty to the weakest.
 _STRENGTHS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
 _FOLDS = 5
 # Folds are tried until this many images have been held out.
 _ENOUGH_HELD_OUT = 500
+# All labels of a multi-label set share one penalty, which is cross-validated on this many of the commonest.
+_LABELS_TRIED = 8
 # Some classes' rows of a layer, by their index. The bias ends each.
 Rows = dict[int, np.ndarray]
 
@@ -37,38 +39,62 @@ class LinearFit(NamedTuple):
 def fit_classes(
     features: np.ndarray, labels: np.ndarray, classes: int, balanced: bool = False, kept: Rows | None = None
 ) -> LinearFit:
-    """The penalty is chosen by cross-validation. `balanced` gives each class the same weight in all."""
-    mean, scale = features.mean(0), max(float(features.std(0).mean()), 1e-6)
-    inputs = (features - mean) / scale
+    """Fit a softmax layer. `balanced` gives each class the same total weight, and the rows in `kept` stay fixed."""
+    inputs, mean, scale = _standardized(features)
     weights = 1 / np.bincount(labels)[labels] if balanced else np.ones(len(labels))
     weights /= weights.mean()
-    losses, tried = np.zeros(len(_STRENGTHS)), 0.0
-    for held in _held_out_parts(labels):
-        fits = _fits(inputs[~held], labels[~held], weights[~held], classes, _STRENGTHS)
-        chances = (log_softmax(fit.logits(inputs[held]), 1)[np.arange(held.sum()), labels[held]] for fit in fits)
-        losses, tried = losses - [chance @ weights[held] for chance in chances], tried + weights[held].sum()
-    # With one image a class nothing can be held out, and a middling penalty serves.
-    best = int(losses.argmin()) if tried else len(_STRENGTHS) // 2
+    strength, loss = _cross_validate(inputs, [(labels, weights)], classes)
     if kept:
         rows = {index: np.append(row[:-1] * scale, row[-1] + row[:-1] @ mean) for index, row in kept.items()}
-        fit = _fit_beside(rows, inputs, labels, weights, classes, _STRENGTHS[best])
+        fit = _fit_new_rows(rows, inputs, labels, weights, classes, strength)
     else:
-        fit = _fits(inputs, labels, weights, classes, _STRENGTHS[best : best + 1])[0]
-    loss = float(losses[best] / max(tried, 1e-9))
+        (fit,) = _fits(inputs, labels, weights, classes, (strength,))
     return LinearFit(fit.weight / scale, fit.bias - fit.weight @ mean / scale, loss).with_rows(kept or {})
 
 
-def _fit_beside(
+def fit_labels(features: np.ndarray, truth: np.ndarray, positive_weights: np.ndarray) -> LinearFit:
+    """Fit a sigmoid layer, as a two-class problem for each column of the boolean matrix `truth`."""
+    inputs, mean, scale = _standardized(features)
+    problems = [(has.astype(int), np.where(has, w, 1.0)) for has, w in zip(truth.T, positive_weights, strict=True)]
+    commonest = np.argsort(-truth.sum(0), kind="stable")[:_LABELS_TRIED]
+    strength, loss = _cross_validate(inputs, [problems[index] for index in commonest], 2)
+    fits = [_fits(inputs, *problem, 2, (strength,))[0] for problem in problems]
+    weight = np.stack([fit.weight[1] - fit.weight[0] for fit in fits]) / scale
+    return LinearFit(weight, np.array([fit.bias[1] - fit.bias[0] for fit in fits]) - weight @ mean, loss)
+
+
+def _standardized(features: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """Return the features centred and divided by one common scale, then their mean and that scale."""
+    mean, scale = features.mean(0), max(float(features.std(0).mean()), 1e-6)
+    return (features - mean) / scale, mean, scale
+
+
+def _cross_validate(
+    inputs: np.ndarray, problems: list[tuple[np.ndarray, np.ndarray]], classes: int
+) -> tuple[float, float]:
+    """Return the C with the lowest held-out loss over all (labels, image weights) `problems`, and that loss."""
+    losses, tried = np.zeros(len(_STRENGTHS)), 0.0
+    for labels, weights in problems:
+        for held in _held_out_parts(labels):
+            fits = _fits(inputs[~held], labels[~held], weights[~held], classes, _STRENGTHS)
+            chances = (log_softmax(fit.logits(inputs[held]), 1)[np.arange(held.sum()), labels[held]] for fit in fits)
+            losses, tried = losses - [chance @ weights[held] for chance in chances], tried + weights[held].sum()
+    # With one image a class nothing can be held out, and a middling penalty serves.
+    best = int(losses.argmin()) if tried else len(_STRENGTHS) // 2
+    return _STRENGTHS[best], float(losses[best] / max(tried, 1e-9))
+
+
+def _fit_new_rows(
     kept: Rows, inputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, classes: int, strength: float
 ) -> LinearFit:
     """The other rows must win against the kept ones as they are, which scikit-learn cannot fit."""
+    from scipy.optimize import minimize
+
     new, inputs = np.setdiff1d(np.arange(classes), list(kept)), np.column_stack([inputs, np.ones(len(inputs))])
     # A softmax is blind to what all rows share, so the new ones are pulled to the kept ones' mean, and not to zero.
     centre, truth = np.mean(list(kept.values()), 0), labels[:, None] == new
-    layer, stiffness = (
-        np.array([kept.get(index, centre) for index in range(classes)], float),
-        np.ones_like(centre) / strength,
-    )
+    layer = np.array([kept.get(index, centre) for index in range(classes)], float)
+    stiffness = np.ones_like(centre) / strength
     stiffness[-1] = 0
 
     def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
@@ -94,6 +120,9 @@ def _fits(
     inputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, classes: int, strengths: tuple[float, ...]
 ) -> list[LinearFit]:
     """A class that has no image is never the answer."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+
     present, fits = np.unique(labels), []
     regression = LogisticRegression(max_iter=200, warm_start=True)
     for strength in strengths:

@@ -1,7 +1,7 @@
 """What planning, the engine and the commands ask of a task. A task knows nothing of ranks or run folders."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -18,19 +18,17 @@ from normvit.plots.sections import Section
 from normvit.recipes.settings import Settings
 from normvit.runs.saved_model import SavedModel
 from normvit.runs.scores import Scores
-from normvit.tasks.context import RunContext
 from normvit.weights import bodies
+from normvit.weights.class_rows import load_matching
 from normvit.weights.teachers import Teacher
 from normvit_runtime.card import Card
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.overrides import Overrides
-from normvit_runtime.preprocessing import Preprocessing
 from normvit_runtime.tasks.pipeline import Pipeline
 from normvit_runtime.tasks.prediction import Prediction
 
 if TYPE_CHECKING:
     from normvit.exporting.graph import Exporter
-    from normvit.tasks.linear_fit import LinearFit, Rows
 
 
 class Objective(nn.Module):
@@ -68,12 +66,12 @@ class ScoredImages:
 class Task(ABC):
     """The class methods plan a new run. An instance serves the model that its card describes."""
 
-    # The figure of `summarize` by which the best model is chosen, unless the card names another. Higher is better.
-    metric: str
+    # The scores of `summarize` that --metric may name, the default first. Higher is better.
+    metrics: Sequence[str]
     # Its preprocessing and decoding.
     pipeline_type: ClassVar[type[Pipeline]]
     # What may stand on the timm model's feature maps, the default first. Without any, the timm model is the whole.
-    heads: ClassVar[tuple[str, ...]] = ()
+    heads: ClassVar[Collection[str]] = ()
     # Settings that mean something to only some tasks, this one among them.
     own_settings: ClassVar[frozenset[str]] = frozenset()
     # Whether the model gives one logit a class, and the task has `explained`, which `explain` needs.
@@ -81,7 +79,7 @@ class Task(ABC):
 
     def __init__(self, card: Card) -> None:
         self.card, self.pipeline = card, self.pipeline_type(card)
-        self.metric = card.metric or self.metric
+        self.metric = card.metric or self.metrics[0]
 
     # Planning.
 
@@ -95,33 +93,9 @@ class Task(ABC):
         return Settings.model_fields["val_fraction"].default
 
     @classmethod
-    def default_model(cls, context: RunContext) -> str:
-        return "mvformer_nano"
-
-    @classmethod
     def head_for(cls, asked: str | None, dataset: DataSet) -> str | None:
         """`asked` is one of `heads`, or None."""
         return asked or next(iter(cls.heads), None)
-
-    @classmethod
-    @abstractmethod
-    def defaults(cls, context: RunContext) -> dict[str, Any]:
-        """Settings for this data and machine: `img_size`, `batch_size` and `epochs` at least."""
-
-    @classmethod
-    def data_defaults(cls, context: RunContext) -> dict[str, Any]:
-        """What rare classes, odd shapes or large images call for, over `defaults`. It is empty for ordinary data."""
-        return {}
-
-    @classmethod
-    def metrics(cls, settings: Settings) -> Sequence[str]:
-        """The figures of `summarize` that may choose the best model."""
-        return (cls.metric,)
-
-    @classmethod
-    @abstractmethod
-    def learning_rate(cls, settings: Settings, context: RunContext) -> float:
-        """The default, given all other settings."""
 
     @classmethod
     @abstractmethod
@@ -129,18 +103,8 @@ class Task(ABC):
         """The timm model's arguments that fit it to the run's images."""
 
     @classmethod
-    @abstractmethod
-    def preprocessing(cls, settings: Settings, normalization: Preprocessing) -> Preprocessing:
-        """`normalization` has the mean, deviation and interpolation that the first weights expect."""
-
-    @classmethod
-    def card_fields(cls, settings: Settings, dataset: DataSet, earlier: Card | None) -> dict[str, Any]:
-        """The fields of the card that are this task's to fill."""
-        return {}
-
-    @classmethod
-    def completed(cls, card: Card, train: Split) -> Card:
-        """A new run's card, with whatever only the training images can tell."""
+    def completed(cls, card: Card, settings: Settings, dataset: DataSet, train: Split, earlier: Card | None) -> Card:
+        """Return a new run's card with this task's fields filled in. `earlier` describes the starting weights."""
         return card
 
     # The model.
@@ -163,8 +127,9 @@ class Task(ABC):
         """With random weights."""
         return self.assemble(bodies.retrofitted(bodies.timm_model(self.card, drop_path), self.card))
 
-    def load_head(self, model: nn.Module, earlier: SavedModel) -> None:  # noqa: B027 - most tasks have no head to load
-        """Take what fits of an earlier model's weights outside its body."""
+    def load_head(self, model: nn.Module, earlier: SavedModel) -> None:
+        """Load an earlier model's weights from outside its backbone, wherever names and shapes match."""
+        load_matching(model, self.card.classes, earlier)
 
     # Training.
 
@@ -180,22 +145,12 @@ class Task(ABC):
         """What an epoch, or the scoring after it, goes through."""
         return images
 
-    def fit_head(self, features: np.ndarray, targets: Sequence[Any], settings: Settings, kept: "Rows") -> "LinearFit":
-        """The timm model's last layer, from its inputs, with the rows `kept` as they are.
-
-        For a task whose `own_settings` has "fit_head".
-        """
-        raise NotImplementedError
-
     @abstractmethod
     def augmentation(self, settings: Settings) -> Augmentation: ...
 
     @abstractmethod
-    def objective(self, model: nn.Module, settings: Settings) -> Objective: ...
-
-    def taught_objective(self, model: nn.Module, settings: Settings, teacher: Teacher) -> Objective:
-        """For a task whose `own_settings` has "teacher"."""
-        raise NotImplementedError
+    def objective(self, model: nn.Module, settings: Settings, teacher: Teacher | None = None) -> Objective:
+        """Wrap the model in its loss. Only a task whose `own_settings` has "teacher" is given one."""
 
     # Predicting and scoring.
 

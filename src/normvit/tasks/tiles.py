@@ -1,6 +1,5 @@
 """Cuts a large image into overlapping tiles."""
 
-import contextlib
 import statistics
 from collections.abc import Iterable, Iterator
 
@@ -17,17 +16,10 @@ def mean_draws(sizes: Iterable[tuple[int, int]], tile: int) -> float:
     return statistics.mean(draws(size, tile) for size in sizes)
 
 
-def longest_side(images: Split) -> int:
-    longest = 0
-    for index in range(len(images)):
-        with contextlib.suppress(UnreadableImage):
-            longest = max(longest, *images.size(index))
-    return longest
-
-
-def draws_of(images: Split, tile: int) -> Iterator[float]:
+def sizes_of(images: Split) -> Iterator[tuple[int, int]]:
+    """Yield each image's width and height, or (1, 1) if it is unreadable, which training reports."""
     for index in range(len(images)):
         try:
-            yield draws(images.size(index), tile)
-        except UnreadableImage:  # Reported when a batch asks for it.
-            yield 1
+            yield images.size(index)
+        except UnreadableImage:
+            yield 1, 1

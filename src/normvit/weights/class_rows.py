@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from torch import Tensor
+from torch import Tensor, nn
+
+from normvit.runs.saved_model import SavedModel
+from normvit.weights import bodies
 
 
 class ClassLayer(NamedTuple):
@@ -26,3 +29,17 @@ class ClassLayer(NamedTuple):
         merged = fresh.reshape(self.repeats, first + len(classes), -1).clone()
         merged[:, list(rows)] = trained.reshape(self.repeats, first + len(known), -1)[:, list(rows.values())].to(merged)
         return merged.reshape(fresh.shape)
+
+
+def load_matching(
+    model: nn.Module, classes: Sequence[str], earlier: SavedModel, class_layers: Sequence[ClassLayer] = ()
+) -> None:
+    """Load an earlier model's head weights where names and shapes match, and `class_layers` row by row."""
+    own, fitting = model.state_dict(), {}
+    for name, value in bodies.split_weights(earlier.weights)[1].items():
+        layer = next((layer for layer in class_layers if name.startswith(layer.prefix)), None)
+        if name in own and layer is not None:
+            fitting[name] = layer.merged(own[name], classes, value, earlier.card.classes)
+        elif name in own and own[name].shape == value.shape:
+            fitting[name] = value
+    model.load_state_dict(fitting, strict=False)

@@ -113,3 +113,8 @@ class WindowAugmentation:
 
 def padded(x: Tensor, shape: Any, value: int) -> Tensor:
     return F.pad(x, (0, shape[1] - x.shape[-1], 0, shape[0] - x.shape[-2]), value=value)
+
+
+def padded_to_stride(images: Tensor) -> Tensor:
+    """Pad a batch with zeros to multiples of 32 px, so that each feature map lines up with the next."""
+    return padded(images, [side + -side % 32 for side in images.shape[2:]], 0)

@@ -1,14 +1,18 @@
 """What tasks share whose model is a timm classifier, which sees each image as one square."""
 
+from abc import abstractmethod
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from normvit.data.labels.dataset import DataSet, Split
 from normvit.models import bundled, timm_models
 from normvit.recipes.settings import Settings
 from normvit.tasks import balance, flips
-from normvit.tasks.classification import defaults
-from normvit.tasks.context import RunContext
+from normvit.tasks.linear_fit import LinearFit, Rows
 from normvit.tasks.task import Task
-from normvit_runtime.preprocessing import Preprocessing
+from normvit_runtime.card import Card
 
 if TYPE_CHECKING:
     from normvit.exporting.graph import Exporter
@@ -19,18 +23,6 @@ class Classifier(Task):
     is_explainable = True
 
     @classmethod
-    def default_model(cls, context: RunContext) -> str:
-        return "vibid_nano"
-
-    @classmethod
-    def defaults(cls, context: RunContext) -> dict[str, Any]:
-        return defaults.defaults(context)
-
-    @classmethod
-    def learning_rate(cls, settings: Settings, context: RunContext) -> float:
-        return defaults.learning_rate(settings, context)
-
-    @classmethod
     def size_arguments(cls, settings: Settings) -> dict[str, Any]:
         # ViBid's stem has the same weights at any stride, and at 16 a tiny image would be left with a token or four.
         is_bundled = settings.pretrained and bundled.has_weights(settings.model)
@@ -38,9 +30,13 @@ class Classifier(Task):
         return timm_models.size_arguments(settings.model, settings.img_size, settings.is_warm and not can_shrink)
 
     @classmethod
-    def preprocessing(cls, settings: Settings, normalization: Preprocessing) -> Preprocessing:
-        kept = settings.crop_pct if settings.resize == "crop" else 1.0
-        return normalization.model_copy(update={"crop_pct": kept, "resize": settings.resize})
+    def completed(cls, card: Card, settings: Settings, dataset: DataSet, train: Split, earlier: Card | None) -> Card:
+        steps = {"crop_pct": settings.crop_pct if settings.resize == "crop" else 1.0, "resize": settings.resize}
+        return card.model_copy(update={"preprocessing": card.preprocessing.model_copy(update=steps)})
+
+    @abstractmethod
+    def fit_head(self, features: np.ndarray, targets: Sequence[Any], settings: Settings, kept: Rows) -> LinearFit:
+        """Fit the model's last layer on its input features, leaving the rows in `kept` as they are."""
 
     def announcements(self, settings: Settings) -> list[str]:
         whole = [f"resize   {settings.resize}, so that the whole of each image is seen"] * (settings.resize != "crop")

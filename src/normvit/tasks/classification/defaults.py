@@ -1,81 +1,127 @@
-"""A classifier's settings, from its data and the machine."""
+"""The default settings of a classifier."""
 
-import statistics
 from typing import Any
 
-from normvit.models import bundled, timm_models
-from normvit.recipes.settings import Settings
-from normvit.tasks.context import RunContext, dinov2_blocks
+import numpy as np
 
+from normvit.recipes.settings import Settings
+from normvit.tasks import flips
+from normvit.tasks.balance import imbalance
+from normvit.tasks.classification.shapes import crop_warnings
+from normvit.tasks.defaults import Defaults, clamp
+from normvit_runtime.console import warn
+
+# Classes are balanced from this ratio of the commonest to the rarest.
+IMBALANCED = 4
 # AdamW's peak rate at a batch of 32, from scratch.
 _SCRATCH_RATES = {"mvformer": 3e-4, "vibid": 5e-4}
 
 
-def defaults(context: RunContext) -> dict[str, Any]:
-    asked, earlier, images, on_cpu = context.asked, context.earlier, context.images, context.on_cpu
-    cfg, warm = timm_models.default_cfg(asked.model), asked.is_warm
-    largest = cfg.input_size[-1] if not on_cpu else 128 if warm else 96
-    size = max(min(16 * round(statistics.median(map(min, context.sizes)) / 16), largest), 64 if warm else 32)
-    chosen: dict[str, Any] = {"img_size": cfg.input_size[-1] if cfg.fixed_input_size else size}
-    if not warm and (asked.model == "vibid_nano" or (asked.model == "mvformer_nano" and asked.teacher)):
-        # Under AdamW these are still far from fitting their data, or their teacher, when a short run ends.
-        chosen["optimizer"] = "muon"
-    if warm:
-        chosen["fit_head"] = True
-        chosen["crop_pct"] = earlier.preprocessing.crop_pct if earlier else cfg.crop_pct
-    if context.given.get("img_size", earlier.preprocessing.size if earlier else chosen["img_size"]) <= 64:
-        # Small images are framed tightly already.
-        chosen |= {"crop_scale": 0.7, "crop_pct": 1.0}
-    chosen["batch_size"] = 16 if images < 500 else 32 if images < 10_000 else 64 if on_cpu else 256
-    budget = (20_000 if warm else 100_000) * (1 if on_cpu else 20)
-    chosen["epochs"] = min(max(round(budget / images), 5 if warm else 10), 30 if warm else 100)
-    if context.dinov2_blocks:
-        return chosen | _from_dinov2(context, context.dinov2_blocks)
-    return chosen | (_from_distilled_nano(context) if context.is_distilled_nano else {})
+class ClassifierDefaults(Defaults):
+    """The defaults that single-label and multi-label classifiers share."""
+
+    chosen = Defaults.chosen | {"optimizer", "fit_head", "freeze_stages", "batch_stats", "balance"}
+    chosen |= {"resize", "crop_pct", "crop_scale", "rand_augment"}
+
+    def model(self) -> str:
+        return "vibid_nano"
+
+    def choose(self) -> dict[str, Any]:
+        context, cfg = self.context, self.context.cfg
+        asked, earlier, images, on_cpu = context.asked, context.earlier, len(context.train), context.on_cpu
+        warm = asked.is_warm
+        largest = cfg.input_size[-1] if not on_cpu else 128 if warm else 96
+        size = clamp(context.median_side(min, 16), 64 if warm else 32, largest)
+        chosen: dict[str, Any] = {"img_size": cfg.input_size[-1] if cfg.fixed_input_size else size}
+        if warm:
+            chosen |= {"fit_head": True, "crop_pct": earlier.preprocessing.crop_pct if earlier else cfg.crop_pct}
+        elif asked.model == "vibid_nano" or (asked.model == "mvformer_nano" and asked.teacher):
+            # Under AdamW these are still far from fitting their data, or their teacher, when a short run ends.
+            chosen["optimizer"] = "muon"
+        if context.given.get("img_size", earlier.preprocessing.size if earlier else chosen["img_size"]) <= 64:
+            # Small images are framed tightly already.
+            chosen |= {"crop_scale": 0.7, "crop_pct": 1.0}
+        chosen["batch_size"] = 16 if images < 500 else 32 if images < 10_000 else 64 if on_cpu else 256
+        budget = (20_000 if warm else 100_000) * (1 if on_cpu else 20)
+        chosen["epochs"] = clamp(budget / images, 5 if warm else 10, 30 if warm else 100)
+        if blocks := context.dinov2_blocks:
+            chosen["img_size"] = clamp(context.median_side(min, 14), 112, 140 if on_cpu else 224)
+            if on_cpu:  # A head on its frozen features is hard to beat, so a CPU spends little on trying.
+                chosen |= {"freeze_stages": blocks * 2 // 3, "epochs": clamp(3_000 / images, 1, 10)}
+        elif context.is_distilled_nano:
+            # Its filters are made for objects of about 100 px, and it still has much to learn.
+            chosen["img_size"] = clamp(context.median_side(min, 32), 96, context.bundled_size if on_cpu else 224)
+            chosen["epochs"] = clamp((32_000 if on_cpu else 400_000) / images, 5, 40)
+            # Without RandAugment, a few thousand images are learned by heart in five epochs.
+            chosen |= {"optimizer": "muon", "crop_pct": 1.0, "rand_augment": "rand-m7-mstd0.5-inc1"}
+        return chosen
+
+    def _resizing(self, usual: str) -> dict[str, Any]:
+        """Return `resize` and the crops that go with it. A run from a model that saw whole images keeps seeing them."""
+        earlier = self.context.earlier.preprocessing.resize if self.context.earlier else None
+        resize = self.context.given.get("resize", earlier if earlier in ("squash", "pad") else usual)
+        # Crops stay large, since what gives an image its label may lie anywhere in it.
+        return {"resize": resize} | ({} if resize == "crop" else {"crop_scale": 0.85, "crop_pct": 1.0})
+
+    def learning_rate(self, settings: Settings) -> float:
+        context, family = self.context, self.context.family
+        if settings.optimizer == "sgd":
+            rate = 0.01 if settings.is_warm else 0.07
+        elif context.dinov2_blocks:
+            rate = 2e-5
+        elif context.is_distilled_nano and settings.optimizer == "muon":
+            rate = 1.5e-3 if family == "vibid" else 7e-4
+        elif settings.is_warm:
+            # Networks with BatchNorm need about three times a transformer's rate.
+            rate = 7e-4 if context.is_batch_normed else 2e-4
+        elif settings.optimizer == "muon" and family == "mvformer":
+            rate = 1e-3
+        else:
+            rate = _SCRATCH_RATES.get(family, 1.4e-3 if context.is_batch_normed else 5e-4)
+        return rate * min(settings.batch_size / 32, 8) ** 0.5
 
 
-def _from_distilled_nano(context: RunContext) -> dict[str, Any]:
-    """So small a model still has much to learn, and its filters are made for objects of about 100 px."""
-    side = statistics.median(map(min, context.sizes))
-    largest = bundled.SIZE if context.on_cpu else 224
-    budget = 32_000 if context.on_cpu else 400_000
-    return {
-        "img_size": max(min(32 * round(side / 32), largest), 96),
-        "optimizer": "muon",
-        "crop_pct": 1.0,
-        # Without it, a few thousand images are learned by heart in five epochs.
-        "rand_augment": "rand-m7-mstd0.5-inc1",
-        "epochs": min(max(round(budget / context.images), 5), 40),
-    }
+class ClassificationDefaults(ClassifierDefaults):
+    """A single-label classifier's defaults, which also allow for rare classes and for images far from square."""
 
+    chosen = ClassifierDefaults.chosen | {"metric", "model_args", "vflip", "color_jitter", "teacher", "teacher_size"}
 
-def _from_dinov2(context: RunContext, blocks: int) -> dict[str, Any]:
-    """A head on its frozen features is hard to beat, so a CPU spends little on trying."""
-    side = 14 * round(statistics.median(map(min, context.sizes)) / 14)
-    if not context.on_cpu:
-        return {"img_size": max(min(side, 224), 112)}
-    epochs = min(max(round(3_000 / context.images), 1), 10)
-    return {"img_size": max(min(side, 140), 112), "freeze_stages": blocks * 2 // 3, "epochs": epochs}
+    @property
+    def _is_inspection(self) -> bool:
+        """Whether most images are of one class. That is usually "normal", and the others have a flaw in one spot."""
+        counts = np.bincount(self.context.train.targets)
+        return imbalance(counts) >= IMBALANCED and counts.max() > counts.sum() / 2
 
+    def model(self) -> str:
+        arguments = self.context.asked.model_args
+        suit_both = arguments.keys() <= {"drop_rate", "global_pool"} and arguments.get("global_pool") != "token"
+        if self.context.given.get("pretrained", True) and suit_both and self._is_inspection:
+            # MVFormer has no positions to learn a flaw's place by, and finer maps than ViBid's to find it in.
+            return "mvformer_nano"
+        return super().model()
 
-def learning_rate(settings: Settings, context: RunContext) -> float:
-    model, family = settings.model, timm_models.family(settings.model)
-    if settings.optimizer == "sgd":
-        rate = 0.01 if settings.is_warm else 0.07
-    elif dinov2_blocks(settings):
-        rate = 2e-5
-    elif context.is_distilled_nano and settings.optimizer == "muon":
-        rate = 1.5e-3 if family == "vibid" else 7e-4
-    elif settings.is_warm:
-        rate = 7e-4 if _is_batch_normed(model) else 2e-4
-    elif settings.optimizer == "muon" and family == "mvformer":
-        rate = 1e-3
-    else:
-        rate = _SCRATCH_RATES.get(family, 1.4e-3 if _is_batch_normed(model) else 5e-4)
-    return rate * min(settings.batch_size / 32, 8) ** 0.5
+    def choose(self) -> dict[str, Any]:
+        context, too_long = self.context, crop_warnings(self.context.sizes)
+        is_imbalanced = imbalance(np.bincount(context.train.targets)) >= IMBALANCED
+        chosen = super().choose() | ({"balance": "resample"} if is_imbalanced else {})
+        if context.given.get("balance", is_imbalanced):
+            chosen["metric"] = "macro_f1"
+        chosen |= self._resizing("squash" if self._is_inspection or (is_imbalanced and too_long) else "crop")
+        if chosen["resize"] == "crop" and "resize" not in context.given:
+            for warning in too_long:
+                warn(warning)
+        return chosen | (self._for_inspection() if self._is_inspection and context.is_distilled_nano else {})
 
-
-def _is_batch_normed(name: str) -> bool:
-    """Such networks take, and need, about three times a transformer's rate."""
-    kinds = [type(module).__name__ for module in timm_models.create(name, False, 0.0).modules()]
-    return any("BatchNorm" in kind for kind in kinds) and not any("LayerNorm" in kind for kind in kinds)
+    def _for_inspection(self) -> dict[str, Any]:
+        """Return settings that make a model learn small flaws, and not each flawed part's outline or lighting."""
+        context, images, on_cpu = self.context, len(self.context.train), self.context.on_cpu
+        size = context.given.get("img_size", clamp(context.median_side(max, 32), 96, 192 if on_cpu else 384))
+        budget = (12_000 if on_cpu else 100_000) * (192 / size) ** 2
+        chosen: dict[str, Any] = {"img_size": size, "epochs": clamp(budget / images, 3, 40)}
+        if images < 2_000:
+            chosen["batch_size"] = 16
+        if context.family == "mvformer":
+            # A mean would dilute the one position that shows the flaw.
+            chosen["model_args"] = {"global_pool": "max"}
+        # RandAugment's shifts and turns could move the flaw out of the image.
+        return chosen | flips.for_surfaces(context.asked) | {"color_jitter": 0.4, "rand_augment": None}

@@ -1,7 +1,7 @@
 """A timm classifier with a softmax over the classes."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from timm.models import VisionTransformer
@@ -16,12 +16,11 @@ from normvit.tasks import balance
 from normvit.tasks.classification import report
 from normvit.tasks.classification.augmentation import ClassificationAugmentation
 from normvit.tasks.classification.classifier import Classifier
-from normvit.tasks.classification.data_defaults import data_defaults, looks_like_inspection
 from normvit.tasks.classification.distillation import Distillation
 from normvit.tasks.classification.loss import CrossEntropy, logits_of
 from normvit.tasks.classification.metrics import METRICS, Outcome, summarize
 from normvit.tasks.classification.token_distillation import TokenDistillation
-from normvit.tasks.context import RunContext
+from normvit.tasks.linear_fit import LinearFit, Rows, fit_classes
 from normvit.tasks.task import Objective, ScoredImages
 from normvit.weights.teachers import Teacher
 from normvit_runtime.card import Card
@@ -29,12 +28,9 @@ from normvit_runtime.errors import NormvitError
 from normvit_runtime.tasks.classification.pipeline import ClassificationPipeline
 from normvit_runtime.tasks.classification.prediction import TopClasses
 
-if TYPE_CHECKING:
-    from normvit.tasks.linear_fit import LinearFit, Rows
-
 
 class Classification(Classifier):
-    metric = "top1"
+    metrics = METRICS
     pipeline_type = ClassificationPipeline
     own_settings = Classifier.own_settings | {"teacher"}
 
@@ -46,31 +42,12 @@ class Classification(Classifier):
         return classes
 
     @classmethod
-    def default_model(cls, context: RunContext) -> str:
-        """MVFormer has no positions to learn a flaw's place by, and finer maps than ViBid's to find it in."""
-        arguments = context.asked.model_args
-        suit_both = arguments.keys() <= {"drop_rate", "global_pool"} and arguments.get("global_pool") != "token"
-        if context.given.get("pretrained", True) and suit_both and looks_like_inspection(context):
-            return "mvformer_nano"
-        return super().default_model(context)
+    def completed(cls, card: Card, settings: Settings, dataset: DataSet, train: Split, earlier: Card | None) -> Card:
+        # A run whose card lacks this flag resumes with the feature-map loss that it began with, even under a ViT.
+        details = {"learns_tokens": True} if settings.teacher else {}
+        return super().completed(card, settings, dataset, train, earlier).model_copy(update={"details": details})
 
-    @classmethod
-    def data_defaults(cls, context: RunContext) -> dict[str, Any]:
-        return data_defaults(context)
-
-    @classmethod
-    def metrics(cls, settings: Settings) -> Sequence[str]:
-        return METRICS
-
-    @classmethod
-    def card_fields(cls, settings: Settings, dataset: DataSet, earlier: Card | None) -> dict[str, Any]:
-        # Of a teacher that is a ViT. A run whose card lacks this goes on with the loss that it began with.
-        return {"details": {"learns_tokens": True}} if settings.teacher else {}
-
-    def fit_head(self, features: np.ndarray, targets: Sequence[int], settings: Settings, kept: "Rows") -> "LinearFit":
-        # scikit-learn takes a second to import, which predicting should not wait for.
-        from normvit.tasks.linear_fit import fit_classes
-
+    def fit_head(self, features: np.ndarray, targets: Sequence[int], settings: Settings, kept: Rows) -> LinearFit:
         return fit_classes(features, np.array(targets), len(self.card.classes), bool(settings.balance), kept)
 
     def augmentation(self, settings: Settings) -> Augmentation:
@@ -86,10 +63,9 @@ class Classification(Classifier):
         weights = balance.class_weights(counts)
         return weights / np.average(weights, weights=counts)
 
-    def objective(self, model: nn.Module, settings: Settings) -> Objective:
-        return CrossEntropy(model)
-
-    def taught_objective(self, model: nn.Module, settings: Settings, teacher: Teacher) -> Objective:
+    def objective(self, model: nn.Module, settings: Settings, teacher: Teacher | None = None) -> Objective:
+        if teacher is None:
+            return CrossEntropy(model)
         by_tokens = self.card.details.get("learns_tokens") and isinstance(teacher.model, VisionTransformer)
         return (TokenDistillation if by_tokens else Distillation)(model, self.card, teacher, settings.teacher_weight)
 

@@ -1,7 +1,8 @@
 """Boxes around objects, and with Mask R-CNN their masks."""
 
 from normvit.data.labels.objects import ObjectSplit
+from normvit.tasks.detection.defaults import DetectionDefaults
 from normvit.tasks.detection.drawing import draw_labels
 from normvit.tasks.kind import TaskKind
 
-KIND = TaskKind("detection", ObjectSplit, f"{__name__}.task:Detection", "objects", draw_labels)
+KIND = TaskKind("detection", ObjectSplit, f"{__name__}.task:Detection", DetectionDefaults, "objects", draw_labels)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from normvit.exporting import agreement
 from normvit.exporting.graph import Exporter, Graph
 from normvit.tasks.detection import graphs
-from normvit_runtime.tasks.detection.pipeline import limit_of
+from normvit.tasks.detection.heads import DetectionHead
 
 # Boxes whose scores tie to the last bits may swap places at a cut or in NMS.
 _LEAST_MATCHED = 0.9
@@ -20,11 +20,15 @@ class DetectorExporter(Exporter):
 
     tracers = ("torchscript",)
 
+    def __init__(self, head: DetectionHead) -> None:
+        super().__init__(head.card)
+        self.head, self.float_nodes = head, head.float_nodes
+
     def trace(self, model: nn.Module, example: Tensor, tracer: str) -> onnx.ModelProto:
-        return graphs.one_image_graph(model, example[0], self.card.head == "mask-rcnn")
+        return graphs.one_image_graph(self.head, model, example[0])
 
     def whole(self, core: onnx.ModelProto) -> onnx.ModelProto:
-        return graphs.batched(core, limit_of(self.card))
+        return graphs.batched(self.head, core)
 
     def core_input(self, images: Tensor) -> Any:
         return super().core_input(images[0])
@@ -32,9 +36,9 @@ class DetectorExporter(Exporter):
     def error(self, core: onnx.ModelProto, model: nn.Module, images: Tensor) -> float:
         """Made-up images hold few objects or none, so the graph is also tried with its threshold at 0."""
         errors = []
-        for least in (graphs.thresholding(model).score_thresh, 0.0):
+        for least in (self.head.min_score, 0.0):
             found = agreement.run(Graph(self, graphs.with_min_score(core, least)).serialized(), images)
-            wanted = [graphs.OneImage(model)(image, torch.tensor(least)) for image in images]
+            wanted = [graphs.OneImage(self.head, model)(image, torch.tensor(least)) for image in images]
             errors.append(_objects_error(found, wanted, max(images.shape)))
         return max(errors)
 

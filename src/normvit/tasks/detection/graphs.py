@@ -1,7 +1,7 @@
 """Turns a detector into an ONNX graph.
 
-torchvision's detectors trace only with the TorchScript exporter, and one image at a time. A Loop around that graph
-gives it a batch, and keeps each image's result free of the others'.
+A detector's varying number of objects is traced with the TorchScript exporter, one image at a time. A Loop around that
+graph gives it a batch, and keeps each image's result free of the others'.
 """
 
 import io
@@ -14,63 +14,47 @@ from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
 from normvit.exporting.tracing import INPUT_AXES, OPSET, exporter
-from normvit.tasks.detection.models import first_label
-
-_OUTPUTS = {
-    "boxes": (TensorProto.FLOAT, [4]),
-    "scores": (TensorProto.FLOAT, []),
-    "labels": (TensorProto.INT64, []),
-    "masks": (TensorProto.FLOAT, [28, 28]),
-}
+from normvit.tasks.detection.heads import DetectionHead
 
 
-def thresholding(model: Any) -> Any:
-    """The part of a detector that holds `score_thresh`."""
-    return getattr(model, "roi_heads", model)
+def _outputs(head: DetectionHead) -> dict[str, tuple[int, list[int]]]:
+    """Return each output's ONNX type, and its shape for one object."""
+    outputs = {"boxes": (TensorProto.FLOAT, [4]), "scores": (TensorProto.FLOAT, []), "labels": (TensorProto.INT64, [])}
+    return {**outputs, "masks": (TensorProto.FLOAT, [head.mask_size] * 2)} if head.mask_size else {**outputs}
 
 
 class OneImage(nn.Module):
-    """Gives a row for each object that the model may find, best first. Those past the last object are zero."""
+    """A detector for one image, whose outputs are padded with zeros to `max_objects` rows."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, head: DetectionHead, model: nn.Module) -> None:
         super().__init__()
-        self.model = model
+        self.head, self.model = head, model
 
     def forward(self, image: Tensor, min_score: Tensor) -> tuple[Tensor, ...]:
-        part = thresholding(self.model)
-        limit, before, part.score_thresh = part.detections_per_img, part.score_thresh, min_score
-        try:
-            found = self.model([image])[0]
-        finally:
-            part.score_thresh = before
-        found["labels"] = found["labels"] - first_label(self.model)
-        if "masks" in found:
-            found["masks"] = found["masks"][:, 0]
+        found, limit = self.head.detect(self.model, image, min_score), self.head.max_objects
         return tuple(
             torch.cat([found[name], torch.zeros(limit, *shape, dtype=found[name].dtype)])[:limit]
-            for name, (_, shape) in _OUTPUTS.items()
-            if name in found
+            for name, (_, shape) in _outputs(self.head).items()
         )
 
 
-def one_image_graph(model: nn.Module, example: Tensor, with_masks: bool) -> onnx.ModelProto:
-    buffer, outputs = io.BytesIO(), [f"image_{name}" for name in _OUTPUTS if with_masks or name != "masks"]
-    file: Any = buffer
+def one_image_graph(head: DetectionHead, model: nn.Module, example: Tensor) -> onnx.ModelProto:
+    buffer: Any = io.BytesIO()
     with exporter():
         # At a threshold of 0 there are always objects, so the trace takes the branches that handle them.
         torch.onnx.export(
-            OneImage(model).eval(),
+            OneImage(head, model).eval(),
             (example, torch.tensor(0.0)),
-            file,
+            buffer,
             input_names=["image", "min_score"],
-            output_names=outputs,
+            output_names=[f"image_{name}" for name in _outputs(head)],
             dynamic_axes={"image": {1: "height", 2: "width"}},
             opset_version=OPSET,
             dynamo=False,
         )
     graph = onnx.load_from_string(buffer.getvalue())
     del graph.graph.input[1]
-    graph.graph.initializer.append(_min_score(thresholding(model).score_thresh))
+    graph.graph.initializer.append(_min_score(head.min_score))
     return graph
 
 
@@ -85,10 +69,10 @@ def _min_score(value: float) -> TensorProto:
     return numpy_helper.from_array(np.array(value, np.float32), "min_score")
 
 
-def batched(one_image: onnx.ModelProto, limit: int) -> onnx.ModelProto:
+def batched(head: DetectionHead, one_image: onnx.ModelProto) -> onnx.ModelProto:
     """`images` in; `boxes`, `scores`, `labels` and any `masks` out, each (batch, limit, ...)."""
     inner, value = one_image.graph, helper.make_tensor_value_info
-    kinds = {name: kind for (name, kind), _ in zip(_OUTPUTS.items(), inner.output, strict=False)}
+    kinds, limit = _outputs(head), head.max_objects
     body = helper.make_graph(
         [
             helper.make_node("Gather", ["images", "turn"], ["image"], axis=0),

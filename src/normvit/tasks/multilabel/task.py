@@ -1,7 +1,7 @@
 """A timm classifier with a sigmoid and a threshold for each label."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor, nn
@@ -13,27 +13,24 @@ from normvit.recipes.settings import Settings
 from normvit.runs.scores import Scores
 from normvit.tasks import balance
 from normvit.tasks.classification.classifier import Classifier
-from normvit.tasks.classification.data_defaults import IMBALANCED, resizing
 from normvit.tasks.classification.loss import logits_of
-from normvit.tasks.context import RunContext
+from normvit.tasks.linear_fit import LinearFit, Rows, fit_labels
 from normvit.tasks.multilabel import report
 from normvit.tasks.multilabel.metrics import METRICS, Outcome, best_threshold, stacked, summarize
 from normvit.tasks.multilabel.training import BinaryCrossEntropy, MultilabelAugmentation
 from normvit.tasks.task import Objective, ScoredImages
+from normvit.weights.teachers import Teacher
 from normvit_runtime.card import Card
 from normvit_runtime.console import some_of, warn
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.tasks.multilabel.pipeline import MultilabelPipeline
 from normvit_runtime.tasks.multilabel.prediction import Labels
 
-if TYPE_CHECKING:
-    from normvit.tasks.linear_fit import LinearFit, Rows
-
 _MOST_WEIGHT = 10
 
 
 class Multilabel(Classifier):
-    metric = "map"
+    metrics = METRICS
     pipeline: MultilabelPipeline
     pipeline_type = MultilabelPipeline
 
@@ -49,20 +46,9 @@ class Multilabel(Classifier):
         return [dataset.classes[index] for index in np.flatnonzero(np.sum(counts, 0))]
 
     @classmethod
-    def data_defaults(cls, context: RunContext) -> dict[str, Any]:
-        is_imbalanced = balance.imbalance(context.train.targets.sum(0)) >= IMBALANCED
-        # Smoothing would give each absent label a floor that is above a rare label's whole frequency.
-        chosen = {"label_smoothing": 0.0, "balance": "weights" if is_imbalanced else None}
-        return chosen | resizing(context, "squash")
-
-    @classmethod
-    def completed(cls, card: Card, train: Split) -> Card:
+    def completed(cls, card: Card, settings: Settings, dataset: DataSet, train: Split, earlier: Card | None) -> Card:
         unseen = [card.classes[index] for index in np.flatnonzero(train.counts(len(card.classes)) == 0)]
-        return super().completed(card, train).model_copy(update={"unseen_classes": unseen})
-
-    @classmethod
-    def metrics(cls, settings: Settings) -> Sequence[str]:
-        return METRICS
+        return super().completed(card, settings, dataset, train, earlier).model_copy(update={"unseen_classes": unseen})
 
     def _weights(self, favours_rare: bool) -> np.ndarray:
         if not favours_rare:
@@ -72,16 +58,13 @@ class Multilabel(Classifier):
     def repeats(self, images: Split, settings: Settings) -> np.ndarray | None:
         return balance.repeats_by_rarest(images.targets) if balance.resamples(settings) else None
 
-    def fit_head(self, features: np.ndarray, targets: Sequence[Any], settings: Settings, kept: "Rows") -> "LinearFit":
-        # scikit-learn takes a second to import, which predicting should not wait for.
-        from normvit.tasks.multilabel.linear_fit import fit_labels
-
+    def fit_head(self, features: np.ndarray, targets: Sequence[Any], settings: Settings, kept: Rows) -> LinearFit:
         return fit_labels(features, np.stack(targets) > 0, self._weights(bool(settings.balance))).with_rows(kept)
 
     def augmentation(self, settings: Settings) -> Augmentation:
         return MultilabelAugmentation(self.card.preprocessing, settings)
 
-    def objective(self, model: nn.Module, settings: Settings) -> Objective:
+    def objective(self, model: nn.Module, settings: Settings, teacher: Teacher | None = None) -> Objective:
         return BinaryCrossEntropy(model, self._weights(balance.reweighs(settings)))
 
     def compare(self, prediction: Labels, target: np.ndarray) -> Outcome:

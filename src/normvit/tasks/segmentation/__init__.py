@@ -2,6 +2,7 @@
 
 from normvit.data.labels.masks import MaskSplit
 from normvit.tasks.kind import TaskKind
+from normvit.tasks.segmentation.defaults import SegmentationDefaults
 from normvit_runtime.drawing.masks import with_mask
 
-KIND = TaskKind("segmentation", MaskSplit, f"{__name__}.task:Segmentation", "pixels", with_mask)
+KIND = TaskKind("segmentation", MaskSplit, f"{__name__}.task:Segmentation", SegmentationDefaults, "pixels", with_mask)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.ops import FeaturePyramidNetwork
 
-from normvit.data.batches.windows import padded
+from normvit.data.batches.windows import padded_to_stride
 from normvit.models.pyramid import Levels
 
 
@@ -47,6 +47,6 @@ def _convolution(inputs: int, outputs: int) -> nn.Module:
 def pixel_logits(model: nn.Module, images: Tensor) -> Tensor:
     """Backbones need sides that are multiples of 32, and each scale then lines up with the next."""
     height, width = images.shape[2:]
-    whole = padded(images, (height + -height % 32, width + -width % 32), 0)
+    whole = padded_to_stride(images)
     logits = model(whole.contiguous(memory_format=torch.channels_last)).float()
     return F.interpolate(logits, whole.shape[2:], mode="bilinear")[..., :height, :width]

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -14,18 +14,18 @@ from normvit.plots.confusion import confusion
 from normvit.plots.precision_recall import points
 from normvit.plots.sections import Section
 from normvit.recipes.settings import Settings
+from normvit.runs.saved_model import SavedModel
 from normvit.runs.scores import Scores
 from normvit.tasks import balance
-from normvit.tasks.context import RunContext
 from normvit.tasks.dense import Dense
 from normvit.tasks.scenes import SCENES, side_by_side, some_scenes
 from normvit.tasks.segmentation.augmentation import SegmentationAugmentation
-from normvit.tasks.segmentation.data_defaults import data_defaults
 from normvit.tasks.segmentation.loss import BalancedPixelLoss, PixelCrossEntropy
 from normvit.tasks.segmentation.metrics import METRICS, Cells, cells, confusion_matrix, image_miou, summarize
 from normvit.tasks.segmentation.semantic_fpn import SemanticFPN, pixel_logits
 from normvit.tasks.task import Objective, ScoredImages
-from normvit.weights.class_rows import ClassLayer
+from normvit.weights.class_rows import ClassLayer, load_matching
+from normvit.weights.teachers import Teacher
 from normvit_runtime.drawing.masks import with_mask
 from normvit_runtime.errors import UnreadableImage
 from normvit_runtime.images.strips import pixel_counts
@@ -37,22 +37,16 @@ if TYPE_CHECKING:
 
 
 class Segmentation(Dense):
-    metric = "miou"
+    metrics = METRICS
     pipeline_type = SegmentationPipeline
     heads = ("semantic-fpn",)
     own_settings = Dense.own_settings | {"ignore_index", "balance"}
-    class_layers = (ClassLayer("classifier."),)
-
-    @classmethod
-    def data_defaults(cls, context: RunContext) -> dict[str, Any]:
-        return super().data_defaults(context) | data_defaults(context)
-
-    @classmethod
-    def metrics(cls, settings: Settings) -> Sequence[str]:
-        return METRICS
 
     def assemble(self, body: nn.Module) -> nn.Module:
         return SemanticFPN(body, len(self.card.classes), self.card.head_width)
+
+    def load_head(self, model: nn.Module, earlier: SavedModel) -> None:
+        load_matching(model, self.card.classes, earlier, [ClassLayer("classifier.")])
 
     def announcements(self, settings: Settings) -> list[str]:
         return [*balance.announcements(self.card, settings, self.metric, "pixels"), *super().announcements(settings)]
@@ -71,7 +65,7 @@ class Segmentation(Dense):
     def augmentation(self, settings: Settings) -> Augmentation:
         return SegmentationAugmentation(self.card.preprocessing, settings)
 
-    def objective(self, model: nn.Module, settings: Settings) -> Objective:
+    def objective(self, model: nn.Module, settings: Settings, teacher: Teacher | None = None) -> Objective:
         if balance.reweighs(settings):
             return BalancedPixelLoss(model, np.array(self.card.class_counts))
         return PixelCrossEntropy(model)
