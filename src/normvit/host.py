@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import platform
 from pathlib import Path
 
 import psutil
@@ -25,3 +26,10 @@ def memory() -> int:
         with contextlib.suppress(OSError, ValueError):
             total = min(total, int(Path(limit).read_text()))
     return total // local_ranks()
+
+
+def cpu_name() -> str:
+    """Return the processor's model name."""
+    with contextlib.suppress(OSError, IndexError):
+        return Path("/proc/cpuinfo").read_text().split("model name")[1].splitlines()[0].strip(" \t:")
+    return platform.processor() or platform.machine()

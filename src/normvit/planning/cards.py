@@ -70,8 +70,14 @@ def _with_retrofit(card: Card, settings: Settings) -> Card:
         # At a small size the last stage has one position, and would be taken for a head.
         side = max(side, 128)
     example = torch.randn(1, 3, side, side, generator=torch.Generator().manual_seed(0))
-    model: Any = retrofit(bodies.timm_model(card), norm, attention, example=example)
+    model: Any = retrofit(bodies.timm_model(card), norm and "mvn", attention, example=example)
     report = model.retrofit_report
+    if norm == "mvn-blocks":
+        for name in [name for name in report.plan if "blocks" not in name.split(".")]:
+            del report.plan[name], report.replaced[name]
+            report.skipped[name] = "it is outside the blocks"
+        if not report.plan:
+            raise NormvitError(f"{settings.model} has no norm inside a module named `blocks`. Use --norm mvn.")
     say(f"retrofit {len(report.replaced)} layers replaced, {len(report.skipped)} skipped")
     for name, reason in report.skipped.items():
         say(f"         skipped {name}: {reason}")

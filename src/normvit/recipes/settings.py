@@ -32,7 +32,7 @@ class Settings(BaseModel):
     pretrained: bool = _setting("model", False, "start from trained weights; on unless --model is given")
     weights: str | None = _setting("model", None, "take those weights from a local file instead of the hub")
     init: str | None = _setting("model", None, "start from an earlier run, at a new size or with new classes")
-    norm: Literal["mvn"] | None = _setting("model", None, "replace the model's norms with MVN")
+    norm: Literal["mvn", "mvn-blocks"] | None = _setting("model", None, "replace norms with MVN: all, or the blocks'")
     norm_init: Literal["identity", "paper"] = _setting("model", "identity", "keep the outputs, or start at 1, 1, 1")
     attention: Literal["binorm"] | None = _setting("model", None, "replace a ViT's attention with BiNorm")
     teacher: str | None = _setting("model", None, "distil from a run, or from a pretrained timm model")
