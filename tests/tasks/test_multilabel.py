@@ -20,9 +20,9 @@ from normvit.saliency.alignment import aligned
 from normvit.saliency.grad_cam import grad_cam
 from normvit.tasks import linear_fit
 from normvit.tasks.multilabel.metrics import Outcome, best_threshold, summarize
-from normvit.tasks.multilabel.task import Multilabel
 from normvit.tasks.multilabel.training import MultilabelAugmentation
 from normvit_runtime.preprocessing import Preprocessing
+from normvit_runtime.tasks.multilabel.pipeline import MultilabelPipeline
 
 NAMES = ["red", "green", "blue"]
 
@@ -79,14 +79,14 @@ def test_thresholds_stay_with_the_model_and_its_export(lights, run, tmp_path):
     assert stored[red] != 0.5 and normvit.load(run, last=True).task.pipeline.thresholds[red] != 0.5
     assert normvit.evaluate(run, lights, split="train")["per_class"]["red"]["threshold"] == stored[red]
     exported = normvit.load(normvit.export(run, tmp_path / "m.onnx")["path"])
-    assert json.loads(exported.model.session.get_modelmeta().custom_metadata_map["thresholds"]) == stored
+    assert json.loads(exported.backend.session.get_modelmeta().custom_metadata_map["thresholds"]) == stored
     found, wanted = (each.predict(lights / "val1.png")[0] for each in (exported, model))
     assert found["labels"] == wanted["labels"] and found["scores"] == pytest.approx(wanted["scores"], abs=1e-4)
 
 
 @pytest.mark.xdist_group("multilabel")
 def test_min_score_stands_in_for_the_thresholds_only_when_given(cli, lights, run, monkeypatch):
-    monkeypatch.setattr(Multilabel, "thresholds", np.full(3, 2.0))
+    monkeypatch.setattr(MultilabelPipeline, "thresholds", np.full(3, 2.0))
 
     def labels(*more):
         _, out, err = cli("predict", run, lights / "val3.png", "--json", *more)
