@@ -95,6 +95,18 @@ def test_numbered_classes_are_no_measurements(tmp_path, heading, values):
     assert len(open_dataset(column(tmp_path, heading, values)).classes) == len(set(values))
 
 
+def test_lists_of_class_ids_are_no_measurements(tmp_path):
+    cells = [f"{a},{b}" for a in range(4) for b in range(4, 8)] + ["0,1,2", *map(str, range(8))]
+    dataset = open_dataset(column(tmp_path, "label", cells))
+    assert dataset.labels is TagSplit and len(dataset.classes) == 8
+
+
+def test_a_missing_image_stays_in_the_split_of_the_others(tmp_path):
+    table(photos(tmp_path, "train/a.png", "train/b.png") / "t.csv", ("id", "label"), ("z", "x"), ("a", "x"), ("b", "y"))
+    dataset = open_dataset(tmp_path)
+    assert list(dataset.splits) == ["train"] and "1 listed images do not exist" in dataset.notes[0]
+
+
 @pytest.mark.parametrize("empty", [None, "", " ", [None], [""], float("nan")])
 def test_an_empty_name_is_no_class(tmp_path, empty):
     rows = [{"file_name": f"{n}.png", "label": label} for n, label in enumerate(["cat", empty])]

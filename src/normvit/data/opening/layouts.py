@@ -47,10 +47,9 @@ def open_dataset(
 def fit_for_use(dataset: DataSet) -> DataSet:
     """Raise if a data set has faults. Otherwise print its notes as warnings, and return it."""
     if faults := dataset.faults:
-        rest = [f"and {len(faults) - _FAULTS_SHOWN:,} more; `normvit check` lists them."] * (
-            len(faults) > _FAULTS_SHOWN
-        )
-        raise NormvitError("\n".join(faults[:_FAULTS_SHOWN] + rest))
+        rest = len(faults) - _FAULTS_SHOWN
+        more = [f"and {rest:,} more; `normvit check` lists them."] if rest > 0 else []
+        raise NormvitError("\n".join(faults[:_FAULTS_SHOWN] + more))
     for note in dataset.notes:
         warn(note)
     return dataset

@@ -28,6 +28,8 @@ def open_unlabelled(paths: Iterable[str | os.PathLike[str]]) -> Split:
         for file in _files_under(os.path.abspath(os.path.expanduser(path))):
             if is_archive(file) and file not in mounts:
                 mounts[file] = open_archive(Path(file))
+            if file in mounts and mounts[file].is_own_output and os.path.isdir(os.path.expanduser(path)):
+                continue
             inside = (f"{file}/{name}" for name in _photos(mounts[file])) if file in mounts else [file]
             for name in inside:
                 names[name], found = None, True

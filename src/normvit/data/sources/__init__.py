@@ -36,7 +36,8 @@ def mount(loose: ImageSource, archives: Iterable[str], encoding: str | None = No
         if not os.path.isdir(loose.path(folder)):
             source, base = open_archive(Path(loose.path(name)), encoding), folder.rpartition("/")[2]
             wrapped = source.listing() == ([base], [])
-            mounts[name if folder in mounts else folder] = Subfolder(source, base) if wrapped else source
+            if not source.is_own_output:
+                mounts[name if folder in mounts else folder] = Subfolder(source, base) if wrapped else source
     return Mounted(loose, mounts)
 
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from normvit.data.sources.links import follow_links
 from normvit.data.sources.names import Names, span_below
-from normvit.data.sources.own_output import without_own_output
+from normvit.data.sources.own_output import own_output
 from normvit.data.sources.protocol import ImageSource
 from normvit_runtime.console import some_of
 from normvit_runtime.errors import NormvitError
-from normvit_runtime.files.listing import is_system_file
+from normvit_runtime.files.listing import is_image, is_system_file
 
 MAX_MEMBERS = 10_000_000
 MAX_MEMBER_BYTES = 1 << 30
@@ -41,8 +41,9 @@ class Archive(ImageSource):
             empty = (0,) * len(next(iter(files.values()), (0, 0)))
             files |= {name: at if isinstance(at, tuple) else empty for name, at in followed.items()}
         self._index(files, sorted(files))
-        if len(kept := without_own_output(self, files)) < len(files):
-            self._index(files, sorted(kept))
+        if ours := own_output(self, files):
+            self.is_own_output = not any(map(is_image, rest := sorted(files.keys() - ours)))
+            self._index(files, sorted(files) if self.is_own_output else rest)
 
     def _index(self, files: dict[str, Place], names: list[str]) -> None:
         self.names, self.places = Names(names), np.array([files[name] for name in names], np.int64)

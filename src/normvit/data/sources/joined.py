@@ -34,10 +34,6 @@ class _Forwarding(ImageSource):
         source, inner = self.locate(name)
         return source.path(inner)
 
-    def stamp(self, name: str, sample: bool = True) -> str:
-        source, inner = self.locate(name)
-        return source.stamp(inner, sample)
-
     def read_each(self, folder: str, suffix: str, limit: int) -> Iterator[tuple[str, bytes]]:
         source, inner = self.locate(folder)
         return source.read_each(inner, suffix, limit)

@@ -45,7 +45,6 @@ class Parquet(Archive):
         except OSError as error:
             raise NormvitError(f"{path}: {error}. Fetch it again.") from None
         self._identity = os.path.abspath(path), os.stat(path).st_mtime_ns, os.stat(path).st_size
-        self._stamps: dict[str, str] = {}
         columns = enumerate(self.image_columns)
         super().__init__(path, ((f"{c}/{name}", (0, i, row)) for i, c in columns for row, name in enumerate(self.rows)))
 
@@ -81,13 +80,6 @@ class Parquet(Archive):
 
     def open(self, name: str) -> IO[bytes]:
         return io.BytesIO(self._content(name))
-
-    def stamp(self, name: str, sample: bool = True) -> str:
-        if not sample:  # Even an image's size is known only from its row group.
-            return f"in{self._identity[2]}"
-        if not self._stamps:  # All at once and in order, so that each row group is read once.
-            self._stamps = {member: Archive.stamp(self, member) for member in self.names}
-        return self._stamps.get(name, "missing")
 
     def _content(self, name: str) -> bytes:
         _, column, row = self.place(name)

@@ -1,7 +1,6 @@
 """The interface through which formats read files, wherever they are stored."""
 
 import os
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,8 +12,6 @@ from normvit_runtime.files.content import MAX_BYTES, check_size
 from normvit_runtime.files.listing import is_image
 from normvit_runtime.images.reader import StoredImage
 
-_SAMPLE_BYTES = 16384
-
 
 class ImageSource(ABC):
     """A tree of images and their label files, with random access by name. Names use / and start below `root`.
@@ -25,6 +22,8 @@ class ImageSource(ABC):
     root: Path
     # Warnings from opening it, such as a guessed code page.
     notes: Sequence[str] = ()
+    # Whether it holds nothing but normvit's own output, so that it is data only if the user names it.
+    is_own_output = False
 
     @abstractmethod
     def listing(self, folder: str = "") -> tuple[list[str], list[str]]:
@@ -47,18 +46,6 @@ class ImageSource(ABC):
 
     def image(self, name: str) -> StoredImage:
         return StoredImage(self.path(name), lambda: self.open(name))
-
-    def stamp(self, name: str, sample: bool = True) -> str:
-        """Text that changes when the file does: its size and, with `sample`, a checksum of its start and end."""
-        try:
-            if not ((size := self.size(name)) and sample):
-                return "missing" if size is None else str(size)
-            with self.open(name) as file:
-                start = file.read(_SAMPLE_BYTES)
-                file.seek(max(len(start), size - _SAMPLE_BYTES))
-                return f"{size}:{zlib.crc32(start + file.read()):x}"
-        except OSError:
-            return "missing"
 
     def read(self, name: str, limit: int = MAX_BYTES) -> bytes:
         """Read a file of at most `limit` bytes. Raises NormvitError."""

@@ -142,9 +142,8 @@ class Layout:
         contents, (storage, _) = self.inventory.folders[one.folder], self.scan.source.locate(one.folder)
         # Shards are numbered, or hold a file beside each image. ImageNet's n01440764.tar is a class.
         is_shard = re.search(r"(?<![a-z\d])\d{3,}$", one.label) or 0 < contents.image_count <= contents.suffixes.total()
-        if is_container(one.label) or (
-            isinstance(storage, Tar | Parquet) and storage.root.stem == one.label and is_shard
-        ):
+        is_archive = isinstance(storage, Tar | Parquet) and storage.root.stem == one.label
+        if is_container(one.label) or (is_archive and is_shard):
             return f"Nothing labels the images in {self.path(one.folder)}. Add label files, or a folder for each class."
         # A folder for each case may hold images/ and masks/.
         inner = [] if find_pairs(self.scan) else self.inventory.image_folders(one.folder)

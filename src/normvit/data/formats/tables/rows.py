@@ -69,6 +69,9 @@ class RowReader:
         if groups is not None and not self.scan.read_options.group_column:
             note = f"images that share a {table.header[groups]} are one group; --group-column names another column"
             self.notes += [note] * (note not in self.notes)
+        # A missing image has no folder to name its split, so it goes with the first image that exists.
+        found = (file for row in table.head() for file in self.finder.matches(row[table.image_column], table.beside))
+        first = next(found, "")
         for line, row in table.rows():
             where, written = f"{table.path}, {'row' if table.packed else 'line'} {line}", row[table.image_column]
             split = named if splits is None else _parse_split(row[splits], table.header[splits], where)
@@ -79,7 +82,7 @@ class RowReader:
                 self.faults.append(f"{where}: {written} could be {some_of(files, 3)}. Give its folder too.")
             else:
                 file = files[0] if files else written.replace("\\", "/")
-                split = split or split_named(parent_of(file).partition("/")[0]) or "all"
+                split = split or _folder_split(file if files or "/" in file else first)
                 self._found[split] += bool(files)
                 if not files:
                     self._missing.setdefault(file, f"{written} ({where})")
@@ -98,6 +101,10 @@ class RowReader:
             )
         if missing:
             self.notes.append(f"{len(missing):,} listed images do not exist and will be skipped: {some_of(missing, 3)}")
+
+
+def _folder_split(file: str) -> str:
+    return split_named(parent_of(file).partition("/")[0]) or "all"
 
 
 def _parse_split(cell: str, heading: str, where: str) -> str:
