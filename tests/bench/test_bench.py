@@ -2,11 +2,12 @@ import json
 import os
 import sys
 
+import pytest
 import timm
 import torch
 from PIL import Image
 
-from normvit.bench import contestants, runtimes
+from normvit.bench import runtimes, workloads
 from normvit.bench.cases import CASES
 from normvit.workflows.bench import bench
 
@@ -23,6 +24,18 @@ def test_every_case_gives_a_table_json_and_a_plot(cli, tmp_path):
     assert Image.open(tmp_path / "bench.png").width > 1000
 
 
+def test_out_replaces_only_its_own_unedited_files(cli, tmp_path, monkeypatch):
+    small = ("bench", "--cases", "memory", "--models", "vibid_nano", "--img-size", 32, "--out", tmp_path)
+    assert cli(*small)[0] == cli(*small)[0] == 0
+    monkeypatch.setattr(workloads, "model_at", lambda *_: pytest.fail("it measured before it checked"))
+    for name in ("bench.json", "bench.png"):
+        ours = (tmp_path / name).read_bytes()
+        (tmp_path / name).write_bytes(b"mine")
+        status, _, err = cli(*small)
+        assert status == 2 and name in err and (tmp_path / name).read_bytes() == b"mine"
+        (tmp_path / name).write_bytes(ours)
+
+
 def test_the_baseline_is_the_fastest_runtime_and_a_missing_or_failing_one_is_left_out(monkeypatch, capsys):
     def broken(path, x):
         raise RuntimeError("no such operator")
@@ -32,7 +45,7 @@ def test_the_baseline_is_the_fastest_runtime_and_a_missing_or_failing_one_is_lef
         runtimes.Runtime("Broken", "int8", (), broken),
     ]
     monkeypatch.setattr(runtimes, "RUNTIMES", [*(r for r in runtimes.RUNTIMES if "ONNX" in r.label), *extra])
-    monkeypatch.setattr(contestants, "model_at", lambda name, side, _: timm.create_model(name, img_size=side, depth=1))
+    monkeypatch.setattr(workloads, "model_at", lambda name, side, _: timm.create_model(name, img_size=side, depth=1))
     rows = bench(cases=["runtimes"], models=["vibid_nano"], img_size=32, sizes=[32], seconds=0.01)["rows"]
     for precision, count in (("fp32", 2), ("int8", 2)):
         peers = [r for r in rows if f"fastest {precision}" in r["case"] and r["name"].startswith("deit")]
@@ -43,7 +56,7 @@ def test_the_baseline_is_the_fastest_runtime_and_a_missing_or_failing_one_is_lef
 
 
 def test_random_weights_get_statistics_that_keep_them_in_range():
-    model = contestants.model_at("mvformer_t", 224, torch.device("cpu")).eval()
+    model = workloads.model_at("mvformer_t", 224, torch.device("cpu")).eval()
     with torch.no_grad():
         maps = model.forward_intermediates(torch.randn(1, 3, 224, 224))[1]
     assert max(x.abs().max() for x in maps) < 500

@@ -1,4 +1,4 @@
-"""What the benchmark measures. Each case gives rows, and names the row that the others are held against."""
+"""The benchmark's cases. Each compares one of our models or layers with a peer of the same size from timm."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from normvit.bench import contestants as run
+from normvit.bench import workloads as run
 from normvit.bench.race import Work, peak_memory, race
 from normvit.bench.runtimes import in_runtimes, is_installed, turn_off_telemetry
 from normvit.engine.machine import kept_for_backward
@@ -23,20 +23,25 @@ NEAREST_PEERS |= dict.fromkeys(("vibid_nano", "vibid_u", "vibid_t"), "deit_tiny_
 
 
 class Result(NamedTuple):
+    """The measurements of one comparison, by label, and the label of the baseline for their ratios."""
+
     case: str
     unit: str
     baseline: str
     values: dict[str, float]
-    # Set in the resolution sweep.
+    # The image size, in the resolution sweep only.
     side: int | None = None
 
 
 def peer_of(name: str) -> str:
+    """Return the name of the timm model that one of ours is compared with."""
     return NEAREST_PEERS.get(name) or PEERS[name.partition("_")[0]]
 
 
 @dataclass(frozen=True)
 class Bench:
+    """The benchmark's settings, with one method for each name in `CASES`."""
+
     device: torch.device
     models: tuple[str, ...]
     side: int
@@ -44,7 +49,7 @@ class Bench:
     seconds: float
     # Whether peers also run under torch.compile and in other runtimes, which takes minutes to set up.
     compilers: bool
-    # Of our optimized models, in the latency and sweep cases.
+    # The precision of our optimized models in the latency and sweep cases.
     precision: str = "fp32"
 
     @property
@@ -52,12 +57,14 @@ class Bench:
         return self.device.type == "cpu"
 
     def _pair(self, name: str, side: int) -> tuple[Any, str, Any]:
+        """Return our model, its peer's name, and the peer."""
         return run.model_at(name, side, self.device), peer_of(name), run.model_at(peer_of(name), side, self.device)
 
     def _label(self, name: str) -> str:
         return f"{name} optimized" if self.precision == "fp32" else f"{name} {self.precision}"
 
     def _race(self, case: str, baseline: str, entries: dict[str, Work], side: int | None = None) -> Result:
+        """Time the entries, leaving out with a warning any that fails to compile."""
         for name in [name for name in entries if name.endswith("compiled")]:
             try:
                 entries[name]()
@@ -67,17 +74,19 @@ class Bench:
         return Result(case, "ms", baseline, race(entries, self.seconds, self.device), side)
 
     def mvn(self) -> Iterator[Result]:
+        """Time MVN against LayerNorm, forward and backward."""
         batch, dtype = (8, torch.float32) if self.on_cpu else (128, torch.bfloat16)
         for shape in ((batch, 56, 56, 64), (batch, 14, 14, 320)):
             x, mvn = torch.randn(shape, device=self.device, dtype=dtype), MultiViewNorm(shape[-1], device=self.device)
             plain = run.layer_step(nn.LayerNorm(shape[-1], device=self.device, dtype=dtype), x)
             case = f"MVN forward and backward at {shape}"
             fused = self._race(case, "nn.LayerNorm", {"MVN": run.layer_step(mvn, x), "nn.LayerNorm": plain})
-            # Apart, because the reference would empty the caches between the other two.
+            # The reference is timed separately, because it would empty the caches between the other two.
             literal = race({"MVN reference": run.layer_step(mvn, x, "reference")}, self.seconds / 5, self.device)
             yield fused._replace(values=fused.values | literal)
 
     def latency(self) -> Iterator[Result]:
+        """Time each model's inference against its peer's."""
         batch = 1 if self.on_cpu else 128
         for name in self.models:
             (ours, peer, theirs), x = self._pair(name, self.side), run.images(batch, self.side, self.device)
@@ -96,12 +105,14 @@ class Bench:
                 else:
                     warn("ONNX Runtime is left out: install normvit's onnx extra")
             if self.on_cpu:
-                entries |= {f"products alone, {by}": work for by, work in run.product_floors(ours, x).items()}
+                entries |= {f"products alone, {by}": work for by, work in run.products_alone(ours, x).items()}
             yield self._race(f"{name} inference, batch {batch}, {self.side} px", f"{peer} eager", entries)
 
     def runtimes(self) -> Iterator[Result]:
-        """Ours in float32 and int8, against the peer's fastest runtime of each. Attention's cost grows faster than the
-        image, so ViBid also races at the largest size."""
+        """Time our optimized models against the peer's fastest runtime in each precision.
+
+        Softmax attention's cost grows faster than the image, so ViBid is also timed at the largest size.
+        """
         for name in self.models if self.on_cpu else ():
             yield from self._against_runtimes(name, self.side, ("fp32", "bf16", "int8"))
             if name.startswith("vibid") and max(self.sides) > self.side:
@@ -133,6 +144,7 @@ class Bench:
             yield Result(f"{title}, as normvit export writes it", "ms", list(exported)[1], values)
 
     def training(self) -> Iterator[Result]:
+        """Time a forward and backward pass of each model against its peer's."""
         batch = 8 if self.on_cpu else 128
         for name in self.models:
             (ours, peer, theirs), x = self._pair(name, self.side), run.images(batch, self.side, self.device)
@@ -152,6 +164,7 @@ class Bench:
             yield self._race(case, f"{peer} eager", entries)
 
     def memory(self) -> Iterator[Result]:
+        """Measure the activations that each model and its peer keep for backward."""
         for name in self.models:
             (ours, peer, theirs), x = self._pair(name, self.side), run.images(2, self.side, self.device)
             values = {}
@@ -165,7 +178,7 @@ class Bench:
             yield Result(f"{name} activations kept for backward, an image, {self.side} px", "MB", peer, values)
 
     def sweep(self) -> Iterator[Result]:
-        """All of a model's sizes take turns in one race, so that they compare with each other too."""
+        """Measure time and memory at several image sizes. The sizes are timed in turns, so they are comparable."""
         batch = 1 if self.on_cpu else 128
         for name in self.models:
             entries, kept, peer = {}, {}, peer_of(name)

@@ -1,4 +1,4 @@
-"""Times contestants in turns, so that a machine's slow moments fall on all of them alike."""
+"""Times several calls in turns, so that a machine's slow moments affect all of them alike."""
 
 import statistics
 import time
@@ -8,13 +8,13 @@ import torch
 
 Work = Callable[[], object]
 
-_LEAST_ROUNDS, _MOST_ROUNDS = 5, 500
+_MIN_ROUNDS, _MAX_ROUNDS = 5, 500
 # Each runtime's threads spin for a while after their work, which would slow whoever goes next.
 _SETTLE_SECONDS = 0.03
 
 
-def race(contestants: Mapping[str, Work], seconds: float, device: torch.device) -> dict[str, float]:
-    """Each contestant's median milliseconds, over as many rounds as fit in about `seconds`."""
+def race(calls: Mapping[str, Work], seconds: float, device: torch.device) -> dict[str, float]:
+    """Return each call's median time in milliseconds, over as many rounds as fit in about `seconds`."""
 
     def timed(work: Work) -> float:
         started = time.perf_counter()
@@ -23,15 +23,13 @@ def race(contestants: Mapping[str, Work], seconds: float, device: torch.device) 
             torch.cuda.synchronize(device)
         return time.perf_counter() - started
 
-    warm = {
-        name: min(timed(work) for _ in range(2 if device.type == "cpu" else 5)) for name, work in contestants.items()
-    }
-    pause = _SETTLE_SECONDS * any("ONNX" in name or "OpenVINO" in name for name in contestants)
-    one_round = sum(warm.values()) + pause * len(contestants)
-    rounds = min(max(round(seconds / one_round), _LEAST_ROUNDS), _MOST_ROUNDS)
-    times: dict[str, list[float]] = {name: [] for name in contestants}
+    warm = {name: min(timed(work) for _ in range(2 if device.type == "cpu" else 5)) for name, work in calls.items()}
+    pause = _SETTLE_SECONDS * any("ONNX" in name or "OpenVINO" in name for name in calls)
+    one_round = sum(warm.values()) + pause * len(calls)
+    rounds = min(max(round(seconds / one_round), _MIN_ROUNDS), _MAX_ROUNDS)
+    times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
-        for name, work in contestants.items():
+        for name, work in calls.items():
             times[name].append(timed(work))
             if pause:
                 time.sleep(pause)
@@ -39,7 +37,7 @@ def race(contestants: Mapping[str, Work], seconds: float, device: torch.device) 
 
 
 def peak_memory(work: Work, device: torch.device) -> int:
-    """The most bytes that a call holds on a GPU, beyond what was there before it."""
+    """Return the peak GPU memory of a call in bytes, beyond what was allocated before it."""
     work()
     torch.cuda.synchronize(device)
     torch.cuda.reset_peak_memory_stats(device)

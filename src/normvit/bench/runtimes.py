@@ -1,4 +1,4 @@
-"""A model in the runtimes that people deploy with: ONNX Runtime and OpenVINO, in float32 and int8. All are optional."""
+"""Runs a model in ONNX Runtime and OpenVINO, in float32 and int8, for the benchmark. Both are optional."""
 
 import contextlib
 import importlib.util
@@ -16,22 +16,25 @@ import torch
 from torch import Tensor, nn
 
 from normvit.bench.race import Work
+from normvit_runtime.backends.onnx import OnnxBackend
 from normvit_runtime.console import warn
 
 
 class Runtime(NamedTuple):
+    """One runtime in one precision, the packages that it needs, and how to load a model into it."""
+
     label: str
     precision: str
     packages: tuple[str, ...]
-    # From an ONNX file and its input.
+    # Takes an ONNX file and its input. Returns the call to time, or None if this CPU cannot run it.
     prepare: Callable[[Path, Tensor], Work | None]
 
 
 def turn_off_telemetry() -> None:
-    """Call it before importing a runtime. OpenVINO and NNCF send nothing when they cannot import the sender."""
+    """Stop ONNX Runtime, OpenVINO and NNCF from sending telemetry. Call it before importing any of them."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     modules: dict[str, Any] = sys.modules
-    modules["openvino_telemetry"] = None
+    modules["openvino_telemetry"] = None  # They send nothing when this import fails.
 
 
 def is_installed(*packages: str) -> bool:
@@ -39,7 +42,7 @@ def is_installed(*packages: str) -> bool:
 
 
 def in_runtimes(name: str, model: nn.Module, x: Tensor, precisions: tuple[str, ...]) -> dict[str, dict[str, Work]]:
-    """By precision and label, a call of the model in each runtime. The graph is fixed to the size of x."""
+    """Return a call of the model on x in each installed runtime, by precision and label."""
     found: dict[str, dict[str, Work]] = {precision: {} for precision in precisions}
     if not is_installed("onnx"):
         warn("ONNX Runtime and OpenVINO are left out: install normvit's onnx and bench extras")
@@ -60,14 +63,14 @@ def in_runtimes(name: str, model: nn.Module, x: Tensor, precisions: tuple[str, .
                     if work := runtime.prepare(path, x):
                         work()
                         found[runtime.precision][label] = work
-            except Exception as error:  # Each runtime has its own kinds, and one's failure need not end the race.
+            except Exception as error:  # Each runtime has its own exceptions, and the others can still run.
                 warn(f"{label} is left out: {(str(error).strip() or type(error).__name__).splitlines()[0]}")
     return found
 
 
 @contextlib.contextmanager
 def _silenced() -> Iterator[None]:
-    """The quantizers log, and draw progress bars on stdout, where the results go."""
+    """Hide the quantizers' logs, and the progress bars that they draw on stdout."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
@@ -77,13 +80,16 @@ def _silenced() -> Iterator[None]:
         logging.disable(before)
 
 
-def _onnx_runtime(path: Path, x: Tensor) -> Work:
+def onnx_runtime_call(graph: bytes, x: Tensor) -> Work:
+    """Return a call that runs a serialized graph on x in ONNX Runtime, with as many threads as torch has."""
     import onnxruntime
 
-    from normvit.exporting.runtime import OnnxModel
-
     onnxruntime.disable_telemetry_events()
-    return partial(OnnxModel(path).outputs, x)
+    return partial(OnnxBackend(graph, torch.get_num_threads()), x.contiguous().numpy())
+
+
+def _onnx_runtime(path: Path, x: Tensor) -> Work:
+    return onnx_runtime_call(path.read_bytes(), x)
 
 
 def _onnx_runtime_dynamic(path: Path, x: Tensor) -> Work:
@@ -107,7 +113,7 @@ def _onnx_runtime_static(path: Path, x: Tensor) -> Work:
 
 
 def _openvino(path: Path, x: Tensor, floats: str, int8: bool = False) -> Work | None:
-    """`floats` is the type of whatever is not int8. OpenVINO's own default is bf16 where the CPU has it."""
+    """Return a call in OpenVINO, or None if the CPU lacks `floats`: the type of whatever is not int8."""
     import openvino
 
     core = openvino.Core()
@@ -118,7 +124,7 @@ def _openvino(path: Path, x: Tensor, floats: str, int8: bool = False) -> Work | 
         "INFERENCE_PRECISION_HINT": floats,
         "INFERENCE_NUM_THREADS": torch.get_num_threads(),
         "ENABLE_HYPER_THREADING": True,
-        # It would pin this thread too, on which the others run.
+        # Pinning would also bind this thread, on which the other runtimes are timed.
         "ENABLE_CPU_PINNING": False,
     }
     model = core.read_model(_quantized_by_nncf(path, x) if int8 else path)
@@ -127,7 +133,7 @@ def _openvino(path: Path, x: Tensor, floats: str, int8: bool = False) -> Work | 
 
 
 def _quantized_by_nncf(path: Path, x: Tensor) -> Path:
-    """Only its speed is measured, so one image calibrates it, and the steps that serve accuracy alone are skipped."""
+    """Quantize a model with NNCF and return its path. Only speed matters, so one image calibrates it."""
     import nncf
     import openvino
 

@@ -1,6 +1,7 @@
-"""Measures our models beside their peers."""
+"""Benchmarks our models against timm models of the same size."""
 
 import contextlib
+import json
 import os
 import platform
 from collections.abc import Sequence
@@ -19,7 +20,7 @@ from normvit.plots.style import png
 from normvit.workflows.models import PAPER_TOP1
 from normvit_runtime.console import say
 from normvit_runtime.errors import NormvitError, suggestion
-from normvit_runtime.files import atomic
+from normvit_runtime.files.outputs import OutputFolder
 
 
 def bench(
@@ -35,19 +36,19 @@ def bench(
     quick: bool = False,
     precision: str = "fp32",
 ) -> dict[str, Any]:
-    """Time our models beside their peers, in turns.
+    """Measure the speed and memory of our models beside their peers: timm models of the same size.
 
     Args:
         out: A folder for bench.json and bench.png.
         cases: Any of mvn, latency, runtimes, training, memory and sweep.
-        models: Ours, by name. Each has its peer.
+        models: The names of our models to measure.
         device: cpu or cuda.
         threads: By default, torch's own choice.
         img_size: The images' side.
-        sizes: The sides of the sweep. ViBid also races the runtimes at the largest.
+        sizes: The sides of the sweep. ViBid is also timed against the runtimes at the largest.
         seconds: About how long each comparison runs.
         quick: Fewer rounds, and no torch.compile, ONNX Runtime or OpenVINO.
-        precision: fp32 or int8, for our optimized models in latency and sweep. `runtimes` races both.
+        precision: fp32 or int8, for our optimized models in latency and sweep. `runtimes` times both.
 
     Returns:
         `machine` and `rows`. A row's `ratio` is its baseline's value over its own, so above 1 is better.
@@ -57,6 +58,9 @@ def bench(
             raise NormvitError(f"Cannot benchmark {name!r}.{suggestion(name, known)} Choose from {', '.join(known)}.")
     if any(side < 32 or side % 16 for side in (img_size, *sizes)) or (threads is not None and threads < 1):
         raise NormvitError("Image sizes must be multiples of 16, at least 32, and --threads at least 1.")
+    folder = None if out is None else OutputFolder(out)
+    if folder:
+        folder.check(["bench.json", "bench.png"])
     chosen, before = pick_device(device), torch.get_num_threads()
     suite = Bench(
         chosen, tuple(models), img_size, tuple(sizes), seconds / 4 if quick else seconds, not quick, precision
@@ -69,27 +73,22 @@ def bench(
             say(f"measuring {case}")
             with explaining_memory("Choose smaller --sizes or --models."):
                 for result in getattr(suite, case)():
-                    shared = {
-                        "case": result.case,
-                        "side": result.side,
-                        "unit": result.unit,
-                        "baseline": result.baseline,
-                    }
+                    shared = {key: getattr(result, key) for key in ("case", "side", "unit", "baseline")}
+                    baseline = result.values[result.baseline]
                     for name, value in result.values.items():
-                        rows.append(
-                            shared | {"name": name, "value": value, "ratio": result.values[result.baseline] / value}
-                        )
+                        rows.append(shared | {"name": name, "value": value, "ratio": baseline / value})
     finally:
         torch.set_num_threads(before)
     report["rows"] = rows
-    if out is not None:
-        atomic.write_json(Path(out, "bench.json"), report)
-        atomic.write_bytes(Path(out, "bench.png"), png(plot.draw(rows, report["machine"])))
+    if folder:
+        folder.write("bench.json", f"{json.dumps(report, indent=2)}\n".encode())
+        folder.write("bench.png", png(plot.draw(rows, report["machine"])))
         say(f"wrote bench.json and bench.png in {out}")
     return report
 
 
 def _describe(device: torch.device) -> str:
+    """Return one line that names the hardware, the backend and torch's version."""
     if device.type == "cuda":
         hardware = f"{torch.cuda.get_device_name(device)}, bf16"
     else:

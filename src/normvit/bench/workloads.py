@@ -1,4 +1,4 @@
-"""The ways to run a model that the benchmark compares. Peers get channels-last memory and inference mode, as we do."""
+"""The calls that the benchmark times. The peers get channels-last memory and inference mode, as our models do."""
 
 import copy
 from typing import Any
@@ -10,11 +10,13 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
 from normvit.bench.race import Work
+from normvit.bench.runtimes import onnx_runtime_call
 from normvit.models.timm_models import size_arguments
 from normvit.ops import backend
 
 
 def model_at(name: str, side: int, device: torch.device) -> nn.Module:
+    """Create a timm model with random weights for images of this side, in channels-last memory."""
     model: Any = timm.create_model(name, **size_arguments(name, side, keep_stem=True))
     # On its first batch statistics, a deep MVFormer with random weights can overflow in eval mode.
     update_bn([torch.randn(2, 3, side, side)], model)
@@ -26,11 +28,13 @@ def images(count: int, side: int, device: torch.device) -> Tensor:
 
 
 def autocast(x: Tensor) -> torch.autocast:
-    """GPUs are measured in bfloat16, CPUs in float32."""
+    """Return the autocast that measurements use: bfloat16 on a GPU, and none on the CPU."""
     return torch.autocast(x.device.type, torch.bfloat16, enabled=x.is_cuda)
 
 
 def inference(model: Any, x: Tensor, on: str = "auto") -> Work:
+    """Return a call that runs the model on x in inference mode, on the backend `on`."""
+
     def run() -> Tensor:
         with backend(on), torch.inference_mode(), autocast(x):
             return model(x)
@@ -39,7 +43,7 @@ def inference(model: Any, x: Tensor, on: str = "auto") -> Work:
 
 
 def training_step(model: Any, x: Tensor, on: str = "auto") -> Work:
-    """Forward and backward, with no optimizer."""
+    """Return a call that runs the model forward and backward, with no optimizer."""
     labels = torch.zeros(len(x), dtype=torch.long, device=x.device)
 
     def run() -> None:
@@ -53,6 +57,7 @@ def training_step(model: Any, x: Tensor, on: str = "auto") -> Work:
 
 
 def layer_step(layer: nn.Module, x: Tensor, on: str = "auto") -> Work:
+    """Return a call that runs one layer forward and backward."""
     grad, inputs = torch.randn_like(x), [x.requires_grad_(), *layer.parameters()]
 
     def run() -> object:
@@ -63,25 +68,23 @@ def layer_step(layer: nn.Module, x: Tensor, on: str = "auto") -> Work:
 
 
 def compiled(model: nn.Module) -> Any:
-    """With weights frozen into the graph, which lets inference fold and prepack them."""
+    """Return a torch.compile copy of the model. In eval mode its weights are frozen, so that they can be prepacked."""
     options: Any = None if model.training else {"freezing": True}
     return torch.compile(copy.deepcopy(model), options=options, dynamic=False)
 
 
 def in_onnx_runtime(model: nn.Module, x: Tensor) -> Work:
-    """As `normvit export` writes it, with free batch, height and width, unless the model has one size."""
+    """Return a call that runs the model in ONNX Runtime, exported as `normvit export` does it."""
     from normvit.exporting.folding import folded
-    from normvit.exporting.runtime import OnnxModel
     from normvit.exporting.tracing import logits_graph
 
     fixed = getattr(model, "pretrained_cfg", {}).get("fixed_input_size")
     graph = logits_graph(folded(model), x.contiguous(), (0,) if fixed else (0, 2, 3), by_trace=True)
-    exported, dense = OnnxModel(graph.SerializeToString()), x.contiguous()
-    return lambda: exported.outputs(dense)
+    return onnx_runtime_call(graph.SerializeToString(), x)
 
 
-def product_floors(model: nn.Module, x: Tensor) -> dict[str, Work]:
-    """The model's matrix products and dense convolutions alone, at their real shapes, by each product at hand."""
+def products_alone(model: nn.Module, x: Tensor) -> dict[str, Work]:
+    """Return calls that run only the model's matrix products, in MKL and in oneDNN, as a floor for its time."""
     shapes: list[tuple[int, int, int]] = []
 
     def note(module: Any, _: object, output: Tensor) -> None:
