@@ -11,7 +11,7 @@ from samples import small_vit
 import normvit
 from normvit.adapt.least_squares import regress
 from normvit.adapt.stem_fit import fit_stem
-from normvit.adapt.vit import _MEASURED, fit_binorm, fit_vibid, is_plain_vit, unexplained
+from normvit.adapt.vit import _STATISTICS_IMAGES, fit_binorm, fit_vibid, is_plain_vit, unexplained
 
 
 def smooth_images(count, side=32):
@@ -50,7 +50,9 @@ def test_a_fitted_vibid_follows_its_vit_on_new_images(local_convs):
         wanted = vit.forward_intermediates(smaller[1000:], 1)[1][0].permute(0, 2, 3, 1)
         error = unexplained(vibid.forward_features(images[1000:]).permute(0, 2, 3, 1), wanted)
         # The statistics that it keeps are true ones, so training with those of a batch starts from the same model.
-        stored, own = (vibid.train(mode).forward_features(images[:_MEASURED]).movedim(1, -1) for mode in (False, True))
+        stored, own = (
+            vibid.train(mode).forward_features(images[:_STATISTICS_IMAGES]).movedim(1, -1) for mode in (False, True)
+        )
         assert unexplained(own, stored) < 1e-3
     assert len(reported) == 2 and error < 0.3 and error == pytest.approx(reported[-1], rel=0.3)
     assert torch.equal(vibid.stages[1].mlp.body[0].weight, vit.blocks[1].mlp.fc1.weight)
@@ -65,7 +67,7 @@ def test_fitted_binorm_is_far_nearer_the_original_than_a_plain_swap(arguments):
         found, plain, wanted = (model.forward_features(images[1000:]) for model in (fitted, swapped, original))
     assert unexplained(found, wanted) < 0.5 * unexplained(plain, wanted)
     with torch.no_grad():
-        streams = (model.forward_features(images[:_MEASURED]) for model in (fitted, original))
+        streams = (model.forward_features(images[:_STATISTICS_IMAGES]) for model in (fitted, original))
         assert unexplained(*streams) == pytest.approx(reported[-1], rel=1e-3)
     assert is_plain_vit(original) and not is_plain_vit(fitted)
     swapped.load_state_dict(fitted.state_dict())

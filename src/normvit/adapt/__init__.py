@@ -1,4 +1,4 @@
-"""Puts the papers' layers into models that are already trained."""
+"""Puts MVN, MVTM or BiNorm into models that are already trained."""
 
 from normvit.adapt.convformer import fade_remainder, from_convformer
 from normvit.adapt.norms import calibrate

@@ -16,7 +16,7 @@ def is_softmax_attention(module: nn.Module) -> bool:
 
 
 class AdoptedAttention(nn.Module):
-    """Keeps every weight of timm's `Attention`, under the same names."""
+    """BiNorm attention that takes over the layers of timm's `Attention`, under the same names."""
 
     def __init__(self, original: Any) -> None:
         super().__init__()

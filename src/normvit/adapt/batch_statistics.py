@@ -1,4 +1,4 @@
-"""Measures batch statistics afresh."""
+"""Contexts for running a model without training it, and for measuring its batch statistics again."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from torch import nn
 
 @contextlib.contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
-    """Without gradients. Afterwards each module is in the mode that it was in."""
+    """Put the model in eval mode without gradients, and afterwards restore each module's own mode."""
     modes = {module: module.training for module in model.modules()}
     model.eval()
     try:
@@ -23,7 +23,7 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 
 @contextlib.contextmanager
 def measuring(model: nn.Module, norms: Sequence[Any]) -> Iterator[None]:
-    """These BatchNorms of the model forget their statistics, and take the mean of the batches that it is run on."""
+    """Reset these BatchNorms, and average their statistics over the batches that the model runs inside the block."""
     momenta = [norm.momentum for norm in norms]
     with evaluating(model):
         for norm in norms:

@@ -1,4 +1,7 @@
-"""Fits one block's BiNorm and MLP, so that they turn the student's own stream into the teacher's."""
+"""Fits one student block's BiNorm attention and MLP to the outputs of a teacher's block.
+
+A `stream` is the residual stream: the tokens that pass from branch to branch, as (N, ..., C).
+"""
 
 from typing import Any
 
@@ -11,16 +14,17 @@ from normvit.adapt.least_squares import regress, whitening
 # Images in one pass without gradients, and tokens in one step of descent.
 CHUNK, _STEP_TOKENS = 32, 512
 _PASSES, _RATE = 3, 7e-3
-# Filters and norms have entries near 1, and matrices near 0.05.
+# Filters and norms need a higher rate, as their entries are near 1 and those of matrices near 0.05.
 _SMALL_LAYERS_RATE = 1.5e-2
 
 
 def in_chunks(layer: Any, x: Tensor) -> Tensor:
+    """Return layer(x), computed a few images at a time to bound memory."""
     return torch.cat([layer(chunk) for chunk in x.split(CHUNK)])
 
 
 def deviation(x: Tensor) -> Tensor:
-    """Of each channel, and never near zero."""
+    """Return each channel's standard deviation, raised slightly so that none is near zero."""
     deviations = x[: 4 * CHUNK].flatten(0, -2).std(0)
     return deviations + 0.01 * deviations.mean() + 1e-8
 
@@ -29,36 +33,36 @@ def deviation(x: Tensor) -> Tensor:
 def fit_attention(
     attention: Any, source: Any, normed: Tensor, stream: Tensor, wanted: Tensor, local: nn.Module | None = None
 ) -> None:
-    """Brings `stream + attention(normed)`, with `local` as a second residual branch, near `wanted`.
+    """Fit the attention, and `local` if it is given, so that the stream after them comes close to `wanted`.
 
     Args:
         attention: BiNorm attention with the layers `qkv` and `proj`.
         source: The softmax attention that it replaces, which takes `normed` too.
         normed: The stream after the block's first norm.
-        stream: The student's, (N, ..., C).
-        wanted: The teacher's, after its attention.
+        stream: The student's stream before the attention.
+        wanted: The teacher's stream after its attention.
         local: A branch that is fitted along with the attention.
     """
     qkv, proj = attention.qkv, attention.proj
-    # On white inputs and outputs of one size, a few hundred steps do what would take thousands.
+    # With whitened inputs and standardized outputs, a few hundred steps do the work of thousands.
     mean = normed.flatten(0, -2).mean(0) * (qkv.bias is not None)
-    whiten, colour = whitening(normed - mean, 0.1)
+    whiten, unwhiten = whitening(normed - mean, 0.1)
     white, scale = (normed - mean) @ whiten, deviation(wanted - stream)
-    _start_from_principal_directions(attention, source, colour)
+    _start_from_principal_directions(attention, source, unwhiten)
     proj.weight.normal_(std=0.02)
     if proj.bias is not None:
         proj.bias.copy_((wanted - stream).flatten(0, -2).mean(0) / scale)
-    _descend(attention, local, white, scale, stream, wanted)
+    _train(attention, local, white, scale, stream, wanted)
     scale_rows(proj, scale)
     qkv.weight.copy_(qkv.weight @ whiten)
     if qkv.bias is not None:
         qkv.bias.sub_(qkv.weight @ mean)
 
 
-def _start_from_principal_directions(attention: Any, source: Any, colour: Tensor) -> None:
-    """Each head takes a source head's strongest query-key pairs, and the strongest values that no head has yet."""
+def _start_from_principal_directions(attention: Any, source: Any, unwhiten: Tensor) -> None:
+    """Initialize qkv from the softmax attention: each head takes the top singular vectors of one source head."""
     width, heads = attention.head_dim, attention.num_heads
-    q, k, v = (source.qkv.weight @ colour).cpu().unflatten(0, (3, source.num_heads, -1))
+    q, k, v = (source.qkv.weight @ unwhiten).cpu().unflatten(0, (3, source.num_heads, -1))
     outputs = source.proj.weight.cpu().unflatten(1, (source.num_heads, -1)).transpose(0, 1)
     queries, strengths, keys = torch.linalg.svd(q.mT @ k)
     _, sizes, values = torch.linalg.svd(torch.linalg.qr(outputs).R @ v, full_matrices=False)
@@ -77,7 +81,8 @@ def _start_from_principal_directions(attention: Any, source: Any, colour: Tensor
 
 
 @torch.enable_grad()
-def _descend(attention: Any, local: Any, white: Tensor, scale: Tensor, stream: Tensor, wanted: Tensor) -> None:
+def _train(attention: Any, local: Any, white: Tensor, scale: Tensor, stream: Tensor, wanted: Tensor) -> None:
+    """Train the attention and the local branch with Adam, on whitened inputs."""
     groups = [{"params": [attention.qkv.weight, attention.proj.weight], "lr": _RATE}]
     small = [p for p in attention.parameters() if p.dim() == 1] + (list(local.body.parameters()) if local else [])
     optimizer = torch.optim.Adam([*groups, {"params": small, "lr": _SMALL_LAYERS_RATE}], betas=(0.9, 0.95), fused=True)
@@ -97,13 +102,13 @@ def _descend(attention: Any, local: Any, white: Tensor, scale: Tensor, stream: T
 
 @torch.no_grad()
 def refit_output(layer: nn.Linear, hidden: Any, stream: Tensor, wanted: Tensor) -> Tensor:
-    """Corrects an MLP's last layer for what the new attention got wrong. Returns the stream after the MLP.
+    """Refit an MLP's last layer to make up for the new attention's error, and return the stream after the MLP.
 
     Args:
         layer: The last layer, with any layer scale folded in.
-        hidden: Gives its input from the stream.
-        stream: The student's, before the MLP.
-        wanted: The teacher's, after it.
+        hidden: The layers that compute its input from the stream.
+        stream: The student's stream before the MLP.
+        wanted: The teacher's stream after its MLP.
     """
     features = [hidden(x) for x in stream.split(CHUNK)]
     chunks = zip(features, stream.split(CHUNK), wanted.split(CHUNK), strict=True)
@@ -116,7 +121,7 @@ def refit_output(layer: nn.Linear, hidden: Any, stream: Tensor, wanted: Tensor) 
 
 @torch.no_grad()
 def resize_rows(layer: Any, size: float | Tensor) -> Tensor:
-    """Gives each output's weights this root mean square. Returns the layer scale that undoes it."""
+    """Rescale each output's weights to this root mean square, and return the layer scale that undoes it."""
     scale = layer.weight.flatten(1).square().mean(1).sqrt().clamp_min(1e-12) / size
     scale_rows(layer, 1 / scale)
     return scale
@@ -124,6 +129,7 @@ def resize_rows(layer: Any, size: float | Tensor) -> Tensor:
 
 @torch.no_grad()
 def scale_rows(layer: Any, scale: Tensor) -> None:
+    """Multiply each output channel's weights and bias by its scale, in place."""
     layer.weight.mul_(scale.view(-1, *[1] * (layer.weight.dim() - 1)))
     if layer.bias is not None:
         layer.bias.mul_(scale)

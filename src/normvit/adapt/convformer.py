@@ -20,12 +20,12 @@ from normvit.ops.depthwise import can_fuse, depthwise
 from normvit_runtime.errors import NormvitError
 
 CONVFORMERS = {"mvformer_t": "convformer_s18", "mvformer_s": "convformer_s36", "mvformer_b": "convformer_m36"}
-# ConvFormer's own, so that MVN's layer view is its LayerNorm exactly.
+# This is ConvFormer's eps, so that MVN's layer view is its LayerNorm exactly.
 NORM_EPS = 1e-6
 
 
 class WarmMixer(nn.Module):
-    """A mixer's own layers, under their own names, plus `share` of the remainder."""
+    """A token mixer plus `share` times the remainder: the part of ConvFormer's 7x7 filters that it cannot hold."""
 
     share: Tensor
 
@@ -36,11 +36,11 @@ class WarmMixer(nn.Module):
         self.remainder = depthwise_conv(len(like), (7, 7), False, device=like.device, dtype=like.dtype)
         self.remainder.requires_grad_(False)
         self.register_buffer("share", like.new_ones(()))
-        # The same layers as a plain mixer, for when the share is 0. In a tuple, so that no weight is listed twice.
-        self.plain, self.faded = (mixer,), False
+        # The original mixer runs when the share is 0. The tuple keeps its weights from being listed twice.
+        self.wrapped, self.faded = (mixer,), False
 
     def forward(self, x: Tensor) -> Tensor:
-        (mixer,) = self.plain
+        (mixer,) = self.wrapped
         if self.faded:
             return mixer(x)
         hidden = self.pwconv1(x)
@@ -54,7 +54,7 @@ class WarmMixer(nn.Module):
 
 
 def from_convformer(convformer: nn.Module) -> MVFormer:
-    """The MVFormer of the same size, with the same outputs. Fine-tune it under `fade_remainder`.
+    """Return an MVFormer with a ConvFormer's size and outputs. Fine-tune it while lowering `fade_remainder`.
 
     Args:
         convformer: One of timm's ConvFormers, which is left as it is.
@@ -85,6 +85,7 @@ def from_convformer(convformer: nn.Module) -> MVFormer:
 
 
 def add_remainders(model: MVFormer) -> None:
+    """Wrap every token mixer of the model in a `WarmMixer`."""
     stages: Any = model.stages
     for block in (block for stage in stages for block in stage.blocks):
         block.token_mixer = WarmMixer(block.token_mixer)
@@ -116,7 +117,7 @@ def warm_start(model: MVFormer, convformer: Mapping[str, Tensor]) -> None:
 
 @torch.no_grad()
 def _fit(mixer: Any, widen: Tensor, filters: Tensor, narrow: Tensor) -> None:
-    """Send each hidden channel to the group that loses the least of it, weighed by how much the channel matters."""
+    """Copy ConvFormer's mixer weights in, assigning each hidden channel to the group whose filter fits it best."""
     widen, filters, narrow = (x.detach().cpu().double() for x in (widen.flatten(1), filters[:, 0], narrow.flatten(1)))
     if filters.shape != mixer.remainder.weight[:, 0].shape:
         raise ValueError(f"filters of shape {tuple(filters.shape)}")
@@ -137,7 +138,7 @@ def _fit(mixer: Any, widen: Tensor, filters: Tensor, narrow: Tensor) -> None:
 
 
 def _nearest(filters: Tensor, group: Any) -> tuple[Tensor, list[Tensor]]:
-    """The closest that a group's convolutions come to each 7x7 filter, and the weights that do it."""
+    """Return the closest 7x7 filters that a group's convolutions can express, and the weights that express them."""
     size = group[0].kernel_size[0]
     grow, shrink = [(size - 7) // 2] * 2, [(7 - size) // 2] * 2
     # Negative padding crops.
@@ -150,6 +151,7 @@ def _nearest(filters: Tensor, group: Any) -> tuple[Tensor, list[Tensor]]:
 
 
 def set_remainder(model: nn.Module, share: float) -> None:
+    """Set the share of the remainder in every `WarmMixer`, without replacing any module."""
     for mixer in model.modules():
         if isinstance(mixer, WarmMixer):
             mixer.share.fill_(share)
@@ -157,11 +159,11 @@ def set_remainder(model: nn.Module, share: float) -> None:
 
 
 def fade_remainder(model: nn.Module, share: float) -> nn.Module:
-    """Keep a share of a warm start's remainder.
+    """Scale the part of ConvFormer's filters that `from_convformer` could not fit into MVFormer's.
 
     Args:
-        model: What `from_convformer` gave. It is changed in place and returned.
-        share: From 1 down to 0. At 0 the remainder is dropped, leaving a plain MVFormer.
+        model: A model from `from_convformer`. It is changed in place and returned.
+        share: From 1 down to 0. At 0 the remainder is dropped, leaving an ordinary MVFormer.
     """
     if not 0 <= share <= 1:
         raise NormvitError(f"The remainder's share must be from 0 to 1, not {share}.")
@@ -169,9 +171,10 @@ def fade_remainder(model: nn.Module, share: float) -> nn.Module:
     for parent in list(model.modules()) if share == 0 else ():
         for name, child in parent.named_children():
             if isinstance(child, WarmMixer):
-                setattr(parent, name, child.plain[0].train(child.training))
+                setattr(parent, name, child.wrapped[0].train(child.training))
     return model
 
 
 def without_remainder(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return a state dict without the `WarmMixer` entries, for an ordinary MVFormer."""
     return {key: value for key, value in state.items() if not key.endswith(("mixer.remainder.weight", "mixer.share"))}

@@ -1,4 +1,4 @@
-"""Linear layers in closed form."""
+"""Ridge regression and whitening, for fitting linear layers in closed form."""
 
 from collections.abc import Iterable
 
@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 def regress(pairs: Iterable[tuple[Tensor, Tensor]], ridge: float) -> tuple[Tensor, Tensor]:
-    """The weight and bias of the linear layer that best gives each pair's second tensor from its first.
+    """Return the weight and bias of the ridge regression from each pair's first tensor to its second.
 
     Args:
         pairs: Inputs (..., I) and outputs (..., O), a batch at a time.
@@ -32,7 +32,7 @@ def regress(pairs: Iterable[tuple[Tensor, Tensor]], ridge: float) -> tuple[Tenso
 
 
 def whitening(x: Tensor, damping: float) -> tuple[Tensor, Tensor]:
-    """The symmetric matrix that decorrelates centred `x`, and its inverse.
+    """Return the symmetric matrix that decorrelates the channels of a centred `x`, and its inverse.
 
     Args:
         x: (..., C).

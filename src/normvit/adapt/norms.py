@@ -33,7 +33,7 @@ class ActivatedNorm(MultiViewNorm):
 
 
 def view_of(module: nn.Module) -> str | None:
-    """Which of MVN's views this layer is, going by its class."""
+    """Return which of MVN's views ("bn", "ln" or "in") this layer's class computes, or None."""
     if isinstance(module, (_BatchNorm, *_FROZEN)):
         return "bn"
     if isinstance(module, _InstanceNorm):
@@ -42,7 +42,10 @@ def view_of(module: nn.Module) -> str | None:
 
 
 def to_mvn(norm: Any, channels: int, layout: str, like: Tensor) -> MultiViewNorm:
-    """The original's view starts at 1 and the others at 0. `like` gives the device and dtype where it has none."""
+    """Return an MVN with this norm's output: the norm's own view has an alpha of 1, and the other two have 0.
+
+    `like` gives the device and dtype if the norm has no weight.
+    """
     view, weight, bias = view_of(norm), getattr(norm, "weight", None), getattr(norm, "bias", None)
     like = like if weight is None else weight
     dd: Any = {"device": like.device, "dtype": like.dtype}
@@ -72,6 +75,7 @@ def to_mvn(norm: Any, channels: int, layout: str, like: Tensor) -> MultiViewNorm
 
 
 def _statistics_of(norm: Any, channels: int, dd: dict[str, Any]) -> nn.Module:
+    """Return a BatchNorm with no affine that holds a copy of this one's running statistics."""
     child: Any
     if isinstance(norm, _FROZEN):
         child = FrozenBatchNorm2d(channels, norm.eps).to(**dd)
@@ -87,7 +91,7 @@ def _statistics_of(norm: Any, channels: int, dd: dict[str, Any]) -> nn.Module:
 
 
 def calibrate(model: nn.Module, batches: Iterable[Any], limit: int = 32) -> nn.Module:
-    """Measure the batch statistics that `retrofit` added. A BatchNorm's own are kept.
+    """Measure the batch statistics of the MVNs that `retrofit` added. Those copied from a BatchNorm are kept.
 
     Args:
         model: A retrofitted model, which is changed in place and returned.

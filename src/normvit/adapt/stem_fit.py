@@ -15,13 +15,13 @@ STRIDE = 16
 
 
 def _merged(x: Tensor, side: int = 2) -> Tensor:
-    """(N, H, W, C) with each square of positions as one."""
+    """Merge each side x side square of (N, H, W, C) into one position with more channels."""
     return x.unflatten(2, (-1, side)).unflatten(1, (-1, side)).transpose(2, 3).flatten(3)
 
 
 @torch.no_grad()
 def fit_stem(layers: Any, images: Tensor, embedded: Tensor) -> None:
-    """Sets the weights of a stem's convolutions and BatchNorms.
+    """Set the weights of a stem's convolutions and BatchNorms, so that it maps `images` to `embedded`.
 
     Args:
         layers: The stem's `convs`.
@@ -34,32 +34,32 @@ def fit_stem(layers: Any, images: Tensor, embedded: Tensor) -> None:
     for index in range(3):
         x, readout = _merged(x), _merged(readout)
         mean = x.mean((0, 1, 2))
-        whiten, colour = whitening(x - mean, 1e-4)
-        needs = (readout @ colour).flatten(0, 2)
+        whiten, unwhiten = whitening(x - mean, 1e-4)
+        needs = (readout @ unwhiten).flatten(0, 2)
         conv, norm = layers[3 * index], layers[3 * index + 1]
         axes = torch.linalg.eigh((needs.T @ needs).cpu())[1].flip(1)[:, : conv.out_channels // 2].to(x)
         filters = (whiten @ axes).T
-        x, readout = (x - mean) @ filters.T, readout @ colour @ axes
+        x, readout = (x - mean) @ filters.T, readout @ unwhiten @ axes
         variance = x.var((0, 1, 2))
-        _set(conv, torch.cat([filters, -filters]), paired=index > 0)
-        _pass_through(norm, torch.cat([filters @ mean, -filters @ mean]), variance.repeat(2))
+        _set_filters(conv, torch.cat([filters, -filters]), paired=index > 0)
+        _subtract_mean_only(norm, torch.cat([filters @ mean, -filters @ mean]), variance.repeat(2))
     x = _merged(x)
     filters, bias = regress([(x, embedded)], 1e-4)
     found = (x @ filters.T).flatten(0, 2)
-    _set(layers[9], filters, paired=True)
-    _pass_through(layers[10], found.mean(0), found.var(0))
+    _set_filters(layers[9], filters, paired=True)
+    _subtract_mean_only(layers[10], found.mean(0), found.var(0))
     layers[10].bias.copy_(found.mean(0) + bias)
 
 
-def _set(conv: Any, filters: Tensor, paired: bool) -> None:
-    """At stride 2, a 3 x 3 filter's last two rows and columns lie on the square, and never on the padding."""
+def _set_filters(conv: Any, filters: Tensor, paired: bool) -> None:
+    """Write 2 x 2 filters into the last rows and columns of a 3 x 3 convolution, which never lie on the padding."""
     filters = filters.unflatten(1, (2, 2, -1)).permute(0, 3, 1, 2)
     filters = torch.cat([filters, -filters], 1) if paired else filters
     conv.weight.zero_()[: len(filters), : filters.shape[1], 1:, 1:] = filters
 
 
-def _pass_through(norm: Any, mean: Tensor, variance: Tensor) -> None:
-    """Only the mean is taken away, with stored statistics or with those of a batch."""
+def _subtract_mean_only(norm: Any, mean: Tensor, variance: Tensor) -> None:
+    """Set a BatchNorm to subtract this mean and leave the scale alone, in training as in eval mode."""
     norm.reset_parameters()
     norm.running_mean[: len(mean)], norm.running_var[: len(mean)] = mean, variance
     norm.weight.copy_((norm.running_var + norm.eps).sqrt())

@@ -16,17 +16,17 @@ from normvit_runtime.console import some_of
 from normvit_runtime.errors import NormvitError
 
 Model = TypeVar("Model", bound=nn.Module)
-# timm quotes the name when it cannot build the model.
+# timm's error for an unknown architecture quotes its name, so the suffix tells the user what to do.
 BINORM_SUFFIX = "_binorm__open_with_normvit_load_retrofitted"
 
 
 class RetrofitError(NormvitError, ValueError):
-    """The model is left as it was."""
+    """Raised when `retrofit` cannot change a model. The model is left as it was."""
 
 
 @dataclass
 class Report:
-    """What `retrofit` did, by module name."""
+    """The modules that `retrofit` replaced and skipped, by name."""
 
     replaced: dict[str, str] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
@@ -46,7 +46,7 @@ def retrofit(
     example: Tensor | None = None,
     calibration: Iterable[Any] | None = None,
 ) -> Model:
-    """Change the model in place and return it; `model.retrofit_report` then says what was replaced and skipped.
+    """Replace a model's norms with MVN, or its attention with BiNorm, in place. `retrofit_report` lists the changes.
 
     Args:
         model: Any model that is built from the usual norm layers. `load_retrofitted` opens it once it is saved.
@@ -77,13 +77,14 @@ def retrofit(
 
 
 def _rename_for_timm(model: Any) -> None:
-    """BiNorm adds no weights, so timm would load a saved copy into the softmax model without a word."""
+    """Change the architecture's name, or timm would silently load the saved weights into a softmax model."""
     if "architecture" in (cfg := getattr(model, "pretrained_cfg", None) or {}):
         name = cfg["architecture"].removesuffix(BINORM_SUFFIX) + BINORM_SUFFIX
         model.pretrained_cfg = model.default_cfg = cfg | {"architecture": name}
 
 
 def start_as_the_paper(model: nn.Module, names: Iterable[str]) -> None:
+    """Set all three alphas of the named MVNs to 1, as the paper initializes them."""
     for name in names:
         mvn: Any = model.get_submodule(name)
         for alpha in (mvn.alpha_bn, mvn.alpha_ln, mvn.alpha_in):
@@ -91,11 +92,14 @@ def start_as_the_paper(model: nn.Module, names: Iterable[str]) -> None:
 
 
 def swap_attention(model: nn.Module) -> None:
-    _substitute(model, {module: AdoptedAttention(module) for module in model.modules() if is_softmax_attention(module)})
+    """Replace each timm `Attention` in the model with BiNorm attention on the same weights."""
+    _substitute(
+        model, {module: AdoptedAttention(module) for module in model.modules() if is_softmax_attention(module)}
+    )
 
 
 def swap_norms(model: nn.Module, plan: Plan) -> dict[nn.Module, nn.Module]:
-    """Carry out a survey's plan, which a saved model keeps. Returns each old norm's replacement."""
+    """Replace the norms that the plan lists with MVN, and return each old norm's replacement."""
     like = next(model.parameters(), torch.zeros(()))
     swaps: dict[nn.Module, nn.Module] = {}
     for name, (layout, channels) in plan.items():
@@ -118,6 +122,7 @@ def _substitute(model: nn.Module, swaps: dict[nn.Module, nn.Module]) -> None:
 
 
 def _replace_norms(model: nn.Module, example: Tensor | None, report: Report) -> None:
+    """Replace every norm that MVN can replace, and undo it all if the model's outputs change."""
     example = (example_for(model) if example is None else example).to(next(model.parameters(), torch.zeros(())))
     modes = {module: module.training for module in model.modules()}
     try:
@@ -125,7 +130,7 @@ def _replace_norms(model: nn.Module, example: Tensor | None, report: Report) -> 
         if not report.plan:
             reasons = some_of([f"{name}: {why}" for name, why in report.skipped.items()], 3)
             raise RetrofitError(
-                f"Nothing to replace in {type(model).__name__}: {reasons or 'it has no plain norm layer'}."
+                f"Nothing to replace in {type(model).__name__}: {reasons or 'it has no standard norm layer'}."
             )
         for name, (layout, _) in report.plan.items():
             report.replaced[name] = f"{type(model.get_submodule(name)).__name__} with MVN, {layout}"
@@ -150,7 +155,7 @@ def _outputs(model: nn.Module, example: Tensor) -> list[Tensor]:
 
 
 def _difference(model: nn.Module, example: Tensor, before: list[Tensor]) -> str | None:
-    """A parent that reads a norm's attributes instead of calling it shows up here."""
+    """Return why the model's outputs are no longer `before`, or None. A parent may read a norm without calling it."""
     try:
         after = _outputs(model, example)
     except (AttributeError, RuntimeError, TypeError, ValueError) as error:

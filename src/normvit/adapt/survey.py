@@ -1,4 +1,4 @@
-"""Finds a model's norms, and establishes each one's layout by running it."""
+"""Finds the norms of a model that MVN can replace, and each one's layout, by running the model."""
 
 import copy
 from collections import defaultdict
@@ -11,22 +11,22 @@ from normvit.adapt.norms import LAYOUTS, to_mvn, view_of
 from normvit.layers import MultiViewNorm
 from normvit_runtime.errors import NormvitError
 
-# Where each norm is, its layout and its channels.
+# For each norm's module name, its layout and its number of channels.
 Plan = dict[str, tuple[str, int]]
 
 
 def example_for(model: Any) -> Tensor:
-    """One image of the size that the model expects."""
-    stock = (getattr(model, "pretrained_cfg", None) or {}).get("input_size", (3, 224, 224))
+    """Return one random image of the size that the model expects."""
+    configured = (getattr(model, "pretrained_cfg", None) or {}).get("input_size", (3, 224, 224))
     size = getattr(getattr(model, "patch_embed", None), "img_size", None) or getattr(model, "image_size", None)
-    size = (size, size) if isinstance(size, int) else size or stock[1:]
+    size = (size, size) if isinstance(size, int) else size or configured[1:]
     first = next((module for module in model.modules() if isinstance(module, nn.Conv2d)), None)
-    channels = getattr(model, "in_chans", None) or (first.in_channels if first else stock[0])
+    channels = getattr(model, "in_chans", None) or (first.in_channels if first else configured[0])
     return torch.randn(1, channels, *size, generator=torch.Generator().manual_seed(0))
 
 
 def survey(model: nn.Module, example: Tensor) -> tuple[Plan, dict[str, str]]:
-    """The norms that can become MVN, and why each of the others cannot. The model must be in eval mode."""
+    """Return the norms that can become MVN, and why each of the others cannot. The model must be in eval mode."""
     inner = {child for module in model.modules() if isinstance(module, MultiViewNorm) for child in module.modules()}
     named = [(name, module) for name, module in model.named_modules() if name and module not in inner]
     norms = {name: module for name, module in named if view_of(module)}
@@ -53,6 +53,7 @@ def survey(model: nn.Module, example: Tensor) -> tuple[Plan, dict[str, str]]:
 
 
 def _input_shapes(model: nn.Module, norms: dict[str, nn.Module], images: Tensor) -> dict[str, list[torch.Size]]:
+    """Run the model on the images, and return the shapes of each norm's inputs."""
     shapes: dict[str, list[torch.Size]] = defaultdict(list)
     hooks = [
         norm.register_forward_pre_hook(lambda _, inputs, name=name: shapes[name].extend(x.shape for x in inputs[:1]))
@@ -73,7 +74,7 @@ def _input_shapes(model: nn.Module, norms: dict[str, nn.Module], images: Tensor)
 
 
 def _agrees(norm: nn.Module, layout: str, shapes: list[torch.Size]) -> bool:
-    """Compare outputs on noise. A subclass may permute inside, or compute something else altogether."""
+    """Return whether an MVN in this layout matches the norm on noise. A subclass may compute anything."""
     generator = torch.Generator().manual_seed(0)
     probe = copy.deepcopy(norm).to("cpu", torch.float32)
     with torch.no_grad():

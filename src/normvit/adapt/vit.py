@@ -16,12 +16,12 @@ from normvit.adapt.stem_fit import fit_stem
 
 # An optimizer's steps have one size for all weights, so fitted layers get weights of the usual size.
 _FITTED_SIZE = 0.02
-# Enough images for the stem, and for statistics.
-_MEASURED = 192
+# The number of images on which the stem is fitted and statistics are measured.
+_STATISTICS_IMAGES = 192
 
 
 def is_plain_vit(model: nn.Module) -> bool:
-    """Whether it is timm's ViT or DeiT with the usual blocks, and softmax attention in all of them."""
+    """Return whether this is timm's ViT or DeiT with the usual blocks, and softmax attention in all of them."""
     return isinstance(model, VisionTransformer) and all(
         type(block) is Block and is_softmax_attention(block.attn) and getattr(block.attn, "gate", None) is None
         for block in model.blocks
@@ -30,13 +30,13 @@ def is_plain_vit(model: nn.Module) -> bool:
 
 @torch.no_grad()
 def fit_vibid(vibid: Any, vit: Any, images: Tensor, vit_images: Tensor) -> Iterator[float]:
-    """Sets a ViBid's weights, but for its classifier. Yields each block's `unexplained` share as it is done.
+    """Fit a ViBid's weights, except its classifier, to a ViT. Yield each block's `unexplained` variance.
 
     Args:
-        vibid: Of the ViT's depth and width, in eval mode.
-        vit: With layer scales, in eval mode.
-        images: Preprocessed, with sides that 16 divides.
-        vit_images: The same, at the size that gives the ViT as many tokens.
+        vibid: A ViBid of the ViT's depth and width, in eval mode.
+        vit: A ViT with layer scales, in eval mode.
+        images: Preprocessed images, with sides that 16 divides.
+        vit_images: The same images, at the size that gives the ViT the same number of tokens.
     """
     grid, prefix = vibid.stem.pos_embed.shape[2:], vit.num_prefix_tokens
     taught = _embedded(vit, vit_images)
@@ -48,10 +48,10 @@ def fit_vibid(vibid: Any, vit: Any, images: Tensor, vit_images: Tensor) -> Itera
 
     positions = as_map(vit.pos_embed)
     vibid.stem.pos_embed.copy_(positions.permute(0, 3, 1, 2))
-    fit_stem(vibid.stem.convs, images[:_MEASURED], as_map(taught[:_MEASURED]) - positions)
+    fit_stem(vibid.stem.convs, images[:_STATISTICS_IMAGES], as_map(taught[:_STATISTICS_IMAGES]) - positions)
     stream = in_chunks(vibid.stem, images).permute(0, 2, 3, 1).contiguous()
     for block, source in zip(vibid.stages, vit.blocks, strict=True):
-        attended, taught = _teach(source, taught)
+        attended, taught = _run_teacher(source, taught)
         stream = _fit_mixing(block, source, stream, as_map(attended))
         mlp = block.mlp
         for ours, theirs in ((mlp.norm, source.norm2), (mlp.body[0], source.mlp.fc1), (mlp.body[2], source.mlp.fc2)):
@@ -64,26 +64,26 @@ def fit_vibid(vibid: Any, vit: Any, images: Tensor, vit_images: Tensor) -> Itera
 
 
 def _fit_mixing(block: Any, source: Any, stream: Tensor, wanted: Tensor) -> Tensor:
-    """Fits the attention and the local branch, and returns the stream after them."""
+    """Fit a block's attention and local branch, and return the residual stream after them."""
     attn, local = block.attn, block.local
     attn.norm.load_state_dict(source.norm1.state_dict())
     if local is not None:
         _start_local(local, stream, deviation(wanted - stream))
     fit_attention(attn.body, source.attn, attn.norm(stream), stream, wanted, local)
-    _shrink(attn.body.qkv)
+    _rescale_qkv(attn.body.qkv)
     attn.affine.alpha.copy_(resize_rows(attn.body.proj, _FITTED_SIZE))
     stream = stream + in_chunks(attn, stream)
     if local is None:
         return stream
     body = local.body
     local.affine.alpha.mul_(resize_rows(body.conv2, 2 * _FITTED_SIZE))
-    _restate(body.bn, body.act(body.conv1(local.norm(stream[:_MEASURED]).permute(0, 3, 1, 2))))
+    _remeasure(body.bn, body.act(body.conv1(local.norm(stream[:_STATISTICS_IMAGES]).permute(0, 3, 1, 2))))
     return stream + in_chunks(local, stream)
 
 
 def _start_local(local: Any, stream: Tensor, scale: Tensor) -> None:
-    """It adds nothing yet, and its second filter sees each standardized channel nearly as it is."""
-    normed = F.layer_norm(stream[:_MEASURED], stream.shape[-1:])
+    """Initialize a local branch to add nothing, with each standardized channel reaching its second filter."""
+    normed = F.layer_norm(stream[:_STATISTICS_IMAGES], stream.shape[-1:])
     local.norm.weight.copy_(1 / deviation(normed))
     local.norm.bias.copy_(-normed.mean((0, 1, 2)) * local.norm.weight)
     local.body.conv1.weight.normal_(std=0.05)[:, :, 1, 1] = 1
@@ -94,8 +94,8 @@ def _start_local(local: Any, stream: Tensor, scale: Tensor) -> None:
     local.affine.alpha.copy_(scale)
 
 
-def _restate(norm: Any, inputs: Tensor) -> None:
-    """The same function with the true statistics, so that those of a batch give it too."""
+def _remeasure(norm: Any, inputs: Tensor) -> None:
+    """Set a BatchNorm's running statistics to those of `inputs`, and adjust its affine to keep its outputs."""
     variance, mean = torch.var_mean(inputs, (0, 2, 3))
     slope = norm.weight / (norm.running_var + norm.eps).sqrt()
     norm.bias.add_(slope * (mean - norm.running_mean))
@@ -106,19 +106,19 @@ def _restate(norm: Any, inputs: Tensor) -> None:
 
 @torch.no_grad()
 def fit_binorm(vit: Any, images: Tensor) -> Iterator[float]:
-    """Replaces a ViT's attention with fitted BiNorm. Yields each block's `unexplained` share as it is done.
+    """Replace a ViT's attention with BiNorm that is fitted to it. Yield each block's `unexplained` variance.
 
     Args:
-        vit: One that `is_plain_vit`, in eval mode.
-        images: Preprocessed.
+        vit: A model that `is_plain_vit` accepts, in eval mode.
+        images: Preprocessed images.
     """
     stream = taught = _embedded(vit, images)
     for block in vit.blocks:
-        attended, taught = _teach(block, taught)
+        attended, taught = _run_teacher(block, taught)
         source, block.attn = block.attn, AdoptedAttention(copy.deepcopy(block.attn)).requires_grad_()
         normed = block.norm1(stream)
         fit_attention(block.attn, source, normed, stream, attended)
-        _shrink(block.attn.qkv)
+        _rescale_qkv(block.attn.qkv)
         stream = stream + in_chunks(block.attn, normed)
         _restore_layer_scale(block.ls1, block.attn.proj, _FITTED_SIZE)
         mlp = block.mlp
@@ -133,26 +133,28 @@ def fit_binorm(vit: Any, images: Tensor) -> Iterator[float]:
 
 
 def _restore_layer_scale(scale: Any, layer: nn.Linear, size: float | Tensor) -> None:
+    """Rescale a layer's weights to `size`, and put the inverse in its LayerScale, if the block has one."""
     if hasattr(scale, "gamma"):
         scale.gamma.copy_(resize_rows(layer, size))
 
 
-def _shrink(qkv: nn.Linear) -> None:
-    """BiNorm's output does not depend on the size of q, k and v."""
+def _rescale_qkv(qkv: nn.Linear) -> None:
+    """Rescale the qkv layer to the usual size of weights, which does not change BiNorm's output."""
     scale_rows(qkv, (_FITTED_SIZE / qkv.weight.std()).expand(qkv.out_features))
 
 
 def _embedded(vit: Any, images: Tensor) -> Tensor:
+    """Return the tokens that enter a ViT's first block."""
     return in_chunks(lambda x: vit.norm_pre(vit._pos_embed(vit.patch_embed(x))), images)
 
 
-def _teach(block: Any, stream: Tensor) -> tuple[Tensor, Tensor]:
-    """A ViT's stream after a block's attention, and after its MLP."""
+def _run_teacher(block: Any, stream: Tensor) -> tuple[Tensor, Tensor]:
+    """Run a ViT's block, and return the residual stream after its attention and after its MLP."""
     attended = stream + in_chunks(nn.Sequential(block.norm1, block.attn, block.ls1), stream)
     return attended, attended + in_chunks(nn.Sequential(block.norm2, block.mlp, block.ls2), attended)
 
 
 def unexplained(found: Tensor, wanted: Tensor) -> float:
-    """The share of the variance of `wanted` that `found` misses, with every token normalized."""
-    found, wanted = (F.layer_norm(x[:_MEASURED], x.shape[-1:]).flatten(0, -2) for x in (found, wanted))
+    """Return the share of the variance of `wanted` that `found` misses, after normalizing every token."""
+    found, wanted = (F.layer_norm(x[:_STATISTICS_IMAGES], x.shape[-1:]).flatten(0, -2) for x in (found, wanted))
     return float(F.mse_loss(found, wanted) / wanted.var(0).mean().clamp_min(1e-12))

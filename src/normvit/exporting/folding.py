@@ -1,4 +1,4 @@
-"""Rewrites a model's layers into the fewest standard operators that give the same outputs."""
+"""Rewrites a model's layers for the ONNX export, into the fewest standard operators that give the same outputs."""
 
 import copy
 from typing import Any
@@ -71,6 +71,8 @@ class FoldedNorm(nn.Module):
 
 
 class _SquaredReLU(nn.Module):
+    """relu(x)^2, plus an optional shift."""
+
     def __init__(self, shift: Tensor | None = None) -> None:
         super().__init__()
         self.shift = None if shift is None else nn.Parameter(shift)
@@ -87,7 +89,7 @@ def _linear(weight: Tensor, bias: Tensor | None) -> nn.Linear:
 
 
 class FoldedMixer(nn.Module):
-    """MVTM with a first layer for each group of channels.
+    """The token mixer with a separate first layer for each group of channels, and StarReLU's scale folded away.
 
     With no split between a transpose and its filter, ONNX Runtime merges the transpose into its own change of layout.
     """

@@ -1,4 +1,4 @@
-"""Inference-only copies of models."""
+"""`optimize`, which makes a fast, inference-only copy of a model."""
 
 from normvit.inference.convert import optimize
 

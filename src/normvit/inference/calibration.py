@@ -1,4 +1,4 @@
-"""Samples the tokens that each layer sees, from which int8 learns where the outliers are."""
+"""Samples the inputs of each layer, from which int8 quantization learns which channels hold outliers."""
 
 from collections.abc import Iterable
 from itertools import islice
@@ -10,13 +10,13 @@ from torch import Tensor, nn
 
 from normvit_runtime.errors import NormvitError
 
-_TOKENS_A_LAYER = 1024
+_TOKENS_PER_LAYER = 1024
 # A loader may hold a whole data set, or never end.
-_MOST_BATCHES = 32
+_MAX_BATCHES = 32
 
 
 class _Reservoir:
-    """A forward pre-hook that keeps a uniform sample of its layer's tokens: those that drew the largest keys."""
+    """A forward pre-hook that keeps a uniform random sample of its layer's input tokens."""
 
     def __init__(self) -> None:
         self.generator = torch.Generator().manual_seed(0)
@@ -24,14 +24,14 @@ class _Reservoir:
 
     def __call__(self, layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         tokens = _tokens(layer, inputs[0].float())
-        keys, chosen = torch.rand(len(tokens), generator=self.generator).topk(min(len(tokens), _TOKENS_A_LAYER))
+        keys, chosen = torch.rand(len(tokens), generator=self.generator).topk(min(len(tokens), _TOKENS_PER_LAYER))
         keys, tokens = torch.cat([self.keys, keys]), torch.cat([self.tokens, tokens[chosen]])
-        self.keys, kept = keys.topk(min(len(keys), _TOKENS_A_LAYER))
+        self.keys, kept = keys.topk(min(len(keys), _TOKENS_PER_LAYER))
         self.tokens = tokens[kept]
 
 
 def _tokens(layer: Any, x: Tensor) -> Tensor:
-    """(tokens, inputs). A convolution's tokens are its patches, ordered (rows, columns, channels)."""
+    """Return a layer's input as (tokens, inputs). A convolution's tokens are patches of (rows, columns, channels)."""
     if isinstance(layer, nn.Linear):
         return x.flatten(0, -2)
     size, stride = layer.kernel_size[0], layer.stride[0]
@@ -40,12 +40,12 @@ def _tokens(layer: Any, x: Tensor) -> Tensor:
 
 
 def sample_inputs(model: nn.Module, layers: Iterable[nn.Module], batches: Iterable[Any]) -> dict[nn.Module, Tensor]:
-    """Runs the model on the first batches, and gives (tokens, inputs) for each of `layers` that ran."""
+    """Run the model on the first batches, and return sampled (tokens, inputs) for each of `layers` that ran."""
     reservoirs = {layer: _Reservoir() for layer in layers}
     handles = [layer.register_forward_pre_hook(reservoir) for layer, reservoir in reservoirs.items()]
     try:
         with torch.no_grad():
-            for batch in [batches] if isinstance(batches, Tensor) else islice(batches, _MOST_BATCHES):
+            for batch in [batches] if isinstance(batches, Tensor) else islice(batches, _MAX_BATCHES):
                 model(_images(batch))
     finally:
         for handle in handles:
@@ -59,7 +59,7 @@ def sample_inputs(model: nn.Module, layers: Iterable[nn.Module], batches: Iterab
 
 
 def _images(batch: Any) -> Any:
-    """A batch is what the model takes, or a data loader's (images, labels)."""
+    """Return the float32 images of a batch, which is a tensor, a list of images, or a loader's (images, labels)."""
     if isinstance(batch, list | tuple) and batch and not (isinstance(batch[0], Tensor) and batch[0].dim() == 3):
         batch = batch[0]
     is_list = isinstance(batch, list | tuple) and all(isinstance(image, Tensor) for image in batch)

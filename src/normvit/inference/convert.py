@@ -22,7 +22,7 @@ from normvit_runtime.console import some_of, warn
 from normvit_runtime.errors import NormvitError
 
 Model = TypeVar("Model", bound=nn.Module)
-# A part, after its parent and its name there.
+# A parent module, the name of one of its children, and that child.
 _Place = tuple[nn.Module, str, nn.Module]
 
 PRECISIONS = ("fp32", "int8")
@@ -34,7 +34,7 @@ _USE_ONNX = "`normvit export RUN --int8` quantizes any model for ONNX Runtime."
 
 
 def optimize(model: Model, precision: str = "fp32", calibration: Iterable[Any] | None = None) -> Model:
-    """An inference-only copy of a model, which is left as it was.
+    """Return a fast, inference-only copy of a model. The model itself is not changed.
 
     On the CPU kernels, the float32 parts of each MVFormer or ViBid in it are fused into native calls. A part with a
     replaced layer, a hook or a parametrization stays as it is. All else is put in eval mode and channels-last memory.
@@ -42,7 +42,7 @@ def optimize(model: Model, precision: str = "fp32", calibration: Iterable[Any] |
     Args:
         model: Any module: a classifier, a feature extractor, or a detector or segmenter around one.
         precision: "fp32" gives the model's own outputs. "int8" runs the fused parts' matrix products in 8 bits, and
-            raises a NormvitError where it cannot: off the CPU kernels, or with nothing to round. It warns of blocks
+            raises a NormvitError where it cannot: off the CPU kernels, or with no layer to quantize. It warns of blocks
             that stay in float32.
         calibration: For int8, a few batches of typical images, prepared as the model takes them, or a data loader of
             (images, labels). They show which channels hold outliers, and a few dozen images are enough, so only
@@ -52,13 +52,13 @@ def optimize(model: Model, precision: str = "fp32", calibration: Iterable[Any] |
         raise NormvitError(f"The precision for inference is {' or '.join(PRECISIONS)}, and not {precision!r}.")
     if calibration is not None and precision != "int8":
         raise NormvitError('Calibration is for int8. Pass precision="int8" too, or leave it out.')
-    # The root is a child too, so that it can be replaced like any other.
+    # The wrapper gives the model a parent, so that it can be replaced like any of its parts.
     root = nn.Sequential(_copy(model)).eval().requires_grad_(False)
     places = list(_fusable_parts(root)) if _kernels_run() else []
     packer = Packer()
     if precision == "int8":
         _require_int8(model, bool(places))
-        layers = [layer for *_, part in places for layer in part.modules() if _is_product(layer)]
+        layers = [layer for *_, part in places for layer in part.modules() if _is_quantizable(layer)]
         packer = Packer(True, {} if calibration is None else sample_inputs(root, layers, calibration))
     with torch.autocast("cpu", enabled=False):
         _fuse_all(places, packer)
@@ -76,19 +76,21 @@ def optimize(model: Model, precision: str = "fp32", calibration: Iterable[Any] |
 
 
 def _copy(model: nn.Module) -> nn.Module:
+    """Return a deep copy of a model, even one that is pruned or has weight_norm."""
     # Pruning and weight_norm leave computed weights on a module, which deepcopy refuses.
     tensors = [value for module in model.modules() for value in vars(module).values() if isinstance(value, Tensor)]
     return copy.deepcopy(model, {id(tensor): tensor.detach().clone() for tensor in tensors if not tensor.is_leaf})
 
 
 def _kernels_run() -> bool:
+    """Return whether the chosen backend runs float32 CPU tensors on the C++ kernels."""
     with contextlib.suppress(BackendError):
         return select(torch.ones(1, dtype=torch.float32, device="cpu")) == "cpu"
     return False
 
 
 def _fusable_parts(parent: nn.Module) -> Iterator[_Place]:
-    """The largest parts that can be fused."""
+    """Yield the largest modules below `parent` that can be fused."""
     if isinstance(parent, _CONTAINERS) and (type(parent) not in _CONTAINERS or "forward" in vars(parent)):
         return
     kinds = MVFORMER_PARTS + (VIBID_PARTS if uses_vibid_kernels() else ())
@@ -98,6 +100,7 @@ def _fusable_parts(parent: nn.Module) -> Iterator[_Place]:
 
 
 def _fuse_all(places: Iterable[_Place], packer: Packer) -> None:
+    """Replace each part, in its parent, with native steps."""
     for parent, name, part in places:
         try:
             setattr(parent, name, fuse(part, packer))
@@ -106,11 +109,12 @@ def _fuse_all(places: Iterable[_Place], packer: Packer) -> None:
             _fuse_all(list(_fusable_parts(part)), packer)
 
 
-def _is_product(layer: nn.Module) -> bool:
+def _is_quantizable(layer: nn.Module) -> bool:
     return isinstance(layer, nn.Linear) or (isinstance(layer, nn.Conv2d) and layer.groups == 1)
 
 
 def _require_int8(model: nn.Module, has_fusable_parts: bool) -> None:
+    """Raise, with the reason, if this model cannot run in int8 here."""
     devices = {parameter.device.type for parameter in model.parameters()} - {"cpu"}
     if devices:
         raise NormvitError(
@@ -132,6 +136,7 @@ def _require_int8(model: nn.Module, has_fusable_parts: bool) -> None:
 
 
 def _report_float_blocks(fast: nn.Module, kind: str) -> None:
+    """Warn of the blocks that stayed in float32, or raise if no layer became int8."""
     left = [name for name, module in fast.named_modules() if isinstance(module, _BLOCKS)]
     cause = "A block with softmax attention, a hook, or a changed or replaced layer cannot be fused."
     fused = (module for module in fast.modules() if isinstance(module, Fused))

@@ -1,6 +1,6 @@
-"""Keeps a fused part's tensors in one flat parameter for each dtype, and in memory that its native steps can rely on.
+"""Stores a fused module's tensors in one flat parameter for each dtype.
 
-A flat parameter has no memory format to change, and so few are cheap to watch at every call.
+A flat parameter has no memory format to change, and one or two parameters are cheap to check for changes at every call.
 """
 
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ _CACHE_LINE = 64
 
 @dataclass(frozen=True)
 class Location:
-    """Where one tensor lies."""
+    """The position and shape of one tensor inside the flat buffer of its dtype."""
 
     dtype: torch.dtype
     start: int
@@ -27,8 +27,10 @@ class Location:
 
 
 class FlatWeights:
-    """The native steps hold bare addresses, and a parameter's storage can be moved or freed under them, as by
-    `share_memory_` or by sending it to another process. So they read only storages that are never given out.
+    """The flat buffers, one for each dtype, that a fused module's native steps read.
+
+    The steps hold raw addresses, and a parameter's storage can be moved or freed, as by `share_memory_`. So the steps
+    read only these buffers, whose storages are never handed out.
     """
 
     def __init__(self) -> None:
@@ -39,12 +41,13 @@ class FlatWeights:
         return vars(self) | {"_memory": {}}
 
     def reserve(self, tensor: Tensor) -> Location:
+        """Return a new, cache-aligned location for a tensor."""
         start, count = self._sizes.get(tensor.dtype, 0), tensor.numel()
         self._sizes[tensor.dtype] = start + count + -count % (_CACHE_LINE // tensor.element_size())
         return Location(tensor.dtype, start, tensor.shape)
 
     def parameters(self, tensors: dict[Location, Tensor]) -> dict[str, nn.Parameter]:
-        """Each is a second storage over the private memory, so the weights are held once until it is moved."""
+        """Fill the buffers with the tensors, and return parameters that share their memory but not their storage."""
         with torch.inference_mode(False):
             self._memory = {dtype: torch.zeros(size, dtype=dtype, device="cpu") for dtype, size in self._sizes.items()}
             for location, tensor in tensors.items():
@@ -55,7 +58,7 @@ class FlatWeights:
             }
 
     def current_memory(self, module: nn.Module) -> dict[torch.dtype, Tensor]:
-        """The values that the module's parameters have now."""
+        """Return the buffers, after copying in any parameter of the module that no longer shares their memory."""
         memory = {}
         for dtype, size in self._sizes.items():
             values, own = _checked(module._parameters.get(_name(dtype)), dtype, size), self._memory.get(dtype)
@@ -71,6 +74,7 @@ def _name(dtype: torch.dtype) -> str:
 
 
 def _checked(parameter: Tensor | None, dtype: torch.dtype, size: int) -> Tensor:
+    """Return a flat parameter's values, or raise if it was converted, resized or removed."""
     if parameter is not None and (parameter.dtype != dtype or not parameter.is_cpu):
         raise BackendError(
             f"This model was optimized for {dtype} on the CPU, and then converted to {parameter.dtype} on "

@@ -1,4 +1,4 @@
-"""Rounds a layer's weights to int8, after moving its input's outliers into them. The kernels round the tokens."""
+"""Quantizes a layer's weights to int8, with SmoothQuant's scaling. The kernels quantize the inputs as they run."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ _STRENGTHS = (0.25, 0.5, 0.75)
 
 
 class Int8Weights(NamedTuple):
-    """The layer is (x * input_scale + input_shift) @ (codes * weight_scale[:, None]).T + bias."""
+    """A quantized layer: (x * input_scale + input_shift) @ (codes * weight_scale[:, None]).T + bias."""
 
     codes: Tensor
     bias: Tensor
@@ -21,7 +21,7 @@ class Int8Weights(NamedTuple):
 
 
 def quantize(weight: Tensor, bias: Tensor, samples: Tensor | None, centre: bool, largest: int) -> Int8Weights:
-    """Codes from -`largest` to `largest`, with one scale for each output.
+    """Quantize a layer's weights to codes from -`largest` to `largest`, with one scale for each output.
 
     `samples` are (tokens, inputs) that the layer has seen. With `centre`, each input's mean moves into the bias. An
     input that is mostly zero is better left where it is, since the kernels keep zero exact.
@@ -32,13 +32,13 @@ def quantize(weight: Tensor, bias: Tensor, samples: Tensor | None, centre: bool,
     smoothed = weight * divisor
     weight_scale = smoothed.abs().amax(1).clamp_min(1e-30) / largest
     codes = (smoothed / weight_scale[:, None]).round()
-    # The bias also takes back what rounding adds to the output's mean.
+    # The bias also cancels the shift that rounding gives the output's mean.
     bias = bias + weight @ mean - (codes @ ((mean - offset) / divisor)) * weight_scale
     return Int8Weights(codes.to(torch.int8), bias, weight_scale, 1 / divisor, -offset / divisor)
 
 
 def _best_divisor(weight: Tensor, samples: Tensor, largest: int) -> Tensor:
-    """What to divide each input by, and multiply its weights by, so that rounding both adds the least noise."""
+    """Return the factor for each input channel, moved from the input to the weights, that minimizes rounding noise."""
     sizes = weight.abs()
     input_size, weight_size = _floored(samples.abs().amax(0)), _floored(sizes.amax(0))
     input_power, weight_power = samples.square().mean(0), weight.square().sum(0)
@@ -54,13 +54,13 @@ def _best_divisor(weight: Tensor, samples: Tensor, largest: int) -> Tensor:
 
 
 def _floored(sizes: Tensor) -> Tensor:
-    """A channel that was quiet in the samples may not be so later, and must not then be magnified."""
+    """Raise each channel's size to half the median, so that one that was quiet in calibration is not magnified."""
     active = sizes[sizes > 0]
     return sizes.clamp_min(active.median() / 2) if len(active) else torch.ones_like(sizes)
 
 
 def relative_noise(weight: Tensor, samples: Tensor, rounded: Int8Weights) -> float:
-    """The error that rounding weights and tokens gives the outputs, as a share of their spread over the samples."""
+    """Return the error that int8 adds to the layer's outputs, relative to their deviation over the samples."""
     tokens = samples * rounded.input_scale + rounded.input_shift
     steps = _token_steps(tokens).clamp_min(1e-30)[:, None]
     found = ((tokens / steps).round() * steps) @ rounded.codes.T.float() * rounded.weight_scale
@@ -69,4 +69,5 @@ def relative_noise(weight: Tensor, samples: Tensor, rounded: Int8Weights) -> flo
 
 
 def _token_steps(tokens: Tensor) -> Tensor:
+    """Return each token's quantization step: its range, with zero included, over the number of levels."""
     return (tokens.amax(1).clamp_min(0) - tokens.amin(1).clamp_max(0)) / _TOKEN_LEVELS

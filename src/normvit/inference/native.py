@@ -1,4 +1,4 @@
-"""The module that stands in for fused layers, and runs them in one call of the C++ kernels."""
+"""The modules that replace fused layers, and run them in one call of the C++ kernels."""
 
 import importlib
 import threading
@@ -24,16 +24,16 @@ _CANNOT_TRACE = (
 
 
 def library() -> ModuleType:
-    """csrc/inference, in the build for this CPU."""
+    """Return the C++ extension's `inference` module, in the build for this CPU."""
     if cpu.kernels is None:
         raise BackendError(f"This model was optimized for the CPU kernels, but {cpu.why_missing}.")
     return importlib.import_module(f"normvit_runtime._{cpu.kernels.instruction_set}").inference
 
 
 class Call:
-    """A call of one of the library's functions, to be made later. Unlike its result, it can be copied and pickled.
+    """A deferred call of a function of `library()`. Unlike its result, it can be copied and pickled.
 
-    An argument may be a tensor, another call, a plain value, or a list of any of those. A tensor with no axes is
+    An argument may be a tensor, another call, a number or string, or a list of any of those. A tensor with no axes is
     passed as a number.
     """
 
@@ -42,13 +42,15 @@ class Call:
 
 
 class _Built(NamedTuple):
+    """A fused module's native steps, their sequence, and the build of the extension that made them."""
+
     functions: ModuleType
     steps: list[Any]
     sequence: Any
 
 
 class Workspace(threading.local):
-    """Memory that a model's layers reuse from call to call. Each thread has its own."""
+    """Scratch memory that a model's native steps reuse from call to call. Each thread has its own."""
 
     def __init__(self) -> None:
         self.by_library: dict[ModuleType, Any] = {}
@@ -57,13 +59,14 @@ class Workspace(threading.local):
         return Workspace, ()
 
     def of(self, built_by: ModuleType) -> Any:
+        """Return this thread's native workspace for a build of the extension."""
         if built_by not in self.by_library:
             self.by_library[built_by] = built_by.Workspace()
         return self.by_library[built_by]
 
 
 class Fused(nn.Module):
-    """Native steps over float32 maps. `channels_first` maps are (N, C, H, W), and the others (N, H, W, C)."""
+    """A module that runs native steps on float32 maps: (N, C, H, W) if `channels_first`, and else (N, H, W, C)."""
 
     def __init__(self, steps: list[Call], workspace: Workspace, channels_first: bool) -> None:
         super().__init__()
@@ -77,6 +80,7 @@ class Fused(nn.Module):
         self.built()
 
     def _with_locations(self, value: Any, tensors: dict[Location, Tensor]) -> Any:
+        """Return the calls with each tensor replaced by its `Location`, and add the tensors to `tensors`."""
         if isinstance(value, Call):
             return Call(value.function, *self._with_locations(value.arguments, tensors))
         if isinstance(value, list):
@@ -88,7 +92,7 @@ class Fused(nn.Module):
         return location
 
     def built(self) -> _Built:
-        """The steps copy most of what they are given, so they are built again after any change to the parameters."""
+        """Return the native steps. They copy their weights, so they are built again after a parameter changes."""
         last = self._built
         if last and last[0].is_unchanged(self):
             return last[1]
@@ -96,7 +100,7 @@ class Fused(nn.Module):
 
         def evaluate(value: Any) -> Any:
             if isinstance(value, Call):
-                # A pickled model may wake up on another CPU.
+                # A pickled model may be loaded on another CPU.
                 options = [functions.has_vnni] if value.function == "int8_linear" else []
                 return getattr(functions, value.function)(*evaluate(value.arguments), *options)
             if isinstance(value, list):
@@ -117,6 +121,7 @@ class Fused(nn.Module):
         return self.run(x)
 
     def run(self, x: Tensor, steps: _Built | None = None) -> Tensor:
+        """Run this module's native steps on x, or `steps` if they are given."""
         if _is_traced_or_transformed(x):
             raise BackendError(_CANNOT_TRACE)
         if not x.is_cpu:
@@ -141,7 +146,7 @@ class Fused(nn.Module):
 
 
 class FusedChain(nn.Sequential):
-    """Fused blocks over like maps. Each can still be called, and together they take one native call."""
+    """A sequence of `Fused` blocks that runs as one native call, unless a block has been hooked or replaced."""
 
     _joined: _Built | None = None
 
@@ -165,7 +170,7 @@ class FusedChain(nn.Sequential):
 
 
 def _is_traced_or_transformed(x: object) -> bool:
-    """Whether something records or transforms the operators, and so would miss the native call."""
+    """Return whether a tracer or a function transform is active, which would miss the native call."""
     return (
         not isinstance(x, Tensor)
         or torch.jit.is_tracing()

@@ -1,4 +1,4 @@
-"""Turns layers' weights into the calls that make their native twins, in float32 or int8."""
+"""Packs the weights of linear layers and convolutions for the native kernels, in float32 or int8."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,28 +10,28 @@ from normvit.inference import int8
 from normvit.inference.native import Call, Workspace, library
 from normvit.ops.description import bias_of
 
-# A wider hidden layer, or a longer patch, goes a slice at a time, to stay in a core's cache.
-_MOST_INPUTS = 512
-# A convolution on colours holds few weights, and loses the most in int8.
-_LEAST_INT8_CHANNELS = 8
+# A hidden layer or a patch with more inputs than this is computed in slices, to stay in a core's cache.
+_MAX_INPUTS = 512
+# A convolution on an image's few colour channels has few weights, and loses the most in int8.
+_MIN_INT8_CHANNELS = 8
 # A typical layer's outputs are off by about 1% of their spread in int8.
-_MOST_NOISE = 0.025
+_MAX_NOISE = 0.025
 
 
 @dataclass(frozen=True)
 class LinearWeights:
-    """A linear layer: (outputs, inputs), (outputs,), and (tokens, inputs) that it saw in calibration."""
+    """A linear layer's (outputs, inputs) weight, its bias, and any (tokens, inputs) sampled in calibration."""
 
     weight: Tensor
     bias: Tensor
     samples: Tensor | None
 
     def scaled(self, scale: Tensor, shift: Tensor | float = 0.0) -> "LinearWeights":
-        """With its output scaled and shifted, channel by channel."""
+        """Return the layer with a scale and a shift of each output channel folded in."""
         return replace(self, weight=self.weight * scale[:, None], bias=self.bias * scale + shift)
 
     def split_inputs(self, size: int) -> list["LinearWeights"]:
-        """Layers of `size` inputs each, whose outputs add up to this one's."""
+        """Split the layer into layers of `size` inputs each, whose outputs add up to its own."""
         return [
             LinearWeights(
                 self.weight[:, first : first + size],
@@ -44,22 +44,23 @@ class LinearWeights:
 
 @dataclass(frozen=True)
 class Packer:
-    """What all the fused parts of one model share."""
+    """Makes native linear layers in one precision. It also holds a model's calibration samples and workspace."""
 
     is_int8: bool = False
     samples: dict[nn.Module, Tensor] = field(default_factory=dict)
     workspace: Workspace = field(default_factory=Workspace)
 
     def read(self, layer: Any) -> LinearWeights:
-        """A Linear, or a Conv2d as a linear layer on patches of (rows, columns, channels)."""
+        """Return a Linear's weights, or a Conv2d's as a linear layer on patches of (rows, columns, channels)."""
         weight = layer.weight.movedim(1, -1).flatten(1)
         return LinearWeights(weight, bias_of(layer), self.samples.get(layer))
 
     def linear(self, weights: LinearWeights, centre: bool = True) -> Call:
+        """Return the call that builds a native linear layer. `centre` is as in `int8.quantize`."""
         return self.split_outputs(weights, len(weights.weight), centre)[0]
 
     def split_outputs(self, weights: LinearWeights, size: int, centre: bool = True) -> list[Call]:
-        """Layers of `size` outputs each, which quantize their common input alike."""
+        """Return native layers of `size` outputs each, which quantize their common input in the same way."""
         if not self.is_int8:
             parts = zip(weights.weight.split(size), weights.bias.split(size), strict=True)
             return [Call("float_linear", packed(weight), bias) for weight, bias in parts]
@@ -68,22 +69,22 @@ class Packer:
         return [Call("int8_linear", packed(part), *rest, *smoothing) for part, *rest in slices]
 
     def int8_if_accurate(self, weights: LinearWeights) -> "Packer":
-        """This packer if calibration shows that the layer loses little in int8, and else one for float32."""
+        """Return this packer if calibration shows that the layer loses little in int8, and else a float32 one."""
         if self.is_int8 and weights.samples is not None:
             noise = int8.relative_noise(weights.weight, weights.samples, _rounded(weights, centre=True))
-            return self if noise <= _MOST_NOISE else Packer()
+            return self if noise <= _MAX_NOISE else Packer()
         return Packer()
 
     def conv(self, conv: Any, weights: LinearWeights, activation: str = "none") -> Call:
-        """`weights` has the weights, with anything that was folded into them."""
+        """Return the step for a convolution with the geometry of `conv` and these weights."""
         size, inputs = conv.kernel_size[0], weights.weight.shape[1]
-        packer = self if conv.in_channels >= _LEAST_INT8_CHANNELS else Packer()
-        parts = weights.split_inputs(inputs if inputs <= _MOST_INPUTS else inputs // size)
+        packer = self if conv.in_channels >= _MIN_INT8_CHANNELS else Packer()
+        parts = weights.split_inputs(inputs if inputs <= _MAX_INPUTS else inputs // size)
         return Call("conv", [packer.linear(part) for part in parts], size, conv.stride[0], conv.padding[0], activation)
 
     def mlp_slices(self, first: LinearWeights, second: LinearWeights) -> list[list[Call]]:
         """Return an MLP as pairs of layers, each for one slice of its hidden channels."""
-        slices = zip(self.split_outputs(first, _MOST_INPUTS), second.split_inputs(_MOST_INPUTS), strict=True)
+        slices = zip(self.split_outputs(first, _MAX_INPUTS), second.split_inputs(_MAX_INPUTS), strict=True)
         return [[widen, self.linear(narrow, centre=False)] for widen, narrow in slices]
 
 
@@ -93,7 +94,7 @@ def _rounded(weights: LinearWeights, centre: bool) -> int8.Int8Weights:
 
 
 def packed(weight: Tensor) -> Tensor:
-    """An (outputs, inputs) weight in the order that the kernels read it."""
+    """Return an (outputs, inputs) weight rearranged into the order in which the kernels read it."""
     weight = weight.detach().contiguous()
     result = weight.new_empty(library().packed_shape(to_dlpack(weight)))
     library().pack(to_dlpack(weight), to_dlpack(result))

@@ -16,7 +16,7 @@ from normvit.ops.matching import describe_for_inference
 MVFORMER_PARTS = (mvformer_blocks.Stem, mvformer_blocks.Stage, mvformer_blocks.Downsample, mvformer_blocks.Block)
 VIBID_PARTS = (vibid_blocks.Stem, vibid_blocks.Block, vibid_blocks.ClassPool)
 
-_LEAST_INT8_HEAD_WEIGHTS = 1 << 19
+_MIN_INT8_HEAD_WEIGHTS = 1 << 19
 
 
 def fuse(part: Any, packer: Packer) -> nn.Module:
@@ -37,11 +37,11 @@ def quantize_head(head: Any, packer: Packer) -> None:
     """
 
     def layer(linear: nn.Linear, activation: str) -> Call:
-        own = packer if linear.weight.numel() >= _LEAST_INT8_HEAD_WEIGHTS else Packer()
+        own = packer if linear.weight.numel() >= _MIN_INT8_HEAD_WEIGHTS else Packer()
         return Call("conv", [own.linear(own.read(linear))], 1, 1, 0, activation)
 
     mlp = describe_for_inference(head, mvformer_blocks.Head)
-    if mlp and mlp.fc1.weight.numel() >= _LEAST_INT8_HEAD_WEIGHTS:
+    if mlp and mlp.fc1.weight.numel() >= _MIN_INT8_HEAD_WEIGHTS:
         steps = [layer(mlp.fc1, "squared_relu"), native_step(mlp.norm, packer), layer(mlp.fc2, "none")]
         head.fc = _FusedMlp(steps, packer.workspace, channels_first=False)
 

@@ -1,4 +1,4 @@
-"""Notices that a module's parameters have changed, so that what was made from them can be made again."""
+"""Detects changes to a module's parameters, so that whatever was computed from them can be computed again."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 
 class _TrackedParameter(nn.Parameter):
-    """A plain parameter's `data` has a count of writes of its own, and so would hide `p.data.mul_(2)`."""
+    """A parameter whose version counter also counts writes through `.data`, such as `p.data.mul_(2)`."""
 
     @property
     def data(self) -> Tensor:
@@ -20,12 +20,12 @@ class _TrackedParameter(nn.Parameter):
 
 
 class ParameterSnapshot:
-    """A module's own parameters as they are now. Writes that bypass PyTorch, such as NumPy's, go unseen."""
+    """Remembers a module's own parameters, to tell later if they changed. Writes through NumPy go unseen."""
 
     def __init__(self, module: nn.Module) -> None:
         for name, parameter in list(module._parameters.items()):
             if parameter is not None and parameter.is_inference():
-                # These keep no count of writes.
+                # Inference tensors have no version counter.
                 with torch.inference_mode(False):
                     module._parameters[name] = _TrackedParameter(parameter.clone(), requires_grad=False)
             elif type(parameter) is nn.Parameter:
@@ -39,6 +39,7 @@ class ParameterSnapshot:
 
 
 def _fingerprints(module: nn.Module) -> list[tuple[object, ...]]:
+    """Return each parameter's identity, version, address and layout."""
     return [
         (id(p), None if p.is_inference() else p._version, p.data_ptr(), p.dtype, p.shape, p.stride())
         for p in module._parameters.values()

@@ -1,4 +1,4 @@
-"""The papers' layers, as modules for any model."""
+"""The layers of the MVFormer and ViBid papers, as modules that any model can use."""
 
 from normvit.layers.binorm import BiNormAttention
 from normvit.layers.mvn import MultiViewNorm, MultiViewNorm2d

@@ -14,7 +14,7 @@ KINDS = ("binorm", "none", "softmax")
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, kind: str) -> Tensor:
-    """BiNorm, or one of the paper's ablations: the same product with no norm, or softmax attention."""
+    """Return attention of this kind: "binorm", "softmax", or "none" for q @ (k^T v) with no norm."""
     if kind == "binorm":
         return binorm_attention(q, k, v)
     if kind == "softmax":
@@ -35,7 +35,7 @@ def _checked_width(dim: int, attn_dim: int | None, num_heads: int, kind: str) ->
 
 
 class BiNormAttention(nn.Module):
-    """Self-attention over (N, ..., C) in time linear in the tokens.
+    """ViBid's self-attention over (N, ..., C), whose cost is linear in the number of tokens.
 
     Args:
         dim: The channels, C.
@@ -74,7 +74,7 @@ class BiNormAttention(nn.Module):
 
 
 class ClassAttention(nn.Module):
-    """The first of (N, tokens, C) attends to all of them, as in CaiT.
+    """CaiT's class attention: the first token of (N, tokens, C) attends to all of them.
 
     Args:
         dim: The channels, C.
@@ -93,7 +93,7 @@ class ClassAttention(nn.Module):
         self.proj = nn.Linear(width, dim, **dd)
 
     def heads(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """q, k and v, each (N, heads, tokens, d)."""
+        """Return q, k and v, each (N, heads, tokens, d)."""
         q = self.q(x[:, :1]).unflatten(2, [self.num_heads, self.head_dim])
         k, v = self.kv(x).unflatten(2, [2, self.num_heads, self.head_dim]).unbind(2)
         return q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)

@@ -24,7 +24,7 @@ class FoldedViews(NamedTuple):
 
 
 class MultiViewNorm(nn.Module):
-    """(alpha_bn * BN(x) + alpha_ln * LN(x) + alpha_in * IN(x)) * weight + bias, over (N, ..., C).
+    """Multi-view norm of (N, ..., C): (alpha_bn * BN(x) + alpha_ln * LN(x) + alpha_in * IN(x)) * weight + bias.
 
     Args:
         num_features: The channels, C.
@@ -35,7 +35,7 @@ class MultiViewNorm(nn.Module):
         dtype: The parameters' type.
     """
 
-    if TYPE_CHECKING:  # TorchScript would take these at their word.
+    if TYPE_CHECKING:  # The alphas may be None, which TorchScript would refuse with these annotations.
         alpha_bn: Tensor
         alpha_ln: Tensor
         alpha_in: Tensor
@@ -58,7 +58,7 @@ class MultiViewNorm(nn.Module):
         # The layer view is LayerNorm at 0, RMSNorm at -1, and above 0 GroupNorm with that many groups.
         self.layer_groups = 0
         self.layer_eps = eps
-        # Set where the batch view was added to a trained model, and so has seen no data yet.
+        # True if this norm replaced one without batch statistics, so that `calibrate` must measure them.
         self.has_new_statistics = False
         ones = torch.ones(num_features, device=device, dtype=dtype)
         for view in VIEWS:
@@ -73,7 +73,7 @@ class MultiViewNorm(nn.Module):
             nn.init.constant_(parameter, 0.0 if name == "bias" else 1.0)
 
     def stacked_parameters(self) -> Tensor:
-        """The rows alpha_bn, alpha_ln, alpha_in, weight and bias."""
+        """Return alpha_bn, alpha_ln, alpha_in, weight and bias as one (5, C) tensor. A missing view's alpha is 0."""
         alpha_bn = torch.zeros_like(self.weight) if self.alpha_bn is None else self.alpha_bn
         alpha_ln = torch.zeros_like(self.weight) if self.alpha_ln is None else self.alpha_ln
         alpha_in = torch.zeros_like(self.weight) if self.alpha_in is None else self.alpha_in
@@ -138,6 +138,7 @@ class MultiViewNorm2d(MultiViewNorm):
 
 
 def _in_format_of(x: Tensor, y: Tensor) -> Tensor:
+    """Return y, made contiguous if x is."""
     return y.contiguous() if x.is_contiguous() else y
 
 

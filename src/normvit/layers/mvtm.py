@@ -21,7 +21,7 @@ GLOBAL_STRIPS = (True, True, True, False)
 
 
 class MultiViewTokenMixer(nn.Module):
-    """MVTM over (N, H, W, C).
+    """MVFormer's token mixer over (N, H, W, C): depthwise filters of three sizes between two linear layers.
 
     Args:
         dim: The channels, C. The filters work on twice as many.
@@ -81,6 +81,7 @@ class MultiViewTokenMixer(nn.Module):
             return self._mix(self.pwconv1(x))
 
     def _mix(self, hidden: Tensor) -> Tensor:
+        """Run the layers after `pwconv1` one by one."""
         groups = self.act1(hidden).permute(0, 3, 1, 2).split(self.widths, dim=1)
         mixed = []
         for index, filters in enumerate(self.filters.values()):
@@ -88,11 +89,11 @@ class MultiViewTokenMixer(nn.Module):
         return self.pwconv2(torch.cat(mixed, dim=1).permute(0, 2, 3, 1))
 
     def groups(self) -> list[Any]:
-        """The convolutions of each group of channels."""
+        """Return the `nn.Sequential` of convolutions for each group of channels."""
         return list(self.filters.values())
 
     def affine(self) -> Tensor:
-        """StarReLU's scalars as the depthwise kernel's three rows."""
+        """Return StarReLU's scale and bias, and a row of zeros, as the depthwise kernel's (3, C) `affine`."""
         return F.pad(torch.cat([self.act1.scale, self.act1.bias]), (0, 1))[:, None].expand(3, sum(self.widths))
 
     def describe(self) -> description.Mixer:
@@ -113,10 +114,12 @@ class MultiViewTokenMixer(nn.Module):
 
 
 def depthwise_conv(width: int, size: tuple[int, int], bias: bool, **dd: Any) -> nn.Conv2d:
+    """Return a depthwise convolution that keeps the height and width of its input."""
     return nn.Conv2d(width, width, size, padding=(size[0] // 2, size[1] // 2), groups=width, bias=bias, **dd)
 
 
 def _widths(channels: int, split: Sequence[float]) -> list[int]:
+    """Divide the channels by these shares. The largest share takes what rounding leaves over."""
     if len(split) != 3 or min(split) < 0 or sum(split) <= 0:
         raise ValueError(f"split must be three shares, such as [0.25, 0.5, 0.25], not {split!r}")
     widths = [int(channels * share / sum(split)) for share in split]

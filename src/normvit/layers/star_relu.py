@@ -12,11 +12,11 @@ torch.fx.wrap("star_relu")
 
 
 class StarReLU(nn.Module):
-    """scale * relu(x)^2 + bias, with two learned scalars, over any shape.
+    """The activation scale * relu(x)^2 + bias, with two learned scalars.
 
     Args:
-        scale: The scale's first value.
-        bias: The bias's first value.
+        scale: The scale's initial value.
+        bias: The bias's initial value.
         device: Where the parameters are made.
         dtype: The parameters' type.
     """

@@ -1,4 +1,4 @@
-"""The two families. Importing this package registers them with timm."""
+"""The MVFormer and ViBid models. Importing this package registers them with timm."""
 
 from normvit.models.mvformer import MVFormer
 from normvit.models.vibid import ViBid

@@ -1,4 +1,4 @@
-"""What timm expects of a model, for any that is a stem, a row of stages over (N, C, H, W), and a head."""
+"""The base class and the factory that give MVFormer and ViBid timm's model interface."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +15,7 @@ from normvit.models import bundled
 
 
 class Backbone(nn.Module):
-    """A subclass sets `stem`, `stages`, `head` and `feature_info`. The head has `norm`, `fc` and `reset`."""
+    """timm's model interface for a stem, stages over (N, C, H, W), and a head with `norm`, `fc` and `reset`."""
 
     def __init__(self, in_chans: int, num_classes: int, global_pool: str, num_features: int) -> None:
         super().__init__()
@@ -51,7 +51,7 @@ class Backbone(nn.Module):
         output_fmt: str = "NCHW",
         intermediates_only: bool = False,
     ) -> list[Tensor] | tuple[Tensor, list[Tensor]]:
-        """The chosen stages' outputs. `norm` changes nothing, since the only final norm follows the pooling."""
+        """Return the chosen stages' outputs. `norm` is ignored, since the only final norm comes after the pooling."""
         if output_fmt not in ("NCHW", "NHWC", "NLC"):
             raise ValueError(f"output_fmt must be NCHW, NHWC or NLC, not {output_fmt}")
         taken, last = feature_take_indices(len(self.stages), indices)
@@ -93,6 +93,7 @@ class Backbone(nn.Module):
 
 
 def initialize(module: nn.Module) -> None:
+    """Give a convolution or linear layer truncated normal weights and a zero bias."""
     if isinstance(module, nn.Conv2d | nn.Linear):
         trunc_normal_(module.weight, std=0.02)
         if module.bias is not None:
@@ -100,6 +101,7 @@ def initialize(module: nn.Module) -> None:
 
 
 def default_cfg(**overrides: Any) -> dict[str, Any]:
+    """Return timm's pretrained config for ImageNet at 224 px, with these overrides."""
     return {
         "num_classes": 1000,
         "input_size": (3, 224, 224),
@@ -114,17 +116,18 @@ def default_cfg(**overrides: Any) -> dict[str, Any]:
 def build(
     family: Callable[..., Backbone], name: str, pretrained: bool, out_indices: tuple[int, ...], **arguments: Any
 ) -> Any:
+    """Build a registered model through timm, with the bundled weights or the caller's own if `pretrained`."""
     overlay = arguments.get("pretrained_cfg_overlay") or {}
     names_own_weights = any(overlay.get(key) for key in ("file", "state_dict", "url", "hf_hub_id"))
     if not arguments.get("pretrained_cfg") and (names_own_weights or not pretrained):
         # Not the default tag's config, which describes the bundled weights: their size, and no classes.
         arguments["pretrained_cfg"] = "untrained"
     cfg = resolve_pretrained_cfg(name, arguments.get("pretrained_cfg"), overlay)
-    if pretrained and bundled.is_file(cfg.file):
+    if pretrained and bundled.is_bundled_file(cfg.file):
         # timm would drop the classifier that the filter adds, and then stop checking the other names.
         classes = arguments.get("num_classes") or 0
         arguments["pretrained_cfg_overlay"] = overlay | {"num_classes": classes}
-        arguments["pretrained_filter_fn"] = bundled.for_model
+        arguments["pretrained_filter_fn"] = bundled.checkpoint_filter_fn
     if pretrained and not (cfg.has_weights or cfg.state_dict):
         raise NoPretrainedWeights(
             f"No pretrained weights exist for {name} yet: its paper released none. Use pretrained=False, "

@@ -9,23 +9,23 @@ from torch.utils.checkpoint import checkpoint
 
 
 def checkpoint_once(module: nn.Module, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """function(x), recomputed in backward against throwaway copies of the module's buffers."""
+    """Return function(x) under gradient checkpointing. The second pass updates only copies of the module's buffers."""
     if torch.compiler.is_compiling():
         # The compiler takes buffer updates out of the region that it recomputes.
         return checkpoint(function, x, use_reentrant=False)
-    return checkpoint(function, x, use_reentrant=False, context_fn=lambda: (nullcontext(), _Throwaway(module)))
+    return checkpoint(function, x, use_reentrant=False, context_fn=lambda: (nullcontext(), _TemporaryBuffers(module)))
 
 
-class _Throwaway:
-    """Can be entered again, as a second backward over a retained graph does."""
+class _TemporaryBuffers:
+    """A context in which a module's buffers are replaced by copies. It can be entered more than once."""
 
     def __init__(self, module: nn.Module) -> None:
-        self.slots = [(owner, *item) for owner in module.modules() for item in owner.named_buffers(recurse=False)]
+        self.buffers = [(owner, *item) for owner in module.modules() for item in owner.named_buffers(recurse=False)]
 
     def __enter__(self) -> None:
-        for owner, name, buffer in self.slots:
+        for owner, name, buffer in self.buffers:
             setattr(owner, name, buffer.clone())
 
     def __exit__(self, *_: object) -> None:
-        for owner, name, buffer in self.slots:
+        for owner, name, buffer in self.buffers:
             setattr(owner, name, buffer)

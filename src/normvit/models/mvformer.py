@@ -20,7 +20,7 @@ register_notrace_module(MultiViewTokenMixer)
 
 
 class MVFormer(Backbone):
-    """Four stages of MVN, MVTM and MLP blocks. The defaults are `mvformer_t`.
+    """The MVFormer model: four stages of blocks made of MVN, MVTM and an MLP. The defaults are `mvformer_t`.
 
     Args:
         in_chans: The image's channels.
@@ -112,7 +112,7 @@ class MVFormer(Backbone):
         return {name for name, _ in self.named_parameters() if ".alpha_" in name}
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *arguments: Any) -> None:
-        """Also accept ConvFormer's spelling: 1 x 1 convolutions for linear layers, and `dwconv`."""
+        """Also accept ConvFormer's state dict, with its `dwconv` keys and 1 x 1 convolutions for linear layers."""
         for key in [key for key in state if key.startswith(f"{prefix}stages.")]:
             if key.endswith(".dwconv.weight"):
                 state[key.replace(".dwconv.", ".filters.intermediate.0.")] = state.pop(key)
@@ -122,6 +122,7 @@ class MVFormer(Backbone):
 
 
 def _by_stage(name: str, value: Any) -> list[Any]:
+    """Return an argument as a list of four values, one for each stage."""
     values = list(value) if isinstance(value, Sequence) else [value] * 4
     if len(values) != 4:
         raise ValueError(f"{name} needs a value for each of the four stages, not {value!r}")

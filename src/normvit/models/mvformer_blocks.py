@@ -1,4 +1,4 @@
-"""MVFormer's parts. They keep ConvFormer's names, so that its weights load."""
+"""MVFormer's stem, blocks, stages and head. Their layers have ConvFormer's names, so that its weights load."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -29,6 +29,8 @@ def bias_free_norm(dim: int, **dd: Any) -> nn.LayerNorm:
 
 
 class Stem(nn.Module):
+    """The first convolution and its norm, over (N, C, H, W)."""
+
     def __init__(self, in_chans: int, dim: int, stride: int, **dd: Any) -> None:
         super().__init__()
         kernel, padding = (7, 2) if stride == 4 else (3, 1)
@@ -45,6 +47,8 @@ class Stem(nn.Module):
 
 
 class Downsample(nn.Module):
+    """A norm and a convolution that halves the height and width, over (N, H, W, C)."""
+
     def __init__(self, in_dim: int, dim: int, **dd: Any) -> None:
         super().__init__()
         self.norm = bias_free_norm(in_dim, **dd)
@@ -59,6 +63,8 @@ class Downsample(nn.Module):
 
 
 class Mlp(nn.Module):
+    """A block's MLP: linear, StarReLU, linear."""
+
     def __init__(self, dim: int, **dd: Any) -> None:
         super().__init__()
         self.fc1 = nn.Linear(dim, 4 * dim, bias=False, **dd)
@@ -77,7 +83,7 @@ class Mlp(nn.Module):
 
 
 class Residual(nn.Module):
-    """x + branch, with x scaled channel by channel under ResScale."""
+    """The residual sum x + branch. If `scaled`, x gets a learned scale for each channel (ResScale)."""
 
     def __init__(self, dim: int, scaled: bool, **dd: Any) -> None:
         super().__init__()
@@ -88,7 +94,7 @@ class Residual(nn.Module):
 
 
 class Block(nn.Module):
-    """The paper's equations 12 and 13, over (N, H, W, C)."""
+    """A token mixer branch, then an MLP branch, over (N, H, W, C): the paper's equations 12 and 13."""
 
     def __init__(
         self, dim: int, mixer: nn.Module, norm: Callable[..., nn.Module], res_scale: bool, drop_path: float, **dd: Any
@@ -128,7 +134,7 @@ class Block(nn.Module):
 
 
 class Stage(nn.Module):
-    """Takes and returns (N, C, H, W) in channels-last memory, so its two permutes move no data."""
+    """A downsampling and its blocks, over (N, C, H, W). Channels-last memory makes the permutes free."""
 
     def __init__(self, downsample: nn.Module, blocks: list[Block]) -> None:
         super().__init__()
@@ -151,6 +157,8 @@ class Stage(nn.Module):
 
 
 class Head(nn.Module):
+    """Global pooling, a norm and ConvFormer's MLP classifier."""
+
     def __init__(self, dim: int, num_classes: int, global_pool: str, drop_rate: float, **dd: Any) -> None:
         super().__init__()
         self.norm = LayerNorm2d(dim, **dd)
@@ -158,6 +166,7 @@ class Head(nn.Module):
         self.reset(dim, num_classes, global_pool, **dd)
 
     def reset(self, dim: int, num_classes: int, global_pool: str, **dd: Any) -> None:
+        """Replace the pooling and the classifier."""
         if global_pool not in ("avg", "max", "avgmax", ""):
             raise ValueError(f"global_pool must be 'avg', 'max', 'avgmax' or '', not {global_pool!r}")
         self.pooled = global_pool != ""
@@ -165,7 +174,7 @@ class Head(nn.Module):
         self.fc = MlpHead(dim, num_classes, **dd).apply(initialize) if num_classes else nn.Identity()
 
     def forward(self, x: Tensor, pre_logits: bool = False) -> Tensor:
-        # The same mean without adaptive pooling's change of strides, whose backward pass torch 2.9 miscompiles.
+        # torch 2.9 miscompiles the backward pass of adaptive pooling, so a compiled model takes the mean instead.
         is_mean = torch.compiler.is_compiling() and getattr(self.global_pool, "pool_type", None) == "avg"
         x = self.drop(self.norm(x.mean((2, 3), keepdim=True) if is_mean else self.global_pool(x)))
         if self.pooled:

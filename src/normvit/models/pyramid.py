@@ -12,9 +12,10 @@ STRIDES = (4, 8, 16, 32)
 
 
 class Levels(nn.Module):
-    """The last `count` of four scales, each normalized. `body` keeps the classifier's own names, less its head.
+    """A backbone that returns normalized feature maps at the last `count` of the strides 4, 8, 16 and 32.
 
-    A model with one scale gets ViTDet's simple pyramid: its last map, enlarged or pooled.
+    `body` is the classifier without its head. A model with a single stride gets ViTDet's simple pyramid: its last map,
+    enlarged or pooled.
     """
 
     def __init__(self, body: Any, count: int) -> None:
@@ -49,6 +50,7 @@ class Levels(nn.Module):
 
 
 def _resizer(channels: int, have: int, want: int) -> tuple[nn.Module, int]:
+    """Return the layers that take a map from stride `have` to stride `want`, and their output channels."""
     layers: list[nn.Module] = []
     while have >= 1.5 * want:
         layers += [LayerNorm2d(channels), nn.GELU()] if layers else []

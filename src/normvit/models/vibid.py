@@ -14,7 +14,7 @@ from normvit.models.vibid_blocks import Block, Head, Stem
 
 
 class ViBid(Backbone):
-    """Each block is one of `stages`. Class attention is the head's pooling, so features are always a map.
+    """The ViBid model: a convolutional stem, BiNorm blocks (each one of `stages`), and a class-attention head.
 
     Args:
         in_chans: The image's channels.
@@ -28,7 +28,7 @@ class ViBid(Backbone):
         stem_stride: 16, or 8, 4, 2 or 1 for small images.
         attention: "binorm", or one of the paper's ablations: "none" for no norm, or "softmax".
         local_convs: Whether each block has its two depthwise convolutions.
-        affine_init: The first value of each branch's scale.
+        affine_init: The initial value of each branch's scale.
         drop_rate: Dropout before the classifier.
         drop_path_rate: Stochastic depth of every block.
         device: Where the parameters are made.

@@ -1,4 +1,4 @@
-"""ViBid's parts."""
+"""ViBid's stem, blocks and head."""
 
 from contextlib import suppress
 from typing import Any
@@ -30,6 +30,7 @@ def layer_norm(dim: int, **dd: Any) -> nn.LayerNorm:
 
 
 def resample(positions: Tensor, size: list[int]) -> Tensor:
+    """Resize (1, C, H, W) position embeddings to a grid of this size."""
     # An exported graph must resample even at the size that it was traced with.
     if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a branch on this test alone
         if not (torch.jit.is_tracing() or torch.compiler.is_exporting()) and list(positions.shape[2:]) == list(size):
@@ -41,7 +42,7 @@ torch.fx.wrap("resample")
 
 
 class Stem(nn.Module):
-    """XCiT's four convolutions, then learned positions. At a smaller stride the last convolutions keep the size."""
+    """XCiT's four convolutions, plus learned positions. Below stride 16, the last convolutions do not downsample."""
 
     def __init__(self, in_chans: int, dim: int, stride: int, img_size: tuple[int, int], **dd: Any) -> None:
         super().__init__()
@@ -81,7 +82,7 @@ class Stem(nn.Module):
 
 
 class Affine(nn.Module):
-    """ResMLP's affine, which scales each residual branch."""
+    """ResMLP's affine layer, alpha * x + beta, which ends each residual branch."""
 
     def __init__(self, dim: int, init: float, **dd: Any) -> None:
         super().__init__()
@@ -95,7 +96,7 @@ class Affine(nn.Module):
 # The kernel rounds differently from the convolutions, and timm wants a traced model to give the same bits.
 @register_notrace_module
 class LocalConvs(nn.Module):
-    """XCiT's local patch interaction, over (N, H, W, C)."""
+    """XCiT's local patch interaction over (N, H, W, C): a depthwise filter, GELU, BatchNorm and another filter."""
 
     def __init__(self, dim: int, **dd: Any) -> None:
         super().__init__()
@@ -121,11 +122,12 @@ class LocalConvs(nn.Module):
 
 
 def _filter(x: Tensor, conv: Any) -> Tensor:
+    """Return conv(x), bias included, from the depthwise kernel."""
     return depthwise(x, [[conv]], torch.stack([torch.ones_like(conv.bias), torch.zeros_like(conv.bias), conv.bias]))
 
 
 class Branch(nn.Module):
-    """What a residual branch adds: LayerNorm, the body, then the affine."""
+    """A residual branch without its sum: LayerNorm, the body, the affine, then stochastic depth."""
 
     def __init__(self, dim: int, body: nn.Module, affine_init: float, drop_path: float, **dd: Any) -> None:
         super().__init__()
@@ -163,7 +165,7 @@ def mlp(dim: int, **dd: Any) -> nn.Sequential:
 
 
 class Block(nn.Module):
-    """Takes and returns (N, C, H, W) in channels-last memory, so its two permutes move no data."""
+    """Attention, local and MLP branches, over (N, C, H, W). Channels-last memory makes the permutes free."""
 
     def __init__(
         self, dim: int, attention: dict[str, Any], local_convs: bool, affine_init: float, drop_path: float, **dd: Any
@@ -175,6 +177,7 @@ class Block(nn.Module):
         self.grad_checkpointing = False
 
     def branches(self, x: Tensor) -> Tensor:
+        """Run the block without gradient checkpointing."""
         x = x.permute(0, 2, 3, 1)
         if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a branch on this test alone
             if may_fuse_layers(x) and uses_vibid_kernels():
@@ -196,6 +199,8 @@ class Block(nn.Module):
 
 
 class ClassBlock(nn.Module):
+    """Updates the class token by attention over itself and the patches, then by an MLP."""
+
     def __init__(self, dim: int, attention: dict[str, Any], affine_init: float, **dd: Any) -> None:
         super().__init__()
         self.attn = Branch(dim, ClassAttention(dim, **attention, **dd), affine_init, 0.0, **dd)
@@ -232,6 +237,8 @@ class ClassPool(nn.Module):
 
 
 class Head(nn.Module):
+    """Pooling by class attention, mean or maximum, then a norm and a linear classifier."""
+
     def __init__(self, dim: int, attention: dict[str, Any], affine_init: float, drop_rate: float, **dd: Any) -> None:
         super().__init__()
         self._pool_arguments = (attention, affine_init)
@@ -240,6 +247,7 @@ class Head(nn.Module):
         self.drop = nn.Dropout(drop_rate)
 
     def reset(self, dim: int, num_classes: int, global_pool: str, **dd: Any) -> None:
+        """Replace the pooling and the classifier. An existing class pool is kept if it is still wanted."""
         if global_pool not in ("token", "avg", "max", ""):
             raise ValueError(f"global_pool must be 'token', 'avg', 'max' or '', not {global_pool!r}")
         self.pool = global_pool

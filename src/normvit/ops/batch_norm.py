@@ -1,4 +1,4 @@
-"""BatchNorm and the GELU after it, in two passes each way on the CPU. Only the input is kept for backward."""
+"""BatchNorm and the GELU after it as one training op on the CPU. Only the input is kept for backward."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -27,7 +27,7 @@ def can_fuse_batch_norm(x: Tensor, bn: Any) -> bool:
 
 
 def statistics(x: Tensor, bn: Any) -> Tensor:
-    """The rows mean and 1 / std by which `bn` normalizes a dense (N, ..., C). In training it learns from x."""
+    """Return the mean and 1 / std, as (2, C), by which `bn` normalizes x. In training, update its running ones."""
     if not bn.training:
         return torch.stack([bn.running_mean, torch.rsqrt(bn.running_var + bn.eps)])
     n, c = len(x), x.shape[-1]
@@ -42,14 +42,14 @@ def statistics(x: Tensor, bn: Any) -> Tensor:
 def finish_gradient(
     grad: Tensor, grad_scale: Tensor | None, x: Tensor, stats: Tensor, weight: Tensor, sums: Tensor, training: bool
 ) -> list[Tensor]:
-    """The gradients of x, the weight and the bias.
+    """Return BatchNorm's gradients of x, the weight and the bias, from sums that a kernel has taken.
 
     Args:
-        grad: Times `grad_scale`, x's gradient if the statistics were constants. It is overwritten.
+        grad: grad * grad_scale is x's gradient if the statistics are constants. It is overwritten.
         grad_scale: (C,), or None for 1.
         x: Dense (N, ..., C).
-        stats: What `statistics` gave.
-        weight: BatchNorm's.
+        stats: The result of `statistics`.
+        weight: BatchNorm's weight.
         sums: (2, C), the sums of the output's gradient and of that times (x - mean).
         training: Whether the statistics were the batch's.
     """
@@ -61,7 +61,7 @@ def finish_gradient(
 
 
 def reference(x: Tensor, weight: Tensor, bias: Tensor, stats: Tensor, eps: float, training: bool) -> Tensor:
-    """BatchNorm over (N, H, W, C), which leaves the running statistics alone."""
+    """Return BatchNorm of (N, H, W, C) through PyTorch's operators, without updating the running statistics."""
     mean, rstd = stats.unbind()
     if training:
         variance, mean = torch.var_mean(x, (0, 1, 2), correction=0)

@@ -10,7 +10,7 @@ from normvit.ops.launch import binorm as launch
 
 
 def binorm_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    """l2(q) @ l2(k^T v), in time linear in the tokens. It takes the place of `scaled_dot_product_attention`.
+    """Return BiNorm attention, l2(q) @ l2(k^T v): a linear-time replacement for `scaled_dot_product_attention`.
 
     Args:
         q: Queries, (N, heads, queries, d).
@@ -33,6 +33,7 @@ def binorm_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 
 
 def _has_kernel(backend: str, q: Tensor, v: Tensor) -> bool:
+    """Return whether the backend has a BiNorm kernel for heads of these widths."""
     if backend != "triton":
         return backend == "cpu" and uses_vibid_kernels()
     tile = (launch.triton_side(q.shape[-1]), launch.triton_side(v.shape[-1]))

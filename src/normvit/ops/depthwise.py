@@ -17,12 +17,12 @@ Groups = Sequence[Any]
 
 
 def can_fuse(x: Tensor, groups: Groups) -> bool:
-    """Whether `depthwise` may stand in for calls of these convolutions on x."""
+    """Return whether `depthwise` may replace the calls of these convolutions on x."""
     return select(x) == "cpu" and all(is_depthwise_filter(conv) for group in groups for conv in group)
 
 
 def layout_of(groups: Groups) -> list[int]:
-    """The kernel's `layout`."""
+    """Return four numbers for each group: its channels, its filter's rows and columns, and its strip's length or 0."""
     layout: list[int] = []
     for first, *strip in groups:
         layout += [first.out_channels, *first.kernel_size, strip[0].kernel_size[1] if strip else 0]
@@ -30,7 +30,7 @@ def layout_of(groups: Groups) -> list[int]:
 
 
 def depthwise(x: Tensor, groups: Groups, affine: Tensor, activation: str = "none") -> Tensor:
-    """filters(scale * activation(x) + shift) + bias, for inputs that `can_fuse` accepts.
+    """Return filters(scale * activation(x) + shift) + bias, for inputs that `can_fuse` accepts.
 
     Args:
         x: (N, H, W, C).

@@ -21,7 +21,8 @@ _check_results: dict[tuple[torch.device, torch.dtype, tuple[int, int] | None], b
 
 
 class _Choice:
-    # One for the process, not one a thread: autograd's threads must recompute on the backend that ran forward.
+    """The chosen backend. All threads share it, since autograd's must recompute on the backend that ran forward."""
+
     name = os.environ.get("NORMVIT_BACKEND") or "auto"
 
 
@@ -41,6 +42,7 @@ def backend(name: str) -> Iterator[None]:
 
 
 def requested() -> str:
+    """Return the backend name that the user chose, which may be `auto`."""
     _check(_Choice.name)
     return _Choice.name
 
@@ -55,9 +57,9 @@ def _check(name: str) -> None:
 
 
 def select(x: torch.Tensor, *others: torch.Tensor | None) -> str:
-    """The backend that serves x and the other tensors of its call: `reference`, `cpu` or `triton`."""
+    """Return the backend for a call with these tensors: `reference`, `cpu` or `triton`."""
     name = requested()
-    if name == "reference" or _must_see_plain_operators() or not _is_kernel_input(x, x):
+    if name == "reference" or _needs_torch_operators() or not _is_kernel_input(x, x):
         return "reference"
     for other in others:
         if other is not None and not _is_kernel_input(other, x):
@@ -75,7 +77,7 @@ def select(x: torch.Tensor, *others: torch.Tensor | None) -> str:
 
 
 def triton_works(device: torch.device, dtype: torch.dtype, binorm_tile: tuple[int, int] | None = None) -> bool:
-    """The result of `self_check.passes`, which runs once for each set of arguments."""
+    """Return whether the Triton kernels pass `self_check.passes`, which runs once for each set of arguments."""
     key = (device, dtype, binorm_tile)
     if key not in _check_results:
         if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
@@ -84,18 +86,19 @@ def triton_works(device: torch.device, dtype: torch.dtype, binorm_tile: tuple[in
     return _check_results[key]
 
 
-# What torch.compiler.assume_constant_result sets, without its import of the whole compiler.
+# This equals the decorator torch.compiler.assume_constant_result, which would import the whole compiler.
 triton_works._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _is_kernel_input(x: torch.Tensor, first: torch.Tensor) -> bool:
-    # A compiled graph calls the registered op, and there the dispatcher writes lazy tensors out.
+    """Return whether a kernel can read x, and x is on the same device as `first`."""
+    # A compiled graph calls the registered op, and PyTorch's dispatcher materializes lazy tensors before that.
     readable = x.numel() > 0 and not x.is_meta if torch.compiler.is_compiling() else is_readable(x)
     return readable and x.device == first.device
 
 
-def _must_see_plain_operators() -> bool:
-    """True under export, tracing, function transforms and FLOP counting."""
+def _needs_torch_operators() -> bool:
+    """Return whether export, tracing, a function transform or FLOP counting needs PyTorch's own operators."""
     if torch.compiler.is_compiling():
         return torch.compiler.is_exporting() or torch._C._are_functorch_transforms_active()
     return (
@@ -107,30 +110,30 @@ def _must_see_plain_operators() -> bool:
 
 
 def is_traced() -> bool:
-    """Whether a compiler or a dispatch mode follows the operators, so that kernels must run as registered ops."""
+    """Return whether a compiler or a dispatch mode records the operators, so that kernels must be registered ops."""
     return torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0
 
 
 def to_kernel_dtype(x: torch.Tensor) -> torch.Tensor:
-    """x in a dtype that its kernels read: the CPU's have no float16."""
+    """Return x, converted to float32 if it is float16 and bound for the CPU kernels, which have no float16."""
     return x.float() if x.dtype == torch.float16 and x.is_cpu and _Choice.name != "triton" else x
 
 
 def uses_vibid_kernels() -> bool:
-    """In the portable build they are slower than PyTorch's own layers, so only the `cpu` backend runs them there."""
+    """Return whether ViBid runs on the CPU kernels. The portable build's are slow, so `auto` avoids them."""
     return cpu.has_wide_vectors() or requested() == "cpu"
 
 
 def may_fuse_layers(x: torch.Tensor) -> bool:
-    """Whether one eager CPU op may stand in for several of PyTorch's own layers, in a pass that records gradients.
+    """Return whether several layers may run on x as one fused training op: eagerly, on the CPU, with gradients.
 
-    Without gradients there is nothing to keep, and a compiler or a mode that follows the operators should see them.
+    Without gradients there is no memory to save, and a compiler or a dispatch mode should see the separate layers.
     """
     return not is_traced() and torch.is_grad_enabled() and select(x) == "cpu" and x.dtype != torch.float16
 
 
 def are_kernel_parameters(*parameters: torch.Tensor | None) -> bool:
-    """Whether each is there as float32 on the CPU, readable, and dense if it is a vector."""
+    """Return whether every tensor is present, readable, float32, on the CPU, and contiguous if it is a vector."""
     return all(
         p is not None
         and is_readable(p)
@@ -142,7 +145,7 @@ def are_kernel_parameters(*parameters: torch.Tensor | None) -> bool:
 
 
 def describe_backend(device: torch.device) -> str:
-    """What runs float32 tensors on this device, in words."""
+    """Return a phrase, for the user, that names the kernels that run float32 tensors on this device."""
     chosen = select(torch.ones(1, device=device))
     if chosen == "cpu" and cpu.kernels is not None:
         return f"native kernels ({cpu.kernels.instruction_set})"

@@ -24,7 +24,7 @@ def fused_op(name: str, launch: ModuleType, reference: Callable[..., Tensor], *,
             backward(grad, *tensors, *statistics, *constants, backend) gives the gradients of the leading tensors.
             empty_outputs and empty_gradients give the shapes of those two.
             recompute(*tensors, *statistics, *constants, backend), if it is there, gives the output again.
-        reference: reference(*tensors, *constants) serves gradients of gradients, and those that no kernel can read.
+        reference: reference(*tensors, *constants) serves for gradients of gradients, and for unreadable tensors.
         tensors: How many of the arguments are tensors or None.
     """
     forward_op = torch.library.custom_op(f"normvit::{name}", launch.forward, mutates_args=())
@@ -66,7 +66,7 @@ def fused_op(name: str, launch: ModuleType, reference: Callable[..., Tensor], *,
     def eager_forward(ctx: Any, *inputs: Any) -> tuple[Tensor, list[Tensor]]:
         output = launch.forward(*inputs)
         save(ctx, inputs, output)
-        # Inside a list, the statistics pass autograd by.
+        # Autograd ignores tensors inside a list, and the statistics need no gradient.
         return output[0], output[1:]
 
     methods = {"forward": staticmethod(eager_forward), "backward": staticmethod(lambda ctx, g, _: backward(ctx, g))}
@@ -84,14 +84,14 @@ def fused_op(name: str, launch: ModuleType, reference: Callable[..., Tensor], *,
 
 
 def kernels_can_run(*tensors: Tensor | None) -> bool:
-    """Whether a backward pass over these tensors may use kernels, which record no graph and take no batched tensor."""
+    """Return whether backward may use the kernels, which record no graph and cannot read batched tensors."""
     return not torch.is_grad_enabled() and all(x is None or is_readable(x) for x in tensors)
 
 
 def reference_gradients(
     reference: Callable[..., Tensor], saved: Sequence[Tensor | None], grad: Tensor
 ) -> list[Tensor | None]:
-    """The gradient of each saved input that needs one, by autograd through reference(*saved)."""
+    """Return the gradient of each saved input that needs one, by running autograd through reference(*saved)."""
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
         # Views, so that a tensor given twice has a gradient for each place.

@@ -1,7 +1,7 @@
-"""The three matrix products of a linear layer in training. None is differentiable unless gradients are enabled.
+"""The three matrix products of a linear layer in training: its output, its input's gradient and its weight's.
 
-On an AMD core we use our own. MKL's float32 product falls short of its speed, and in bfloat16 the casts and the set-up
-of each oneDNN call cost a small model half as much again as the products.
+On AMD cores they run on our kernels. MKL's float32 product is slow there, and in bfloat16 the casts and the set-up of
+each oneDNN call add half to a small model's products. Our kernels record no graph for autograd.
 """
 
 from typing import NamedTuple
@@ -19,21 +19,21 @@ _MIN_ROWS = 128
 
 
 def autocast_dtype(x: Tensor) -> torch.dtype:
-    """The dtype in which a linear layer would multiply x."""
+    """Return the dtype in which a linear layer would multiply x, given the current autocast."""
     device = x.device.type
     casts = x.dtype != torch.float64 and not x.is_meta and torch.is_autocast_enabled(device)
     return torch.get_autocast_dtype(device) if casts else x.dtype
 
 
 class Matmul(NamedTuple):
-    """Products whose factors are rounded to `dtype`. Results have that dtype too, unless `out` names another."""
+    """Matrix products with factors rounded to `dtype`, on our kernels or PyTorch's. `out` sets a result's dtype."""
 
     dtype: torch.dtype
     on_kernels: bool
 
     @classmethod
     def for_rows(cls, x: Tensor, dtype: torch.dtype) -> "Matmul":
-        """For as many rows as x has, where the caller has checked every tensor and the weights are float32."""
+        """Choose the faster products for an input like x. The caller has checked the tensors and float32 weights."""
         # A fixed rule, not a timing, so that every run on a machine gives the same bits.
         ours = cpu.kernels
         if ours is None or not (ours.on_amd and cpu.has_wide_vectors()) or x.numel() < _MIN_ROWS * x.shape[-1]:
@@ -42,7 +42,7 @@ class Matmul(NamedTuple):
 
     @classmethod
     def checked(cls, x: Tensor, dtype: torch.dtype, weight: Tensor, *others: Tensor | None) -> "Matmul":
-        """For any tensors."""
+        """Choose products as `for_rows` does, or PyTorch's if our kernels cannot read these tensors."""
         if (
             torch.is_grad_enabled()
             or is_traced()

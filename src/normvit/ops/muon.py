@@ -1,4 +1,4 @@
-"""Muon's step for small matrices on the CPU, each in cache from its momentum to its update."""
+"""The Muon optimizer's step as one CPU kernel, for matrices that are small enough to stay in cache."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ _MAX_VALUES = 1 << 18
 
 
 def can_step(weight: Tensor, grad: Tensor, average: Tensor) -> bool:
-    """Whether `step` takes this weight, with its gradient and the moving average of that."""
+    """Return whether `step` can update this weight, given its gradient and the gradient's moving average."""
     return (
         weight.is_cpu
         and weight.dtype == grad.dtype == average.dtype == torch.float32
@@ -30,8 +30,8 @@ def step(parameters: Sequence[tuple[Tensor, Tensor, Tensor]], momentum: float, d
 
     Args:
         parameters: Each weight with its gradient and average. The first axis is the matrix's rows.
-        momentum: The share of the average that stays.
-        decay: What weight decay leaves of the weight.
+        momentum: The factor on the old average.
+        decay: The factor on the weight, 1 - learning rate * weight decay.
         step_size: The root mean square of a step.
     """
     if not parameters:
@@ -46,5 +46,5 @@ def step(parameters: Sequence[tuple[Tensor, Tensor, Tensor]], momentum: float, d
 
 
 def _as_matrix(x: Tensor) -> Tensor:
-    """Columns in channels-last order whatever the memory's, so that the bits never depend on a tensor's strides."""
+    """Flatten a weight to a matrix in channels-last order, so that the result never depends on its strides."""
     return x.contiguous() if x.dim() == 2 else x.movedim(1, -1).flatten(1).contiguous()

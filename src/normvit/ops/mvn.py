@@ -22,7 +22,7 @@ def mvn(
     training: bool,
     group_name: str,
 ) -> Tensor:
-    """`reference.mvn` on the best backend, using or updating running statistics as BatchNorm does.
+    """Run `reference.mvn` on the best backend, using or updating running statistics as BatchNorm does.
 
     Args:
         x: (N, ..., C).
@@ -72,7 +72,7 @@ def _are_dense_float32(*tensors: Tensor) -> bool:
 
 
 def is_recomputing() -> bool:
-    """Gradient checkpointing runs forward again during backward, which must not count as a second batch."""
+    """Return whether gradient checkpointing is running forward again, which must not count as a second batch."""
     if torch.jit.is_scripting():
         return False
     else:
@@ -82,6 +82,7 @@ def is_recomputing() -> bool:
 def _normalize(
     x: Tensor, parameters: Tensor, running: Tensor | None, eps: list[float], groups: int, group_name: str
 ) -> tuple[Tensor, Tensor]:
+    """Return MVN's output and the batch's (mean, variance, count), from a kernel or from the reference."""
     if not torch.jit.is_scripting():
         backend = select(x, parameters, running)
         if backend == "triton" and groups > 0:

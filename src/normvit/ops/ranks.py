@@ -1,4 +1,4 @@
-"""Sums and moments over the ranks of a process group. Groups go by name, which a custom op's schema can carry."""
+"""Sums and moments over the ranks of a process group. Groups are passed by name, as custom ops take no objects."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 def name_of(group: Any) -> str:
-    """The name of a group, or of the default one; empty when there is only one rank."""
+    """Return the name of a process group, or of the default one for None. Return "" if there is only one rank."""
     if not (dist.is_available() and dist.is_initialized()):
         return ""
     group = group or dist.group.WORLD
@@ -16,6 +16,8 @@ def name_of(group: Any) -> str:
 
 
 class _AllReduce(torch.autograd.Function):
+    """A differentiable sum over the ranks."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, group_name: Any) -> Tensor:
         ctx.group_name = group_name
@@ -29,12 +31,13 @@ class _AllReduce(torch.autograd.Function):
 
 
 def sum_over(x: Tensor, group_name: str) -> Tensor:
+    """Return the sum of x over the ranks of the named group."""
     return _AllReduce.apply(x, group_name)
 
 
 @torch.jit.unused
 def pool_moments(batch: Tensor, group_name: str) -> Tensor:
-    """Each rank's (mean, variance, count) merged. Raw second moments are safe in float64, and take one exchange."""
+    """Merge the (mean, variance, count) of all ranks, in one exchange of float64 sums."""
     mean, variance, count = batch.double()
     first, second, total = sum_over(torch.stack([mean * count, (variance + mean * mean) * count, count]), group_name)
     mean = first / total

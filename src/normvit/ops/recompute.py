@@ -1,6 +1,6 @@
-"""Linear layers that recompute their input in backward instead of keeping it.
+"""Linear layers that save memory by computing their input again in backward, instead of keeping it.
 
-A fused op keeps its own input anyway and is cheap to run again, so the matrix product after it need keep nothing new.
+This pays when the input comes from a fused op, which keeps its own input anyway and is cheap to run again.
 """
 
 import weakref
@@ -17,6 +17,8 @@ Recompute = Callable[[Sequence[Tensor], Sequence[Any]], Tensor]
 
 
 class _Source(NamedTuple):
+    """How to compute one tensor again, and the version that the tensor had when it was made."""
+
     version: int
     recompute: Recompute
     saved: Sequence[Tensor]
@@ -24,12 +26,12 @@ class _Source(NamedTuple):
     finalizer: object
 
 
-# By the id of each output. torch's weak dictionary of tensors is several times as slow.
+# The keys are the outputs' ids. torch's weak dictionary of tensors is several times as slow.
 _sources: dict[int, _Source] = {}
 
 
 def register(output: Tensor, recompute: Recompute, saved: Sequence[Tensor], constants: Sequence[Any]) -> None:
-    """Note, for as long as `output` lives, that recompute(saved, constants) gives it again."""
+    """Record, for as long as `output` lives, that recompute(saved, constants) computes it again."""
     key, forget = id(output), _sources.pop
     _sources[key] = _Source(
         output._version, recompute, saved, constants, weakref.ref(output, lambda _: forget(key, None))
@@ -37,23 +39,25 @@ def register(output: Tensor, recompute: Recompute, saved: Sequence[Tensor], cons
 
 
 def project(layer: nn.Module, x: Tensor) -> Tensor:
-    """layer(x), without keeping x where it can be recomputed."""
+    """Return layer(x). If x was registered as recomputable, it is not kept for backward."""
     if torch.compiler.is_compiling() or type(x) is not Tensor or not x.requires_grad:
         return layer(x)
     source = _sources.pop(id(x), None)
     if source is None or source.version != x._version or not is_fusable(layer, nn.Linear):
         return layer(x)
     if x.dtype != layer.weight.dtype and not torch.is_autocast_enabled(x.device.type):
-        return layer(x)  # It has the message for that.
+        return layer(x)  # The layer raises PyTorch's own error about the dtypes.
     return _Linear.apply(x, layer.weight, layer.bias, source)
 
 
 class _Linear(torch.autograd.Function):
+    """A linear layer whose backward pass computes its input again from a `_Source`."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, source: _Source) -> Tensor:
         ctx.recompute, ctx.constants = source.recompute, source.constants
         ctx.save_for_backward(weight, *source.saved)
-        # Not a view of the flat product, which autograd would refuse to let anyone change in place.
+        # The product may be a view, and autograd forbids in-place changes to a view that is returned.
         return Matmul.checked(x, autocast_dtype(x), weight, bias).linear(x, weight, bias).detach()
 
     @staticmethod

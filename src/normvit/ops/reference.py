@@ -1,4 +1,4 @@
-"""Every operation in plain PyTorch, as the papers write it. The kernels are tested against these."""
+"""Every operation in ordinary PyTorch, as the papers write it. The kernels are tested against these."""
 
 import torch
 import torch.nn.functional as F
@@ -8,7 +8,7 @@ from normvit.ops.ranks import pool_moments
 
 
 def at_least_float32(x: Tensor) -> Tensor:
-    """x in at least float32."""
+    """Return x as float32, unless it is float64."""
     return x if x.dtype == torch.float64 else x.float()
 
 
@@ -18,12 +18,13 @@ def star_relu(x: Tensor, affine: Tensor) -> Tensor:
 
 
 def moments(x: Tensor, axes: list[int]) -> tuple[Tensor, Tensor]:
+    """Return the mean and the biased variance over these axes."""
     mean = x.mean(axes, keepdim=True)
     return mean, (x - mean).square().mean(axes, keepdim=True)
 
 
 def layer_view(x: Tensor, eps: float, groups: int) -> Tensor:
-    """Over (N, P, C): LayerNorm at groups 0, RMSNorm at -1, else GroupNorm."""
+    """Normalize (N, P, C) with no affine: LayerNorm if `groups` is 0, RMSNorm if it is -1, and else GroupNorm."""
     if groups == 0:
         return F.layer_norm(x, [x.shape[2]], eps=eps)
     if groups < 0:
@@ -36,9 +37,9 @@ def layer_view(x: Tensor, eps: float, groups: int) -> Tensor:
 def mvn(
     x: Tensor, parameters: Tensor, running: Tensor | None, eps: list[float], groups: int, group_name: str
 ) -> tuple[Tensor, Tensor]:
-    """MVFormer's equations 3 to 6 over (N, ..., C). Returns the output and the batch's (mean, variance, count).
+    """Return MVN of (N, ..., C), the paper's equations 3 to 6, and the batch's (mean, variance, count).
 
-    `parameters` has the rows alpha_bn, alpha_ln, alpha_in, weight and bias, and `eps` one value a view.
+    `parameters` has the rows alpha_bn, alpha_ln, alpha_in, weight and bias, and `eps` one value for each view.
     `running` replaces the batch's mean and variance. `group_name` names a process group to pool them over.
     """
     positions = at_least_float32(x).unsqueeze(1).flatten(1, -2)
@@ -61,7 +62,7 @@ def mvn(
 def depthwise(x: Tensor, taps: Tensor, affine: Tensor, layout: list[int], activation: str) -> Tensor:
     """filters(scale * activation(x) + shift) + bias over (N, H, W, C), with `affine` holding those three rows.
 
-    `layout` has four numbers a group of channels: its width, its filter's rows and columns, and the length of a
+    `layout` has four numbers for each group of channels: its width, its filter's rows and columns, and the length of a
     1 x k strip that follows, or 0. `taps` has the filters, flattened, in that order.
     """
     activated = F.relu(x).square() if activation == "squared_relu" else x
@@ -77,7 +78,7 @@ def depthwise(x: Tensor, taps: Tensor, affine: Tensor, layout: list[int], activa
 
 
 def l2_normalize(x: Tensor, axis: int) -> Tensor:
-    """A vector of zero length stays zero and passes no gradient, where F.normalize would pass 1e12."""
+    """Scale vectors to length 1. A zero vector stays zero and gets no gradient, where F.normalize gives 1e12."""
     squares = x.square().sum(axis, keepdim=True)
     return x * (torch.rsqrt(squares.clamp_min(1e-24)) * (squares > 1e-24))
 
@@ -93,5 +94,5 @@ def binorm(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 
 
 def binorm_tokens_first(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    """`binorm` over (N, tokens, heads, d), the kernels' order."""
+    """Return `binorm` of tensors in the kernels' order, (N, tokens, heads, d)."""
     return binorm(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)).transpose(1, 2)

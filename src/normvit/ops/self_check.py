@@ -1,4 +1,4 @@
-"""Checks the Triton kernels against the reference before `auto` uses them, so that no card trains on wrong numbers."""
+"""Checks the Triton kernels against the reference before `auto` uses them, so that no GPU trains on wrong numbers."""
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -16,11 +16,11 @@ _EPS = [1e-5] * 3
 
 
 def passes(device: torch.device, dtype: torch.dtype, binorm_tile: tuple[int, int] | None = None) -> bool:
-    """Whether the kernels run and are right. It warns if not.
+    """Return whether the Triton kernels run on this GPU and match the reference. Warn if they do not.
 
     Args:
-        device: The card.
-        dtype: That of the inputs.
+        device: The GPU.
+        dtype: The inputs' dtype.
         binorm_tile: The widths of q and v at which to check BiNorm. None checks the other kernels.
     """
     # A new thread is free of the caller's autocast, grad mode, hooks and tracing.
@@ -33,6 +33,7 @@ def passes(device: torch.device, dtype: torch.dtype, binorm_tile: tuple[int, int
 
 
 def _first_fault(device: torch.device, dtype: torch.dtype, binorm_tile: tuple[int, int] | None) -> str | None:
+    """Return a phrase that describes the first kernel to fail, or None if all pass."""
     try:
         for name, found, wanted in _results(device, dtype, binorm_tile):
             for ours, exact in zip(found, wanted, strict=True):
@@ -47,6 +48,7 @@ def _first_fault(device: torch.device, dtype: torch.dtype, binorm_tile: tuple[in
 def _results(
     device: torch.device, dtype: torch.dtype, binorm_tile: tuple[int, int] | None
 ) -> Iterator[tuple[str, Sequence[Tensor], Sequence[Tensor]]]:
+    """Yield each kernel's name, its outputs and gradients on random inputs, and the reference's in float64."""
     generator = torch.Generator().manual_seed(0)
 
     def noise(*shape: int, dtype: torch.dtype = dtype) -> Tensor:

@@ -21,13 +21,14 @@ def star_relu(x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
     if not torch.jit.is_scripting():
         backend = select(x, affine)
         if backend != "reference" and affine.shape == (2,):
-            return _in_own_layout(x, affine.float(), backend)
+            return _run_kernel(x, affine.float(), backend)
     return reference.star_relu(x, affine)
 
 
-def _in_own_layout(x: Tensor, affine: Tensor, backend: str) -> Tensor:
+def _run_kernel(x: Tensor, affine: Tensor, backend: str) -> Tensor:
+    """Run the kernel without changing a channels-last tensor's memory format."""
     if x.dim() == 4 and not x.is_contiguous() and x.is_contiguous(memory_format=torch.channels_last):
-        return _in_own_layout(x.permute(0, 2, 3, 1), affine, backend).permute(0, 3, 1, 2)
+        return _run_kernel(x.permute(0, 2, 3, 1), affine, backend).permute(0, 3, 1, 2)
     return _fused(to_kernel_dtype(x).contiguous(), affine, backend)[0].to(x.dtype)
 
 

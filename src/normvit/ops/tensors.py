@@ -1,13 +1,13 @@
-"""Which tensors a kernel may read. It sees only an address, sizes and strides, and many tensors are more than that."""
+"""Checks that a kernel, which sees only an address, sizes and strides, can read a tensor."""
 
 import torch
 from torch import Tensor
 
 
 def is_readable(x: Tensor) -> bool:
-    """Whether x's values lie in its own memory.
+    """Return whether x's values are stored, as they are, at its data pointer.
 
-    They do not in a subclass, a batched or wrapped tensor, a sparse, nested or meta one, a lazily negated or
+    They are not in a subclass, a batched or wrapped tensor, a sparse, nested or meta one, a lazily negated or
     conjugated view, or the zero tensor without storage that some of autograd's formulas return.
     """
     return (
@@ -20,14 +20,14 @@ def is_readable(x: Tensor) -> bool:
 
 
 def materialize(x: Tensor) -> Tensor:
-    """x with any lazy zeros, negation or conjugation written out."""
+    """Return x with any lazy zeros, negation or conjugation written out to memory."""
     if x._is_zerotensor():
         return torch.zeros(x.shape, dtype=x.dtype, device=x.device)
     return x.resolve_neg().resolve_conj()
 
 
 def require_readable(x: Tensor) -> Tensor:
-    """The last check before a kernel, for callers that did not go through `dispatch.select`."""
+    """Return x, or raise if a kernel cannot read it. This guards callers that skip `dispatch.select`."""
     if not is_readable(x):
         raise ValueError("A kernel was given a tensor that is empty, or whose values are not in its own memory")
     return x

@@ -1,4 +1,7 @@
-"""The two bodies of an MVFormer block. The parameters of each start with its two linear weights, then StarReLU's."""
+"""The forward and backward passes of MVFormer's MLP and token mixer, as `Body`s of a fused branch.
+
+The parameters of both start with the two linear layers' weights, then StarReLU's scale and bias.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,7 +16,7 @@ from normvit.ops.matmul import Matmul
 
 
 class MlpBody(NamedTuple):
-    """Linear, StarReLU, linear."""
+    """MVFormer's MLP: linear, StarReLU, linear."""
 
     matmul: Matmul
 
@@ -39,7 +42,7 @@ class MlpBody(NamedTuple):
 
 
 class MixerBody(NamedTuple):
-    """Linear, StarReLU, the depthwise filters of `layout`, linear. The filters' weights end its parameters."""
+    """MVFormer's token mixer: linear, StarReLU, depthwise filters, linear. The filters' weights come last."""
 
     matmul: Matmul
     layout: list[int]
@@ -47,6 +50,7 @@ class MixerBody(NamedTuple):
     recompute: bool
 
     def _kernel_arguments(self, parameters: Sequence[Any]) -> tuple[Tensor, Tensor, list[int], str]:
+        """Return the depthwise kernel's taps, affine, layout and activation."""
         first, _, scale, bias, *filters = parameters
         affine = F.pad(torch.cat([scale, bias]), (0, 1))[:, None].expand(3, len(first)).contiguous()
         return torch.cat([weight.flatten() for weight in filters]), affine, self.layout, "squared_relu"

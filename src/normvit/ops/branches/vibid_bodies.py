@@ -1,4 +1,4 @@
-"""The three bodies of a ViBid block."""
+"""The forward and backward passes of ViBid's MLP, attention and local filters, as `Body`s of a fused branch."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from normvit.ops.matmul import Matmul
 
 
 class MlpBody(NamedTuple):
-    """Linear, GELU, linear. Its parameters are the first weight and bias, and the second weight."""
+    """ViBid's MLP: linear, GELU, linear. Its parameters are the first weight and bias, and the second weight."""
 
     matmul: Matmul
 
@@ -47,7 +47,7 @@ class AttentionBody(NamedTuple):
     heads: int
 
     def _split(self, qkv: Tensor) -> Sequence[Tensor]:
-        """q, k and v, each (N, tokens, heads, d)."""
+        """Return q, k and v as views, each (N, tokens, heads, d)."""
         return qkv.flatten(1, 2).unflatten(2, (3, self.heads, -1)).unbind(2)
 
     def _attend(self, qkv: Tensor) -> Tensor:
@@ -100,43 +100,46 @@ class LocalBody:
 
     def forward(self, x: Tensor, parameters: Sequence[Any], out: torch.dtype | None) -> tuple[Tensor, list[Tensor]]:
         first, bias, bn_weight, bn_bias, second = parameters
-        hidden = self._filter(x, first, _identity(bias))
+        hidden = self._filter(x, first, _identity_affine(bias))
         activated = _gelu(hidden, bias)
         stats = batch_norm.statistics(activated, self.bn)
-        return self._filter(activated, second, _folded(stats, bn_weight, bn_bias)), [hidden, stats]
+        return self._filter(activated, second, _batch_norm_affine(stats, bn_weight, bn_bias)), [hidden, stats]
 
     def backward(
         self, grad: Tensor, x: Tensor, parameters: Sequence[Any], saved: Sequence[Tensor], needed: Sequence[bool]
     ) -> list[Any]:
         (first, bias, bn_weight, bn_bias, second), (hidden, stats) = parameters, saved
         activated = _gelu(hidden, bias)
-        grad, grad_second, sums = self._filter_backward(grad, activated, second, _folded(stats, bn_weight, bn_bias))
+        grad, grad_second, sums = self._filter_backward(
+            grad, activated, second, _batch_norm_affine(stats, bn_weight, bn_bias)
+        )
         sums = torch.stack([sums[1], sums[0] - stats[0] * sums[1]])
         grad, *grad_bn = batch_norm.finish_gradient(grad, None, activated, stats, bn_weight, sums, self.training)
         sums = sums.new_empty(sums.shape)
         kernels("cpu").affine_backward(grad, hidden, None, None, bias, True, grad, None, sums)
-        grad_x, grad_first, _ = self._filter_backward(grad, x, first, _identity(bias))
+        grad_x, grad_first, _ = self._filter_backward(grad, x, first, _identity_affine(bias))
         return [grad_x, grad_first, sums[0], *grad_bn, grad_second]
 
     def reference(self, x: Tensor, parameters: Sequence[Any], saved: Sequence[Tensor]) -> Tensor:
         first, bias, bn_weight, bn_bias, second = parameters
-        hidden = F.gelu(reference.depthwise(x, first.flatten(), _identity(bias), self.layout, "none") + bias)
+        hidden = F.gelu(reference.depthwise(x, first.flatten(), _identity_affine(bias), self.layout, "none") + bias)
         normed = batch_norm.reference(hidden, bn_weight, bn_bias, saved[1], self.eps, self.training)
-        return reference.depthwise(normed, second.flatten(), _identity(bias), self.layout, "none")
+        return reference.depthwise(normed, second.flatten(), _identity_affine(bias), self.layout, "none")
 
 
 def _gelu(x: Tensor, bias: Tensor) -> Tensor:
+    """Return gelu(x + bias)."""
     y = x.new_empty(x.shape)
     kernels("cpu").affine_forward(x, None, None, bias, True, y)
     return y
 
 
-def _identity(like: Tensor) -> Tensor:
-    """The depthwise kernel's rows scale, shift and bias that change nothing."""
+def _identity_affine(like: Tensor) -> Tensor:
+    """Return the depthwise kernel's `affine` that changes nothing: a scale of 1, and a shift and bias of 0."""
     return F.pad(like.new_ones(1, len(like)), (0, 0, 0, 2))
 
 
-def _folded(stats: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """BatchNorm as those rows."""
+def _batch_norm_affine(stats: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """Return the depthwise kernel's `affine` that applies a BatchNorm before the filter."""
     scale = stats[1] * weight
     return torch.stack([scale, bias - stats[0] * scale, torch.zeros_like(bias)])

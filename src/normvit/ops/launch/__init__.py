@@ -1,4 +1,4 @@
-"""For each op, the functions that allocate its outputs and call a backend's kernels. They know nothing of autograd."""
+"""For each op, the functions that allocate its outputs and call a backend's kernels, outside autograd."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from normvit.ops import cpu
 
 
 def kernels(backend: str) -> Any:
-    """The kernels of `cpu` or `triton`, which go by the same names."""
+    """Return the kernels of the `cpu` or `triton` backend. Both have the same function names."""
     if backend == "cpu":
         return cpu.kernels
     from normvit.ops import gpu  # Importing Triton is slow, and it may be missing.

@@ -1,4 +1,4 @@
-"""BiNorm over (N, tokens, heads, d). Only d need be dense, so slices of one qkv projection need no copy."""
+"""Calls BiNorm's kernels on (N, tokens, heads, d). Only d must be contiguous, so slices of qkv need no copy."""
 
 from torch import Tensor
 
@@ -9,7 +9,7 @@ _TRITON_SIDES = (16, 32, 64, 128)
 
 
 def triton_side(width: int) -> int:
-    """The side of the tile that holds a head's width, or 0 if none does."""
+    """Return the smallest Triton tile side that holds a head of this width, or 0 if none does."""
     for side in _TRITON_SIDES:
         if width <= side:
             return side

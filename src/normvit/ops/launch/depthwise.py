@@ -1,4 +1,4 @@
-"""Depthwise filters over (N, H, W, C). `reference.depthwise` describes the arguments."""
+"""Calls the depthwise filter kernels on (N, H, W, C). `reference.depthwise` describes the arguments."""
 
 from torch import Tensor
 

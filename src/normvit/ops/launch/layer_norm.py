@@ -1,4 +1,4 @@
-"""LayerNorm over dense (N, ..., C) on the CPU, with float32 parameters."""
+"""Calls the CPU's LayerNorm kernels on contiguous (N, ..., C), with float32 parameters."""
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ def forward(x: Tensor, weight: Tensor, bias: Tensor | None, eps: float, dtype: t
 
 
 def backward(grad: Tensor, x: Tensor, weight: Tensor, eps: float, residual: Tensor | None) -> list[Tensor]:
-    """The gradients of x, with `residual` added, of the weight and of the bias."""
+    """Return the gradients of x, the weight and the bias. `residual` is added to that of x."""
     grad_x, sums = x.new_empty(x.shape), weight.new_empty((2, len(weight)))
     kernels("cpu").layer_norm_backward(grad, x, weight, eps, residual, grad_x, sums)
     return [grad_x, *sums.unbind()]

@@ -1,4 +1,4 @@
-"""MVN over (N, ..., C), with P positions a sample. `reference.mvn` describes the arguments."""
+"""Calls MVN's kernels on (N, ..., C). `reference.mvn` describes the arguments."""
 
 from typing import Any
 
@@ -22,6 +22,7 @@ def empty_outputs(x: Tensor, *_: object) -> list[Tensor]:
 def forward(
     x: Tensor, parameters: Tensor, running: Tensor | None, eps: list[float], groups: int, group_name: str, backend: str
 ) -> list[Tensor]:
+    """Return the output, then the instance, batch and layer statistics that backward needs."""
     x, parameters = x.contiguous(), parameters.contiguous()
     y, instance_stats, batch_stats, layer_stats = empty_outputs(x)
     kernels(backend).mvn_moments(x, instance_stats, batch_stats)
@@ -33,18 +34,9 @@ def forward(
     return [y, instance_stats, batch_stats, layer_stats]
 
 
-def recompute(
-    x: Tensor,
-    parameters: Tensor,
-    running: Tensor | None,
-    instance_stats: Tensor,
-    batch_stats: Tensor,
-    layer_stats: Tensor,
-    eps: list[float],
-    groups: int,
-    group_name: str,
-    backend: str,
-) -> Tensor:
+def recompute(*arguments: Any) -> Tensor:
+    """Return the output again from the saved statistics. The arguments are those of `backward`, without `grad`."""
+    x, parameters, _, instance_stats, batch_stats, layer_stats, eps, groups, _, backend = arguments
     y = x.new_empty(x.shape)
     inputs = (tensor.contiguous() for tensor in (x, parameters, instance_stats, batch_stats))
     kernels(backend).mvn_apply(*inputs, eps, groups, layer_stats.new_empty(layer_stats.shape), y)
@@ -73,7 +65,7 @@ def backward(
 
 
 def backward_with_skip(skip: Tensor | None, skip_scale: Tensor | None, *arguments: Any) -> list[Tensor]:
-    """`backward` of the same `arguments`. On the CPU it can add skip * skip_scale to the gradient of x as well."""
+    """Run `backward` on `arguments`. On the CPU, it can also add skip * skip_scale to the gradient of x."""
     grad, x, parameters, running, instance_stats, batch_stats, layer_stats, eps, groups, group_name, backend = arguments
     grad_x, grad_parameters = empty_gradients(grad, x, parameters)
     instance_sums, batch_sums = instance_stats.new_empty(instance_stats.shape), batch_stats.new_empty((2, x.shape[-1]))

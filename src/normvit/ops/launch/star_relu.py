@@ -1,4 +1,4 @@
-"""StarReLU over dense memory. `affine` holds (scale, bias)."""
+"""Calls StarReLU's kernels. `affine` holds (scale, bias)."""
 
 from torch import Tensor
 
