@@ -1,4 +1,4 @@
-"""BiNorm over (N, T, H, D) tensors whose last axis is dense. Values have E channels. Every product is in float32."""
+"""BiNorm's Triton kernels, in float32, over (N, T, H, D) tensors with a contiguous last axis. v has E channels."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from normvit.ops.gpu.grid import ceil_div, launch, program, spans
+from normvit.ops.gpu.grid import ceil_div, launch, program, program_tile, spans
 
 _MAX_SPANS = 16
 
@@ -25,6 +25,7 @@ def _load_tile(
     width: tl.int64,
     BLOCK: tl.constexpr,
 ) -> tl.tensor:
+    """Load tokens `t` of one head as float32, with zeros past the ends. `head` counts over samples and heads."""
     d = tl.arange(0, BLOCK)[None, :]
     offsets = head // H * stride_batch + head % H * stride_head + t[:, None] * stride_token + d
     return tl.load(x + offsets, (t < T)[:, None] & (d < width), 0.0).to(tl.float32)
@@ -41,13 +42,14 @@ def _store_tile(
     width: tl.int64,
     BLOCK: tl.constexpr,
 ) -> None:
+    """Store tokens `t` of one head in a contiguous tensor."""
     d = tl.arange(0, BLOCK)[None, :]
     tl.store(y + ((head // H * T + t[:, None]) * H + head % H) * width + d, values, (t < T)[:, None] & (d < width))
 
 
 @triton.jit
 def _inverse_length(x: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
-    """0 for a vector of no length, which so stays zero and passes no gradient."""
+    """Return 1 / length along an axis, or 0 for a zero vector, which then gets no gradient."""
     squares = tl.sum(x * x, AXIS, keep_dims=True)
     return tl.where(squares > 1e-24, 1.0 / tl.sqrt(tl.maximum(squares, 1e-24)), 0.0)
 
@@ -64,17 +66,19 @@ def _product(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _context_offsets(index: tl.tensor, BLOCK_D: tl.constexpr, BLOCK_E: tl.constexpr) -> tl.tensor:
+    """Return the offsets of one (BLOCK_D, BLOCK_E) matrix in a stack of them."""
+    return (index * BLOCK_D + tl.arange(0, BLOCK_D)[:, None]) * BLOCK_E + tl.arange(0, BLOCK_E)[None, :]
+
+
+@triton.jit
 def _sum_partials(
     partial: tl.tensor, head: tl.tensor, S: tl.int64, BLOCK_D: tl.constexpr, BLOCK_E: tl.constexpr
 ) -> tl.tensor:
+    """Return the sum of one head's S partial matrices."""
     total = tl.zeros((BLOCK_D, BLOCK_E), tl.float32)
     for s in range(S):
-        total += tl.load(
-            partial
-            + (head * S + s) * BLOCK_D * BLOCK_E
-            + tl.arange(0, BLOCK_D)[:, None] * BLOCK_E
-            + tl.arange(0, BLOCK_E)[None, :]
-        )
+        total += tl.load(partial + _context_offsets(head * S + s, BLOCK_D, BLOCK_E))
     return total
 
 
@@ -100,23 +104,16 @@ def _partial_context(
     BLOCK_D: tl.constexpr,
     BLOCK_E: tl.constexpr,
 ) -> None:
-    """a^T b over one span of tokens, with a's rows at unit length if NORMALIZE."""
+    """Store a^T b over one of S spans of tokens, with a's rows scaled to length 1 if NORMALIZE."""
     head, total = program() // S, tl.zeros((BLOCK_D, BLOCK_E), tl.float32)
     for start in range(0, span, BLOCK_T):
         t = program() % S * span + start + tl.arange(0, BLOCK_T)
         left = _load_tile(a, head, t, stride_a_batch, stride_a_token, stride_a_head, T, H, D, BLOCK_D)
         if NORMALIZE:
             left *= _inverse_length(left, 1)
-        total += _product(
-            tl.trans(left), _load_tile(b, head, t, stride_b_batch, stride_b_token, stride_b_head, T, H, E, BLOCK_E)
-        )
-    tl.store(
-        partial
-        + program() * BLOCK_D * BLOCK_E
-        + tl.arange(0, BLOCK_D)[:, None] * BLOCK_E
-        + tl.arange(0, BLOCK_E)[None, :],
-        total,
-    )
+        right = _load_tile(b, head, t, stride_b_batch, stride_b_token, stride_b_head, T, H, E, BLOCK_E)
+        total += _product(tl.trans(left), right)
+    tl.store(partial + _context_offsets(program(), BLOCK_D, BLOCK_E), total)
 
 
 @triton.jit
@@ -136,21 +133,12 @@ def _attend(
     BLOCK_D: tl.constexpr,
     BLOCK_E: tl.constexpr,
 ) -> None:
-    head, t = program() // tl.cdiv(T, BLOCK_T), program() % tl.cdiv(T, BLOCK_T) * BLOCK_T + tl.arange(0, BLOCK_T)
-    context, queries = (
-        _sum_partials(contexts, head, S, BLOCK_D, BLOCK_E),
-        _load_tile(q, head, t, stride_q_batch, stride_q_token, stride_q_head, T, H, D, BLOCK_D),
-    )
-    _store_tile(
-        y,
-        _product(queries * _inverse_length(queries, 1), context * _inverse_length(context, 0)),
-        head,
-        t,
-        T,
-        H,
-        E,
-        BLOCK_E,
-    )
+    """Store l2(q) @ l2(context) for one tile of tokens, where the context is k^T v."""
+    head, t = program_tile(T, BLOCK_T)
+    context = _sum_partials(contexts, head, S, BLOCK_D, BLOCK_E)
+    queries = _load_tile(q, head, t, stride_q_batch, stride_q_token, stride_q_head, T, H, D, BLOCK_D)
+    attended = _product(queries * _inverse_length(queries, 1), context * _inverse_length(context, 0))
+    _store_tile(y, attended, head, t, T, H, E, BLOCK_E)
 
 
 @triton.jit
@@ -174,15 +162,12 @@ def _query_gradient(
     BLOCK_D: tl.constexpr,
     BLOCK_E: tl.constexpr,
 ) -> None:
-    head, t = program() // tl.cdiv(T, BLOCK_T), program() % tl.cdiv(T, BLOCK_T) * BLOCK_T + tl.arange(0, BLOCK_T)
-    context, queries = (
-        _sum_partials(contexts, head, S, BLOCK_D, BLOCK_E),
-        _load_tile(q, head, t, stride_q_batch, stride_q_token, stride_q_head, T, H, D, BLOCK_D),
-    )
-    grad_unit = _product(
-        _load_tile(grad, head, t, stride_grad_batch, stride_grad_token, stride_grad_head, T, H, E, BLOCK_E),
-        tl.trans(context * _inverse_length(context, 0)),
-    )
+    """Store the gradient of q for one tile of tokens."""
+    head, t = program_tile(T, BLOCK_T)
+    context = _sum_partials(contexts, head, S, BLOCK_D, BLOCK_E)
+    queries = _load_tile(q, head, t, stride_q_batch, stride_q_token, stride_q_head, T, H, D, BLOCK_D)
+    g = _load_tile(grad, head, t, stride_grad_batch, stride_grad_token, stride_grad_head, T, H, E, BLOCK_E)
+    grad_unit = _product(g, tl.trans(context * _inverse_length(context, 0)))
     _store_tile(grad_q, _l2_normalize_backward(grad_unit, queries, 1), head, t, T, H, D, BLOCK_D)
 
 
@@ -210,39 +195,18 @@ def _key_value_gradients(
     BLOCK_D: tl.constexpr,
     BLOCK_E: tl.constexpr,
 ) -> None:
-    head, t = program() // tl.cdiv(T, BLOCK_T), program() % tl.cdiv(T, BLOCK_T) * BLOCK_T + tl.arange(0, BLOCK_T)
-    grad_context = _l2_normalize_backward(
-        _sum_partials(grad_contexts, head, grad_spans, BLOCK_D, BLOCK_E),
-        _sum_partials(contexts, head, S, BLOCK_D, BLOCK_E),
-        0,
-    )
-    _store_tile(
-        grad_k,
-        _product(
-            _load_tile(v, head, t, stride_v_batch, stride_v_token, stride_v_head, T, H, E, BLOCK_E),
-            tl.trans(grad_context),
-        ),
-        head,
-        t,
-        T,
-        H,
-        D,
-        BLOCK_D,
-    )
-    _store_tile(
-        grad_v,
-        _product(_load_tile(k, head, t, stride_k_batch, stride_k_token, stride_k_head, T, H, D, BLOCK_D), grad_context),
-        head,
-        t,
-        T,
-        H,
-        E,
-        BLOCK_E,
-    )
+    """Store the gradients of k and v for one tile of tokens."""
+    head, t = program_tile(T, BLOCK_T)
+    grad_unit = _sum_partials(grad_contexts, head, grad_spans, BLOCK_D, BLOCK_E)
+    grad_context = _l2_normalize_backward(grad_unit, _sum_partials(contexts, head, S, BLOCK_D, BLOCK_E), 0)
+    values = _load_tile(v, head, t, stride_v_batch, stride_v_token, stride_v_head, T, H, E, BLOCK_E)
+    _store_tile(grad_k, _product(values, tl.trans(grad_context)), head, t, T, H, D, BLOCK_D)
+    keys = _load_tile(k, head, t, stride_k_batch, stride_k_token, stride_k_head, T, H, D, BLOCK_D)
+    _store_tile(grad_v, _product(keys, grad_context), head, t, T, H, E, BLOCK_E)
 
 
 def _blocks(a: Tensor, b: Tensor) -> dict[str, Any]:
-    """tl.dot needs sides of stride_a_token least 16."""
+    """Return the tile sizes and warp count for heads as wide as a's and b's. tl.dot needs sides of at least 16."""
     BLOCK_D, BLOCK_E = (max(16, 1 << (x.shape[3] - 1).bit_length()) for x in (a, b))
     return {
         "BLOCK_T": max(16, 2048 // max(BLOCK_D, BLOCK_E)),
@@ -253,7 +217,7 @@ def _blocks(a: Tensor, b: Tensor) -> dict[str, Any]:
 
 
 def _sum_over_tokens(a: Tensor, b: Tensor, unit: bool) -> Tensor:
-    """Each head's a^T b, in parts that whoever reads it adds up."""
+    """Return each head's a^T b as partial sums over spans of tokens. The kernel that reads them adds them up."""
     (N, T, H, D), blocks = a.shape, _blocks(a, b)
     S, span = spans(T, blocks["BLOCK_T"], N * H, _MAX_SPANS)
     partial = a.new_empty((N * H, S, blocks["BLOCK_D"], blocks["BLOCK_E"]), dtype=torch.float32)
@@ -263,21 +227,11 @@ def _sum_over_tokens(a: Tensor, b: Tensor, unit: bool) -> Tensor:
 
 
 def _over_tokens(kernel: Any, inputs: tuple[Tensor, ...], others: tuple[Tensor, ...], v: Tensor, *counts: int) -> None:
+    """Launch a kernel with one program for each head and tile of tokens."""
     (N, T, H, D), blocks = inputs[0].shape, _blocks(inputs[0], v)
     strides = [stride for x in inputs for stride in x.stride()[:3]]
-    launch(
-        kernel,
-        N * H * ceil_div(T, blocks["BLOCK_T"]),
-        *inputs,
-        *others,
-        *strides,
-        T,
-        H,
-        D,
-        v.shape[3],
-        *counts,
-        **blocks,
-    )
+    programs = N * H * ceil_div(T, blocks["BLOCK_T"])
+    launch(kernel, programs, *inputs, *others, *strides, T, H, D, v.shape[3], *counts, **blocks)
 
 
 def binorm_forward(q: Tensor, k: Tensor, v: Tensor, y: Tensor) -> None:
@@ -290,11 +244,5 @@ def binorm_backward(
 ) -> None:
     contexts, grad_contexts = _sum_over_tokens(k, v, False), _sum_over_tokens(q, grad, True)
     _over_tokens(_query_gradient, (q, grad), (contexts, grad_q), v, contexts.shape[1])
-    _over_tokens(
-        _key_value_gradients,
-        (k, v),
-        (contexts, grad_contexts, grad_k, grad_v),
-        v,
-        contexts.shape[1],
-        grad_contexts.shape[1],
-    )
+    counts = contexts.shape[1], grad_contexts.shape[1]
+    _over_tokens(_key_value_gradients, (k, v), (contexts, grad_contexts, grad_k, grad_v), v, *counts)

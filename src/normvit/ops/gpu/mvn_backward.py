@@ -1,10 +1,10 @@
-"""MVN backward: one pass for the sums, a small merge, and one pass for the input's gradient."""
+"""MVN's backward Triton kernels: one pass for the sums, a small merge, and one pass for the input's gradient."""
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from normvit.ops.gpu.grid import ceil_div, launch, program
+from normvit.ops.gpu.grid import ceil_div, launch, program, program_tile
 from normvit.ops.gpu.mvn_views import SMALL, TILE, gain, layer_statistics, pooled, position_spans, sizes
 
 
@@ -22,26 +22,22 @@ def _sums(
     BLOCK_P: tl.constexpr,
     BLOCK_C: tl.constexpr,
 ) -> None:
-    """Of g, g * (x - pivot) and g * layer view, over one span of positions."""
-    part = program() // tl.cdiv(C, BLOCK_C)
-    c = program() % tl.cdiv(C, BLOCK_C) * BLOCK_C + tl.arange(0, BLOCK_C)
+    """Store the sums of g, g * (x - pivot) and g * the layer view over one span of positions. g is `grad`."""
+    part, c = program_tile(C, BLOCK_C)
     pivot = tl.load(instance + part // S * 2 * C + c, c < C, 0.0).to(tl.float32)
-    plain, centred, layer = (
-        tl.zeros((BLOCK_P, BLOCK_C), tl.float32),
-        tl.zeros((BLOCK_P, BLOCK_C), tl.float32),
-        tl.zeros((BLOCK_P, BLOCK_C), tl.float32),
-    )
+    zeros = tl.zeros((BLOCK_P, BLOCK_C), tl.float32)
+    sum_g, centred, layer = zeros, zeros, zeros
     for start in range(0, span, BLOCK_P):
         p = part % S * span + start + tl.arange(0, BLOCK_P)
         row = part // S * P + p
         at, mask = row[:, None] * C + c[None, :], (p < P)[:, None] & (c < C)[None, :]
         g, values = tl.load(grad + at, mask, 0.0).to(tl.float32), tl.load(x + at, mask, 0.0).to(tl.float32)
         origin, rstd, shift = layer_statistics(layer_stats, row, p < P)
-        plain += g
+        sum_g += g
         centred += g * (values - pivot[None, :])
         layer += g * ((values - origin) * rstd + shift)
     partial += part * 3 * C + c
-    tl.store(partial, tl.sum(plain, 0), c < C)
+    tl.store(partial, tl.sum(sum_g, 0), c < C)
     tl.store(partial + C, tl.sum(centred, 0), c < C)
     tl.store(partial + 2 * C, tl.sum(layer, 0), c < C)
 
@@ -64,29 +60,29 @@ def _merge(
     BLOCK_N: tl.constexpr,
     BLOCK_C: tl.constexpr,
 ) -> None:
-    """Sums of g and of g * view: for each sample's instance view, and over the batch for every view."""
+    """Merge the spans' sums into sums for each sample and for the batch, and store the parameters' gradients."""
     channels = program() * BLOCK_C + tl.arange(0, BLOCK_C)
     c = channels[None, :]
-    all_plain, all_bn = tl.zeros((BLOCK_N, BLOCK_C), tl.float64), tl.zeros((BLOCK_N, BLOCK_C), tl.float64)
-    all_ln, all_in = tl.zeros((BLOCK_N, BLOCK_C), tl.float64), tl.zeros((BLOCK_N, BLOCK_C), tl.float64)
+    zeros = tl.zeros((BLOCK_N, BLOCK_C), tl.float64)
+    all_g, all_bn, all_ln, all_in = zeros, zeros, zeros, zeros
     for start in range(0, N, BLOCK_N):
         n = (start + tl.arange(0, BLOCK_N)).to(tl.int64)[:, None]
         mask = (n < N) & (c < C)
-        plain, centred = tl.zeros((BLOCK_N, BLOCK_C), tl.float64), tl.zeros((BLOCK_N, BLOCK_C), tl.float64)
+        sum_g, centred = zeros, zeros
         for s in range(S):
             at = partial + (n * S + s) * 3 * C + c
-            plain += tl.load(at, mask, 0.0).to(tl.float64)
+            sum_g += tl.load(at, mask, 0.0).to(tl.float64)
             centred += tl.load(at + C, mask, 0.0).to(tl.float64)
             all_ln += tl.load(at + 2 * C, mask, 0.0).to(tl.float64)
         _, offset_bn, rstd_bn, offset_in, rstd_in = pooled(instance, batch, n, c, mask, P, C, eps_bn, eps_in)
-        by_instance = (centred + offset_in * plain) * rstd_in
-        tl.store(sums + n * 2 * C + c, plain, mask)
+        by_instance = (centred + offset_in * sum_g) * rstd_in
+        tl.store(sums + n * 2 * C + c, sum_g, mask)
         tl.store(sums + (n * 2 + 1) * C + c, by_instance, mask)
-        all_plain += plain
-        all_bn += (centred + offset_bn * plain) * rstd_bn
+        all_g += sum_g
+        all_bn += (centred + offset_bn * sum_g) * rstd_bn
         all_in += by_instance
     valid = channels < C
-    total, by_bn, by_ln, by_in = tl.sum(all_plain, 0), tl.sum(all_bn, 0), tl.sum(all_ln, 0), tl.sum(all_in, 0)
+    total, by_bn, by_ln, by_in = tl.sum(all_g, 0), tl.sum(all_bn, 0), tl.sum(all_ln, 0), tl.sum(all_in, 0)
     tl.store(batch_sums + channels, total, valid)
     tl.store(batch_sums + C + channels, by_bn, valid)
     parameters += channels
@@ -115,9 +111,8 @@ def _fold(
     FIXED: tl.constexpr,
     BLOCK_C: tl.constexpr,
 ) -> None:
-    """The batch and instance views' part of the gradient as g * scale + (x - pivot) * slope + shift."""
-    n = program() // tl.cdiv(C, BLOCK_C)
-    c = program() % tl.cdiv(C, BLOCK_C) * BLOCK_C + tl.arange(0, BLOCK_C)
+    """Store the batch and instance views' gradient as the terms of g * scale + (x - pivot) * slope + shift."""
+    n, c = program_tile(C, BLOCK_C)
     pivot, offset_bn, rstd_bn, offset_in, rstd_in = pooled(instance, batch, n, c, c < C, P, C, eps_bn, eps_in)
     scale_bn, scale_in = gain(parameters, 0, c, C) * rstd_bn, gain(parameters, 2, c, C) * rstd_in
     slope = -scale_in * rstd_in * tl.load(sums + (n * 2 + 1) * C + c, c < C, 0.0) / P
@@ -148,20 +143,20 @@ def _input_gradient(
     BLOCK_P: tl.constexpr,
     BLOCK_C: tl.constexpr,
 ) -> None:
-    n = program() // tl.cdiv(P, BLOCK_P)
-    p = program() % tl.cdiv(P, BLOCK_P) * BLOCK_P + tl.arange(0, BLOCK_P)
+    """Store the gradient of x for one tile of positions."""
+    n, p = program_tile(P, BLOCK_P)
     row = n * P + p
     coefficients += n * 5 * C
     origin, rstd, shift = layer_statistics(layer_stats, row, p < P)
-    plain, by_layer = tl.zeros((BLOCK_P, BLOCK_C), tl.float32), tl.zeros((BLOCK_P, BLOCK_C), tl.float32)
+    sum_g, by_layer = tl.zeros((BLOCK_P, BLOCK_C), tl.float32), tl.zeros((BLOCK_P, BLOCK_C), tl.float32)
     for start in range(0, C, BLOCK_C):
         c = start + tl.arange(0, BLOCK_C)[None, :]
         at, mask = row[:, None] * C + c, (p < P)[:, None] & (c < C)
         scaled = tl.load(grad + at, mask, 0.0).to(tl.float32) * tl.load(coefficients + 4 * C + c, c < C, 0.0)
         if CENTRED:
-            plain += scaled
+            sum_g += scaled
         by_layer += scaled * ((tl.load(x + at, mask, 0.0).to(tl.float32) - origin) * rstd + shift)
-    mean, along = tl.sum(plain, 1)[:, None] / C, tl.sum(by_layer, 1)[:, None] / C
+    mean, along = tl.sum(sum_g, 1)[:, None] / C, tl.sum(by_layer, 1)[:, None] / C
     for start in range(0, C, BLOCK_C):
         c = start + tl.arange(0, BLOCK_C)[None, :]
         at, mask = row[:, None] * C + c, (p < P)[:, None] & (c < C)
@@ -208,7 +203,7 @@ def mvn_input_gradient(
     batch_sums: Tensor | None,
     grad_x: Tensor,
 ) -> None:
-    """`batch_sums` is None where the batch view ran on stored statistics."""
+    """Write the gradient of x. `batch_sums` is None if the batch view used running statistics."""
     N, P, C = sizes(x)
     coefficients, BLOCK_C = layer_stats.new_empty((N, 5, C)), TILE["BLOCK_C"]
     tensors = (parameters, instance, batch, sums, batch if batch_sums is None else batch_sums, coefficients)

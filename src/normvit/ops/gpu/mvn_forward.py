@@ -1,11 +1,11 @@
-"""MVN forward: one pass for the moments, a small merge, and one pass to apply them."""
+"""MVN's forward Triton kernels: one pass for the moments, a small merge, and one pass to apply them."""
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from normvit.ops.gpu.grid import ceil_div, launch, program
+from normvit.ops.gpu.grid import ceil_div, launch, program, program_tile
 from normvit.ops.gpu.mvn_views import SMALL, TILE, gain, pooled, position_spans, sizes
 
 
@@ -20,9 +20,8 @@ def _sums(
     BLOCK_P: tl.constexpr,
     BLOCK_C: tl.constexpr,
 ) -> None:
-    """Of d and d^2 over one span of positions, where d is x less its value at the sample's first position."""
-    part = program() // tl.cdiv(C, BLOCK_C)
-    c = program() % tl.cdiv(C, BLOCK_C) * BLOCK_C + tl.arange(0, BLOCK_C)
+    """Store the sums of d and d^2 over one span of positions, where d is x minus the sample's first position."""
+    part, c = program_tile(C, BLOCK_C)
     x += part // S * P * C
     origin = tl.load(x + c, c < C, 0.0).to(tl.float32)
     first, second = tl.zeros((BLOCK_P, BLOCK_C), tl.float32), tl.zeros((BLOCK_P, BLOCK_C), tl.float32)
@@ -50,6 +49,7 @@ def _merge(
     BLOCK_N: tl.constexpr,
     BLOCK_C: tl.constexpr,
 ) -> None:
+    """Merge the spans' sums into each sample's (mean, variance), and the batch's (mean, variance, count)."""
     channels = program() * BLOCK_C + tl.arange(0, BLOCK_C)
     c = channels[None, :]
     means, squares = tl.zeros((BLOCK_N, BLOCK_C), tl.float64), tl.zeros((BLOCK_N, BLOCK_C), tl.float64)
@@ -86,9 +86,8 @@ def _fold(
     eps_in: float,
     BLOCK_C: tl.constexpr,
 ) -> None:
-    """The batch view, the instance view and the bias as (x - pivot) * scale + shift."""
-    n = program() // tl.cdiv(C, BLOCK_C)
-    c = program() % tl.cdiv(C, BLOCK_C) * BLOCK_C + tl.arange(0, BLOCK_C)
+    """Store coefficients that give the batch view, the instance view and the bias as (x - pivot) * scale + shift."""
+    n, c = program_tile(C, BLOCK_C)
     pivot, offset_bn, rstd_bn, offset_in, rstd_in = pooled(instance, batch, n, c, c < C, P, C, eps_bn, eps_in)
     scale_bn, scale_in = gain(parameters, 0, c, C) * rstd_bn, gain(parameters, 2, c, C) * rstd_in
     shift = scale_bn * offset_bn + scale_in * offset_in + tl.load(parameters + 4 * C + c, c < C, 0.0)
@@ -112,8 +111,8 @@ def _apply(
     BLOCK_P: tl.constexpr,
     BLOCK_C: tl.constexpr,
 ) -> None:
-    n = program() // tl.cdiv(P, BLOCK_P)
-    p = program() % tl.cdiv(P, BLOCK_P) * BLOCK_P + tl.arange(0, BLOCK_P)
+    """Store the output for one tile of positions, and their layer statistics for backward."""
+    n, p = program_tile(P, BLOCK_P)
     row = n * P + p
     origin = tl.zeros((BLOCK_P,), tl.float32)
     if CENTRED:
@@ -149,6 +148,7 @@ def _apply(
 def _track(
     batch: tl.tensor, mean: tl.tensor, variance: tl.tensor, C: tl.int64, momentum: float, BLOCK_C: tl.constexpr
 ) -> None:
+    """Move the running mean and unbiased variance toward the batch's."""
     c = program() * BLOCK_C + tl.arange(0, BLOCK_C)
     count = tl.load(batch + 2 * C + c, c < C, 2.0)
     old_mean, old_variance = tl.load(mean + c, c < C, 0.0), tl.load(variance + c, c < C, 0.0)
@@ -175,45 +175,15 @@ def mvn_apply(
     layer_stats: Tensor,
     y: Tensor,
 ) -> None:
-    """The layer view is LayerNorm at groups 0 and RMSNorm at -1."""
+    """Write MVN's output to y. The layer view is LayerNorm if `groups` is 0, and RMSNorm if it is -1."""
     N, P, C = sizes(x)
     coefficients, BLOCK_C = layer_stats.new_empty((N, 4, C)), TILE["BLOCK_C"]
-    launch(
-        _fold,
-        N * ceil_div(C, BLOCK_C),
-        parameters,
-        instance,
-        batch,
-        coefficients,
-        P,
-        C,
-        eps[0],
-        eps[2],
-        BLOCK_C=BLOCK_C,
-    )
-    launch(
-        _apply,
-        N * ceil_div(P, TILE["BLOCK_P"]),
-        x,
-        coefficients,
-        layer_stats,
-        y,
-        P,
-        C,
-        eps[1],
-        CENTRED=groups == 0,
-        **TILE,
-    )
+    tensors = (parameters, instance, batch, coefficients)
+    launch(_fold, N * ceil_div(C, BLOCK_C), *tensors, P, C, eps[0], eps[2], BLOCK_C=BLOCK_C)
+    programs = N * ceil_div(P, TILE["BLOCK_P"])
+    launch(_apply, programs, x, coefficients, layer_stats, y, P, C, eps[1], CENTRED=groups == 0, **TILE)
 
 
 def mvn_track(batch: Tensor, momentum: float, mean: Tensor, variance: Tensor) -> None:
-    launch(
-        _track,
-        ceil_div(len(mean), TILE["BLOCK_C"]),
-        batch,
-        mean,
-        variance,
-        len(mean),
-        float(momentum),
-        BLOCK_C=TILE["BLOCK_C"],
-    )
+    C, BLOCK_C = len(mean), TILE["BLOCK_C"]
+    launch(_track, ceil_div(C, BLOCK_C), batch, mean, variance, C, float(momentum), BLOCK_C=BLOCK_C)

@@ -1,4 +1,4 @@
-"""What MVN's forward and backward share, over N samples, P positions and C channels.
+"""Helpers of MVN's forward and backward Triton kernels, over N samples, P positions and C channels.
 
 The batch and instance views normalize x to (x - pivot + offset) * rstd. The pivot is the instance mean rounded to
 float32: subtracting it first is exact where the mean dwarfs the spread.
@@ -19,11 +19,12 @@ _MAX_SPANS = 64
 
 
 def sizes(x: Tensor) -> tuple[int, int, int]:
+    """Return the samples N, positions P and channels C of (N, ..., C)."""
     return len(x), x.numel() // (len(x) * x.shape[-1]), x.shape[-1]
 
 
 def position_spans(N: int, P: int, C: int) -> tuple[int, int, int]:
-    """For a sum over positions: the programs, the spans of each sample, and a span's length."""
+    """Split a sum over positions. Return the number of programs, the spans in each sample, and a span's length."""
     columns = N * ceil_div(C, TILE["BLOCK_C"])
     S, span = spans(P, TILE["BLOCK_P"], columns, _MAX_SPANS)
     return columns * S, S, span
@@ -41,7 +42,7 @@ def pooled(
     eps_bn: float,
     eps_in: float,
 ) -> Any:
-    """The pivot, then the offset and rstd of the batch view and of the instance view, in float64."""
+    """Return the pivot, then the offset and rstd of the batch view and of the instance view, in float64."""
     mean = tl.load(instance + n * 2 * C + c, mask, 0.0)
     variance = tl.load(instance + (n * 2 + 1) * C + c, mask, 1.0)
     pivot = mean.to(tl.float32).to(tl.float64)
@@ -53,13 +54,13 @@ def pooled(
 
 @triton.jit
 def gain(parameters: tl.tensor, view: tl.constexpr, c: tl.tensor, C: tl.int64) -> tl.tensor:
-    """alpha * weight of view 0 (batch), 1 (layer) or 2 (instance)."""
+    """Return alpha * weight of view 0 (batch), 1 (layer) or 2 (instance)."""
     return tl.load(parameters + view * C + c, c < C, 0.0) * tl.load(parameters + 3 * C + c, c < C, 0.0)
 
 
 @triton.jit
 def layer_statistics(layer_stats: tl.tensor, row: tl.tensor, mask: tl.tensor) -> Any:
-    """Columns by which a position's layer view is (x - pivot) * rstd + shift."""
+    """Return the pivot, rstd and shift that give each position's layer view as (x - pivot) * rstd + shift."""
     pivot = tl.load(layer_stats + 3 * row, mask, 0.0)
     rstd = tl.load(layer_stats + 3 * row + 1, mask, 0.0)
     return pivot[:, None], rstd[:, None], tl.load(layer_stats + 3 * row + 2, mask, 0.0)[:, None]

@@ -1,4 +1,4 @@
-"""StarReLU over dense memory."""
+"""StarReLU's Triton kernels, over contiguous memory."""
 
 import torch
 import triton
@@ -12,7 +12,7 @@ _BLOCK = 4096
 
 @triton.jit
 def _relu(x: tl.tensor) -> tl.tensor:
-    """Keeps NaN, which tl.maximum would drop."""
+    """Return relu(x), keeping NaN, which tl.maximum would drop."""
     return tl.where(x < 0, 0.0, x)
 
 
