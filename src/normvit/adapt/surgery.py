@@ -93,9 +93,7 @@ def start_as_the_paper(model: nn.Module, names: Iterable[str]) -> None:
 
 def swap_attention(model: nn.Module) -> None:
     """Replace each timm `Attention` in the model with BiNorm attention on the same weights."""
-    _substitute(
-        model, {module: AdoptedAttention(module) for module in model.modules() if is_softmax_attention(module)}
-    )
+    _substitute(model, {module: AdoptedAttention(module) for module in model.modules() if is_softmax_attention(module)})
 
 
 def swap_norms(model: nn.Module, plan: Plan) -> dict[nn.Module, nn.Module]:
