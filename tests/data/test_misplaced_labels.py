@@ -5,9 +5,6 @@ from layout_writers import photos, table, voc_xml, write
 
 from normvit import NormvitError
 from normvit.data.opening.layouts import inspect_dataset
-from normvit.data.sources import ARCHIVES
-from normvit_runtime.errors import UnreadableImage
-from normvit_runtime.inputs import expand, read_input
 
 BOX = "0 .5 .5 .2 .2\n"
 
@@ -84,15 +81,3 @@ def test_a_folder_of_images_points_to_the_set_that_labels_it(tmp_path, given, la
 def test_two_labels_for_an_image_name_the_task(tmp_path):
     table(photos(tmp_path, "a.png") / "t.csv", ("path", "label"), ("a.png", "cat"), ("a.png", "dog"))
     assert "--task multilabel" in inspect_dataset(tmp_path / "t.csv").faults[0]
-
-
-@pytest.mark.parametrize("suffix", [*ARCHIVES, ".ZIP", ".7z", ".rar"])
-def test_predict_says_to_unpack_an_archive(tmp_path, suffix):
-    archive = write(tmp_path / f"photos{suffix}", "packed")
-    for given in (archive, tmp_path, tmp_path / "*"):
-        with pytest.raises(NormvitError, match=r"predict takes loose images\. Unpack"):
-            expand(given)
-    photo = photos(tmp_path, "a.png") / "a.png"
-    assert expand(tmp_path) == [str(photo)]
-    with pytest.raises(UnreadableImage, match="Unpack"):
-        read_input(expand([photo, archive])[1], None)

@@ -13,7 +13,7 @@ _ROLES |= {"json", "txt", "yolo", "voc", "seg", "ped", "semantic", "rgb"}
 
 @lru_cache(4096)
 def _place(folder: str) -> tuple[str, ...]:
-    """What is left of a folder's path without the words for its role: images/train and train_masks are one place."""
+    """Return a folder's path without words such as images or masks, so images/train equals train_masks."""
     place = []
     for part in folder.split("/"):
         rest = [SPLIT_NAMES.get(word, word) for word in words(part) if word not in _ROLES]
@@ -23,18 +23,20 @@ def _place(folder: str) -> tuple[str, ...]:
 
 
 @lru_cache(4096)
-def _fit(images: str, labels: str) -> tuple[bool, ...]:
-    said = set(words(images))
+def _fit_score(images: str, labels: str) -> tuple[bool, ...]:
+    """Return a sort key for how well a folder of images fits a folder of labels. Greater is better."""
+    found = set(words(images))
     return (
         images == labels,
         _place(images) == _place(labels),
-        not said & (PREVIEW_WORDS | LABEL_WORDS),
-        bool(said & (IMAGE_WORDS | {"rgb"})),
+        not found & (PREVIEW_WORDS | LABEL_WORDS),
+        bool(found & (IMAGE_WORDS | {"rgb"})),
     )
 
 
 @lru_cache(4096)
-def _clash(images: str, labels: str) -> bool:
+def in_different_splits(images: str, labels: str) -> bool:
+    """Return whether two folders both name a split, and not the same one."""
     splits = [next(filter(None, map(split_in, reversed(folder.split("/")))), None) for folder in (images, labels)]
     return None not in splits and splits[0] != splits[1]
 
@@ -45,7 +47,7 @@ def pair(
     image_key: Callable[[str], str] = stem_of,
     label_key: Callable[[str], str] = stem_of,
 ) -> dict[str, list[str]]:
-    """For each label file, the images that fit it equally well. That is none or one where all is in order."""
+    """Return the images that best fit each label file: one if all is well, else none or several that tie."""
     by_key: dict[str, list[str]] = {}
     by_place: dict[tuple[str, tuple[str, ...]], list[str]] = {}
     by_last: dict[tuple[str, str], list[str]] = {}
@@ -59,13 +61,13 @@ def pair(
     found = {}
     for label, (key, place) in keys.items():
         folder = parent_of(label)
-        # An image elsewhere serves only if no label file lies in its own place.
-        # In frames/clip_7 and masks/clip_7, the last folder tells namesakes apart.
+        # An image in another place is taken only if it has no label file in its own place.
+        # Among images of the same name, a shared last folder decides, as in frames/clip_7 and masks/clip_7.
         choices = by_place.get((key, place)) or [
             image
             for image in (place and by_last.get((key, place[-1]))) or by_key.get(key, ())
-            if (key, _place(parent_of(image))) not in taken and not _clash(parent_of(image), folder)
+            if (key, _place(parent_of(image))) not in taken and not in_different_splits(parent_of(image), folder)
         ]
-        best = max((_fit(parent_of(image), folder) for image in choices), default=None)
-        found[label] = [image for image in choices if _fit(parent_of(image), folder) == best]
+        best = max((_fit_score(parent_of(image), folder) for image in choices), default=None)
+        found[label] = [image for image in choices if _fit_score(parent_of(image), folder) == best]
     return found

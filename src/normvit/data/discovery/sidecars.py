@@ -1,4 +1,4 @@
-"""Label files that each describe one image."""
+"""Finds label files that each describe one image, as VOC's and LabelMe's do, and pairs them with their images."""
 
 import re
 from collections.abc import Container
@@ -15,7 +15,7 @@ _SNIFFED_FILES, _SNIFFED_BYTES = 5, 1 << 16
 
 
 def sidecars(scan: Scan, suffix: str, sign: re.Pattern[bytes]) -> list[str]:
-    """The files with a suffix, of every folder in which the first few show the sign of a format."""
+    """Return the files with this suffix, from each folder whose first few such files match the pattern `sign`."""
     found: list[str] = []
     for folder, contents in () if scan.file else scan.inventory.folders.items():
         if contents.suffixes[suffix]:
@@ -26,15 +26,16 @@ def sidecars(scan: Scan, suffix: str, sign: re.Pattern[bytes]) -> list[str]:
 
 
 def shows(scan: Scan, files: list[str], sign: re.Pattern[bytes]) -> bool:
+    """Return whether the start of any of the first few files matches the pattern `sign`."""
     return any(sign.search(scan.start_of(file, _SNIFFED_BYTES)) for file in files[:_SNIFFED_FILES])
 
 
 def images_of(
     scan: Scan, named: dict[str, str], notes: list[str], faults: list[str], embedding: Container[str] = ()
 ) -> dict[str, str]:
-    """Each label file's image: the one of the same name, or else the one that it names, which may be stale.
+    """Return each label file's image: the one of the same name, or else the one that the file gives in `named`.
 
-    The files in `embedding` hold a copy of their image, and stand for it themselves where no image file is surely it.
+    The files in `embedding` hold a copy of their image, which is used where no image file has their name.
     """
     found, missing = {}, []
     for file, fitting in pair(scan.inventory.images(), named, label_key=image_stem_of).items():

@@ -1,4 +1,4 @@
-"""Reads one mask file."""
+"""Decodes mask files."""
 
 from typing import NamedTuple
 
@@ -16,23 +16,24 @@ _JPEG_TINT = 24
 
 
 class WrongMask(ValueError):
-    """A sound image file that cannot be a mask."""
+    """Raised for an image file that decodes, but cannot be used as a mask."""
 
 
 class Mask(NamedTuple):
-    """Upright. `codes` are the stored values, or 0xRRGGBB where `coloured`."""
+    """A decoded, upright mask. `codes` are its stored values, or colours as 0xRRGGBB where it is `coloured`."""
 
     codes: np.ndarray
     coloured: bool
-    # The colour of each index.
+    # The colour of each index, if the file has a palette.
     palette: np.ndarray | None
-    # Only where some pixel is not opaque.
+    # None if every pixel is opaque.
     alpha: np.ndarray | None
+    # Whether the file is a JPEG, and its EXIF orientation.
     lossy: bool
     turn: int
 
     def view(self, channel: Channel) -> np.ndarray:
-        """What is clear is 0, whatever colour it hides."""
+        """Return the mask as stored values, grey levels, colours or alpha. Transparent pixels count as black."""
         if channel == "alpha" and self.alpha is not None:
             return self.alpha
         if channel == "value" and self.coloured:
@@ -42,6 +43,7 @@ class Mask(NamedTuple):
 
 
 def in_channel(codes: np.ndarray, coloured: bool, palette: np.ndarray | None, channel: Channel) -> np.ndarray:
+    """Convert a mask's codes to colours or grey levels. For the channel "value", they stay as stored."""
     if channel == "value" or not (coloured or palette is not None or channel == "colour"):
         return codes
     colours = codes if coloured else codes.astype(np.int32) * GREY if palette is None else palette[codes]
@@ -53,10 +55,12 @@ def _packed(rgb: np.ndarray) -> np.ndarray:
 
 
 def _tint(rgb: np.ndarray) -> int:
+    """Return how far the pixel that is least grey is from grey."""
     return max(int(np.abs(rgb[..., i].astype(np.int32) - rgb[..., 0]).max()) for i in (1, 2))
 
 
-def read_mask(file: ImageFileLike) -> Mask:
+def read_mask(file: ImageFileLike, *further: ImageFileLike) -> Mask:
+    """Decode a mask. Any `further` masks of the same image are merged in: each pixel keeps its greatest value."""
     with opened(file) as image:
         turn, lossy, palette, alpha = orientation(image), image.format in ("JPEG", "MPO"), None, None
         if not isinstance(image, Image.Image):
@@ -77,11 +81,21 @@ def read_mask(file: ImageFileLike) -> Mask:
             if values.min() < 0 or values.max() >= MASK_VALUES or (values.dtype.kind == "f" and (values % 1).any()):
                 raise WrongMask(f"a mask's values must be whole numbers from 0 to {MASK_VALUES - 1}")
             values = values.astype(np.uint16)
-        return Mask(values, coloured, palette, alpha, lossy, turn)
+        mask = Mask(values, coloured, palette, alpha, lossy, turn)
+        for other in map(read_mask, further):
+            if (
+                other.codes.shape != values.shape
+                or other.coloured != coloured
+                or not np.array_equal(other.palette, palette)
+            ):  # type: ignore[arg-type]
+                raise WrongMask("another mask of the same image has another size, mode or palette. Save them alike")
+            alpha = None if alpha is None or other.alpha is None else np.maximum(alpha, other.alpha)
+            mask = mask._replace(codes=np.maximum(mask.codes, other.codes), alpha=alpha)
+        return mask
 
 
 def flat_pixels(codes: np.ndarray, coloured: bool, slack: int) -> np.ndarray:
-    """Where a pixel is like its four neighbours, as most of a mask's are and few of a photo's."""
+    """Return where a pixel is within `slack` of its four neighbours, as most are in a mask and few in a photo."""
     levels = bands_of(codes) if coloured and slack else codes.astype(np.int32)[..., None]
     flat = np.ones(codes.shape, bool)
     down, across = ((np.abs(np.diff(levels, axis=axis)) <= slack).all(-1) for axis in (0, 1))
@@ -93,7 +107,7 @@ def flat_pixels(codes: np.ndarray, coloured: bool, slack: int) -> np.ndarray:
 
 
 def distances(codes: np.ndarray, levels: list[int] | tuple[int, ...], coloured: bool) -> np.ndarray:
-    """(codes, levels)."""
+    """Return the distance from each value or colour (a row) to each level (a column)."""
     if not coloured:
         return np.abs(codes.astype(np.int32)[:, None] - np.array(levels))
     return np.sqrt(np.square(bands_of(codes)[:, None] - bands_of(levels)).sum(-1))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -20,7 +20,7 @@ IGNORED, UNKNOWN = -1, -2
 
 
 def positions(codes: np.ndarray, meaning: MaskMeaning) -> np.ndarray:
-    """For each code, its position among the meaning's values, or IGNORED, or UNKNOWN."""
+    """Return each pixel value's index in `meaning.values`, or IGNORED, or UNKNOWN."""
     if meaning.channel != "colour":
         return _lookup(meaning)[codes]
     colours, inverse = np.unique(codes, return_inverse=True)
@@ -40,44 +40,46 @@ def _positions(codes: np.ndarray, meaning: MaskMeaning) -> np.ndarray:
     return np.array(list(known.values()), np.int16)[nearest]
 
 
-def spelled(code: int, meaning: MaskMeaning) -> str:
+def describe_code(code: int, meaning: MaskMeaning) -> str:
     return f"colour #{code:06x}" if meaning.channel == "colour" else f"value {code}"
 
 
 @dataclass(frozen=True)
 class MaskSplit(Split):
-    """`targets` are the masks' names in the source. `read` gives each pixel's class, or IGNORED."""
+    """A split of images with masks. `targets` are the masks' names; `read` gives each pixel's class, or IGNORED."""
 
     kind: ClassVar[str] = "a class for each pixel"
 
     meaning: MaskMeaning
     # The class of each of the meaning's values, or UNKNOWN.
     table: np.ndarray
-    # (images, the meaning's values): how many pixels. A mask that was not surveyed has none.
+    # Pixel counts, with a row for each image and a column for each value. Zero where the mask was not surveyed.
     pixels: np.ndarray
+    # The other masks of the photos that have several, which are merged with the first.
+    further_masks: Mapping[str, list[str]]
 
     def read(self, index: int, min_side: int | None) -> tuple[Image.Image, np.ndarray]:
         with opened(self.source.image(self.files[index]), self.decoding) as file:
             turn, image = orientation(file), upright_rgb(file, self.decoding)
-        mask = self.source.image(self.targets[index])
+        mask, *further = map(self.source.image, self.sources(index)[1:])
         try:
-            codes = read_mask(mask).view(self.meaning.channel)
+            codes = read_mask(mask, *further).view(self.meaning.channel)
         except WrongMask as error:
             raise UnreadableImage(f"{mask.name}: {error}") from error
         if codes.shape[::-1] != image.size and turn > 4:
             codes = np.asarray(Image.fromarray(codes.astype(np.int32)).transpose(TURNS[turn]))
         if codes.shape[::-1] != image.size:
             raise UnreadableImage(f"{mask.name}: the mask is not the size of its image, {image.width} x {image.height}")
-        # UNKNOWN and IGNORED index the end, and so stay as they are.
+        # UNKNOWN and IGNORED are negative, so they index these last two entries and stay as they are.
         table = np.append(self.table, (UNKNOWN, IGNORED)).astype(np.int16)
         classes = mapped(lambda part: table[positions(part, self.meaning)], codes)
         if (classes == UNKNOWN).any():
-            unknown = spelled(codes[classes == UNKNOWN][0], self.meaning)
-            raise UnreadableImage(f"{mask.name}: the {unknown} is no class's, and is not ignored")
+            unknown = describe_code(codes[classes == UNKNOWN][0], self.meaning)
+            raise UnreadableImage(f"{mask.name}: the {unknown} is neither a class nor ignored")
         return image, classes
 
     def sources(self, index: int) -> list[str]:
-        return [self.files[index], self.targets[index]]
+        return [self.files[index], self.targets[index], *self.further_masks.get(self.files[index], ())]
 
     def label_text(self, index: int, classes: Sequence[str]) -> str:
         return self.targets[index]

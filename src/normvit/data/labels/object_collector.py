@@ -1,30 +1,27 @@
-"""Gathers the objects that a format reads, image by image, and checks them against their images."""
+"""Collects the objects that a format reads, image by image, into a data set."""
 
 import contextlib
 import pickle
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from normvit.data.labels.boxes import OTHER_FRAME, Box, Misreading, clipped, is_far_out
+from normvit.data.labels.boxes import OVERRUN_LIMIT, Box, OverrunLimit, clipped, overruns
 from normvit.data.labels.collectors import case_notes
 from normvit.data.labels.dataset import DataSet, Split, objects_array
-from normvit.data.labels.objects import Annotations, ObjectSplit, frame_fault
+from normvit.data.labels.image_sizes import check_sizes, size_and_orientation
+from normvit.data.labels.objects import Annotations, ObjectSplit
 from normvit.data.labels.split_names import splits_of
 from normvit.data.sources import ImageSource
 from normvit.data.sources.names import Names, parent_of
-from normvit_runtime.console import some_of
 from normvit_runtime.errors import NormvitError, UnreadableImage
-from normvit_runtime.images.reader import opened, orientation
-
-# Headers read before training. Any other image is checked when it is read.
-_MOST_FRAMES_CHECKED = 5000
+from normvit_runtime.files.listing import canonical
 
 
 class Labelled(NamedTuple):
-    """One object, in pixels. `shape` is COCO's polygons or run lengths."""
+    """One labelled object, in pixels. `shape` is COCO's polygons or RLE. A `crowd` is neither learned nor scored."""
 
     name: str
     box: Box
@@ -32,129 +29,127 @@ class Labelled(NamedTuple):
     crowd: bool = False
 
 
-class ObjectCollector:
-    """`classes` are the names that are known beforehand, with their ids. Any others follow in the order of names."""
+def class_name(value: object) -> str:
+    """Return a label from a JSON or XML file as text. Null, NaN and anything but text or a number give ""."""
+    return canonical(str(value)) if isinstance(value, str | int | float) and value == value else ""
 
-    def __init__(self, source: ImageSource, classes: dict[str, int] | None = None) -> None:
-        self.source, self.classes = source, classes or {}
-        self.notes: list[str] = []
-        self.faults: list[str] = []
-        self.oddities = Counter[str]()
+
+def is_ignored(fields: Mapping[str, Any]) -> bool:
+    """Return whether an object's fields say that it is neither to be learned nor scored."""
+    return any(str(fields.get(flag)).lower() in ("1", "1.0", "true") for flag in ("iscrowd", "ignore", "difficult"))
+
+
+class ObjectCollector:
+    """Collects each image's objects, clips their boxes and numbers their classes.
+
+    With `lenient`, repeated objects are kept, as pycocotools scores them, and any number of boxes may overrun.
+    """
+
+    def __init__(self, source: ImageSource, lenient: bool = False) -> None:
+        self.source, self.lenient, self.notes, self.faults = source, lenient, list[str](), list[str]()
+        # The classes that the format declares, with their ids. Any others follow in the order of their names.
+        self.classes: dict[str, int] = {}
+        # How often each change was made to the labels, by a phrase that follows the count in a note.
+        self.changes = Counter[str]()
         self._positions: dict[str, int] = {}
-        self._entries: dict[str, Annotations] = {}
-        self._splits: dict[str, str] = {}
-        self._box_count = 0
-        # The image of each box that is far out of range.
-        self._far_out: list[str] = []
+        self._entries: dict[tuple[str | None, str], Annotations] = {}
+        self._box_count, self._overrun_images = 0, list[str]()
+
+    @contextlib.contextmanager
+    def reading(self, file: str) -> Iterator[None]:
+        """Record an error in parsing a label file as a fault, and go on."""
+        try:
+            yield
+        except (NormvitError, UnreadableImage) as error:
+            self.faults.append(f"{str(error).removesuffix('.')}.")
+        except (KeyError, TypeError, ValueError) as error:
+            self.faults.append(f"{self.source.path(file)}: {error}{' is missing' * isinstance(error, KeyError)}.")
 
     def size(self, file: str) -> tuple[int, int] | None:
-        """Of the upright image. One that is unreadable is named and skipped when it is read."""
-        frame = _frame(self.source, file)
-        return frame and frame[0]
+        """Return the upright image's size, or None for an unreadable one, which is reported when it is read."""
+        return (size_and_orientation(self.source, file) or [None])[0]
 
     def add(
-        self, file: str, size: tuple[int, int] | None, objects: Iterable[Labelled], split: str | None = None
+        self,
+        file: str,
+        size: tuple[int, int] | None,
+        objects: Iterable[Labelled],
+        split: str | None = None,
+        image_id: Any = None,
     ) -> None:
-        """`size` is the frame that the objects are in. Without `split`, the file's folders tell."""
-        if file in self._entries:
-            self.faults.append(f"{self.source.path(file)} has two label files. Keep one.")
-        objects = list(objects)
-        self._box_count += len(objects)
-        self._far_out += [file for one in objects if size and is_far_out(one.box, size)]
-        kept = [(one, box) for one in objects if (box := clipped(one.box, size, self.oddities))]
-        self._entries[file] = Annotations(
-            len(self._entries) + 1,
+        """Add an image, whose objects are labelled for this `size`. Without `split`, the file's folders give it."""
+        if (split, file) in self._entries:
+            self.faults.append(f"{self.source.path(file)} is labelled twice, in two files or entries. Keep one.")
+        kept: dict[Any, tuple[Labelled, bytes | None]] = {}
+        for index, one in enumerate(objects):
+            self._box_count += 1
+            self._overrun_images += [file] if size and not self.lenient and overruns(one.box, size) else []
+            if box := clipped(one.box, size, self.changes):
+                shape = pickle.dumps(one.shape) if one.shape else None
+                key = index if self.lenient else (one.name, one.box, shape, one.crowd)
+                # The last copy stays, since later shapes are painted over earlier ones.
+                if kept.pop(key, None):
+                    self.changes["objects repeat another exactly and are dropped"] += 1
+                kept[key] = one._replace(box=box), shape
+        self._entries[split, file] = Annotations(
+            len(self._entries) + 1 if image_id is None else image_id,
             size,
-            np.array([box for _, box in kept], np.float32).reshape(-1, 4),
-            np.array([self._positions.setdefault(one.name, len(self._positions)) for one, _ in kept], np.int32),
-            np.array([one.crowd for one, _ in kept], bool),
-            tuple(pickle.dumps(one.shape) if one.shape else None for one, _ in kept),
+            np.array([one.box for one, _ in kept.values()], np.float32).reshape(-1, 4),
+            np.array([self._positions.setdefault(o.name, len(self._positions)) for o, _ in kept.values()], np.int32),
+            np.array([one.crowd for one, _ in kept.values()], bool),
+            tuple(shape for _, shape in kept.values()),
         )
-        if split:
-            self._splits[file] = split
 
-    def dataset(self, layout: str, label_files: Iterable[str], misreading: Misreading = OTHER_FRAME) -> DataSet:
-        if len(self._far_out) >= max(misreading.least, misreading.share * self._box_count):
+    def dataset(self, layout: str, label_files: Iterable[str], limit: OverrunLimit = OVERRUN_LIMIT) -> DataSet:
+        """Return the data set. It has a fault if the boxes that overrun their image reach the `limit`."""
+        if len(self._overrun_images) >= max(limit.boxes, limit.share * self._box_count):
             self.faults.append(
-                f"{len(self._far_out):,} of {self._box_count:,} boxes reach far outside their image, as in "
-                f"{self.source.path(self._far_out[0])}. {misreading.cause}"
+                f"{len(self._overrun_images):,} of {self._box_count:,} boxes reach far outside their image, as in "
+                f"{self.source.path(self._overrun_images[0])}. {limit.advice}"
             )
-        notes = self.notes + [f"{count:,} {oddity}" for oddity, count in self.oddities.items()]
-        shapes = [shape for entry in self._entries.values() for shape in entry.shapes or ()]
-        if not shapes:
+        notes = self.notes + [f"{count:,} {change}" for change, count in self.changes.items()]
+        if not (members := self._by_split(notes)):
             reasons = " ".join([*self.faults[:3], *(f"{note}." for note in notes)])
             raise NormvitError(f"The {layout} labels in {self.source.root} hold no usable object. {reasons}".strip())
-        has_masks = 2 * shapes.count(None) <= len(shapes)
-        if has_masks and None in shapes:
-            notes.append(f"{shapes.count(None):,} objects have no mask, so their box stands in")
-        elif not has_masks and any(shapes):
-            notes.append(
-                f"only {sum(map(bool, shapes)):,} of {len(shapes):,} objects have a mask, so boxes are learned"
-            )
-        added = sorted(set(self._positions) - set(self.classes))
+        added = sorted(self._positions.keys() - self.classes.keys())
         ids = self.classes | {name: key for key, name in enumerate(added, max(self.classes.values(), default=0) + 1)}
-        order = {name: index for index, name in enumerate(ids)}
-        position = np.array([order[name] for name in self._positions], np.int32)
-        by_folder = splits_of({parent_of(file) for file in self._entries})
-        members: dict[str, dict[str, Annotations]] = {}
-        for file, entry in self._entries.items():
-            if split := self._splits.get(file) or by_folder[parent_of(file)]:
-                shaped = entry.shapes if has_masks else None
-                members.setdefault(split, {})[file] = entry._replace(labels=position[entry.labels], shapes=shaped)
-        splits: dict[str, Split] = {}
-        for split, entries in members.items():
-            if any(len(entry.labels) for entry in entries.values()):
-                splits[split] = made = ObjectSplit(self.source, Names(entries), objects_array(list(entries.values())))
-                check_frames(made, self.faults, notes)
-            else:
-                notes.append(f"the {split} split has no objects and is left out")
-        if not splits:
-            raise NormvitError(f"No split of {self.source.root} has an object. Move the labelled images into one.")
-        notes += case_notes(list(ids))
-        return DataSet(
-            layout,
-            self.source.root,
-            list(ids),
-            splits,
-            notes,
-            self.faults,
-            list(ids.values()),
-            has_masks=has_masks,
-            label_files=Names(label_files),
-        )
-
-
-def _frame(source: ImageSource, file: str) -> tuple[tuple[int, int], int] | None:
-    """The upright size, and the EXIF orientation."""
-    with contextlib.suppress(UnreadableImage), opened(source.image(file)) as image:
-        turn = orientation(image)
-        return image.size[::-1] if turn > 4 else image.size, turn
-    return None
-
-
-def check_frames(split: ObjectSplit, faults: list[str], notes: list[str]) -> None:
-    doubtful = []
-    for index in range(0, len(split), -(-len(split) // _MOST_FRAMES_CHECKED)):
-        if frame := _frame(split.source, split.files[index]):
-            entry: Annotations = split.targets[index]
-            if fault := frame_fault(entry.size, *frame):
-                faults.append(
-                    f"{split.path(index)}: {fault}. Export the labels for these images, or mend width and height."
+        order, has_masks = {name: index for index, name in enumerate(ids)}, _has_masks(members.values(), notes)
+        position, splits = np.array([order[name] for name in self._positions], np.int32), dict[str, Split]()
+        for split, own in members.items():
+            entries = [
+                e._replace(labels=position[e.labels], shapes=e.shapes if has_masks else None) for e in own.values()
+            ]
+            splits[split] = ObjectSplit(self.source, Names(own), objects_array(entries))
+            check_sizes(splits[split], self.faults, notes)
+            if all(entry.crowd.all() for entry in entries):
+                self.faults.append(
+                    f"Every object of the {split} split in {self.source.root} is a crowd, or is marked ignore or "
+                    "difficult, and those are neither learned nor scored. Set the flag to 0."
                 )
-            elif len(entry.labels) and frame_is_ambiguous(*frame):
-                doubtful.append(split.path(index))
-    notes += frame_notes(doubtful)
+        notes += case_notes(list(ids))
+        found = layout, self.source.root, list(ids), splits, notes, self.faults, list(ids.values())
+        return DataSet(*found, has_masks=has_masks, label_files=Names(label_files))
+
+    def _by_split(self, notes: list[str]) -> dict[str, dict[str, Annotations]]:
+        """Return the images of each split that has any object."""
+        by_folder, members = (
+            splits_of(parent_of(file) for _, file in self._entries),
+            dict[str, dict[str, Annotations]](),
+        )
+        for (stated, file), entry in self._entries.items():
+            if split := stated or by_folder[parent_of(file)]:
+                members.setdefault(split, {})[file] = entry
+        empty = [split for split, own in members.items() if not any(len(entry.labels) for entry in own.values())]
+        notes += [f"the {split} split has no objects and is left out" for split in empty if split != "all"]
+        return {split: own for split, own in members.items() if split not in empty}
 
 
-def frame_is_ambiguous(size: tuple[int, int], turn: int) -> bool:
-    """Whether a photo has the same size before and after its EXIF turn, so that its labels could be for either."""
-    return 1 < turn <= 4 or (turn > 4 and size[0] == size[1])
-
-
-def frame_notes(paths: Sequence[str]) -> list[str]:
-    note = (
-        f"the frame of the labels is ambiguous for {len(paths):,} photos whose EXIF orientation leaves their size the "
-        f"same: {some_of(paths, 3)}. They are taken to be upright. Look at the samples of `normvit check`, and if "
-        "labels lie off their objects, strip the orientation tag"
-    )
-    return [note] if paths else []
+def _has_masks(splits: Iterable[dict[str, Annotations]], notes: list[str]) -> bool:
+    """Return whether masks are learned: at least half the objects have one, and some in every split."""
+    masked = [[bool(shape) for entry in own.values() for shape in entry.shapes or ()] for own in splits]
+    count, total = sum(map(sum, masked)), sum(map(len, masked))
+    if (learned := 2 * count >= total and all(map(any, masked))) and count < total:
+        notes.append(f"{total - count:,} objects have no mask, so their box stands in")
+    elif count and not learned:
+        notes.append(f"only {count:,} of {total:,} objects have a mask, so boxes are learned")
+    return learned

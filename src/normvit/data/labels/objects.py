@@ -12,13 +12,14 @@ from PIL import Image
 from pycocotools import mask as rle
 
 from normvit.data.labels.dataset import Split, objects_array
+from normvit.data.labels.image_sizes import size_fault
 from normvit_runtime.errors import UnreadableImage
 from normvit_runtime.images.reader import opened, orientation, upright_rgb
 from normvit_runtime.masks.run_lengths import Patch
 
 
 class Annotations(NamedTuple):
-    """One image's entry, in the frame that its file names. Boxes are x1, y1, x2, y2."""
+    """One image's objects as its label file gives them, for an image of `size`. Boxes are x1, y1, x2, y2."""
 
     image_id: Any
     size: tuple[int, int] | None
@@ -33,7 +34,7 @@ class Annotations(NamedTuple):
 
 
 class Objects(NamedTuple):
-    """The same in the upright image's frame, with each mask as RLE."""
+    """One image's objects, turned to match the upright image, with each mask as RLE."""
 
     image_id: Any
     size: tuple[int, int]
@@ -45,7 +46,7 @@ class Objects(NamedTuple):
 
 @dataclass(frozen=True)
 class ObjectSplit(Split):
-    """`targets` holds each image's Annotations."""
+    """A split of images with objects. `targets` holds each image's Annotations."""
 
     kind: ClassVar[str] = "boxes round objects"
 
@@ -53,7 +54,7 @@ class ObjectSplit(Split):
         entry: Annotations = self.targets[index]
         with opened(self.source.image(self.files[index]), self.decoding) as file:
             turn, image = orientation(file), upright_rgb(file, self.decoding)
-        if fault := frame_fault(entry.size, image.size, turn):
+        if fault := size_fault(entry.size, image.size, turn):
             raise UnreadableImage(f"{self.path(index)}: {fault}")
         size, boxes, shapes = entry.size or image.size, entry.boxes, entry.unpacked_shapes()
         masks = shapes and [as_rle(shape, box, size) for shape, box in zip(shapes, boxes, strict=True)]
@@ -81,15 +82,8 @@ class ObjectSplit(Split):
         return dataclasses.replace(self, targets=objects_array(entries))
 
 
-def frame_fault(stated: tuple[int, int] | None, upright: tuple[int, int], turn: int) -> str | None:
-    """Labels may be in the upright frame or, where EXIF swaps the sides, in the stored one. Nothing else fits."""
-    if stated is None or stated == upright or (turn > 4 and stated == upright[::-1]):
-        return None
-    return f"the image is {upright[0]} x {upright[1]}, but its labels are for {stated[0]} x {stated[1]}"
-
-
 def _turned(boxes: np.ndarray, size: tuple[int, int], turn: int) -> np.ndarray:
-    """Orientations 5 to 8 swap the axes, and all but 5 also mirror."""
+    """Return boxes in a stored image of this size, moved to where EXIF orientation 5 to 8 shows them."""
     xs, ys = boxes[:, [1, 3]], boxes[:, [0, 2]]
     xs = size[1] - xs[:, ::-1] if turn in (6, 7) else xs
     ys = size[0] - ys[:, ::-1] if turn in (7, 8) else ys
@@ -97,6 +91,7 @@ def _turned(boxes: np.ndarray, size: tuple[int, int], turn: int) -> np.ndarray:
 
 
 def _turned_mask(mask: Any, size: tuple[int, int], turn: int) -> dict[str, Any]:
+    """Return an RLE mask of a stored image of this size, turned by EXIF orientation 5 to 8."""
     pixels, left, top = Patch.of(mask)
     corner = _turned(np.array([[left, top, left + pixels.shape[1], top + pixels.shape[0]]]), size, turn)[0, :2]
     turned = pixels.T[:: -1 if turn in (7, 8) else 1, :: -1 if turn in (6, 7) else 1]
@@ -104,15 +99,17 @@ def _turned_mask(mask: Any, size: tuple[int, int], turn: int) -> dict[str, Any]:
 
 
 def encode(mask: np.ndarray) -> dict[str, Any]:
+    """Return a binary mask as COCO's compressed RLE."""
     encoded: Any = rle.encode(np.asfortranarray(mask, np.uint8))
     return {"size": list(mask.shape), "counts": encoded["counts"].decode()}
 
 
 def as_rle(shape: Any, box: np.ndarray, size: tuple[int, int]) -> Any:
+    """Return polygons or RLE as compressed RLE, for an image of this size. With no shape, the box is filled."""
     width, height = size
     if isinstance(shape, dict):
         return shape if isinstance(shape["counts"], str) else rle.frPyObjects(shape, *shape["size"])
-    # pycocotools walks every edge pixel by pixel, so a wild vertex must not reach it.
+    # pycocotools walks every edge pixel by pixel, so a vertex far outside the image is pulled in first.
     polygons = [
         np.clip(polygon, -max(size), 2 * max(size)).tolist() for polygon in shape or [box[[0, 1, 2, 1, 2, 3, 0, 3]]]
     ]

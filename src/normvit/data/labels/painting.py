@@ -1,4 +1,4 @@
-"""Gives each pixel the class of the object that is drawn over it."""
+"""Turns objects with outlines into segmentation masks."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from normvit_runtime.masks.run_lengths import Patch
 
 @dataclass(frozen=True)
 class PaintedSplit(ObjectSplit):
-    """Later objects cover earlier ones, and crowds are ignored."""
+    """A split whose objects are read as one mask of classes. Later objects cover earlier ones; crowds are ignored."""
 
     background: int
 
@@ -34,7 +34,7 @@ class PaintedSplit(ObjectSplit):
         return image, classes
 
     def counts(self, classes: int) -> np.ndarray:
-        """Where objects overlap, both count."""
+        """Return each class's pixels. Where objects overlap, both count."""
         pixels = np.zeros(classes, np.int64)
         for entry in self.targets:
             if entry.size:
@@ -55,7 +55,7 @@ def _areas(entry: Annotations) -> np.ndarray:
 
 
 def painted(dataset: DataSet) -> DataSet:
-    """A set of objects with outlines, as a set of masks whose first class is the background."""
+    """Return a data set of outlined objects as a segmentation data set, whose first class is the background."""
     classes = [BACKGROUND, *(name for name in dataset.classes if name not in BACKGROUND_NAMES)]
     position = np.array([classes.index(name) if name in classes else 0 for name in dataset.classes], np.int32)
     splits: dict[str, Split] = {

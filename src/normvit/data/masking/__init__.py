@@ -1,1 +1,1 @@
-"""Mask files: which image each is for, what it holds, and what its values mean."""
+"""Finds mask files, pairs them with photos, and works out which value is which class."""

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from normvit.data.labels.image_sizes import orientation_notes, turn_keeps_size
 from normvit.data.labels.mask_files import GREY, WrongMask, flat_pixels, in_channel, read_mask
-from normvit.data.labels.object_collector import frame_is_ambiguous, frame_notes
 from normvit.data.sources import ImageSource
 from normvit_runtime.errors import UnreadableImage
 from normvit_runtime.images.reader import opened, orientation
@@ -17,24 +17,27 @@ from normvit_runtime.read_options import Channel
 
 _THREADS, _CHUNK = 4, 256
 _JPEG_SLACK = 14
-# Of a mask with more colours than this, the commonest stand for it.
-_MOST_COLOURS = 1024
+# Only this many of a mask's commonest colours are counted.
+_MAX_COLOURS = 1024
 
 
 class Histogram(NamedTuple):
+    """The values in a mask, with how many pixels each has, and how many of those equal their neighbours."""
+
     codes: np.ndarray
     pixels: np.ndarray
-    # Those of the pixels that are like their neighbours.
     flat: np.ndarray
 
 
-class Facts(NamedTuple):
+class MaskStats(NamedTuple):
+    """The histograms of one mask, and how it is stored."""
+
     path: str
     stored: Histogram
     coloured: bool
     palette: np.ndarray | None
     lossy: bool
-    # Of a mask that is not opaque: its alpha, and its codes with 0 for what is clear.
+    # Only for a mask with transparency: its alpha, and its codes with transparent pixels as 0.
     alpha: Histogram | None
     visible: Histogram | None
 
@@ -46,34 +49,35 @@ class Facts(NamedTuple):
 
 
 class Totals(NamedTuple):
+    """The histograms of all masks added up, with the path of one mask that holds each value."""
+
     pixels: Counter[int]
     flat: Counter[int]
-    # A mask that has each value.
     examples: dict[int, str]
 
 
 class Survey:
-    """`masks` has each photo's mask. With `most`, only about so many are read; any other is checked when it is used."""
+    """Reads each photo's `masks` and keeps their histograms. With `most`, only a sample of that size is read."""
 
-    def __init__(self, source: ImageSource, masks: Mapping[str, str], most: int | None) -> None:
-        self.source, self.faults = source, list[str]()
-        self._doubtful: list[str] = []
-        self.facts = dict(self._read(list(masks.items())[:: -(-len(masks) // (most or len(masks)))]))
-        self.notes = frame_notes(sorted(self._doubtful))
+    def __init__(self, source: ImageSource, masks: Mapping[str, list[str]], most: int | None) -> None:
+        self.source, self.faults, self._ambiguous = source, list[str](), list[str]()
+        self.stats = dict(self._read(list(masks.items())[:: -(-len(masks) // (most or len(masks)))]))
+        self.notes = orientation_notes(sorted(self._ambiguous))
         self.faults.sort()
-        self.lossy = any(facts.lossy for facts in self.facts.values())
+        self.lossy = any(stats.lossy for stats in self.stats.values())
 
-    def _read(self, pairs: list[tuple[str, str]]) -> Iterator[tuple[str, Facts]]:
+    def _read(self, pairs: list[tuple[str, list[str]]]) -> Iterator[tuple[str, MaskStats]]:
         with ThreadPoolExecutor(_THREADS) as pool:
             for start in range(0, len(pairs), _CHUNK):
                 part = pairs[start : start + _CHUNK]
-                found = zip(part, pool.map(self._facts, part), strict=True)
-                yield from ((photo, facts) for (photo, _), facts in found if facts)
+                found = zip(part, pool.map(self._measure, part), strict=True)
+                yield from ((photo, stats) for (photo, _), stats in found if stats)
 
-    def _facts(self, pair: tuple[str, str]) -> Facts | None:
-        photo, file = map(self.source.image, pair)
+    def _measure(self, pair: tuple[str, list[str]]) -> MaskStats | None:
+        """Return the statistics of a photo's masks, or None if they cannot be read."""
+        photo, file, *further = map(self.source.image, [pair[0], *pair[1]])
         try:
-            mask = read_mask(file)
+            mask = read_mask(file, *further)
             with opened(photo) as image:
                 turn, size = orientation(image), image.size
         except UnreadableImage as error:
@@ -84,47 +88,61 @@ class Survey:
         if (width, height) not in (size, size[::-1] if turn > 4 else size):
             upright = size[::-1] if turn > 4 else size
             self.faults.append(f"{file.name} is {width} x {height}, but its image is {upright[0]} x {upright[1]}.")
-        elif mask.turn != turn and frame_is_ambiguous(size, turn):
-            self._doubtful.append(photo.name)
+        elif mask.turn != turn and turn_keeps_size(size, turn):
+            self._ambiguous.append(photo.name)
         stored, alpha, visible = _histogram(mask.codes, mask.coloured, mask.lossy), None, None
         if mask.alpha is not None:
             alpha = _histogram(mask.alpha, False, False)
             visible = _histogram(np.where(mask.alpha > 0, mask.codes, 0), mask.coloured, False)
-        return Facts(file.name, stored, mask.coloured, mask.palette, mask.lossy, alpha, visible)
+        return MaskStats(file.name, stored, mask.coloured, mask.palette, mask.lossy, alpha, visible)
 
     def totals(self, channel: Channel) -> Totals:
         totals = Totals(Counter(), Counter(), {})
-        for facts in self.facts.values():
-            for code, pixels, flat in zip(*(column.tolist() for column in facts.histogram(channel)), strict=True):
+        for stats in self.stats.values():
+            for code, pixels, flat in zip(*(column.tolist() for column in stats.histogram(channel)), strict=True):
                 totals.pixels[code] += pixels
                 totals.flat[code] += flat
-                totals.examples.setdefault(code, facts.path)
+                totals.examples.setdefault(code, stats.path)
         return totals
 
     def channel(self) -> Channel:
-        """Where the shapes are drawn."""
-        everything = self.facts.values()
-        clear = [facts for facts in everything if facts.alpha]
-        # Where the colours themselves show no shape, alpha does.
-        if clear and all(len(facts.stored.codes) == 1 for facts in clear) and len(self.totals("colour").pixels) <= 2:
+        """Return where the masks keep their shapes: in stored values, grey levels, colours or alpha."""
+        everything = self.stats.values()
+        clear = [stats for stats in everything if stats.alpha]
+        # If each mask has one colour throughout, its shapes can only be in alpha.
+        if clear and all(len(stats.stored.codes) == 1 for stats in clear) and len(self.totals("colour").pixels) <= 2:
             return "alpha"
-        if not (any(facts.coloured for facts in everything) or self.palette_clash() or any(map(_hides_values, clear))):
+        if not (any(stats.coloured for stats in everything) or self.palette_clash() or any(map(_hides_values, clear))):
             return "value"
         return "grey" if all(code % GREY == 0 for code in self.totals("colour").pixels) else "colour"
 
+    def instance_count(self) -> int:
+        """Return the most objects in a mask if the masks seem to number objects 1, 2, 3 and so on, and else 0."""
+        counts = []
+        for stats in self.stats.values():
+            values = [value for value in stats.stored.codes.tolist() if value]
+            values = values[:-1] if values[-1:] == [255] and len(values) < 255 else values
+            if values != list(range(1, len(values) + 1)):
+                return 0
+            counts += [len(values)] if values else []
+        # Fewer than four masks may count from 1 by chance, and classes would count to the same number in each.
+        varied = len(counts) >= 4 and min(counts) < max(counts)
+        return max(counts) if varied and not self.lossy and self.channel() == "value" else 0
+
     def palette_clash(self) -> tuple[str, str] | None:
-        """Two masks in which one index is not one colour."""
+        """Return the paths of two masks whose palettes give one index different colours, or None."""
         seen: dict[int, tuple[int, str]] = {}
-        for facts in self.facts.values():
-            for index in facts.stored.codes.tolist() if facts.palette is not None else ():
-                colour = int(facts.palette[index])  # type: ignore[index]
-                if seen.setdefault(index, (colour, facts.path))[0] != colour:
-                    return seen[index][1], facts.path
+        for stats in self.stats.values():
+            for index in stats.stored.codes.tolist() if stats.palette is not None else ():
+                colour = int(stats.palette[index])  # type: ignore[index]
+                if seen.setdefault(index, (colour, stats.path))[0] != colour:
+                    return seen[index][1], stats.path
         return None
 
 
-def _hides_values(facts: Facts) -> bool:
-    return facts.visible is not None and not np.array_equal(facts.stored.pixels, facts.visible.pixels)
+def _hides_values(stats: MaskStats) -> bool:
+    """Return whether any transparent pixel has a stored value other than 0."""
+    return stats.visible is not None and not np.array_equal(stats.stored.pixels, stats.visible.pixels)
 
 
 def _histogram(codes: np.ndarray, coloured: bool, lossy: bool) -> Histogram:
@@ -135,19 +153,20 @@ def _histogram(codes: np.ndarray, coloured: bool, lossy: bool) -> Histogram:
         flat_codes, counts = _tally(_flat_codes(codes, coloured, _JPEG_SLACK * lossy), coloured)
         flat = np.zeros_like(pixels)
         flat[np.searchsorted(present, flat_codes)] = counts
-    kept = np.sort(np.argsort(-pixels, kind="stable")[: _MOST_COLOURS if coloured else None])
+    kept = np.sort(np.argsort(-pixels, kind="stable")[: _MAX_COLOURS if coloured else None])
     return Histogram(present[kept], pixels[kept], flat[kept])
 
 
 def _flat_codes(codes: np.ndarray, coloured: bool, slack: int) -> Iterator[np.ndarray]:
+    """Yield the values of the pixels that are like their neighbours, strip by strip."""
     for rows in strips(codes):
-        # With the rows on either side, which are neighbours too.
+        # The rows above and below the strip are neighbours too.
         top = max(rows.start - 1, 0)
         yield codes[rows][flat_pixels(codes[top : rows.stop + 1], coloured, slack)[rows.start - top : rows.stop - top]]
 
 
 def _tally(parts: Iterable[np.ndarray], coloured: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The codes that occur, in order, and how often."""
+    """Return the distinct values in all the parts, sorted, and their counts."""
     codes, counts = zip(*(_counted(part.ravel(), coloured) for part in parts), strict=True)
     present, inverse = np.unique(np.concatenate(codes), return_inverse=True)
     return present, np.bincount(inverse, np.concatenate(counts)).astype(np.int64)

@@ -1,0 +1,66 @@
+"""Resolves the paths in a data.yaml to folders and list files, which may lie outside the data's folder."""
+
+import os
+import posixpath
+from collections.abc import Iterator
+
+from normvit.data.discovery.scan import Scan
+from normvit.data.formats.yolo.config import Config
+from normvit.data.labels.split_names import split_named
+from normvit.data.sources import LooseFiles
+from normvit.data.sources.names import parent_of
+
+
+def resolve_entries(scan: Scan, config: Config) -> list[str | None]:
+    """Return the folder or list file of each entry, or None. All share one root, so two data sets never mix."""
+    choices = ([_locate(scan, root, entry) for _, entry in config.entries] for root in _roots(scan, config))
+    return next((found for found in choices if found.count(None) < len(found)), [None for _ in config.entries])
+
+
+def source_name(scan: Scan, path: str) -> str:
+    """Return a path as a name in the source. One that leads outside stays absolute, or starts with two dots."""
+    if is_outside(name := posixpath.normpath(path)) and isinstance(scan.source, LooseFiles) and "\0" not in name:
+        real, root = os.path.realpath(scan.source.path(name)), os.path.realpath(scan.source.root)
+        name = os.path.relpath(real, root).replace(os.sep, "/") if (real + os.sep).startswith(root + os.sep) else name
+    return "" if name == "." else name
+
+
+def is_outside(name: str) -> bool:
+    return os.path.isabs(name) or name.partition("/")[0] == ".."
+
+
+def _roots(scan: Scan, config: Config) -> Iterator[str]:
+    """Yield the folders that `path` may mean: where it leads, and then where a moved data set would be."""
+    beside, path = parent_of(config.file), os.path.expanduser(config.path)
+    yield posixpath.join(beside, path)
+    if path:
+        # Ultralytics also looks in the working directory, and in a folder called datasets.
+        yield from (posixpath.join(beside, start, path) for start in (os.getcwd(), "datasets", "../datasets", ".."))
+        yield from (posixpath.join(beside, ending) for ending in _endings(path))
+        same_name = [folder for folder in scan.inventory.folders if posixpath.basename(folder) == _endings(path)[-1]]
+        yield from [*same_name, beside] if len(same_name) == 1 else [beside]
+
+
+def _endings(path: str) -> list[str]:
+    """Return a path's shorter and shorter endings: a/b/c, b/c and c for ../a/b/c."""
+    parts = [part for part in path.split("/") if part not in ("", ".", "..")]
+    return ["/".join(parts[start:]) for start in range(len(parts))] or [""]
+
+
+def _locate(scan: Scan, root: str, entry: str) -> str | None:
+    """Return the list file or folder of images that an entry means. A path from another machine fits by its ending."""
+    source, folders = scan.source, scan.inventory.folders
+    # Without its split, an ending such as images would take in every split.
+    has_split = any(map(split_named, entry.split("/")))
+    endings = [ending for ending in _endings(entry) if not has_split or any(map(split_named, ending.split("/")))]
+    # Roboflow writes ../train/images for a folder beside data.yaml.
+    for candidate in (entry.removeprefix("../"), os.path.expanduser(entry), *endings):
+        if not is_outside(name := source_name(scan, posixpath.join(root, candidate))):
+            name = name if name in folders else next((f for f in folders if f.lower() == name.lower()), name)
+            found = scan.inventory.image_count(name) > 0 or source.is_file(name)
+        else:
+            exists = isinstance(source, LooseFiles) and os.path.exists(source.path(name))
+            found = exists and (source.is_file(name) or any(source.images(name)))
+        if found:
+            return name
+    return None
