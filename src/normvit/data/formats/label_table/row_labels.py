@@ -39,7 +39,7 @@ class RowLabels:
             return tuple(name for i, name in self.one_hot_names.items() if self._is_set(row, i))
         cell = canonical(row.cells[self.chosen.columns[0]])
         if "\n" in cell or "\0" in cell:
-            raise NormvitError(f"{row.where}: a cell runs over several lines. Look for a stray quote.")
+            raise NormvitError(f"{row.where}: a cell holds a line break or NUL. Look for a stray quote.")
         if spelling(self.heading) == "predictionstring":
             cell = cell.partition(" ")[0]  # ImageNet's table has the boxes after the class.
         for rival in self.chosen.rivals:

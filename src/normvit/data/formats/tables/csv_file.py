@@ -96,7 +96,7 @@ def _rows(path: str, text: str, delimiter: str, header: list[str], first_line: i
         alone = len(cells) == 1
         cells += [""] * (len(header) - len(cells))
         if "\n" in cells[column] or "\0" in cells[column]:
-            raise NormvitError(f"{path}, line {line}: a cell runs over several lines. Look for a stray quote.")
+            raise NormvitError(f"{path}, line {line}: a cell holds a line break or NUL. Look for a stray quote.")
         is_remark = cells[0].startswith(("#", "```")) or (alone and " " in cells[0])
         if is_image(cells[column]) or not is_remark:
             yield line, cells
