@@ -53,6 +53,17 @@ def test_two_configs_are_not_merged(tmp_path, place):
         open_dataset(tmp_path)
 
 
+def test_the_data_card_says_which_files_are_one_config(tmp_path):
+    for name in ("day", "night", "more/dusk"):
+        hub(tmp_path / f"{name}.parquet", [0, 1], ["cat", "dog"])
+    card = "---\nconfigs:\n- config_name: a\n  data_files: {}\n- config_name: b\n  data_files: {}\n---\n# Pets\n"
+    write(tmp_path / "README.md", card.format("day.parquet", "[{split: train, path: night*}]"))
+    with pytest.raises(NormvitError, match=r"2 configs.*: a, b"):
+        open_dataset(tmp_path)
+    write(tmp_path / "README.md", card.format("'*.parquet'", "absent/*"))
+    assert len(labels_of(tmp_path)["all"]) == 6
+
+
 def test_the_hubs_crowds(tmp_path):
     objects = {"bbox": [[1, 2, 9, 9], [3, 4, 8, 8]], "category": [0, 1], "iscrowd": [False, True]}
     features = {"objects": {"feature": {"category": {"names": ["None", "nut"]}}}}

@@ -94,7 +94,7 @@ class DataSet:
     classes: list[str]
     splits: dict[str, Split]
     notes: list[str] = field(default_factory=list)
-    # Wrong labels. `check` lists them all, and everything else refuses the data.
+    # Errors in the labels. `check` lists them, and every other command refuses the data.
     faults: list[str] = field(default_factory=list)
     # The user's own number for each class: a COCO category id, or a mask value.
     ids: list[int] = field(default_factory=list)

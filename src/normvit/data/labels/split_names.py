@@ -54,7 +54,7 @@ def is_container(name: str) -> bool:
 def splits_of(folders: Iterable[str]) -> dict[str, str | None]:
     """Map each folder to the split that its path names: `all` if no path does, None if it is outside the splits."""
     parts = {folder: folder.split("/") for folder in folders}
-    # A name that all the paths share, such as train_val_data, tells nothing unless it is a split's own.
+    # Ignore a folder that is in every path, such as pets_train, unless it names only a split.
     shared = set.intersection(*map(set, parts.values())) if parts else set()
     named = {folder: next(filter(None, map(split_named, reversed(p))), None) for folder, p in parts.items()}
     loose = {

@@ -29,6 +29,7 @@ class Audit:
 
 
 def audit(dataset: DataSet, threads: int) -> Audit:
+    """Decode every image on this many threads, and group those with equal pixels."""
     found, places = Audit(), defaultdict(list)
     with ThreadPoolExecutor(threads) as pool:
         for name, split in dataset.splits.items():
@@ -62,6 +63,7 @@ def _digests(split: Split, pool: ThreadPoolExecutor) -> Iterator[Any]:
 
 
 def _describe(dataset: DataSet, name: str, index: int) -> dict[str, Any]:
+    """Return an image's path, split and, if it has one class, its label."""
     split = dataset.splits[name]
     label = split.label_text(index, dataset.classes) if dataset.labels is Split else None
     return {"path": split.path(index), "split": name, "label": label}

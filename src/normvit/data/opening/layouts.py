@@ -161,7 +161,7 @@ def _completed(scan: Scan, dataset: DataSet) -> DataSet:
         dataset.faults.append(f"A class of {scan.name} has an empty name. Name it.")
     decoding = read_options.decoding or survey_pixels(splits, dataset.notes)
     pairs = scan.inventory.findings.get(find_pairs)
-    # A table or JSON file may lie anywhere, among files that have nothing to do with it. data.yaml lies above its set.
+    # A table or JSON file given as DATA may lie among unrelated files, so only its images' folders are counted.
     is_whole = not scan.file or scan.file.lower().endswith(_YAML_SUFFIXES)
     folders = scan.inventory.folders if is_whole else folders_read(dataset)
     unused, notes = unused_files(dataset, folders, pairs.every_mask if pairs else ())

@@ -27,7 +27,7 @@ def survey_pixels(splits: Sequence[Split], notes: list[str]) -> Decoding:
                 if (values := deep_values(image)) is not None and values.dtype != np.uint8:
                     extents.append(depth.extent(shown_bands(values), getattr(image, "tag_v2", {})))
                     whole &= values.dtype.kind != "f"
-        except UnreadableImage:  # Named and skipped when it is read.
+        except UnreadableImage:  # It is reported later, when a batch needs it.
             continue
     if not (found := [extent for extent in extents if extent]):
         return Decoding()
@@ -60,6 +60,6 @@ def _sample(splits: Sequence[Split], most: int) -> Iterator[StoredImage]:
     """Yield about `most` evenly spaced images, skipping formats that hold only 8 bits."""
     step = -(-sum(map(len, splits)) // most)
     for split in splits:
-        # In the order of their names, which in an archive is the order that is quickest to read.
+        # Sorted, since an archive is quickest to read in the order of its names.
         names = sorted(split.files[index] for index in range(0, len(split), step))
         yield from (split.source.image(name) for name in names if name.lower().endswith(_DEEP_SUFFIXES))

@@ -23,7 +23,7 @@ def folders_read(dataset: DataSet) -> dict[str, Contents]:
     found = {}
     for split in dataset.splits.values():
         for folder in dict.fromkeys(map(parent_of, split.files)):
-            # A missing image is named when it is read.
+            # A missing folder's images are reported later, when a batch needs them.
             with contextlib.suppress(OSError, ValueError, NormvitError):
                 found[folder] = Contents(*split.source.listing(folder))
     return found

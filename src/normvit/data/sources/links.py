@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from normvit.data.sources.names import span_below
 
-# Linux gives up on a path after as many.
+# The most links that are followed in one path, as on Linux.
 _MAX_HOPS = 40
 
 

@@ -49,6 +49,7 @@ class Parquet(Archive):
         super().__init__(path, ((f"{c}/{name}", (0, i, row)) for i, c in columns for row, name in enumerate(self.rows)))
 
     def _row_names(self, file: Any) -> Iterator[str]:
+        """Yield a file name for each row: its number, and then its image's stored name."""
         if not self.image_columns:
             return
         first, count = self.schema.field(self.image_columns[0]), self.metadata.num_rows
@@ -82,6 +83,7 @@ class Parquet(Archive):
         return io.BytesIO(self._content(name))
 
     def _content(self, name: str) -> bytes:
+        """Return an image's bytes, reading its row group unless that is cached."""
         _, column, row = self.place(name)
         group = bisect_right(self._starts, row) - 1
         key = self._identity, column, group
@@ -101,6 +103,7 @@ class Parquet(Archive):
 
 @contextmanager
 def _opened(path: str | os.PathLike[str], metadata: Any = None) -> Iterator[Any]:
+    """Open a Parquet file, turning Arrow's errors into OSError."""
     try:
         import pyarrow.parquet
     except ImportError:

@@ -84,7 +84,7 @@ def _members(file: IO[bytes]) -> Iterator[Member]:
             raise NormvitError(f"{file.name} holds sparse files, which cannot be read in place. Unpack it.")
         if kind in _FILE and not name.endswith(b"/"):
             if name in places and is_shard:
-                # WebDataset lets a key come again, as another sample. In any other tar, the later file is the newer.
+                # In a WebDataset shard a repeated name is another sample. In any other tar it replaces the file.
                 folder, _, base = name.rpartition(b"/")
                 name = next(new for n in itertools.count(2) if (new := b"%s/%d/%s" % (folder, n, base)) not in places)
             is_shard = is_shard or name.endswith(b".cls")

@@ -75,7 +75,7 @@ def _stated_name(member: zipfile.ZipInfo) -> str | bytes:
     raw, extra = member.orig_filename.encode("cp437"), member.extra
     while len(extra) >= 4:
         kind, size = struct.unpack_from("<HH", extra)
-        # The checksum differs if a tool that ignores the field has renamed the file since.
+        # The Unicode Path field is out of date if its checksum is not that of the plain name.
         if kind == _UNICODE_PATH and size > 5 and extra[4:9] == struct.pack("<BI", 1, zlib.crc32(raw)):
             return extra[9 : 4 + size].decode()
         extra = extra[4 + size :]
@@ -83,6 +83,7 @@ def _stated_name(member: zipfile.ZipInfo) -> str | bytes:
 
 
 def _members(archive: zipfile.ZipFile, names: list[str]) -> Iterator[Member]:
+    """Yield the files and links, refusing any that cannot be read in place."""
     for member, name in zip(archive.infolist(), names, strict=True):
         size, where = member.file_size, f"{name} in {archive.filename}"
         if member.flag_bits & _ENCRYPTED:

@@ -48,7 +48,7 @@ class RowLabels:
                     f"{row.where}: the label columns {self.heading!r} and {self.table.header[rival]!r} disagree. "
                     "Give --label-column."
                 )
-        # A class may really be called NA, and then its folder is too.
+        # A label that is also its image's folder name is taken as written, even NA.
         if cell == parent_of(row.file).rpartition("/")[2]:
             return (cell,) if cell else ()
         return cells.labels_in(cell, self.separator, self.declared)

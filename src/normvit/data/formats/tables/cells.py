@@ -47,7 +47,7 @@ def as_list(cell: str) -> list[Any] | None:
     """Parse a list as JSON, Python or NumPy writes it. Return None if the cell is not one."""
     if cell[:1] + cell[-1:] not in ("[]", "()", "{}") or len(cell) > _MAX_LIST_LENGTH:
         return None
-    # NumPy puts no comma between texts, and Python would read them as one.
+    # NumPy prints ['a' 'b'] without a comma, which Python would read as 'ab'.
     for parse, text in ((json.loads, cell), (ast.literal_eval, re.sub(r"(?<=\S')\s+(?='\S)(?<!,' )", ", ", cell))):
         try:
             if isinstance(items := parse(text), list | tuple | set):

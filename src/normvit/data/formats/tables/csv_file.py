@@ -72,7 +72,7 @@ def _layout_from_rows(scan: Scan, file: str, heads: dict[str, Head]) -> tuple[st
     if not any(bodies.values()) and not file.lower().endswith(".txt"):
         finder = Finder.of(scan.inventory)
         bodies = {d: [row for row in head if any(map(finder.matches, row[1][:8]))] for d, head in heads.items()}
-    # A space splits names too, so it counts only where nothing else does.
+    # File names may hold spaces, so a space is the delimiter only if no other one works.
     delimiter = max(bodies, key=lambda d: (bool(bodies[d]) and d != " ", len(bodies[d])), default="")
     if not (body := bodies.get(delimiter)):
         return None

@@ -114,6 +114,8 @@ def _flat(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _cell(value: Any, names: list[str] | None) -> str:
+    """Write a value as a cell's text, replacing class indices by their `names`."""
+
     def name_of(item: Any) -> Any:
         # The Hub writes -1 for no label.
         return (names[item] if 0 <= item < len(names) else None) if names and isinstance(item, int) else item

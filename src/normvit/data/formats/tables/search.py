@@ -62,6 +62,7 @@ def find_tables(scan: Scan) -> Tables:
 
 
 def _candidate_files(scan: Scan) -> list[str]:
+    """Return the text files whose name and folder suggest a table of labels."""
     if scan.file:
         return [scan.file] if scan.file.lower().endswith(SUFFIXES) else []
     files = []
