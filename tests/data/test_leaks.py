@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,8 +15,10 @@ from normvit import NormvitError
 from normvit.data.opening.layouts import inspect_dataset, open_dataset
 from normvit.data.splits import copies
 from normvit.data.splits.groups import grouped
-from normvit.data.splits.holdout import hold_out
+from normvit.data.splits.holdout import fingerprint, hold_out
+from normvit.planning.splits import for_evaluation
 from normvit.runs.folder import RunFolder
+from normvit_runtime.card import parse_card
 from normvit_runtime.read_options import ReadOptions
 
 
@@ -109,3 +112,17 @@ def test_evaluate_leaves_out_a_held_out_file_that_became_a_training_image(tmp_pa
     files = {row.split: row.file for row in RunFolder(tmp_path / "run").read_manifest([])}
     shutil.copy(data / files["train"], data / files["val"])
     assert normvit.evaluate(tmp_path / "run", data)["count"] == 2
+
+
+def test_a_lone_model_of_format_2_is_scored_on_what_its_own_rule_held_out(tmp_path):
+    for n, j in np.ndindex(4, 20):
+        write(tmp_path / f"{n % 2}/{n}-{j}.jpg", encoded(photo(n).resize((128 - j,) * 2), "JPEG"))
+    split = open_dataset(tmp_path).splits["all"]
+    document = json.loads((Path(__file__).parents[1] / "formats/v2/run/config.json").read_text())
+    document["card"] |= {
+        "classes": ["0", "1"],
+        "holdout": {"fraction": 0.2, "seed": 0, "fingerprint": fingerprint(split)},
+    }
+    images, name = for_evaluation(open_dataset(tmp_path), parse_card(document, tmp_path), None)
+    # Format 2 took twenty copies for a camera's frames, and did not group them.
+    assert (name, list(images.files)) == ("val", list(hold_out(split, 0.2, 0)[1].files)) and len(images) == 16

@@ -11,6 +11,7 @@ from samples import TINY, flags
 
 import normvit
 from normvit.runs.checkpoints import Checkpoints
+from normvit.weights import conversions
 
 
 def flip(path, position, bit=1):
@@ -64,3 +65,12 @@ def test_a_changed_onnx_file_is_refused(trained, colours, tmp_path):
     flip(file, file.read_bytes().index(np.asarray(bias.detach()).tobytes()))
     with pytest.raises(normvit.NormvitError, match="checksum"):
         normvit.load(file)
+
+
+def test_converted_weights_without_their_checksum_are_made_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(conversions.platformdirs, "user_cache_path", lambda _: tmp_path)
+    model, images = torch.nn.Linear(2, 2), torch.rand(2, 3, 8, 8)
+    conversions.converted(model, lambda _: iter([0.0]), images, 2, "source")
+    (file,) = tmp_path.glob("conversions/*")
+    safetensors.torch.save_file(torch.nn.Linear(2, 2).state_dict(), file)
+    assert torch.equal(conversions.converted(model, lambda _: iter([0.0]), images, 2, "source")["bias"], model.bias)

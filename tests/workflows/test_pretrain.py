@@ -1,4 +1,7 @@
+import hashlib
+import json
 import shutil
+import zlib
 
 import numpy as np
 import pytest
@@ -69,6 +72,19 @@ def test_it_resumes_to_the_same_bits_though_the_cache_was_damaged(pretrained, co
     file = run / "teacher/000000.npy"
     file.write_bytes(damage(file.read_bytes()))
     normvit.pretrain([colours / "train", colours / "val"], run, **pretrained[1])
+    assert_same_run(run, pretrained[0])
+
+
+def test_a_cache_of_format_2_is_computed_again(pretrained, colours, tmp_path):
+    run, images = shutil.copytree(pretrained[0], tmp_path / "run"), [colours / "train", colours / "val"]
+    max((run / "checkpoints").iterdir()).unlink()
+    files = {str(file): file.read_bytes() for folder in images for file in sorted(folder.glob("*/*"))}
+    rows = (["all", name, "", f"{len(content)}:{zlib.crc32(content):x}"] for name, content in files.items())
+    digest = hashlib.sha256("".join(f"{json.dumps(row)}\n" for row in rows).encode()).hexdigest()
+    recipe, outputs = run / "teacher/recipe.json", run / "teacher/000000.npy"
+    recipe.write_text(json.dumps(json.loads(recipe.read_text()) | {"images": digest}))
+    np.save(outputs, np.load(outputs)[::-1])
+    normvit.pretrain(images, run, **pretrained[1])
     assert_same_run(run, pretrained[0])
 
 

@@ -10,7 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "normvit pretrain IMAGES... --out RUN [--model M] [--teacher T] [train's options]"
     parser.add_argument("images", metavar="IMAGES", nargs="+", help="a folder, an archive, or a quoted glob")
     parser.add_argument("--probe", metavar="DATA", help="labelled images, to score a linear classifier on the result")
-    options.add_run(parser)
+    options.add_run(parser, labelled=False)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -20,7 +20,7 @@ def calibration_split(dataset: DataSet, card: Card) -> Split:
     """Return the model's training images, or with a warning its validation images if the data has no others."""
     if "train" in dataset.splits or (card.holdout and splits.for_evaluation(dataset, card, None)[1] == "val"):
         return splits.for_evaluation(dataset, card, "train")[0]
-    warn(f"{dataset.root} has no training split, so the images that calibrate are also the ones scored")
+    warn(f"{dataset.name} has no training split, so the images that calibrate are also the ones scored")
     return splits.for_evaluation(dataset, card, None)[0]
 
 

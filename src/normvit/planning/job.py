@@ -3,6 +3,7 @@
 import dataclasses
 
 from normvit.data.labels.dataset import DataSet, Split
+from normvit.data.labels.readable import require_readable_classes
 from normvit.engine.job import Job
 from normvit.engine.world import World
 from normvit.ops.dispatch import describe_backend
@@ -42,9 +43,10 @@ def plan_job(
         raise NormvitError(f"--out holds a run for {existing.card.task}, not {kind.name}. Choose another.")
     if run and existing:
         rows = world.on_main(lambda: run.read_manifest(dataset.splits.values()))
-        data = for_resuming(run, existing.card, rows, kind, dataset)
+        data = for_resuming(run, existing, rows, kind, dataset)
     else:
         data = splits.for_training(kind, dataset, given.get("val_fraction"), asked.seed)
+        require_readable_classes(data.train, data.classes)
     resuming = run is not None and world.on_main(lambda: bool(run.checkpoints.by_step()) or run.has_best())
     earlier = world.on_main(RunFolder(asked.init).open_model) if asked.init and not resuming else None
 
@@ -94,7 +96,7 @@ def _check_request(kind: TaskKind, dataset: DataSet, request: Request) -> None:
         users = [other.name for other in TASKS if name in other.implementation().own_settings]
         if users and getattr(asked, name) != getattr(default, name):
             raise NormvitError(
-                f"--{name.replace('_', '-')} is for {' and '.join(users)}, and {dataset.root} holds data for "
+                f"--{name.replace('_', '-')} is for {' and '.join(users)}, and {dataset.name} holds data for "
                 f"{kind.name}. Leave it out."
             )
     if papers.is_finetuning(request.recipe) and not asked.is_warm:

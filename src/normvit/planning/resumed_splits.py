@@ -2,16 +2,16 @@
 
 import dataclasses
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
 
+from normvit import __version__
 from normvit.data.labels.dataset import DataSet, Split
-from normvit.data.sources.names import Names
 from normvit.data.splits import manifest
-from normvit.data.splits.holdout import among
+from normvit.data.splits.holdout import among, concatenated
 from normvit.planning.resume import CannotResume
 from normvit.planning.splits import TrainingData, training_split_name
+from normvit.runs.config import RunConfig
 from normvit.runs.folder import RunFolder
 from normvit.tasks import TaskKind
 from normvit_runtime.card import Card
@@ -19,9 +19,10 @@ from normvit_runtime.console import some_of
 
 
 def for_resuming(
-    run: RunFolder, card: Card, rows: list[manifest.Row], kind: TaskKind, dataset: DataSet
+    run: RunFolder, config: RunConfig, rows: list[manifest.Row], kind: TaskKind, dataset: DataSet
 ) -> TrainingData:
     """Return the images that the manifest's `rows` list, in their order. Raise if the data is no longer the same."""
+    card = config.card
     files = {side: [row.file for row in rows if row.split == side] for side in ("train", "val")}
     source, val_name, test_name = training_split_name(dataset), None, None
     if card.holdout:
@@ -30,7 +31,7 @@ def for_resuming(
         if source != "test" and "test" in splits and not among(splits["test"], (row.file for row in rows)).any():
             test_name = "test"
             del splits["test"]
-        whole = _concatenated(list(splits.values()))
+        whole = concatenated(list(splits.values()))
         is_val = among(whole, files["val"])
         sides = {"train": whole.subset(np.flatnonzero(~is_val)), "val": whole.subset(np.flatnonzero(is_val))}
     else:
@@ -44,7 +45,9 @@ def for_resuming(
         changes["Images"] = [f"{len(now):,} are listed, not {len(rows):,}"]
     if found := ["\n  ".join([f"{what} since then:", *lines]) for what, lines in changes.items() if lines]:
         heading = f"{run.path} holds a run on different data, and is left as it is."
-        raise CannotResume("\n".join([heading, *found, "Restore the data to resume it."]))
+        if config.normvit_version != __version__:
+            found.append(f"It began with normvit {config.normvit_version}, which may have read the files otherwise.")
+        raise CannotResume("\n".join([heading, *found, "If the data was changed, restore it to resume."]))
     ordered = dataclasses.replace(dataset, splits={name: _in_order(side, files[name]) for name, side in sides.items()})
     train, val = (ordered.with_classes(classes, name) for name in sides)
     test = dataset.with_classes(classes, test_name) if test_name else None
@@ -64,18 +67,6 @@ def _class_changes(card: Card, classes: list[str], dataset: DataSet) -> list[str
     if card.ids and card.ignore_index != dataset.ignore_index:
         return [f"the ignored value: {card.ignore_index} in the run, {dataset.ignore_index} now"]
     return []
-
-
-def _concatenated(splits: list[Split]) -> Split:
-    """Join splits of one data set into one."""
-    # The arrays that have an entry for each image are those that an empty subset empties.
-    empty = vars(splits[0].subset(np.empty(0, int)))
-    names = [name for name, value in empty.items() if isinstance(value, np.ndarray) and not len(value)]
-    fields: dict[str, Any] = {
-        name: np.concatenate([getattr(split, name) for split in splits]) for name in names if name != "groups"
-    }
-    files = Names(file for split in splits for file in split.files)
-    return dataclasses.replace(splits[0], files=files, groups=None, **fields)
 
 
 def _in_order(split: Split, files: list[str]) -> Split:

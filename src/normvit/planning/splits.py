@@ -12,7 +12,7 @@ from normvit.data.splits.hashes import MISSING, file_hashes
 from normvit.data.splits.holdout import among, divide, fingerprint, hold_out, pack_mask
 from normvit.planning.opening import inspect_as_trained
 from normvit.runs.folder import RunFolder
-from normvit.runs.migration import held_out_by
+from normvit.runs.migration import held_out_by, without_new_splits
 from normvit.tasks import TaskKind, kind_for, kind_named
 from normvit.tasks.task import Task
 from normvit_runtime.card import Card, Holdout
@@ -53,14 +53,14 @@ def for_training(kind: TaskKind, dataset: DataSet, fraction: float | None, seed:
     others = dataset.splits.keys() - {source}
     if source not in ("train", "all"):
         if others:
-            raise NormvitError(f"{dataset.root} has no training images, only {some_of([*dataset.splits])}. Add train/.")
-        warn(f"{dataset.root} has only a {source} split, so the training images come from it")
+            raise NormvitError(f"{dataset.name} has no training images, only {some_of([*dataset.splits])}. Add train/.")
+        warn(f"{dataset.name} has only a {source} split, so the training images come from it")
     classes = task.classes_to_learn(dataset, dataset.splits[source])
     train = dataset.with_classes(classes, source)
     if "val" in others:
         if fraction is not None:
             raise NormvitError(
-                f"--val-fraction holds validation images out of the training images, but {dataset.root} has its own "
+                f"--val-fraction holds validation images out of the training images, but {dataset.name} has its own "
                 "val split. Leave out --val-fraction, or give only the training images as DATA."
             )
         if dataset.read_options.group_pattern or dataset.read_options.group_similar:
@@ -99,15 +99,17 @@ def for_evaluation(dataset: DataSet, card: Card, name: str | None, run: RunFolde
     """
     if dataset.labels is not kind_named(card.task).labels:
         raise NormvitError(
-            f"This model is for {card.task}, but {dataset.root} holds data for {kind_for(dataset).name}."
+            f"This model is for {card.task}, but {dataset.name} holds data for {kind_for(dataset).name}."
         )
+    if name != "test":
+        dataset = without_new_splits(card, dataset)
     source = training_split_name(dataset)
     may_hold_out = card.holdout and ("val" not in dataset.splits or source == "val") and name in (None, "train", "val")
     if may_hold_out and (parts := _find_holdout(dataset, card, source, name, run)):
         return parts[name != "train"], name or "val"
     chosen = name or next(split for split in ("val", "test", "all", "train") if split in dataset.splits)
     if chosen not in dataset.splits:
-        raise NormvitError(f"{dataset.root} has no {chosen} split. It has: {', '.join(dataset.splits)}.")
+        raise NormvitError(f"{dataset.name} has no {chosen} split. It has: {', '.join(dataset.splits)}.")
     images = dataset.with_classes(card.classes, chosen)
     if name != "train":
         known = _look_up(run, images)
@@ -118,6 +120,8 @@ def for_evaluation(dataset: DataSet, card: Card, name: str | None, run: RunFolde
             warn("the model was trained on most of these images, so this score flatters it")
         elif not known and chosen == "train":
             warn("these are training images; if the model was trained on them, this score flatters it")
+        elif not known and chosen == "val" and card.holdout:
+            warn("the model's own data had no val split; if it was trained on these images, this score flatters it")
     return images, chosen
 
 

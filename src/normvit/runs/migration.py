@@ -14,12 +14,12 @@ from pathlib import Path
 
 import numpy as np
 
-from normvit.data.labels.dataset import Split
+from normvit.data.labels.dataset import DataSet, Split
 from normvit.data.sources import ImageSource
 from normvit.data.splits.copies import near_identical_clusters
 from normvit.data.splits.groups import grouped
 from normvit.data.splits.hashes import MISSING, PREFIX, file_hashes
-from normvit.data.splits.holdout import held_out, unpack_mask
+from normvit.data.splits.holdout import concatenated, fingerprint, held_out, unpack_mask
 from normvit.data.splits.manifest import Row
 from normvit_runtime.card import Card
 from normvit_runtime.files import atomic
@@ -77,6 +77,16 @@ def migrate_teacher_cache(recipe_file: Path, images: Split, digest: str) -> None
             lines = (f"{json.dumps(row)}\n" for row in rows)
             if recipe["images"] == hashlib.sha256("".join(lines).encode()).hexdigest():
                 atomic.write_json(recipe_file, recipe | {"images": digest})
+
+
+def without_new_splits(card: Card, dataset: DataSet) -> DataSet:
+    """Return the data as one split, if an old run divided it itself because its reader did not see today's splits."""
+    if card.holdout and card.holdout.rule and len(dataset.splits) > 1:
+        whole = concatenated(list(dataset.splits.values()))
+        for split in (whole, whole.subset(np.argsort(np.array(list(whole.files), object)))):
+            if fingerprint(split) == card.holdout.fingerprint:
+                return dataclasses.replace(dataset, splits={"all": split})
+    return dataset
 
 
 def held_out_by(card: Card, split: Split) -> np.ndarray:

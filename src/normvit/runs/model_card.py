@@ -33,14 +33,14 @@ def write(run: RunFolder, best: BestScores, training_images: int, resizing: str)
     folder.write(name, _markdown(run.read_config(), best, training_images, resizing).encode())
 
 
-def adopt(run: RunFolder, training_images: int, resizing: str) -> None:
+def adopt(run: RunFolder, training_images: int) -> None:
     """Let `write` replace a README.md that has no record of being ours, if it reads as we would have written it."""
     with contextlib.suppress(OSError, ValueError, NormvitError):
         if not (run.best / LOG).exists() and (best := saved_model.read_scores(run.best)):
-            text, _, recipe = (run.best / _NAME).read_text("utf-8").partition("## Recipe")
-            # The table of settings differs between versions.
-            is_table = all(line.startswith("|") for line in recipe.splitlines()[2:])
-            if is_table and text == _markdown(run.read_config(), best, training_images, resizing).split("## Recipe")[0]:
+            start = _markdown(run.read_config(), best, training_images, "").partition("## Input")[0]
+            # The wording of the last two sections differs between versions.
+            end = r"## Input\n\nUpright RGB\..* divide by \([^()]*\)\.\n\n## Recipe.*\n\n(\|.*\|\n)+"
+            if re.fullmatch(re.escape(start) + end, (run.best / _NAME).read_text("utf-8")):
                 WriteLog(run.best).add(_NAME, run.best / _NAME)
 
 

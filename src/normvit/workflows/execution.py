@@ -106,7 +106,7 @@ def _new_manifest(job: Job) -> bytes:
     sides, classes = {"train": job.train, "val": job.val}, job.task.card.classes
     content = manifest.encode(row for name, split in sides.items() for row in manifest.rows_of(name, split, classes))
     if len(set(job.world.gather(zlib.crc32(gzip.decompress(content))))) > 1:
-        raise NormvitError(f"The ranks see different images in {job.dataset.root}. Give each machine the same.")
+        raise NormvitError(f"The ranks see different images in {job.dataset.name}. Give each machine the same.")
     return content
 
 
@@ -121,14 +121,14 @@ def _record_attempt(job: Job, run: RunFolder, found: dict[str, str]) -> None:
     """Update the config before training goes on. `found` are the digests of the teacher and the starting weights."""
     config = run.read_config()
     changed = {"micro_batch_size": job.settings.micro_batch_size, "patience": job.settings.patience}
-    changes = {"settings": config.settings.model_copy(update=changed), "finished": False, "test": None}
+    changes = {"settings": config.settings.model_copy(update=changed), "finished": False}
     if job.settings.patience != config.settings.patience:
-        changes["requested"] = config.requested | {"patience": job.settings.patience}
+        changes |= {"requested": config.requested | {"patience": job.settings.patience}, "test": None}
     if run.checkpoints.by_step():
         resume.check_same_models(run, found)
-        model_card.adopt(run, len(job.train), job.task.pipeline.describe_resizing())
+        model_card.adopt(run, len(job.train))
     else:
-        changes |= {"start": job.config.start, "digests": found}
+        changes |= {"start": job.config.start, "digests": found, "test": None}
     run.update_config(**changes)
 
 

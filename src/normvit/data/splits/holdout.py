@@ -1,14 +1,17 @@
 """Holds validation images out of the training images, for data that has no validation split."""
 
 import base64
+import dataclasses
 import hashlib
 import os
 import zlib
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 from normvit.data.labels.dataset import Split
+from normvit.data.sources.names import Names
 from normvit_runtime.errors import NormvitError
 
 
@@ -71,6 +74,18 @@ def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split]:
 def divide(split: Split, held: np.ndarray) -> tuple[Split, Split]:
     """Return the images where the mask `held` is false, and those where it is true."""
     return split.subset(np.flatnonzero(~held)), split.subset(np.flatnonzero(held))
+
+
+def concatenated(splits: list[Split]) -> Split:
+    """Join splits of one data set into one."""
+    # The arrays that have an entry for each image are those that an empty subset empties.
+    empty = vars(splits[0].subset(np.empty(0, int)))
+    names = [name for name, value in empty.items() if isinstance(value, np.ndarray) and not len(value)]
+    fields: dict[str, Any] = {
+        name: np.concatenate([getattr(split, name) for split in splits]) for name in names if name != "groups"
+    }
+    files = Names(file for split in splits for file in split.files)
+    return dataclasses.replace(splits[0], files=files, groups=None, **fields)
 
 
 def pack_mask(held: np.ndarray) -> str:
