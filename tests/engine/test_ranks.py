@@ -95,3 +95,31 @@ def test_two_nodes_under_torchrun_and_the_devices_shortcut(colours, tmp_path):
     assert not (tmp_path / "node1").exists()
     Command("train", colours, "--out", tmp_path / "shortcut", *flags(**SYNCED, devices=2)).succeeds()
     assert_same_run(tmp_path / "shortcut", tmp_path / "node0")
+
+
+FOUR_GPUS = """
+import os, sys, torch
+from normvit.engine.world import joined
+os.environ["LOCAL_RANK"] = os.environ["RANK"]
+current, torch.distributed.is_nccl_available = [], lambda: False
+torch.cuda.device_count, torch.cuda.set_device = lambda: 4, current.append
+with joined({name!r}) as world:
+    assert current == [world.device]
+    print(world.gather(world.device.index))
+sys.exit()
+"""
+
+
+@pytest.mark.parametrize(
+    ("names", "wanted"), [(["cuda"] * 2, [0, 1]), (["cuda:1"] * 2, [1, 2]), (["cuda:3", "cuda:1"], [3, 1])]
+)
+def test_each_rank_gets_a_gpu_of_its_own(names, wanted):
+    """The GPUs are mocks."""
+    for rank in ranks(2, preludes={rank: FOUR_GPUS.format(name=name) for rank, name in enumerate(names)}):
+        assert json.loads(rank.succeeds().out) == wanted
+
+
+def test_pretraining_on_two_ranks_prints_no_warning(colours, trained, tmp_path):
+    settings = flags(**TINY | {"img_size": 32, "epochs": 1}, teacher=trained)
+    for rank in ranks(2, "pretrain", colours, "--out", tmp_path, *settings):
+        assert "find_unused_parameters" not in rank.succeeds().err

@@ -18,9 +18,10 @@ import normvit
 from normvit.recipes.settings import Settings
 from normvit.saliency.alignment import aligned
 from normvit.saliency.grad_cam import grad_cam
-from normvit.tasks import linear_fit
+from normvit.tasks import linear_fit, task_for
 from normvit.tasks.multilabel.metrics import Outcome, best_threshold, summarize
 from normvit.tasks.multilabel.training import MultilabelAugmentation
+from normvit_runtime.card import Card
 from normvit_runtime.preprocessing import Preprocessing
 from normvit_runtime.tasks.multilabel.pipeline import MultilabelPipeline
 
@@ -165,3 +166,13 @@ def test_mixed_labels_follow_the_mixed_pixels():
     samples = [(np.full((8, 8, 3), 255 * truth, np.uint8), truth) for truth in np.tri(3, dtype=np.uint8)]
     images, targets = MultilabelAugmentation(steps, settings).collate(samples)
     assert images.mean((2, 3)).numpy() == pytest.approx(targets.numpy(), abs=1e-5)
+
+
+def test_a_label_that_was_never_trained_on_scores_nothing_however_lucky():
+    fields = {"task": "multilabel", "architecture": "mvformer_nano", "preprocessing": {"size": 24}}
+    task = task_for(Card(**fields, classes=["seen", "lucky", "everywhere"], unseen_classes=["lucky", "everywhere"]))
+    outcomes = [Outcome(np.array([i < 2, i == 0, True]), np.array([0.9 * (i < 2), 0.9 - i / 5, 0.6])) for i in range(4)]
+    assert task.tuned(outcomes).card.details["thresholds"][1:] == [1, 1]
+    for scores in (task.summarize(outcomes), task.tuned(outcomes).summarize(outcomes)):
+        assert scores.figures["macro_f1"] == scores.figures["map"] == pytest.approx(1 / 3)
+        assert scores.per_class["lucky"]["auroc"] == 0.5

@@ -1,6 +1,5 @@
 """The model that a job's training starts from."""
 
-import contextlib
 import functools
 from collections.abc import Iterator
 
@@ -13,7 +12,7 @@ from normvit.data.batches.cache import Reader
 from normvit.data.batches.loader import generators_restored, seed_generators
 from normvit.data.batches.sampler import Sampler, derive_seed
 from normvit.engine.job import Job
-from normvit.engine.machine import DTYPES
+from normvit.engine.machine import autocast
 from normvit.tasks.task import Objective
 from normvit.weights import bodies
 from normvit.weights.starts.start import SAMPLE_BATCH
@@ -38,9 +37,9 @@ def make_objective(job: Job) -> Objective:
 def start_objective(job: Job, objective: Objective) -> None:
     """Shows it the images that it asks for, before the first step of a new run."""
     if objective.sample_size:
-        device, dtype = job.world.device, DTYPES[job.settings.precision]
+        device = job.world.device
         batches = _sample(job, job.settings.seed, -(-min(objective.sample_size, len(job.train)) // SAMPLE_BATCH))
-        with torch.autocast(device.type, dtype) if dtype != torch.float32 else contextlib.nullcontext():
+        with autocast(device, job.settings.precision):
             objective.start_from(images.to(device) for images in batches)
         job.world.broadcast(objective.state_dict().values())
 

@@ -16,7 +16,7 @@ from normvit.data.batches.loader import loading
 from normvit.data.batches.sampler import derive_seed, turns
 from normvit.engine.job import Job
 from normvit.engine.learner import Learner
-from normvit.engine.machine import DTYPES
+from normvit.engine.machine import autocast
 from normvit.tasks.classification.classifier import Classifier
 from normvit_runtime.console import say
 from normvit_runtime.prepared import PreparedImages
@@ -94,19 +94,16 @@ def _chosen_images(job: Job) -> list[int]:
 
 def _forward(job: Job, model: nn.Module, indices: Sequence[int], least: int = 1) -> list[Any]:
     """Run the model on those images that can be read, in batches of at least `least`. Gives their targets."""
-    task, device, dtype, targets = job.task, job.world.device, DTYPES[job.settings.precision], []
+    task, device, targets = job.task, job.world.device, []
     size = max(least, min(job.sampler.micro_batch_size, task.pipeline.batch_size))
     requests = [list(indices[start : start + size]) for start in range(0, len(indices), size)]
     images = PreparedImages(Reader(job.train, task.pipeline.min_side), task.pipeline.prepare)
     with loading(images, requests, job.settings.workers or 0) as batches:
         for batch in batches:
             if len(readable := [image for image in batch if not image.error]) >= least:
-                with torch.autocast(device.type, dtype) if dtype != torch.float32 else contextlib.nullcontext():
-                    model(
-                        torch.cat([torch.from_numpy(task.pipeline.as_batch(image.inputs)) for image in readable]).to(
-                            device
-                        )
-                    )
+                pixels = torch.cat([torch.from_numpy(task.pipeline.as_batch(image.inputs)) for image in readable])
+                with autocast(device, job.settings.precision):
+                    model(pixels.to(device))
                 targets += [image.target for image in readable]
     return targets
 

@@ -16,7 +16,7 @@ from normvit.data.batches.loader import TrainingBatch, seed_generators
 from normvit.data.batches.sampler import derive_seed
 from normvit.engine import batch_stats
 from normvit.engine.freezing import freeze_stages
-from normvit.engine.machine import DTYPES
+from normvit.engine.machine import autocast
 from normvit.engine.narrow_maps import keep_narrow_maps_in_float32
 from normvit.engine.optimizer import create_optimizer
 from normvit.engine.world import World
@@ -26,11 +26,14 @@ from normvit.weights import bodies
 from normvit.weights.starts import Start
 from normvit_runtime.errors import NormvitError
 
+# Gradients that overflow fp16 even at this loss scale have diverged.
+_LOWEST_SCALE = 2**-8
+
 
 class StepResult(NamedTuple):
     loss: float
     applied: bool
-    # Loss scaling finds its level by overflowing, which is no sign of trouble.
+    # Whether only fp16's loss scale was too high. That is how the scale finds its level, and is no sign of trouble.
     overflowed: bool
 
 
@@ -61,11 +64,13 @@ class Learner:
         self._run: Any = objective
         if world.size > 1:
             # Looking for unused parameters also stops DDP from re-bucketing after its first step, which would change
-            # the order of its sums in a resumed run.
+            # the order of its sums in a resumed run. DDP warns if it finds none, so it is given an empty one.
+            holder = torch.nn.Sequential(objective)
+            holder.register_parameter("unused", torch.nn.Parameter(torch.empty(0, device=world.device)))
             with warnings.catch_warnings():
                 # Older versions of torch lack the argument that replaces it.
                 warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
-                self._run = DistributedDataParallel(objective, broadcast_buffers=False, find_unused_parameters=True)
+                self._run = DistributedDataParallel(holder, broadcast_buffers=False, find_unused_parameters=True)
         if settings.compile:
             objective.compile_model()
 
@@ -89,17 +94,20 @@ class Learner:
             self._apply(rate, norm)
         else:
             self._restore_buffers(before)
-        self.scaler.update()
+        overflowed = not applied and math.isfinite(total) and self.scaler.is_enabled()
+        overflowed = overflowed and self.scaler.get_scale() > _LOWEST_SCALE
+        # A lower scale cannot mend any other failure, and would round later gradients to zero.
+        self.scaler.update(None if applied or overflowed else self.scaler.get_scale())
         self.optimizer.zero_grad()
-        return StepResult(total, applied, not applied and math.isfinite(total) and self.scaler.is_enabled())
+        return StepResult(total, applied, overflowed)
 
     def _loss(self, run: Any, batch: TrainingBatch, seed: int) -> Tensor:
-        device, dtype = self.world.device, DTYPES[self.settings.precision]
+        device = self.world.device
         content = tree_map_only(Tensor, lambda x: x.to(device, non_blocking=device.type == "cuda"), batch.content)
         seed_generators(seed)
         if device.type != "cpu":
             getattr(torch, device.type).manual_seed(seed)
-        with torch.autocast(device.type, dtype) if dtype != torch.float32 else nullcontext():
+        with autocast(device, self.settings.precision):
             return run(content) * batch.share
 
     @torch.no_grad()

@@ -24,6 +24,11 @@ def native_precision(device: torch.device) -> str:
     return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
 
 
+def autocast(device: torch.device, precision: str) -> contextlib.AbstractContextManager[object]:
+    """Return the context in which a model runs at a run's precision."""
+    return contextlib.nullcontext() if precision == "fp32" else torch.autocast(device.type, DTYPES[precision])
+
+
 def default_workers(device: torch.device) -> int:
     """On a few cores, workers only take time from the model's own threads."""
     if sys.platform != "linux":

@@ -17,14 +17,17 @@ class StopRequest:
 
     def __enter__(self) -> "StopRequest":
         if threading.current_thread() is threading.main_thread():
-            self._previous = {number: signal.signal(number, self._hear) for number in (signal.SIGINT, signal.SIGTERM)}
+            self._previous = {number: signal.signal(number, self._handle) for number in (signal.SIGINT, signal.SIGTERM)}
         return self
 
     def __exit__(self, *_: object) -> None:
         for number, handler in self._previous.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
-    def _hear(self, number: int, _: object) -> None:
+    def is_requested(self) -> bool:
+        return bool(self.signal_number)
+
+    def _handle(self, number: int, _: object) -> None:
         if not self.signal_number:
             self.signal_number, self._since = number, time.monotonic()
         elif number == signal.SIGINT and time.monotonic() - self._since > _REPEAT_SECONDS:

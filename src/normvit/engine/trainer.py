@@ -62,8 +62,8 @@ class Trainer:
         self.task, self.settings, self.world = job.task, job.settings, job.world
         self.sampler, self.batches = job.sampler, job.batches()
         self.validation = Reader(job.val_samples, job.task.pipeline.min_side)
-        # The model of the task's card. Weights are scored in it, so what is scored is what is saved.
-        self.plain = job.task.build_model()
+        # Weights are scored in a model that is built from the card alone, so what is scored is what is saved.
+        self._scored_model = job.task.build_model()
         self.progress, self.stop = Progress(), StopRequest()
         self.unreadable = SkippedImages(self.settings.strict)
         self.total_steps = job.total_steps
@@ -138,6 +138,9 @@ class Trainer:
         started, step = time.monotonic(), self.progress.step
         self.job.start.before_step(self.learner.objective.model, step / self.total_steps)
         result = self.learner.step(step, self._rate(step), batches, self.sampler.accumulation)
+        while result.overflowed and self._has_skipped_too_many(epoch):
+            again = map(self.batches.__getitem__, self.sampler.micro_batches(step, step + 1))
+            result = self.learner.step(step, self._rate(step), again, self.sampler.accumulation)
         self._count(result)
         self.watch.end_step(time.monotonic() - started)
         meter.advance(f"epoch {epoch}/{self.epochs}", result.loss, time.monotonic() - started)
@@ -148,6 +151,12 @@ class Trainer:
             self._save_and_stop()
         if saving:
             self._save()
+
+    def _has_skipped_too_many(self, epoch: int) -> bool:
+        """Return whether skipping this step too would lose half of the epoch. It is then redone at a lower fp16 scale."""
+        first = (epoch - 1) * self.sampler.steps_per_epoch
+        skipped = self.progress.step + 1 - first - self.progress.loss_count
+        return 2 * skipped >= min(self.sampler.steps_per_epoch, self.total_steps - first)
 
     def _rate(self, step: int) -> float:
         return learning_rate(self.settings, step, self.sampler.steps_per_epoch)
@@ -190,7 +199,7 @@ class Trainer:
         winner = max(scores, key=lambda name: scores[name].figure(metric))
         # Of equal scores the later wins, having trained longer.
         is_best = progress.best is None or scores[winner].figures[metric] >= progress.best[metric]
-        improved = is_best and not progress.bad_streak
+        improved = is_best and not progress.bad_streak and (loss is not None or epoch == 0)
         if improved:
             best = BestScores(epoch, winner, scores[winner])
             progress.best = best.as_dict()
@@ -203,24 +212,15 @@ class Trainer:
         self.world.on_main(lambda: self._log(row))
         self._save(even_after_bad_steps=self._is_finished and progress.best is not None)
         shown = "  ".join(f"{key} {row[key]:.4f}" for key in (metric, f"ema_{metric}") if key in row)
-        trained = f"loss {loss or 0:.3f}" if epoch else "the start "
+        trained = f"loss {loss:.3f}" if loss is not None else "all steps skipped" if epoch else "the start "
         meter.end_epoch(f"epoch {epoch}/{self.epochs}  {trained}  {shown}{' *' if improved else '  '}")
 
     def _score(self, weights: dict[str, Tensor]) -> Scored:
-        self.plain.load_state_dict(weights)
-        model = TorchBackend(self.task, self.plain.to(self.world.device).eval(), self.world.device)
+        self._scored_model.load_state_dict(weights)
+        model = TorchBackend(self.task, self._scored_model.to(self.world.device).eval(), self.world.device)
         size, workers = min(self.sampler.micro_batch_size, self.task.pipeline.batch_size), self.settings.workers or 0
-        scored = score(
-            model,
-            self.task,
-            self.validation,
-            self.world,
-            size,
-            workers,
-            self.unreadable,
-            lambda: self.stop.signal_number,
-            tune=True,
-        )
+        task, images, stop = self.task, self.validation, self.stop.is_requested
+        scored = score(model, task, images, self.world, size, workers, self.unreadable, stop, tune=True)
         if scored is None:
             self._save_and_stop()
         return scored

@@ -92,11 +92,9 @@ def pick_device(name: str) -> torch.device:
 @contextmanager
 def joined(device_name: str) -> Iterator[World]:
     device = pick_device(device_name)
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
     ours = was_launched() and not dist.is_initialized()
     if not (ours or (dist.is_available() and dist.is_initialized())):
-        yield World(device)
+        yield World(_made_current(device))
         return
     try:
         if ours:
@@ -104,6 +102,9 @@ def joined(device_name: str) -> Iterator[World]:
             # Windows has no NCCL.
             nccl = device.type == "cuda" and dist.is_nccl_available()
             dist.init_process_group("nccl" if nccl else "gloo", timeout=timeout)
+            if device.type == "cuda" and ":" in device_name:
+                device = pick_device(f"cuda:{device.index + _offset_from_first_rank(device_name)}")
+        _made_current(device)
         with ending_together() if ours and nccl else nullcontext():
             yield World(device, dist.get_rank(), dist.get_world_size())
     except RuntimeError as error:
@@ -116,6 +117,23 @@ def joined(device_name: str) -> Iterator[World]:
     finally:
         if ours and dist.is_initialized():
             dist.destroy_process_group()
+
+
+def _made_current(device: torch.device) -> torch.device:
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    return device
+
+
+def _offset_from_first_rank(device_name: str) -> int:
+    """Return this rank's place on its machine if it names the same GPU as the machine's first rank, or else 0.
+
+    So the ranks of `--device cuda:1 --devices 2` take GPUs 1 and 2, and a script may still give each rank its own.
+    """
+    store, local = dist.distributed_c10d._get_default_store(), int(os.environ.get("LOCAL_RANK", "0"))
+    named = f"{device_name} of {os.environ.get('CUDA_VISIBLE_DEVICES')}"
+    store.set(f"normvit/device/{dist.get_rank()}", named)
+    return local if store.get(f"normvit/device/{dist.get_rank() - local}").decode() == named else 0
 
 
 @contextmanager

@@ -1,21 +1,20 @@
-"""Meta's DINOv2 models on the Hugging Face hub, as timm's vision transformers."""
+"""Meta's DINOv2 models, from the Hugging Face hub or from local files, as timm's vision transformers."""
 
+import functools
 import re
+from pathlib import Path
+from typing import Any
 
-import safetensors.torch
 import torch
 from huggingface_hub import hf_hub_download
+from timm.models import load_state_dict
+from timm.models.vision_transformer import _convert_dinov2
 from torch import Tensor
 
-DEPTHS = {"facebook/dinov2-small": 12, "facebook/dinov2-base": 12, "facebook/dinov2-large": 24}
-ARCHITECTURES = {name: f"vit_{name.partition('-')[2]}_patch14_dinov2" for name in DEPTHS}
-
-
-def depth_of(name: str) -> int | None:
-    """Of a DINOv2, by its name on the hub or the architecture that a run of it has recorded."""
-    return next((DEPTHS[own] for own, architecture in ARCHITECTURES.items() if name in (own, architecture)), None)
-
-
+_SIZES = {384: "small", 768: "base", 1024: "large"}
+# timm's architecture for each name on the hub, and each architecture's number of blocks.
+ARCHITECTURES = {f"facebook/dinov2-{size}": f"vit_{size}_patch14_dinov2" for size in _SIZES.values()}
+DEPTHS = dict(zip(ARCHITECTURES.values(), (12, 12, 24), strict=True))
 # From transformers' names to timm's.
 _RENAMES = (
     (r"^embeddings\.position_embeddings", "pos_embed"),
@@ -29,19 +28,65 @@ _RENAMES = (
 )
 
 
+def architecture_of(name: str) -> str | None:
+    """Return timm's architecture if a model's name is a DINOv2 on the hub, or one in local-dir:PATH."""
+    if name.startswith("local-dir:"):
+        return saved_architecture(name.removeprefix("local-dir:"))
+    return ARCHITECTURES.get(_repository(name))
+
+
+def saved_architecture(place: str) -> str | None:
+    """Return timm's architecture if a file or a folder holds a DINOv2 as Meta or transformers saves it."""
+    path = _file_in(place)
+    return _architecture_in(path, path.stat().st_mtime_ns) if path else None
+
+
 def download(name: str) -> dict[str, Tensor]:
-    return in_timm_names(safetensors.torch.load_file(hf_hub_download(name, "model.safetensors")))
+    """Download or read the weights of a model that `architecture_of` knows, under timm's names."""
+    local = _file_in(name.removeprefix("local-dir:")) if name.startswith("local-dir:") else None
+    path = local or hf_hub_download(_repository(name), "model.safetensors")
+    return in_timm_names(load_state_dict(str(path), weights_only=True))
 
 
 def in_timm_names(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Queries, keys and values become one layer. The mask token, which only pretraining used, is dropped."""
+    """Convert a DINOv2 from Meta's or transformers' layout to timm's. Other weights are returned as they are."""
+    if not _is_dinov2(weights):
+        return weights
     renamed = {}
     for name, value in weights.items():
-        if ".key." in name or ".value." in name or name.endswith("mask_token"):
+        if ".key." in name or ".value." in name:
             continue
         if ".query." in name:
             value = torch.cat([weights[name.replace(".query.", part)] for part in (".query.", ".key.", ".value.")])
         for pattern, replacement in _RENAMES:
             name = re.sub(pattern, replacement, name)
         renamed[name] = value
-    return renamed
+    unused_model: Any = None
+    return _convert_dinov2(renamed, unused_model)
+
+
+def _is_dinov2(weights: dict[str, Tensor]) -> bool:
+    return "encoder.layer.0.layer_scale1.lambda1" in weights or {"mask_token", "blocks.0.ls1.gamma"} <= weights.keys()
+
+
+def _repository(name: str) -> str:
+    return re.sub("^hf[-_]hub:", "", name)
+
+
+def _file_in(place: str) -> Path | None:
+    """Return the file itself, or a folder's weights under the hub's file names or as its only .pth file."""
+    path = Path(place).expanduser()
+    saved = list(path.glob("*.pth"))
+    files = path, path / "model.safetensors", path / "pytorch_model.bin", *(saved if len(saved) == 1 else [])
+    return next(filter(Path.is_file, files), None)
+
+
+@functools.cache
+def _architecture_in(path: Path, _modified: int) -> str | None:
+    try:
+        weights = load_state_dict(str(path), weights_only=True)
+    except Exception:  # Whoever goes on to load the file reports what is wrong with it.
+        return None
+    converted = in_timm_names(weights) if _is_dinov2(weights) else {}
+    size = _SIZES.get(converted["cls_token"].shape[-1]) if "cls_token" in converted else None
+    return size and f"vit_{size}_patch14{'_reg4' * ('reg_token' in converted)}_dinov2"

@@ -27,9 +27,9 @@ def is_named(name: str) -> bool:
 
 
 def describe(name: str) -> HubModel:
-    if name in dinov2.ARCHITECTURES:
-        cfg: Any = get_pretrained_cfg(dinov2.ARCHITECTURES[name])
-        return HubModel(dinov2.ARCHITECTURES[name], {}, cfg)
+    if architecture := dinov2.architecture_of(name):
+        cfg: Any = get_pretrained_cfg(architecture)
+        return HubModel(architecture, {}, cfg)
     source, place = parse_model_name(name)
     try:
         fields, architecture, arguments = _from_hub(place) if source == "hf-hub" else _from_folder(place)
@@ -48,17 +48,19 @@ def _from_folder(place: str) -> Any:
 
 def timm_arguments(name: str) -> tuple[str, dict[str, Any]]:
     """The name and arguments with which `timm.create_model(pretrained=True)` loads a model's weights."""
-    if name in dinov2.ARCHITECTURES:
-        return dinov2.ARCHITECTURES[name], {"pretrained_cfg_overlay": {"state_dict": dinov2.download(name)}}
+    if architecture := dinov2.architecture_of(name):
+        return architecture, {"pretrained_cfg_overlay": {"state_dict": dinov2.download(name)}}
+    if not name.startswith("local-dir:"):
+        return name, {}
     saved = Path(os.path.expanduser(name.partition(":")[2]), "model.safetensors")
-    if name.startswith("local-dir:") and saved.is_file() and not checksum.is_intact(saved.read_bytes()):
+    if saved.is_file() and not checksum.is_intact(saved.read_bytes()):
         raise NoPretrainedWeights(f"{saved} is damaged: its checksum does not match. Restore it.")
-    return (f"local-dir:{os.path.expanduser(name.partition(':')[2])}" if name.startswith("local-dir:") else name), {}
+    return f"local-dir:{saved.parent}", {}
 
 
 def unavailable(name: str, error: Exception) -> NoPretrainedWeights:
     reason = (str(error) or type(error).__name__).splitlines()[0]
     return NoPretrainedWeights(
-        f"Cannot load pretrained weights for {name}: {reason} Check the name and the connection. Offline, name a "
-        "folder as local-dir:FOLDER or an earlier run, give a file with --weights FILE, or leave out --pretrained."
+        f"Cannot load pretrained weights for {name}: {reason} Check the name and the connection. Offline, give "
+        "local-dir:FOLDER to --model or --teacher, give the model's file with --weights FILE, or add --no-pretrained."
     )

@@ -49,6 +49,11 @@ def default_cfg(name: str) -> Any:
         raise NormvitError(f"{architecture} has no weights tagged {tag!r}.{suggestion(name, tagged)}") from None
 
 
+def names_weights(name: str) -> bool:
+    """Return whether a name picks trained weights: by their place on a hub or on disk, or by a tag such as .a1_in1k."""
+    return hub.is_named(name) or bool(split_model_name_tag(name)[1] and default_cfg(name).has_weights)
+
+
 def patch_size(name: str) -> int:
     """What the sides of a model's input are best a multiple of."""
     return 14 if "patch14" in architecture_of(name) else 16

@@ -9,7 +9,7 @@ import torch
 from normvit import host
 from normvit.data.labels.dataset import DataSet, Split
 from normvit.engine import machine
-from normvit.models import hub
+from normvit.models import dinov2, timm_models
 from normvit.recipes.settings import Settings, validated
 from normvit.tasks import TaskKind, tiles
 from normvit.tasks.context import RunContext
@@ -58,7 +58,7 @@ def head_for(kind: TaskKind, asked: str | None, dataset: DataSet) -> str | None:
     task = kind.implementation()
     if asked is not None and asked not in task.heads:
         remedy = f"Use --head {' or '.join(task.heads)}" if task.heads else "Leave out --head"
-        raise NormvitError(f"{dataset.root} holds data for {kind.name}, which {asked} cannot learn. {remedy}.")
+        raise NormvitError(f"{dataset.name} holds data for {kind.name}, which {asked} cannot learn. {remedy}.")
     return task.head_for(asked, dataset)
 
 
@@ -67,13 +67,14 @@ def _model(kind: TaskKind, context: RunContext) -> dict[str, Any]:
     asked, small = context.asked, kind.defaults(context).model()
     if "model" in context.given:
         name = asked.model.removeprefix("timm/")
-        # A name on the hub is the name of some weights.
-        implied = hub.is_named(name) and not asked.is_warm and "pretrained" not in context.given
+        implied = timm_models.names_weights(name) and not asked.is_warm and "pretrained" not in context.given
         return {"model": name, "pretrained": asked.pretrained or implied}
     if context.earlier is not None:
         return {"model": context.earlier.architecture}
     if asked.weights is not None:
-        return {"model": "mvformer_t"}
+        names = {architecture: name for name, architecture in dinov2.ARCHITECTURES.items()}
+        saved = dinov2.saved_architecture(asked.weights) or "mvformer_t"
+        return {"model": names.get(saved, saved)}
     if asked.init is None and context.given.get("pretrained", True):
         if asked.pretrained or bundle.fits(small, asked.model_args):
             return {"model": small, "pretrained": True}

@@ -98,7 +98,7 @@ class Settings(BaseModel):
     layer_decay: float | None = _setting("schedule", None, "rate of each layer over that of the next", gt=0, le=1)
     ema_decay: float | None = _setting("schedule", None, "also keep and score a moving average", ge=0, lt=1)
 
-    device: str = _setting("machine", "auto", "auto, cpu, cuda, cuda:N or mps")
+    device: str = _setting("machine", "auto", "auto, cpu, cuda, mps, or cuda:N for the GPUs from N up")
     devices: int = _setting("machine", 1, "processes to start on this machine, one a device", ge=1)
     precision: Literal["auto", "fp32", "bf16", "fp16"] = _setting("machine", "auto", "auto is bf16 where it is native")
     micro_batch_size: int | None = _setting("machine", None, "most images on a device at once", ge=1)

@@ -29,7 +29,7 @@ def kind_for(dataset: DataSet, name: str | None = None) -> TaskKind:
     for kind in TASKS:
         if kind.labels is dataset.labels:
             return kind
-    raise NormvitError(f"{dataset.root} holds {dataset.labels.kind}, which no task learns.")
+    raise NormvitError(f"{dataset.name} holds {dataset.labels.kind}, which no task learns.")
 
 
 def task_for(card: "Card") -> "Task":

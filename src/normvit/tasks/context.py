@@ -58,6 +58,5 @@ class RunContext:
     def dinov2_blocks(self) -> int | None:
         """The model's number of blocks if it starts from a DINOv2's weights or from a run of one, or else None."""
         asked = self.asked
-        if asked.init is not None:
-            return dinov2.depth_of(asked.model)
-        return dinov2.DEPTHS.get(asked.model) if asked.is_warm else None
+        architecture = dinov2.architecture_of(asked.model) or (asked.model if asked.init else "")
+        return dinov2.DEPTHS.get(architecture) if asked.is_warm else None

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from timm.models import load_state_dict
 from torch import Tensor
 
+from normvit.models import dinov2
 from normvit.runs import saved_model
 from normvit.runs.folder import RunFolder
 from normvit_runtime.card import Card
@@ -43,7 +44,7 @@ def read_weights(name: str) -> WeightsFile:
     if not intact:
         raise NormvitError(f"{path} is damaged: its checksum does not match. Restore it.")
     names = config.get("label_names")
-    return WeightsFile(weights, names if isinstance(names, list) else [])
+    return WeightsFile(dinov2.in_timm_names(weights), names if isinstance(names, list) else [])
 
 
 def of_saved_model(saved: saved_model.SavedModel) -> WeightsFile:

@@ -2,6 +2,7 @@
 
 import math
 import os
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,6 +46,12 @@ class Teacher:
     def digest(self) -> str:
         """Of its weights, as they were opened."""
         return hashing.digest(self.model.state_dict().values())
+
+    @staticmethod
+    def without_fp16(device: torch.device) -> AbstractContextManager[object]:
+        """Return the context to run a teacher in: fp16 autocast is off, since a large model's activations overflow it."""
+        is_fp16 = torch.is_autocast_enabled(device.type) and torch.get_autocast_dtype(device.type) == torch.float16
+        return torch.autocast(device.type, enabled=False) if is_fp16 else nullcontext()
 
     def on(self, device: torch.device) -> Any:
         if next(self.model.parameters()).device != device:

@@ -47,7 +47,8 @@ class Distillation(Objective):
 
     @torch.no_grad()
     def _taught(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
-        return self._features(self.teacher.on(images.device), self.teacher.inputs(images, self.preprocessing))
+        with self.teacher.without_fp16(images.device):
+            return self._features(self.teacher.on(images.device), self.teacher.inputs(images, self.preprocessing))
 
     @staticmethod
     def on_one_grid(ours: Tensor, theirs: Tensor) -> tuple[Tensor, Tensor]:

@@ -38,7 +38,7 @@ class Classification(Classifier):
     def classes_to_learn(cls, dataset: DataSet, train: Split) -> list[str]:
         classes = [dataset.classes[i] for i in np.flatnonzero(train.counts(len(dataset.classes)))]
         if len(classes) < 2:
-            raise NormvitError(f"{dataset.root} has one class, {classes[0]}. A classifier needs at least two.")
+            raise NormvitError(f"{dataset.name} has one class, {classes[0]}. A classifier needs at least two.")
         return classes
 
     @classmethod

@@ -34,15 +34,22 @@ def best_threshold(truth: np.ndarray, scores: np.ndarray) -> float:
     return float(ranked[last] + np.append(ranked, 0)[last + 1]) / 2
 
 
-def summarize(outcomes: Sequence[Outcome], classes: Sequence[str], thresholds: np.ndarray) -> Scores:
-    """A figure with nothing to count is None, and is left out of the mean."""
+def summarize(
+    outcomes: Sequence[Outcome], classes: Sequence[str], thresholds: np.ndarray, unseen: np.ndarray | bool = False
+) -> Scores:
+    """Score each label and average. A score with nothing to count is None, and is left out of the mean.
+
+    A label marked `unseen` was never trained on, so it counts as missed wherever it occurs, whatever luck it has.
+    """
     truth, scores = stacked(outcomes)
-    chosen = scores >= thresholds
+    unseen = np.broadcast_to(unseen, len(classes))
+    scores = np.where(unseen, 0, scores)
+    chosen = (scores >= thresholds) & ~unseen
     counts, hits, claims = (x.sum(0).tolist() for x in (truth, truth & chosen, chosen))
     rows: list[dict[str, float | None]] = [
         {
             "count": count,
-            "ap": ranking.average_precision(truth[:, index], scores[:, index]),
+            "ap": 0.0 if count and unseen[index] else ranking.average_precision(truth[:, index], scores[:, index]),
             "f1": 2 * hit / (count + claim) if count + claim else None,
             "precision": hit / claim if claim else None,
             "recall": hit / count if count else None,

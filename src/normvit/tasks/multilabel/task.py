@@ -40,7 +40,7 @@ class Multilabel(Classifier):
         counts = [split.counts(len(dataset.classes)) for split in dataset.splits.values()]
         trained = train.counts(len(dataset.classes))
         if not trained.any():
-            raise NormvitError(f"No training image of {dataset.root} has a label. Label some, or name --label-column.")
+            raise NormvitError(f"No training image of {dataset.name} has a label. Label some, or name --label-column.")
         if unseen := [dataset.classes[index] for index in np.flatnonzero(trained == 0)]:
             warn(f"no training image has {some_of(unseen)}, so the model cannot learn them")
         return [dataset.classes[index] for index in np.flatnonzero(np.sum(counts, 0))]
@@ -49,6 +49,11 @@ class Multilabel(Classifier):
     def completed(cls, card: Card, settings: Settings, dataset: DataSet, train: Split, earlier: Card | None) -> Card:
         unseen = [card.classes[index] for index in np.flatnonzero(train.counts(len(card.classes)) == 0)]
         return super().completed(card, settings, dataset, train, earlier).model_copy(update={"unseen_classes": unseen})
+
+    @property
+    def _unseen(self) -> np.ndarray:
+        """For each label, whether no training image had it."""
+        return np.isin(self.card.classes, self.card.unseen_classes)
 
     def _weights(self, favours_rare: bool) -> np.ndarray:
         if not favours_rare:
@@ -72,11 +77,13 @@ class Multilabel(Classifier):
 
     def tuned(self, outcomes: Sequence[Outcome]) -> Self:
         truth, scores = stacked(outcomes)
-        details = self.card.details | {"thresholds": list(map(best_threshold, truth.T, scores.T))}
+        # A threshold tuned on the noise of an untrained label would claim it wherever that happens to fit.
+        thresholds = np.where(self._unseen, 1.0, list(map(best_threshold, truth.T, scores.T)))
+        details = self.card.details | {"thresholds": thresholds.tolist()}
         return type(self)(self.card.model_copy(update={"details": details}))
 
     def summarize(self, outcomes: Sequence[Outcome]) -> Scores:
-        return summarize(outcomes, self.card.classes, self.pipeline.thresholds)
+        return summarize(outcomes, self.card.classes, self.pipeline.thresholds, self._unseen)
 
     def explained(self, output: Any) -> tuple[Tensor, Tensor]:
         logits = logits_of(output)

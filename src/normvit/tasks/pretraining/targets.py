@@ -62,10 +62,9 @@ class Targets:
 
     def of_pixels(self, pixels: Tensor) -> Tensor:
         """`pixels` are bytes in (N, H, W, 3), at the teacher's size."""
-        images = torch.from_numpy(self.teacher.preprocessing.normalize(pixels.cpu().numpy())).to(
-            self.device, self.dtype
-        )
-        pooled, tokens = _features(self.teacher.model, images)
+        images = torch.from_numpy(self.teacher.preprocessing.normalize(pixels.cpu().numpy()))
+        with self.teacher.without_fp16(self.device):
+            pooled, tokens = _features(self.teacher.model, images.to(self.device, self.dtype))
         return torch.cat([pooled, tokens.permute(0, 2, 3, 1).flatten(1)], 1)
 
     def of_views(self, views: Views, indices: Sequence[int]) -> np.ndarray:

@@ -14,7 +14,7 @@ from normvit.weights.starts.start import Start
 from normvit.weights.starts.vit import FromViT
 
 # The first that is asked for is taken. The last, from scratch, always is.
-STARTS: list[type[Start]] = [WithBiNorm, FromRun, FromBundle, FromConvFormer, FromFile, FromViT, FromHub, FromScratch]
+STARTS: list[type[Start]] = [WithBiNorm, FromRun, FromBundle, FromConvFormer, FromViT, FromFile, FromHub, FromScratch]
 
 
 def start_for(settings: Settings, earlier: SavedModel | None = None) -> Start:
@@ -22,8 +22,8 @@ def start_for(settings: Settings, earlier: SavedModel | None = None) -> Start:
 
 
 def start_taken(config: RunConfig, settings: Settings) -> Start:
-    """That of a run which resumes with these settings."""
-    return next(start for start in STARTS if start.was_taken(config))(settings)
+    """Return the start that created a resumed run. The files that it started from may be gone."""
+    return {start.name(): start for start in STARTS}[config.start](settings)
 
 
 __all__ = ["STARTS", "Start", "start_for", "start_taken"]

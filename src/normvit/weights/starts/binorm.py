@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from normvit.adapt.attention import is_softmax_attention
 from normvit.adapt.vit import fit_binorm, is_plain_vit
 from normvit.recipes.settings import Settings
-from normvit.runs.config import RunConfig
 from normvit.runs.folder import RunFolder
 from normvit.runs.saved_model import SavedModel
 from normvit.weights import conversions
@@ -30,11 +29,6 @@ class WithBiNorm(Start):
     @classmethod
     def is_asked_for(cls, settings: Settings) -> bool:
         return settings.attention is not None and settings.is_warm
-
-    @classmethod
-    def was_taken(cls, config: RunConfig) -> bool:
-        # A run that names no start only swapped its attention, and trains every weight.
-        return config.start == cls.name()
 
     @classmethod
     def defaults(cls, settings: Settings) -> dict[str, Any]:

@@ -9,7 +9,6 @@ from normvit.adapt import convformer
 from normvit.errors import NoPretrainedWeights
 from normvit.models import hub, timm_models
 from normvit.recipes.settings import Settings
-from normvit.runs.config import RunConfig
 from normvit.weights import bodies
 from normvit.weights.files import WeightsFile, read_weights
 from normvit.weights.loading import class_rows, other_model_remedy
@@ -28,12 +27,10 @@ class FromConvFormer(FromFile):
 
     @classmethod
     def is_asked_for(cls, settings: Settings) -> bool:
-        return _is_warm_mvformer(settings) and not (settings.weights and _has_own_filters(settings.weights))
-
-    @classmethod
-    def was_taken(cls, config: RunConfig) -> bool:
-        # Format 1 names no start, and had no other for an MVFormer.
-        return _is_warm_mvformer(config.settings) and config.start in (None, cls.name())
+        if not settings.loads_weights or timm_models.family(settings.model) != "mvformer":
+            return False
+        # A model that is named by its place on a hub has weights of its own.
+        return not (_has_own_filters(settings.weights) if settings.weights else hub.is_named(settings.model))
 
     @property
     def description(self) -> str:
@@ -83,12 +80,6 @@ class FromConvFormer(FromFile):
 
     def saved_weights(self, model: nn.Module) -> dict[str, Tensor]:
         return convformer.without_remainder(model.state_dict())
-
-
-def _is_warm_mvformer(settings: Settings) -> bool:
-    """One that is named by its place on a hub has weights of its own."""
-    is_warm = settings.weights is not None or (settings.pretrained and not hub.is_named(settings.model))
-    return is_warm and timm_models.family(settings.model) == "mvformer"
 
 
 def _has_own_filters(path: str) -> bool:

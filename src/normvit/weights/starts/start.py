@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from normvit.recipes.settings import Settings
-from normvit.runs.config import RunConfig
 from normvit.runs.saved_model import SavedModel
 from normvit.weights import bodies
 from normvit_runtime.card import Card
@@ -37,11 +36,6 @@ class Start:
     @classmethod
     def is_asked_for(cls, settings: Settings) -> bool:
         return True
-
-    @classmethod
-    def was_taken(cls, config: RunConfig) -> bool:
-        """By a run that now resumes, when the files that it started from may be gone."""
-        return cls.is_asked_for(config.settings)
 
     @classmethod
     def defaults(cls, settings: Settings) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from normvit.adapt.stem_fit import STRIDE
 from normvit.adapt.vit import fit_vibid
 from normvit.errors import NoPretrainedWeights
-from normvit.models import timm_models
+from normvit.models import dinov2, timm_models
 from normvit.recipes.settings import Settings
 from normvit.weights import conversions
 from normvit.weights.starts.start import SAMPLE_BATCH, SampleBatches, Start
@@ -39,19 +39,22 @@ def fix_mlps(blocks: Any) -> None:
 class FromViT(Start):
     @classmethod
     def is_asked_for(cls, settings: Settings) -> bool:
-        return settings.pretrained and settings.model in SOURCES
+        weights = settings.weights
+        return settings.model in SOURCES and bool(
+            dinov2.saved_architecture(weights) if weights else settings.pretrained
+        )
 
     @classmethod
     def defaults(cls, settings: Settings) -> dict[str, Any]:
         if settings.head:
             return {}
-        teacher = {"teacher": SOURCES[settings.model]} if settings.teacher_weight else {}
+        teacher = {"teacher": _source_of(settings)} if settings.teacher_weight else {}
         # The stem is exact with its stored statistics. Those of a batch would only add noise.
         return teacher | taught_recipe(settings) | {"batch_stats": "frozen"}
 
     @property
     def description(self) -> str:
-        return f"from {SOURCES[self.settings.model]}"
+        return f"from {_source_of(self.settings)}"
 
     def model_arguments(self) -> dict[str, Any]:
         # Class attention would have no weights to start from.
@@ -82,11 +85,16 @@ class FromViT(Start):
         return conversions.converted(vibid, fit, images, count, made_from)
 
     def _source(self, grid: int) -> Teacher:
-        model = self.settings.model
+        name = _source_of(self.settings)
         try:
-            return open_teacher(SOURCES[model], timm_models.patch_size(SOURCES[model]) * grid)
+            return open_teacher(name, timm_models.patch_size(name) * grid)
         except NoPretrainedWeights as error:
-            raise NoPretrainedWeights(f"{model} is built from {SOURCES[model]}. {error}") from error
+            raise NoPretrainedWeights(f"{self.settings.model} is built from {name}. {error}") from error
+
+
+def _source_of(settings: Settings) -> str:
+    """Return the name of the ViT to convert: the one in --weights, or else the model's usual one."""
+    return f"local-dir:{settings.weights}" if settings.weights else SOURCES[settings.model]
 
 
 def _partly_fixed(body: Any) -> nn.Module:
