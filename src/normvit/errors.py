@@ -1,4 +1,4 @@
-"""The errors that a user can mend."""
+"""The exceptions that training raises."""
 
 from normvit_runtime.errors import NormvitError
 

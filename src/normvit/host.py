@@ -11,16 +11,17 @@ from normvit_runtime.cores import usable_cores
 
 
 def local_ranks() -> int:
+    """Return the number of training processes on this machine."""
     return int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
 
 
 def cores() -> int:
-    """Each rank's share."""
+    """Return the number of CPU cores for each training process."""
     return max(1, usable_cores() // local_ranks())
 
 
 def memory() -> int:
-    """Each rank's share, in bytes, within any container's limit."""
+    """Return the bytes of memory for each training process, within any container's limit."""
     total = psutil.virtual_memory().total
     for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
         with contextlib.suppress(OSError, ValueError):

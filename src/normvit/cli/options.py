@@ -21,6 +21,7 @@ def add_json(parser: argparse.ArgumentParser, what: str = "one JSON object") -> 
 
 
 def add_model_use(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of a command that runs a trained model."""
     parser.add_argument("run", metavar="RUN", help="a run folder, its best/ folder, or an exported .onnx file")
     parser.add_argument("--last", action="store_true", help="use the last checkpoint instead of the best model")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
@@ -33,6 +34,7 @@ def add_model_use(parser: argparse.ArgumentParser) -> None:
 
 
 def given_sizes(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Return the values of --img-size, --tile and --max-objects."""
     return {name: getattr(arguments, name) for name in ("img_size", "tile", "max_objects")}
 
 
@@ -40,7 +42,7 @@ READING = ("format", "path_column", "label_column", "encoding", "ignore_index")
 
 
 def add_reading(parser: argparse.ArgumentParser, *more: str) -> None:
-    """The settings of `train` that say how data is read."""
+    """Add the flags that say how a data set is read, and the text settings named in `more`."""
     group = parser.add_argument_group("how the data is read")
     for name in READING + more:
         kind, metavar = (int, "N") if name == "ignore_index" else (str, "NAME")
@@ -49,6 +51,7 @@ def add_reading(parser: argparse.ArgumentParser, *more: str) -> None:
 
 
 def add_run(parser: argparse.ArgumentParser, labelled: bool = True) -> None:
+    """Add the arguments of `train`, or with `labelled` off, those of `pretrain`."""
     parser.add_argument("--out", metavar="RUN", help="where to write the run")
     parser.add_argument("--dry-run", action="store_true", help="print the resolved settings as JSON and stop")
     add_json(parser, "the best model's figures as one JSON object")
@@ -56,7 +59,7 @@ def add_run(parser: argparse.ArgumentParser, labelled: bool = True) -> None:
 
 
 def add_settings(parser: argparse.ArgumentParser, labelled: bool = True) -> None:
-    """A flag for each setting. Values stay text here, so that the settings' own checks word the errors."""
+    """Add a flag for each setting. Values stay text here, so that `Settings` validates them."""
     parser.add_argument("--recipe", metavar="NAME", help="a paper's recipe; `normvit models` lists them")
     parser.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags override it")
     groups = {key: parser.add_argument_group(title) for key, title in _TITLES.items()}
@@ -88,6 +91,7 @@ def _default_note(name: str, labelled: bool) -> str:
 
 
 def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Return the settings that were given on the command line, with `recipe` and `config`."""
     given = {name: value for name, value in vars(arguments).items() if name in Settings.model_fields}
     return given | {"recipe": arguments.recipe, "config": arguments.config}
 

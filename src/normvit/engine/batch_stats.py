@@ -12,7 +12,10 @@ from normvit.ops.ranks import name_of
 
 
 def synchronise(model: nn.Module) -> None:
-    """Pool statistics over all ranks. Unlike torch's SyncBatchNorm this also runs on CPUs, and keeps every key."""
+    """Make a model's norms pool batch statistics over all ranks.
+
+    Unlike torch's SyncBatchNorm, this also runs on CPUs and keeps the state dict's keys.
+    """
     for parent in list(model.modules()):
         if isinstance(parent, MultiViewNorm):
             parent.bn.process_group = None
@@ -23,14 +26,14 @@ def synchronise(model: nn.Module) -> None:
 
 
 def freeze(model: nn.Module) -> None:
-    """Use the stored statistics until the next `train()`."""
+    """Make every BatchNorm use its running statistics until the next `train()`."""
     for module in model.modules():
         if isinstance(module, _BatchNorm):
             module.eval()
 
 
 class _SharedBatchNorm(_BatchNorm):
-    """MVN's batch view alone, on another BatchNorm's tensors."""
+    """A BatchNorm with statistics over all ranks, which shares the tensors of the one that it replaces."""
 
     def __init__(self, bn: Any) -> None:
         super().__init__(bn.num_features, bn.eps, bn.momentum, bn.affine, bn.track_running_stats)

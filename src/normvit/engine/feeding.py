@@ -1,4 +1,4 @@
-"""Warns, once, when it is the making of batches that limits a run."""
+"""Warns, once, when training spends much of its time waiting for the data loader."""
 
 import time
 from collections.abc import Iterator
@@ -10,13 +10,15 @@ _SECONDS_WATCHED, _MOST_WAITING = 60, 0.4
 
 
 class LoaderWatch:
+    """Measures how long training waits for batches."""
+
     def __init__(self, images_per_step: int, workers: int) -> None:
         self.images_per_step, self.workers = images_per_step, workers
         self._steps, self._warned = 0, False
         self._total = self._waited = self._making = self._images = 0.0
 
     def timed(self, batches: Iterator[TrainingBatch], count: int) -> Iterator[TrainingBatch]:
-        """One step's batches. The first step's are not counted, as they wait for the workers to start."""
+        """Yield the next `count` batches, timing the waits. The first step is left out, as workers are starting."""
         self._steps += 1
         for _ in range(count):
             started = time.monotonic()
@@ -28,6 +30,7 @@ class LoaderWatch:
             yield batch
 
     def end_step(self, seconds: float) -> None:
+        """Add a step's duration, and warn if too much of the time so far went on waiting."""
         self._total += seconds * (self._steps > 1)
         if self._warned or self._total < _SECONDS_WATCHED or self._waited < _MOST_WAITING * self._total:
             return

@@ -23,6 +23,7 @@ _CALIBRATION_BATCHES = 4
 
 
 def make_objective(job: Job) -> Objective:
+    """Build a job's model with its starting weights, wrapped in its loss. A resumed run's are loaded later."""
     task, settings = job.task, job.settings
     earlier = None if job.resuming else job.start.trained_head()
     seed_generators(derive_seed(settings.seed, "weights"))
@@ -35,7 +36,7 @@ def make_objective(job: Job) -> Objective:
 
 
 def start_objective(job: Job, objective: Objective) -> None:
-    """Shows it the images that it asks for, before the first step of a new run."""
+    """Let a new run's objective initialize its own layers on training images, if it asks for any."""
     if objective.sample_size:
         device = job.world.device
         batches = _sample(job, job.settings.seed, -(-min(objective.sample_size, len(job.train)) // SAMPLE_BATCH))
@@ -45,6 +46,7 @@ def start_objective(job: Job, objective: Objective) -> None:
 
 
 def _first_body(job: Job) -> nn.Module:
+    """Build the backbone with its starting weights and retrofits, and calibrate any new batch statistics."""
     card, start, sample = job.task.card, job.start, functools.partial(_sample, job, job.settings.seed)
     body = start.first_body(card, sample)
     if fitted := job.world.on_main(lambda: _fitted_weights(job, body)):
@@ -60,6 +62,7 @@ def _first_body(job: Job) -> nn.Module:
 
 
 def _fitted_weights(job: Job, body: nn.Module) -> dict[str, Tensor]:
+    """Return the weights that the start fits on training images, leaving the random state as it was."""
     # The run's random numbers must be the same on every rank, and whether or not the weights were made before.
     with generators_restored():
         # The same images for every seed, so that one run's weights can serve the next.
@@ -67,6 +70,7 @@ def _fitted_weights(job: Job, body: nn.Module) -> dict[str, Tensor]:
 
 
 def _sample(job: Job, seed: int, batches: int) -> Iterator[Tensor]:
+    """Yield batches of centre-cropped, normalized training images."""
     crops = job.task.card.preprocessing.model_copy(update={"size": job.task.square_side})
     prepared = PreparedImages(Reader(job.train, job.task.pipeline.min_side), crops.centre_crop)
     sampler = Sampler(len(job.train), SAMPLE_BATCH, SAMPLE_BATCH, seed)

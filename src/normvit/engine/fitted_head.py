@@ -26,11 +26,10 @@ _TRIAL_BATCHES, _MOST_HALVINGS = 2, 16
 
 
 def fit_head(job: Job, model: nn.Module, known: list[int]) -> None:
-    """`known` are the classes whose rows come trained. They stay, and so do the statistics that they were trained with.
+    """Set the classifier's last layer by logistic regression, except the rows of the classes in `known`.
 
-    The model is in training mode, so that a BatchNorm that is not is one that the user froze. Statistics from other
-    images can be far off, and training will replace them, so the head is also fitted after measuring them again.
-    Whichever predicts held-out training images better is kept.
+    Batch statistics from other images can be far off, so unless they are frozen or some rows are known, the layer is
+    also fitted after measuring them again. The fit with the lower held-out loss is kept.
     """
     layers = _last_layers(model)
     if not layers:
@@ -58,7 +57,7 @@ def fit_head(job: Job, model: nn.Module, known: list[int]) -> None:
 
 @torch.no_grad()
 def temper_head(job: Job, learner: Learner) -> None:
-    """Halve the logits for as long as that clearly lowers the training loss. No answer changes.
+    """Halve the classifier's logits for as long as that clearly lowers the training loss.
 
     Where all images look alike, the fitted weights are large. Augmentation and batch statistics then move the features
     by more than the classes do, and the first gradients would undo what the backbone knows.
@@ -78,7 +77,7 @@ def temper_head(job: Job, learner: Learner) -> None:
 
 
 def _last_layers(model: Any) -> list[Any]:
-    """A few models, such as the distilled DeiTs, have two classifiers and take their mean."""
+    """Return the model's final linear layers (a distilled DeiT has two), or none if one lacks a bias."""
     found, layers = model.get_classifier(), []
     for classifier in found if isinstance(found, tuple | list) else [found]:
         layers += [part for part in classifier.modules() if isinstance(part, nn.Linear | nn.Conv2d)][-1:]
@@ -86,14 +85,14 @@ def _last_layers(model: Any) -> list[Any]:
 
 
 def _chosen_images(job: Job) -> list[int]:
-    """In a random order. Of a large set, classes take turns, so that the rare ones are kept whole."""
+    """Return the shuffled indices of the images to fit on. A large set is cut down, rare classes last."""
     shuffled = np.random.RandomState(derive_seed(job.settings.seed, "head")).permutation(len(job.train))
     chosen = np.argsort(turns(job.train.strata()[shuffled]), kind="stable")[:_MOST_IMAGES]
     return shuffled[np.sort(chosen)].tolist()
 
 
 def _forward(job: Job, model: nn.Module, indices: Sequence[int], least: int = 1) -> list[Any]:
-    """Run the model on those images that can be read, in batches of at least `least`. Gives their targets."""
+    """Run the model on the readable images, skipping batches of fewer than `least`, and return their targets."""
     task, device, targets = job.task, job.world.device, []
     size = max(least, min(job.sampler.micro_batch_size, task.pipeline.batch_size))
     requests = [list(indices[start : start + size]) for start in range(0, len(indices), size)]
@@ -109,7 +108,7 @@ def _forward(job: Job, model: nn.Module, indices: Sequence[int], least: int = 1)
 
 
 def _fits(job: Job, model: nn.Module, layers: list[Any], indices: list[int], known: list[int]) -> list[Any]:
-    """One for each layer, or none if the features are not finite."""
+    """Return a `LinearFit` for each layer, from all ranks' features, or none if those are not finite."""
     seen: dict[nn.Module, list[np.ndarray]] = {layer: [] for layer in layers}
 
     def note(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:

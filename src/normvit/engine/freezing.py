@@ -1,4 +1,4 @@
-"""Keeps a model's first stages as they start."""
+"""Freezes a backbone's first stages."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from normvit_runtime.errors import NormvitError
 
 
 def freeze_stages(body: Any, count: int) -> None:
-    """The stem and `count` of timm's coarse groups, with their batch statistics. A ViT's groups are its blocks."""
+    """Freeze the weights and batch statistics of the stem and the first `count` stages (a ViT's blocks)."""
     if not hasattr(body, "group_matcher"):
         raise NormvitError(f"timm names no stages of {type(body).__name__}. Leave out --freeze-stages.")
     groups = group_parameters(body, body.group_matcher(coarse=True))

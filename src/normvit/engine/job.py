@@ -1,4 +1,4 @@
-"""Everything about a run, worked out before anything is written."""
+"""The plan of a training run."""
 
 from dataclasses import dataclass
 
@@ -17,16 +17,18 @@ from normvit.weights.starts import Start
 
 @dataclass(frozen=True)
 class Job:
+    """A run's settings, data, task and starting weights, all decided before anything is written."""
+
     config: RunConfig
     task: Task
     start: Start
     dataset: DataSet
     train: Split
     val: Split
-    # What the task makes of those two.
+    # What is iterated over: the two splits themselves, or in pretraining, crops of their images.
     train_samples: Samples
     val_samples: Samples
-    # Whether the run has weights of its own, and so needs no first ones.
+    # Whether the run has saved weights already, and so needs no starting ones.
     resuming: bool
     world: World
     # How often an epoch draws each training sample, on average. None for once each.

@@ -27,7 +27,7 @@ _GRACE_SECONDS = 10
 
 
 def launch(ranks: int, workflow: Callable[..., Any], **arguments: Any) -> Any:
-    """The first rank's result of workflow(**arguments)."""
+    """Run `workflow(**arguments)` in this many processes, and return the first rank's result."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -62,6 +62,7 @@ def launch(ranks: int, workflow: Callable[..., Any], **arguments: Any) -> Any:
 
 
 def _wait(processes: list[subprocess.Popen[bytes]], stop: StopRequest) -> None:
+    """Wait for the ranks to exit, passing on a stop signal. Once one has failed, wait only briefly."""
     deadline, forwarded = float("inf"), False
     while any(process.poll() is None for process in processes) and time.monotonic() < deadline:
         # On Windows, Ctrl-C has reached the whole console already, and any signal that is sent kills.
@@ -75,7 +76,7 @@ def _wait(processes: list[subprocess.Popen[bytes]], stop: StopRequest) -> None:
 
 
 def _die_with(parent: int) -> None:
-    """An orphan would train on, and keep the run folder from the job that resumes it."""
+    """Exit when the parent process does. An orphan would train on, and keep the run folder locked."""
     # Not os.getppid, which on Windows never changes, and in a virtual environment there names a wrapper.
     with contextlib.suppress(psutil.NoSuchProcess):
         launcher = psutil.Process(parent)
@@ -85,6 +86,7 @@ def _die_with(parent: int) -> None:
 
 
 def _run_rank(folder: str, parent: str) -> int:
+    """Run the workflow that is pickled in `folder`, write its result there, and return an exit status."""
     threading.Thread(target=_die_with, args=(int(parent),), daemon=True).start()
     module, name, arguments, level = pickle.loads(Path(folder, "job").read_bytes())
     logger.setLevel(level)

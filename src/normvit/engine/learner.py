@@ -31,6 +31,8 @@ _LOWEST_SCALE = 2**-8
 
 
 class StepResult(NamedTuple):
+    """A step's loss over all ranks, and whether it updated the weights."""
+
     loss: float
     applied: bool
     # Whether only fp16's loss scale was too high. That is how the scale finds its level, and is no sign of trouble.
@@ -38,6 +40,8 @@ class StepResult(NamedTuple):
 
 
 class Learner:
+    """Holds a model with its optimizer, loss scaler and moving average, and takes training steps."""
+
     def __init__(self, objective: Objective, start: Start, settings: Settings, world: World) -> None:
         self.objective, self.start, self.settings, self.world = objective, start, settings, world
         objective.to(world.device).train()
@@ -75,7 +79,7 @@ class Learner:
             objective.compile_model()
 
     def step(self, step: int, rate: float, batches: Iterator[TrainingBatch], count: int) -> StepResult:
-        """Every rank comes to the same result. A step that is not applied leaves no trace in the model."""
+        """Train on the next `count` micro-batches. If the loss or a gradient is not finite, no rank's model changes."""
         before = self._copy_buffers()
         loss = torch.zeros((), device=self.world.device)
         for turn, batch in zip(range(count), batches, strict=False):
@@ -112,13 +116,14 @@ class Learner:
 
     @torch.no_grad()
     def trial_loss(self, batches: Sequence[TrainingBatch]) -> float:
-        """What training would meet on these, summed over the ranks. It leaves no trace in the model."""
+        """Return the training loss on these batches, summed over the ranks, without changing the model."""
         before = self._copy_buffers()
         loss = torch.stack([self._loss(self.objective, batch, seed) for seed, batch in enumerate(batches)]).sum()
         self._restore_buffers(before)
         return float(self.world.sum(loss))
 
     def backward(self, batch: TrainingBatch, seed: int) -> Tensor:
+        """Add one micro-batch's gradients, and return its share of the loss."""
         loss = self._loss(self._run, batch, seed)
         # Checkpointing runs BatchNorm forward a second time.
         counted_once = self._copy_buffers() if self.settings.grad_checkpointing else []
@@ -137,6 +142,7 @@ class Learner:
             self.ema.update(self.objective)
 
     def restart_average(self) -> None:
+        """Set the moving average to the current weights."""
         if self.ema is not None:
             self.ema.module.load_state_dict(self.objective.state_dict())
 
@@ -148,7 +154,7 @@ class Learner:
             buffer.copy_(copy)
 
     def candidates(self) -> dict[str, dict[str, Tensor]]:
-        """The weights worth scoring, the same on every rank: the live ones, and their moving average if kept."""
+        """Return the weights to score, the same on every rank: "live", and "ema" if there is a moving average."""
         objectives: dict[str, Any] = {"live": self.objective} | ({"ema": self.ema.module} if self.ema else {})
         for objective in objectives.values():
             self.world.broadcast(objective.buffers())

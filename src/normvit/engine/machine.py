@@ -1,4 +1,4 @@
-"""What a device offers: memory, loader processes and number formats."""
+"""A device's memory and precision, and the defaults that depend on them."""
 
 import contextlib
 import ctypes
@@ -19,6 +19,7 @@ def device_memory(device: torch.device) -> int:
 
 
 def native_precision(device: torch.device) -> str:
+    """Return the fastest training precision that the device has hardware for."""
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
@@ -30,7 +31,7 @@ def autocast(device: torch.device, precision: str) -> contextlib.AbstractContext
 
 
 def default_workers(device: torch.device) -> int:
-    """On a few cores, workers only take time from the model's own threads."""
+    """Return the default number of loader processes. On a few cores they only take time from the model."""
     if sys.platform != "linux":
         return 0  # Spawned workers would run a user's script again from the top.
     return min(host.cores() // 4, 4) if device.type == "cpu" else min(host.cores() - 1, 12)
@@ -46,7 +47,7 @@ def keep_freed_memory() -> None:
 
 
 def kept_for_backward(model: nn.Module, *inputs: object) -> int:
-    """The bytes of activations that a forward pass saves, each storage counted once and weights left out."""
+    """Return the bytes of activations that a forward pass saves for backward, without the weights."""
     weights = {tensor.untyped_storage().data_ptr() for tensor in model.state_dict().values()}
     kept: dict[int, Tensor] = {}
 
@@ -59,7 +60,7 @@ def kept_for_backward(model: nn.Module, *inputs: object) -> int:
 
 
 def peak_memory(device: torch.device, work: Callable[[], object]) -> int:
-    """The most bytes that a GPU's tensors take during `work`, beyond what they took before it."""
+    """Return the most GPU memory that `work` allocates at once, in bytes."""
     before = torch.cuda.memory_allocated(device)
     torch.cuda.reset_peak_memory_stats(device)
     work()
@@ -68,7 +69,10 @@ def peak_memory(device: torch.device, work: Callable[[], object]) -> int:
 
 @contextlib.contextmanager
 def deterministic_convolutions() -> Iterator[None]:
-    """Not `cudnn.flags`, which also overrides the caller's choice of TF32, and on torch 2.9 warns of doing so."""
+    """Make cuDNN deterministic inside the block.
+
+    `cudnn.flags` would also override the caller's choice of TF32, and on torch 2.9 warn of doing so.
+    """
     cudnn = torch.backends.cudnn
     before = cudnn.deterministic, cudnn.benchmark
     cudnn.deterministic, cudnn.benchmark = True, False
@@ -80,6 +84,7 @@ def deterministic_convolutions() -> Iterator[None]:
 
 @contextlib.contextmanager
 def explaining_memory(remedy: str, smaller: int | None = None) -> Iterator[None]:
+    """Turn out-of-memory errors in the block into a message with `remedy`. `smaller` is a micro-batch to retry."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:

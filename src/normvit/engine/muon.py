@@ -16,12 +16,12 @@ _STEP_SIZE = 0.4
 
 
 def suits(weight: Tensor) -> bool:
-    """Depthwise filters, a first layer on RGB and a classifier of a few classes have too few directions to even out."""
+    """Return whether Muon should update a weight. Depthwise filters, RGB stems and small classifiers are too thin."""
     return weight.dim() > 1 and weight.shape[0] > 8 and weight.shape[1] > 3
 
 
 def orthogonalized(matrices: Tensor) -> Tensor:
-    """(N, rows, columns) with every singular value brought near 1, by Newton-Schulz iteration."""
+    """Bring the singular values of (N, rows, columns) matrices near 1, by Newton-Schulz iteration."""
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalized(matrices.mT).mT
     x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)
@@ -32,7 +32,7 @@ def orthogonalized(matrices: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.AdamW):
-    """Groups with `orthogonal` set take Muon's step."""
+    """An optimizer that takes Muon's step in parameter groups marked `orthogonal`, and AdamW's in the others."""
 
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         groups = self.param_groups

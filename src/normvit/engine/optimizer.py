@@ -13,7 +13,7 @@ from normvit.weights import bodies
 
 
 def create_optimizer(objective: Objective, settings: Settings) -> torch.optim.Optimizer:
-    """Vectors and scalars get no weight decay, nor does what the model lists in `no_weight_decay`."""
+    """Create the optimizer. Vectors, scalars and what the model lists in `no_weight_decay` get no decay."""
     exempt, scales = objective.no_weight_decay(), _layer_scales(objective, settings.layer_decay)
     groups: dict[tuple[float, float, bool], list[torch.nn.Parameter]] = {}
     for name, parameter in objective.named_parameters():
@@ -31,6 +31,7 @@ def create_optimizer(objective: Objective, settings: Settings) -> torch.optim.Op
 
 
 def _layer_scales(objective: Objective, decay: float | None) -> dict[str, float]:
+    """Return each backbone parameter's learning-rate factor under layer-wise decay."""
     prefix, body = bodies.find(objective.model)
     if decay is None or not hasattr(body, "group_matcher"):
         return {}
@@ -39,7 +40,7 @@ def _layer_scales(objective: Objective, decay: float | None) -> dict[str, float]
 
 
 def learning_rate(settings: Settings, step: int, steps_per_epoch: int) -> float:
-    """A linear warm-up, then a cosine or drops by ten."""
+    """Return a step's learning rate: a linear warm-up, then a cosine decay or drops by a factor of ten."""
     total = settings.steps or settings.epochs * steps_per_epoch
     warmup = round(settings.warmup_epochs * steps_per_epoch) if settings.warmup_steps is None else settings.warmup_steps
     warmup = min(warmup, total - 1)

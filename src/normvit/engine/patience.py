@@ -5,7 +5,7 @@ from typing import Any
 
 
 def is_exhausted(patience: int | None, history: Sequence[dict[str, Any]], metric: str) -> bool:
-    """Whether that many epochs have passed since the best figure was first reached."""
+    """Return whether `patience` epochs have passed since `metric` last improved."""
     if patience is None or not history:
         return False
     best = max(history, key=lambda row: max(row[metric], row.get(f"ema_{metric}", row[metric])))

@@ -14,6 +14,8 @@ _SECONDS_BETWEEN_LINES = 30
 
 
 class Meter:
+    """The progress display of a training run."""
+
     def __init__(self, first_step: int, total_steps: int, images_per_step: int, shown: bool) -> None:
         self.first, self.total, self.images_per_step = first_step, total_steps, images_per_step
         self.step, self.started = first_step, time.monotonic()
@@ -34,10 +36,11 @@ class Meter:
 
     @property
     def images_per_second(self) -> float:
-        """Over this epoch's training steps."""
+        """The training speed in this epoch so far, without validation."""
         return self._steps * self.images_per_step / self._seconds if self._seconds else 0.0
 
     def pace(self) -> str:
+        """Return the speed and the estimated time left, as text."""
         left = (time.monotonic() - self.started) / max(self.step - self.first, 1) * (self.total - self.step)
         return f"{self.images_per_second:,.0f} images/s  {timedelta(seconds=round(left))} left"
 

@@ -16,11 +16,13 @@ from normvit_runtime.prepared import PreparedImages, SkippedImages
 
 
 class Scored(NamedTuple):
+    """The scores of a split, with each image's result and the errors of unreadable images."""
+
     scores: Scores
-    # By the image's index.
+    # What `Task.compare` returned, by the image's index.
     outcomes: dict[int, Any]
     unreadable: list[str]
-    # That of the model as it was scored.
+    # The model's card, with any thresholds that were tuned.
     card: Card
 
 
@@ -35,7 +37,10 @@ def score(
     should_stop: Callable[[], object] = bool,
     tune: bool = False,
 ) -> Scored | None:
-    """None if `should_stop` cut any rank short. With `tune`, the task first fits its thresholds to these images."""
+    """Predict and score every image of `read`, or return None if `should_stop` interrupted any rank.
+
+    With `tune`, the task first fits its thresholds to these images.
+    """
     starts = range(0, len(read.split), batch_size)[world.rank :: world.size]
     requests = [list(range(start, min(start + batch_size, len(read.split)))) for start in starts]
     outcomes: dict[int, Any] = {}

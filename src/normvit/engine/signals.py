@@ -10,6 +10,8 @@ _REPEAT_SECONDS = 3
 
 
 class StopRequest:
+    """A context that records SIGINT or SIGTERM instead of exiting. A later Ctrl-C still interrupts at once."""
+
     def __init__(self) -> None:
         self.signal_number = 0
         self._since = 0.0

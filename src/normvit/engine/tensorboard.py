@@ -1,4 +1,4 @@
-"""Copies each epoch's figures to TensorBoard, when it is installed."""
+"""Writes each epoch's metrics for TensorBoard, when it is installed."""
 
 import importlib.util
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The loop over steps. Its whole position is `Progress`, so a run can stop at any step and go on to the same bits."""
+"""The training loop. A run can stop at any step and resume to the very same weights."""
 
 import math
 import signal
@@ -38,6 +38,8 @@ _MOST_BAD_STEPS = 20
 
 @dataclass
 class Progress:
+    """The state of the training loop, which each checkpoint stores."""
+
     step: int = 0
     # Over the applied steps of this epoch.
     loss_sum: float = 0.0
@@ -52,11 +54,13 @@ class Progress:
 
     @property
     def epoch(self) -> int:
-        """The last that has ended."""
+        """The number of the last finished epoch."""
         return self.history[-1]["epoch"] if self.history else 0
 
 
 class Trainer:
+    """Trains a job, validates after each epoch, and writes its checkpoints and its best model."""
+
     def __init__(self, job: Job, learner: Learner, run: RunFolder) -> None:
         self.job, self.learner, self.run = job, learner, run
         self.task, self.settings, self.world = job.task, job.settings, job.world
@@ -72,6 +76,7 @@ class Trainer:
         self._saved_at = time.monotonic()
 
     def fit(self) -> Progress:
+        """Train from the last checkpoint, or from the start, until the run ends."""
         with self.stop:
             self._resume_or_begin()
             if self._is_finished:
@@ -115,6 +120,7 @@ class Trainer:
         )
 
     def _begin(self) -> None:
+        """Fit a new run's classifier layer if it needs one, and save the first checkpoint."""
         classes = self.task.card.classes
         trained = set(self.job.start.trained_classes(self.task.card) if self.settings.fit_head else [])
         needs_head = self.settings.fit_head and len(trained) < len(classes)
@@ -128,6 +134,7 @@ class Trainer:
         self._save()
 
     def _checked(self, batches: Iterator[TrainingBatch]) -> Iterator[TrainingBatch]:
+        """Yield one step's batches, noting unreadable images."""
         for batch in self.watch.timed(batches, self.sampler.accumulation):
             self.unreadable.note(batch.unreadable)
             if batch.content is None:
@@ -153,7 +160,7 @@ class Trainer:
             self._save()
 
     def _has_skipped_too_many(self, epoch: int) -> bool:
-        """Return whether skipping this step too would lose half of the epoch. It is then redone at a lower fp16 scale."""
+        """Return whether skipping this step would lose half of the epoch, so that an fp16 overflow must be redone."""
         first = (epoch - 1) * self.sampler.steps_per_epoch
         skipped = self.progress.step + 1 - first - self.progress.loss_count
         return 2 * skipped >= min(self.sampler.steps_per_epoch, self.total_steps - first)
@@ -162,6 +169,7 @@ class Trainer:
         return learning_rate(self.settings, step, self.sampler.steps_per_epoch)
 
     def _count(self, result: StepResult) -> None:
+        """Record a step's result, and raise `Diverged` after too many non-finite steps in a row."""
         progress = self.progress
         progress.step += 1
         if result.applied:
@@ -182,6 +190,7 @@ class Trainer:
             )
 
     def _end_epoch(self, epoch: int, meter: Meter) -> None:
+        """Validate, keep the model if it is the best so far, log the epoch and save a checkpoint."""
         progress, metric = self.progress, self.task.metric
         loss = progress.loss_sum / progress.loss_count if progress.loss_count else None
         row: dict[str, Any] = {
@@ -239,7 +248,7 @@ class Trainer:
         self.progress.unreadable = sorted(self.unreadable.seen)
 
     def _save(self, even_after_bad_steps: bool = False) -> None:
-        """Weights whose last step failed may be the cause, so they do not push the good checkpoints out."""
+        """Save a checkpoint, unless the last step failed: its weights may be the cause, and would replace good ones."""
         if self.progress.bad_streak and not even_after_bad_steps:
             return
         self._merge_unreadable()

@@ -23,6 +23,8 @@ _DEFAULT_TIMEOUT_SECONDS = 1800
 
 @dataclass(frozen=True)
 class World:
+    """This process's device and rank, and the collective operations among all ranks."""
+
     device: torch.device
     rank: int = 0
     size: int = 1
@@ -37,20 +39,21 @@ class World:
         return x
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's value, on every rank."""
+        """Return the list of every rank's value, on every rank."""
         values: list[Any] = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value)
         return values
 
     def broadcast(self, tensors: Iterable[Tensor]) -> None:
+        """Overwrite the tensors with the first rank's."""
         for tensor in tensors if self.size > 1 else ():
             dense = tensor.contiguous()
             dist.broadcast(dense, 0)
             tensor.copy_(dense)
 
     def on_main(self, work: Callable[[], T]) -> T:
-        """Run on the first rank alone. Every rank gets its result, or its error."""
+        """Run `work` on the first rank alone. Every rank gets its result, or its `NormvitError`."""
         if self.size == 1:
             return work()
         outcome: list[Any] = [None]
@@ -66,11 +69,12 @@ class World:
 
 
 def was_launched() -> bool:
-    """Whether torchrun, or our own launcher, started this process."""
+    """Return whether torchrun, or our own launcher, started this process as one of several ranks."""
     return "RANK" in os.environ and int(os.environ.get("WORLD_SIZE", "1")) > 1
 
 
 def pick_device(name: str) -> torch.device:
+    """Return the device that --device names, or raise if it is not available."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
@@ -91,6 +95,7 @@ def pick_device(name: str) -> torch.device:
 
 @contextmanager
 def joined(device_name: str) -> Iterator[World]:
+    """Join the job's process group, if it has one, and yield this process's `World`."""
     device = pick_device(device_name)
     ours = was_launched() and not dist.is_initialized()
     if not (ours or (dist.is_available() and dist.is_initialized())):
@@ -138,7 +143,7 @@ def _offset_from_first_rank(device_name: str) -> int:
 
 @contextmanager
 def ending_together() -> Iterator[None]:
-    """An error on one rank ends them all, even those that wait for it in a collective."""
+    """Make an error on one rank end them all, even those that wait for it in a collective."""
     alarm = Alarm(dist.distributed_c10d._get_default_store())
     try:
         # No rank may fail before all are listening.

@@ -14,6 +14,8 @@ from normvit.exporting.graph import Graph
 
 
 class Feeds(CalibrationDataReader):
+    """Gives calibration inputs to ONNX Runtime's quantizer."""
+
     def __init__(self, feeds: Iterable[dict[str, Any]]) -> None:
         self.feeds = iter(feeds)
 
@@ -22,7 +24,10 @@ class Feeds(CalibrationDataReader):
 
 
 def quantize(graph: Graph, images: Iterable[Tensor], squares_in_float: bool = True) -> Graph:
-    """`images` are batches of one, from which each layer's range is taken."""
+    """Return the graph in int8, calibrated on `images`, which are batches of one.
+
+    With `squares_in_float`, layers whose input is a square, as StarReLU's output is, stay in float.
+    """
     before = logging.root.manager.disable
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
@@ -51,6 +56,7 @@ def quantize(graph: Graph, images: Iterable[Tensor], squares_in_float: bool = Tr
 
 
 def _layers(graph: onnx.GraphProto, float_nodes: tuple[str, ...], squares_in_float: bool) -> list[str]:
+    """Return the names of the nodes to quantize."""
     weights = {tensor.name: tensor for tensor in graph.initializer}
     squares = {node.output[0] for node in graph.node if node.op_type == "Mul" and node.input[0] == node.input[1]}
     names = []

@@ -16,17 +16,21 @@ from normvit_runtime.files import checksum
 
 @dataclass(frozen=True)
 class HubModel:
-    # What timm builds it from. A saved model keeps these, so that it opens without the hub.
+    """The timm architecture, arguments and configuration behind a model's name on a hub or on disk."""
+
+    # A saved model keeps these two, so that it opens without the hub.
     architecture: str
     arguments: dict[str, Any]
     cfg: PretrainedCfg
 
 
 def is_named(name: str) -> bool:
+    """Return whether a model's name says where its weights are, as hf-hub:ID and local-dir:FOLDER do."""
     return name in dinov2.ARCHITECTURES or name.startswith(("hf-hub:", "hf_hub:", "local-dir:"))
 
 
 def describe(name: str) -> HubModel:
+    """Read the configuration of a model for which `is_named` holds."""
     if architecture := dinov2.architecture_of(name):
         cfg: Any = get_pretrained_cfg(architecture)
         return HubModel(architecture, {}, cfg)
@@ -47,7 +51,7 @@ def _from_folder(place: str) -> Any:
 
 
 def timm_arguments(name: str) -> tuple[str, dict[str, Any]]:
-    """The name and arguments with which `timm.create_model(pretrained=True)` loads a model's weights."""
+    """Return the name and arguments with which `timm.create_model(pretrained=True)` loads a model's weights."""
     if architecture := dinov2.architecture_of(name):
         return architecture, {"pretrained_cfg_overlay": {"state_dict": dinov2.download(name)}}
     if not name.startswith("local-dir:"):
@@ -59,6 +63,7 @@ def timm_arguments(name: str) -> tuple[str, dict[str, Any]]:
 
 
 def unavailable(name: str, error: Exception) -> NoPretrainedWeights:
+    """Return the error for weights that could not be downloaded or read."""
     reason = (str(error) or type(error).__name__).splitlines()[0]
     return NoPretrainedWeights(
         f"Cannot load pretrained weights for {name}: {reason} Check the name and the connection. Offline, give "

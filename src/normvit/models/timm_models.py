@@ -13,21 +13,22 @@ from normvit_runtime.errors import NormvitError, suggestion
 
 
 def family(name: str) -> str:
+    """Return the first word of a model's architecture, such as mvformer."""
     return architecture_of(name).partition("_")[0]
 
 
 def architecture_of(name: str) -> str:
-    """The name that timm has registered, which a name from the hub stands for."""
+    """Return the name under which timm builds a model, looking it up if the model is on a hub or on disk."""
     return hub.describe(name).architecture if hub.is_named(name) else name.removeprefix("timm/")
 
 
 def own_arguments(name: str) -> dict[str, Any]:
-    """Those that a model from the hub was saved with."""
+    """Return the constructor arguments that a model on a hub or on disk was saved with."""
     return hub.describe(name).arguments if hub.is_named(name) else {}
 
 
 def default_cfg(name: str) -> Any:
-    """timm's description of a model."""
+    """Return timm's `PretrainedCfg` of a model, or raise with a suggestion if the name is unknown."""
     if hub.is_named(name):
         described = hub.describe(name)
         if not timm.is_model(described.architecture):
@@ -55,12 +56,12 @@ def names_weights(name: str) -> bool:
 
 
 def patch_size(name: str) -> int:
-    """What the sides of a model's input are best a multiple of."""
+    """Return the number of pixels that the sides of a model's input should be a multiple of."""
     return 14 if "patch14" in architecture_of(name) else 16
 
 
 def size_arguments(name: str, size: int, keep_stem: bool) -> dict[str, Any]:
-    """The arguments that fit a model to an image size. Small images get a smaller stem stride."""
+    """Return the constructor arguments for an image size. Unless `keep_stem`, small images get a finer stem."""
     arguments: dict[str, Any] = {}
     if family(name) == "vibid" or default_cfg(name).fixed_input_size:
         arguments["img_size"] = size
@@ -73,7 +74,7 @@ def size_arguments(name: str, size: int, keep_stem: bool) -> dict[str, Any]:
 
 
 def any_size_arguments(name: str) -> dict[str, Any]:
-    """The arguments that free a model from its fixed input size, which boxes and masks need."""
+    """Return the constructor arguments that let a model take any image size, as boxes and masks need."""
     if not default_cfg(name).fixed_input_size:
         return {}
     ways: list[dict[str, Any]] = [{"dynamic_img_size": True}, {"strict_img_size": False}]
@@ -86,6 +87,7 @@ def any_size_arguments(name: str) -> dict[str, Any]:
 
 
 def create(name: str, pretrained: bool, drop_path: float, **arguments: Any) -> nn.Module:
+    """Build a timm model by any name that --model takes."""
     default_cfg(name)
     if drop_path:
         arguments["drop_path_rate"] = drop_path

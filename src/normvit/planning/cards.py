@@ -1,4 +1,4 @@
-"""Describes the model of a new run."""
+"""Builds the card of a new run's model."""
 
 from typing import Any
 
@@ -19,6 +19,7 @@ from normvit_runtime.preprocessing import Preprocessing
 
 
 def make_card(kind: TaskKind, dataset: DataSet, settings: Settings, data: TrainingData, start: Start) -> Card:
+    """Return the card of a new run: its architecture, classes, preprocessing and retrofits."""
     task, earlier = kind.implementation(), start.earlier.card if start.earlier else None
     architecture = timm_models.architecture_of(settings.model)
     if earlier is not None and earlier.architecture.partition(".")[0] != architecture.partition(".")[0]:
@@ -53,7 +54,7 @@ def make_card(kind: TaskKind, dataset: DataSet, settings: Settings, data: Traini
 
 
 def _normalization(settings: Settings, earlier: Card | None) -> Preprocessing:
-    """What the first weights expect."""
+    """Return the preprocessing, with the mean, deviation and interpolation that the starting weights expect."""
     source = earlier.preprocessing if earlier else timm_models.default_cfg(settings.model)
     if len(source.mean) != 3:
         raise NormvitError(f"{settings.model} does not take RGB images. Choose another --model.")
@@ -62,6 +63,7 @@ def _normalization(settings: Settings, earlier: Card | None) -> Preprocessing:
 
 
 def _with_retrofit(card: Card, settings: Settings) -> Card:
+    """Return the card with the layers that --norm and --attention replace, and report them."""
     norm, attention = None if card.mvn else settings.norm, None if card.binorm else settings.attention
     if not (norm or attention):
         return card

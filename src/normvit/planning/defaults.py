@@ -1,4 +1,4 @@
-"""Picks whatever the user did not ask for, from the data and the machine."""
+"""Fills in the settings that the user left out, from the task's defaults, the data and the machine."""
 
 import dataclasses
 import math
@@ -25,7 +25,7 @@ _SIZES_SAMPLED = 64
 def choose(
     kind: TaskKind, given: dict[str, Any], dataset: DataSet, train: Split, device: torch.device, earlier: Card | None
 ) -> Settings:
-    """`earlier` is the card of the run named by --init."""
+    """Return a new run's complete settings. `earlier` is the card of the run that --init names."""
     task = kind.implementation()
     context = RunContext(validated(given), given, dataset, train, _some_sizes(train), device.type == "cpu", earlier)
     fixed = {"head": head_for(kind, context.asked.head, dataset), **_model(kind, context)}
@@ -55,6 +55,7 @@ def choose(
 
 
 def head_for(kind: TaskKind, asked: str | None, dataset: DataSet) -> str | None:
+    """Return the name of the head to train, or raise if --head does not suit the task."""
     task = kind.implementation()
     if asked is not None and asked not in task.heads:
         remedy = f"Use --head {' or '.join(task.heads)}" if task.heads else "Leave out --head"
@@ -63,7 +64,7 @@ def head_for(kind: TaskKind, asked: str | None, dataset: DataSet) -> str | None:
 
 
 def _model(kind: TaskKind, context: RunContext) -> dict[str, Any]:
-    """`model`, and `pretrained` where that follows from the choice."""
+    """Return the setting `model`, and `pretrained` where that follows from the choice of model."""
     asked, small = context.asked, kind.defaults(context).model()
     if "model" in context.given:
         name = asked.model.removeprefix("timm/")
@@ -85,6 +86,7 @@ def _model(kind: TaskKind, context: RunContext) -> dict[str, Any]:
 
 
 def for_this_machine(settings: Settings, device: torch.device) -> Settings:
+    """Fill in the precision, the number of workers and the cache size."""
     chosen = {
         "precision": machine.native_precision(device) if settings.precision == "auto" else settings.precision,
         "workers": machine.default_workers(device) if settings.workers is None else settings.workers,
@@ -94,6 +96,7 @@ def for_this_machine(settings: Settings, device: torch.device) -> Settings:
 
 
 def _some_sizes(split: Split) -> list[tuple[int, int]]:
+    """Return the width and height of a sample of the images."""
     sizes, errors = [], []
     for index in range(0, len(split), math.ceil(len(split) / _SIZES_SAMPLED)):
         try:

@@ -25,6 +25,7 @@ _IMAGENET: Recipe = {
 
 
 def _mvformer(size: str, drop_path: float) -> dict[str, Recipe]:
+    """Return an MVFormer's ImageNet recipes: from scratch, and fine-tuned at 384 px."""
     scratch = _IMAGENET | {
         "model": f"mvformer_{size}",
         "epochs": 300,
@@ -42,6 +43,7 @@ def _mvformer(size: str, drop_path: float) -> dict[str, Recipe]:
 
 
 def _vibid(size: str, base_lr: float, drop_path: float, magnitude: int) -> dict[str, Recipe]:
+    """Return a ViBid's ImageNet recipes: from scratch, and fine-tuned at three larger sizes."""
     # timm caps magnitudes at 10 unless told otherwise.
     cap = f"-mmax{magnitude}" if magnitude > 10 else ""
     scratch = _IMAGENET | {
@@ -64,6 +66,7 @@ def _vibid(size: str, base_lr: float, drop_path: float, magnitude: int) -> dict[
 
 
 def _dense(size: str, drop_path: float) -> dict[str, Recipe]:
+    """Return an MVFormer's COCO and ADE20K recipes."""
     shared: Recipe = {"model": f"mvformer_{size}", "optimizer": "adamw", "weight_decay": 0.05, "drop_path": drop_path}
     shared |= {"hflip": 0.5, "clip_grad": None, "layer_decay": None, "warmup_lr": 1e-7, "balance": None}
     coco = shared | {"img_size": 1333, "short_side": 800, "scale_jitter": 1.0, "batch_size": 16, "warmup_steps": 500}
@@ -95,6 +98,7 @@ RECIPES: dict[str, Recipe] = {
 
 
 def named(name: str | None) -> Recipe:
+    """Return a recipe's settings, or no settings for None."""
     if name is None:
         return {}
     key = name.lower().replace("-", "_")
@@ -104,4 +108,5 @@ def named(name: str | None) -> Recipe:
 
 
 def is_finetuning(name: str | None) -> bool:
+    """Return whether a recipe is meant to start from trained weights."""
     return name is not None and name.lower().endswith(("384", "512", "768", "1x", "3x", "40k"))

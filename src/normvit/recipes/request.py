@@ -1,4 +1,4 @@
-"""What the user asked for: a recipe, then a TOML file over it, then flags over both."""
+"""Merges the user's settings: flags override a TOML file, which overrides a recipe."""
 
 import os
 import tomllib
@@ -15,6 +15,8 @@ from normvit_runtime.errors import NormvitError
 
 @dataclass(frozen=True)
 class Request:
+    """The settings that the user gave, through a recipe, a file or flags."""
+
     recipe: str | None
     values: dict[str, Any]
     # Whether the warm-up is the user's own, and not the recipe's or the default.
@@ -22,15 +24,16 @@ class Request:
 
     @property
     def settings(self) -> Settings:
-        """Over the plain defaults, before anything is chosen from the data."""
+        """These settings with all others at their values in `Settings`, before any is chosen from the data."""
         return validated(self.values)
 
 
 def gather(recipe: str | None, config: str | os.PathLike[str] | None, flags: Mapping[str, Any]) -> Request:
+    """Merge and validate a recipe, a TOML file and flags. Later ones win."""
     from_file = _read_toml(Path(config)) if config is not None else {}
     in_file = from_file.pop("recipe", None)
     recipe = recipe or (None if in_file is None else str(in_file))
-    given = {name: _plain(name, value) for name, value in (from_file | dict(flags)).items()}
+    given = {name: _as_json(name, value) for name, value in (from_file | dict(flags)).items()}
     if isinstance(from_file.get("model_args"), dict) and isinstance(flags.get("model_args"), dict):
         given["model_args"] = from_file["model_args"] | flags["model_args"]
     values = papers.named(recipe) | given
@@ -47,13 +50,14 @@ def gather(recipe: str | None, config: str | os.PathLike[str] | None, flags: Map
     return Request(recipe, validated(values).model_dump(include=set(values)), sets_warm_up)
 
 
-def _plain(name: str, value: Any) -> Any:
+def _as_json(name: str, value: Any) -> Any:
+    """Turn paths into text, tuples into lists, and a setting's "none" into None."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, dict):
-        return {key: _plain("", item) for key, item in value.items()}
+        return {key: _as_json("", item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain("", item) for item in value]
+        return [_as_json("", item) for item in value]
     # Neither a flag nor TOML can spell None.
     return None if value == "none" and name in Settings.model_fields else value
 

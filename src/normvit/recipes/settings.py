@@ -28,20 +28,22 @@ class Settings(BaseModel):
     )
     model_args: dict[str, JsonValue] = _setting("model", {}, "arguments of the model, as a JSON object")
     task: str | None = _setting("model", None, "what to learn, where the data allows more than one thing")
-    head: str | None = _setting("model", None, "what stands on the backbone; chosen from the data")
+    head: str | None = _setting("model", None, "the detection or segmentation head")
     pretrained: bool = _setting("model", False, "start from trained weights; on unless --model is given")
-    weights: str | None = _setting("model", None, "take those weights from a local file instead of the hub")
+    weights: str | None = _setting("model", None, "take the starting weights from a local file instead of the hub")
     init: str | None = _setting("model", None, "start from an earlier run, at a new size or with new classes")
     norm: Literal["mvn", "mvn-blocks"] | None = _setting("model", None, "replace norms with MVN: all, or the blocks'")
-    norm_init: Literal["identity", "paper"] = _setting("model", "identity", "keep the outputs, or start at 1, 1, 1")
+    norm_init: Literal["identity", "paper"] = _setting(
+        "model", "identity", "new MVNs keep the outputs, or start at 1, 1, 1"
+    )
     attention: Literal["binorm"] | None = _setting("model", None, "replace a ViT's attention with BiNorm")
     teacher: str | None = _setting("model", None, "distil from a run, or from a pretrained timm model")
     teacher_size: int | None = _setting("model", None, "the teacher's image size, if not its own", ge=4, le=4096)
     teacher_weight: float = _setting("model", 1.0, "weight of the teacher's loss beside the labels'", ge=0)
-    views: int = _setting("model", 3, "pretrain: crops of each image that the teacher describes", ge=1, le=1000)
+    views: int = _setting("model", 3, "pretrain: crops of each image that the teacher is run on", ge=1, le=1000)
     teacher_cache_gb: float = _setting("model", 8, "pretrain: keep the teacher's outputs if they fit in this", ge=0)
     fit_head: bool = _setting("model", False, "begin with a classifier fitted on frozen features, as epoch 0")
-    freeze_stages: int = _setting("model", 0, "keep the stem and this many stages as they start", ge=0)
+    freeze_stages: int = _setting("model", 0, "freeze the stem and this many stages", ge=0)
     drop_path: float = _setting("model", 0.0, "stochastic depth", ge=0, lt=1)
     batch_stats: Literal["local", "sync", "frozen"] = _setting(
         "model", "local", "batch statistics: of each device, of all devices, or the stored ones"
@@ -57,14 +59,14 @@ class Settings(BaseModel):
     balance: Literal["weights", "resample", "both"] | None = _setting(
         "data", None, "favour rare classes in the loss, in the draw of images, in both, or `none`"
     )
-    format: str | None = _setting("data", None, "how the labels are laid out, where the files allow several readings")
+    format: str | None = _setting("data", None, "how the labels are laid out, where the files fit several formats")
     path_column: str | None = _setting("data", None, "the table's column of images")
-    label_column: str | None = _setting("data", None, "its column of labels, or its one-hot columns joined by commas")
-    encoding: str | None = _setting("data", None, "of tables and class lists that are not Unicode, such as gbk")
+    label_column: str | None = _setting("data", None, "the table's label column, or one-hot columns as a,b,c")
+    encoding: str | None = _setting("data", None, "encoding of tables and class lists, such as gbk")
     ignore_index: int | None = _setting("data", None, "the mask value to leave out; -1 for none", ge=-1, lt=2**16)
     group_column: str | None = _setting("data", None, "hold out whole groups, such as patients, by this column")
-    group_pattern: str | None = _setting("data", None, "or by what this regular expression captures in a file's path")
-    group_similar: float | None = _setting("data", None, "or of images that correlate at least this much", gt=0, le=1)
+    group_pattern: str | None = _setting("data", None, "group by what this regex captures in a file's path")
+    group_similar: float | None = _setting("data", None, "group images that correlate at least this much", gt=0, le=1)
     val_fraction: float = _setting(
         "data", 0.2, "share of the training images to hold out; refused if the data has a val split", gt=0, lt=1
     )
@@ -83,15 +85,15 @@ class Settings(BaseModel):
 
     epochs: int = _setting("schedule", 30, "passes over the training images", ge=1)
     steps: int | None = _setting("schedule", None, "train for this many steps instead", ge=1)
-    metric: str | None = _setting("schedule", None, "the validation figure that picks the best model")
-    patience: int | None = _setting("schedule", None, "stop after this many epochs without a better figure", ge=1)
+    metric: str | None = _setting("schedule", None, "the validation metric that picks the best model")
+    patience: int | None = _setting("schedule", None, "stop after this many epochs without a better metric", ge=1)
     batch_size: int = _setting("schedule", 64, "images in one step, over all devices", ge=1)
     optimizer: Literal["adamw", "muon", "sgd"] = _setting("schedule", "adamw", "SGD has momentum 0.9")
     lr: float = _setting("schedule", 2e-3, "peak learning rate", ge=0)
     min_lr: float = _setting("schedule", 1e-6, "learning rate at the end of the cosine", ge=0)
     warmup_lr: float = _setting("schedule", 1e-6, "learning rate at the first step", ge=0)
     warmup_epochs: float = _setting("schedule", 3, "length of the linear warm-up", ge=0)
-    warmup_steps: int | None = _setting("schedule", None, "its length in steps instead", ge=0)
+    warmup_steps: int | None = _setting("schedule", None, "length of the warm-up in steps instead", ge=0)
     lr_drops: list[Share] = _setting("schedule", [], "no cosine: divide the rate by 10 at these shares of the run")
     weight_decay: float = _setting("schedule", 0.05, "weight decay", ge=0)
     clip_grad: float | None = _setting("schedule", 1.0, "largest gradient norm", gt=0)
@@ -113,14 +115,17 @@ class Settings(BaseModel):
 
     @property
     def loads_weights(self) -> bool:
+        """Whether --pretrained or --weights gives the starting weights."""
         return self.pretrained or self.weights is not None
 
     @property
     def is_warm(self) -> bool:
+        """Whether training starts from trained weights of any kind, --init included."""
         return self.loads_weights or self.init is not None
 
 
 def group_of(name: str) -> str:
+    """Return the section of --help that a setting belongs to."""
     extra: Any = Settings.model_fields[name].json_schema_extra
     return extra["group"]
 
@@ -130,6 +135,7 @@ MACHINE = frozenset(name for name in Settings.model_fields if group_of(name) == 
 
 
 def validated(values: Mapping[str, Any]) -> Settings:
+    """Build `Settings`, or raise one error that names every wrong value."""
     try:
         return Settings(**values)
     except ValidationError as error:

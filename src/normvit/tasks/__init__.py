@@ -1,4 +1,4 @@
-"""What differs between kinds of model. A task is one package here and a line in TASKS. Listing them needs no torch."""
+"""The tasks, such as classification and detection. A new one is a package here and an entry in TASKS."""
 
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,7 @@ TASKS: list[TaskKind] = [classification.KIND, multilabel.KIND, detection.KIND, s
 
 
 def kind_named(name: str) -> TaskKind:
+    """Return the task of this name, or raise with the names that exist."""
     kinds = {kind.name: kind for kind in TASKS}
     if name not in kinds:
         raise NormvitError(f"There is no task {name!r}.{suggestion(name, kinds)} This normvit has {', '.join(kinds)}.")
@@ -23,7 +24,7 @@ def kind_named(name: str) -> TaskKind:
 
 
 def kind_for(dataset: DataSet, name: str | None = None) -> TaskKind:
-    """The named task, or else the one that the data's labels are for."""
+    """Return the named task, or else the first that learns from the data set's kind of labels."""
     if name is not None:
         return kind_named(name)
     for kind in TASKS:
@@ -33,6 +34,7 @@ def kind_for(dataset: DataSet, name: str | None = None) -> TaskKind:
 
 
 def task_for(card: "Card") -> "Task":
+    """Return the `Task` of the model that a card describes."""
     return kind_named(card.task).implementation()(card)
 
 

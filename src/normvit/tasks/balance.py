@@ -1,4 +1,4 @@
-"""How much to favour rare classes."""
+"""Loss weights and sampling rates that favour rare classes."""
 
 import numpy as np
 
@@ -13,12 +13,12 @@ _WAYS = {
 
 
 def imbalance(counts: np.ndarray) -> float:
-    """The commonest class over the rarest, of those that occur."""
+    """Return the commonest class's count divided by the rarest's, among the classes that occur."""
     return float(counts.max() / counts[counts > 0].min()) if counts.any() else 1.0
 
 
 def class_weights(counts: np.ndarray) -> np.ndarray:
-    """The square root of each class's rarity, 1 for the commonest.
+    """Return each class's weight: the square root of how many times rarer it is than the commonest.
 
     The whole ratio would let a few images, and any wrong label among them, outweigh all the others.
     """
@@ -34,9 +34,9 @@ def resamples(settings: Settings) -> bool:
 
 
 def repeats_by_rarest(present: np.ndarray) -> np.ndarray:
-    """Each image as often as its rarest class calls for, in an epoch of the same length. `present` has a row an image.
+    """Return how often an epoch draws each image, by its rarest class. `present` is (images, classes).
 
-    This is the repeat factor of Gupta et al. (LVIS).
+    This is the repeat factor of Gupta et al. (LVIS), scaled to keep the epoch's length.
     """
     weights = np.ones(len(present))
     for column, weight in zip(present.T, class_weights(present.sum(0)), strict=True):
@@ -45,6 +45,7 @@ def repeats_by_rarest(present: np.ndarray) -> np.ndarray:
 
 
 def announcements(card: Card, settings: Settings, metric: str, unit: str) -> list[str]:
+    """Return the line that tells the user how classes are balanced, if they are."""
     counts = np.array(card.class_counts)
     if settings.balance is None or not counts.any():
         return []

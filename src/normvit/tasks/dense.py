@@ -24,7 +24,7 @@ _NARROW_WIDTH, FULL_WIDTH = 64, 256
 
 
 class Dense(Task):
-    """A task whose head stands on the backbone's feature maps."""
+    """A task whose model is a head on a backbone's feature maps, and takes images of any size."""
 
     pipeline: DensePipeline
     own_settings = frozenset({"tile", "vflip", "quarter_turns", "color_jitter"})
@@ -57,7 +57,7 @@ class Dense(Task):
 
     @property
     def square_side(self) -> int:
-        """A multiple of every stride and patch size."""
+        """224 px, which is a multiple of every stride and patch size."""
         return 224
 
     @property

@@ -1,10 +1,10 @@
-"""Flips from top to bottom, for images of surfaces, which have no up."""
+"""Vertical flips, for images of surfaces, in which no direction is up."""
 
 from normvit.recipes.settings import Settings
 
 
 def for_surfaces(asked: Settings) -> dict[str, float]:
-    """Whoever turned mirror images off has said that direction matters."""
+    """Return the setting that turns vertical flips on, unless the user turned horizontal ones off."""
     return {"vflip": 0.5} if asked.hflip else {}
 
 

@@ -1,4 +1,4 @@
-"""What can be said of a task without a model, and so without importing torch."""
+"""A task's entry in the list of tasks, which needs no torch."""
 
 import pkgutil
 from collections.abc import Callable, Sequence
@@ -18,13 +18,15 @@ DrawLabels = Callable[[Image.Image, Any, Sequence[str]], Image.Image]
 
 @dataclass(frozen=True)
 class TaskKind:
+    """A task's name, labels and defaults, and where to find its `Task` class."""
+
     name: str
     # The kind of labels that it learns from.
     labels: type[Split]
     # Its `Task`, or where to import that from, as "module:class".
     task: "type[Task] | str"
     defaults: type[Defaults]
-    # What the labels' counts count.
+    # What a class's count is a number of: images, objects or pixels.
     unit: str = "images"
     # Each is given an image's labels and the class names: to draw them over the image, or to put them in words.
     draw_labels: DrawLabels | None = None
@@ -33,4 +35,5 @@ class TaskKind:
     size_warnings: Callable[[Sequence[tuple[int, int]]], list[str]] = lambda _: []
 
     def implementation(self) -> "type[Task]":
+        """Import and return the task's `Task` class."""
         return pkgutil.resolve_name(self.task) if isinstance(self.task, str) else self.task

@@ -16,20 +16,23 @@ _FOLDS = 5
 _ENOUGH_HELD_OUT = 500
 # All labels of a multi-label set share one penalty, which is cross-validated on this many of the commonest.
 _LABELS_TRIED = 8
-# Some classes' rows of a layer, by their index. The bias ends each.
+# Rows of a layer by class index, each its weights followed by its bias.
 Rows = dict[int, np.ndarray]
 
 
 class LinearFit(NamedTuple):
+    """The weight and bias of a fitted linear layer."""
+
     weight: np.ndarray
     bias: np.ndarray
-    # On images that were held out of a like fit, to compare features by.
+    # The cross-validated loss, by which two sets of features can be compared.
     loss: float
 
     def logits(self, features: np.ndarray) -> np.ndarray:
         return features @ self.weight.T + self.bias
 
     def with_rows(self, rows: Rows) -> "LinearFit":
+        """Return a copy with these classes' rows replaced."""
         weight, bias = self.weight.copy(), self.bias.copy()
         for index, row in rows.items():
             weight[index], bias[index] = row[:-1], row[-1]
@@ -87,7 +90,7 @@ def _cross_validate(
 def _fit_new_rows(
     kept: Rows, inputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, classes: int, strength: float
 ) -> LinearFit:
-    """The other rows must win against the kept ones as they are, which scikit-learn cannot fit."""
+    """Fit a softmax layer's other rows around the fixed ones in `kept`, which scikit-learn cannot do."""
     from scipy.optimize import minimize
 
     new, inputs = np.setdiff1d(np.arange(classes), list(kept)), np.column_stack([inputs, np.ones(len(inputs))])
@@ -108,7 +111,7 @@ def _fit_new_rows(
 
 
 def _held_out_parts(labels: np.ndarray) -> list[np.ndarray]:
-    """Each class is dealt out over the folds. One with a single image is never held out."""
+    """Return a mask of the held-out images for each stratified fold. A class's only image is never held out."""
     order, folds = np.argsort(labels, kind="stable"), np.empty(len(labels), int)
     folds[order] = np.arange(len(labels)) % _FOLDS
     folds[np.bincount(labels)[labels] == 1] = -1
@@ -119,7 +122,7 @@ def _held_out_parts(labels: np.ndarray) -> list[np.ndarray]:
 def _fits(
     inputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, classes: int, strengths: tuple[float, ...]
 ) -> list[LinearFit]:
-    """A class that has no image is never the answer."""
+    """Fit a logistic regression at each C in `strengths`. A class without images gets a very low bias."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 

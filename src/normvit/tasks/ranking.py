@@ -1,4 +1,4 @@
-"""How well one class's scores rank its images above the others. scikit-learn is slow to import, so it waits."""
+"""Ranking metrics of one class's scores. scikit-learn is slow to import, so each function imports it."""
 
 import numpy as np
 
@@ -6,20 +6,21 @@ from normvit.plots.precision_recall import Curve
 
 
 def auroc(truth: np.ndarray, scores: np.ndarray) -> float | None:
-    """None without both an image of the class and one that is not."""
+    """Return the area under the ROC curve, or None unless there are both positive and negative images."""
     from sklearn.metrics import roc_auc_score
 
     return float(roc_auc_score(truth, scores)) if truth.any() and not truth.all() else None
 
 
 def average_precision(truth: np.ndarray, scores: np.ndarray) -> float | None:
+    """Return the area under the precision-recall curve, or None if there is no positive image."""
     from sklearn.metrics import average_precision_score
 
     return float(average_precision_score(truth, scores)) if truth.any() else None
 
 
 def curve(name: str, truth: np.ndarray, scores: np.ndarray, chosen: np.ndarray) -> Curve | None:
-    """`chosen` marks the images that the model gives to the class."""
+    """Return a class's precision-recall curve, with the point for the images that the model has `chosen`."""
     from sklearn.metrics import precision_recall_curve
 
     if (area := average_precision(truth, scores)) is None:
@@ -33,6 +34,6 @@ def curve(name: str, truth: np.ndarray, scores: np.ndarray, chosen: np.ndarray) 
 
 
 def means(columns: dict[str, list[float | None]]) -> dict[str, float]:
-    """Each figure's mean over the classes that have it. One that no class has is left out."""
+    """Return each metric's mean over the classes where it is not None. One that no class has is left out."""
     known = {name: [value for value in values if value is not None] for name, values in columns.items()}
     return {name: sum(values) / len(values) for name, values in known.items() if values}

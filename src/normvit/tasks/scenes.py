@@ -11,6 +11,7 @@ SCENES, _WIDTH = 8, 540
 
 
 def some_scenes(scored: ScoredImages, classes: Sequence[str], draw_labels: DrawLabels) -> Section:
+    """Return a report section of a few evenly spaced images, each with its labels and its prediction."""
     readable = list(scored.outcomes)
     notes = dict.fromkeys(readable[:: math.ceil(len(readable) / SCENES)], "predicted")
     return Section("Labels and predictions", [side_by_side(scored, classes, draw_labels, notes)])
@@ -19,7 +20,7 @@ def some_scenes(scored: ScoredImages, classes: Sequence[str], draw_labels: DrawL
 def side_by_side(
     scored: ScoredImages, classes: Sequence[str], draw_labels: DrawLabels, notes: dict[int, str]
 ) -> Gallery:
-    """`notes` has the caption of each prediction, by the image's index."""
+    """Return a gallery of labels beside predictions, for the image indices in `notes`, which holds captions."""
     examples = []
     for index, note in notes.items():
         (image, target), name = scored.images.read(index, None), scored.images.files[index]

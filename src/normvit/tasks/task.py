@@ -1,4 +1,4 @@
-"""What planning, the engine and the commands ask of a task. A task knows nothing of ranks or run folders."""
+"""The interface of a task, which planning, the trainer and the commands use."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 
 class Objective(nn.Module):
-    """A model in training. Called on a collated batch, it returns the loss."""
+    """A model wrapped in its training loss: called on a collated batch, it returns the loss."""
 
     # How many training images `start_from` wants.
     sample_size = 0
@@ -42,21 +42,22 @@ class Objective(nn.Module):
         self.model: Any = model
 
     def start_from(self, batches: Iterable[Tensor]) -> None:
-        """Sets its own layers from preprocessed training images, before the first step."""
+        """Initialize the loss's own layers from preprocessed training images, before the first step."""
 
     def no_weight_decay(self) -> set[str]:
+        """Return the names of the parameters that the timm model exempts from weight decay."""
         prefix, body = bodies.find(self.model)
         return {f"model.{prefix}{name}" for name in getattr(body, "no_weight_decay", set)()}
 
     def compile_model(self) -> None:
-        """Heads may loop over images and objects, so where there is one, only the backbone is compiled."""
+        """Apply torch.compile. In a model with a head, which may loop over objects, only to the backbone."""
         prefix, _ = bodies.find(self.model)
         (self.model.get_submodule(prefix.removesuffix(".body.")) if prefix else self).compile()
 
 
 @dataclass(frozen=True)
 class ScoredImages:
-    """What a report can draw on. `outcomes` are those of `Task.compare`, by index in `images`."""
+    """The input of a report: a split, what `Task.compare` gave for each image's index, and a way to predict."""
 
     images: Split
     outcomes: Mapping[int, Any]
@@ -64,15 +65,18 @@ class ScoredImages:
 
 
 class Task(ABC):
-    """The class methods plan a new run. An instance serves the model that its card describes."""
+    """Builds, trains, scores and exports one kind of model.
+
+    The class methods plan a new run. An instance serves the model that its card describes.
+    """
 
     # The scores of `summarize` that --metric may name, the default first. Higher is better.
     metrics: Sequence[str]
     # Its preprocessing and decoding.
     pipeline_type: ClassVar[type[Pipeline]]
-    # What may stand on the timm model's feature maps, the default first. Without any, the timm model is the whole.
+    # The names that --head takes, the default first. Without any, the timm model is the whole model.
     heads: ClassVar[Collection[str]] = ()
-    # Settings that mean something to only some tasks, this one among them.
+    # The settings that apply to this task but not to every task.
     own_settings: ClassVar[frozenset[str]] = frozenset()
     # Whether the model gives one logit a class, and the task has `explained`, which `explain` needs.
     is_explainable: ClassVar[bool] = False
@@ -85,22 +89,23 @@ class Task(ABC):
 
     @classmethod
     def classes_to_learn(cls, dataset: DataSet, train: Split) -> list[str]:
+        """Return the names of a new model's classes."""
         return dataset.classes
 
     @classmethod
     def held_out_share(cls, images: int) -> float:
-        """Of data that has no validation split."""
+        """Return the share of the images to validate on, where the data has no validation split."""
         return Settings.model_fields["val_fraction"].default
 
     @classmethod
     def head_for(cls, asked: str | None, dataset: DataSet) -> str | None:
-        """`asked` is one of `heads`, or None."""
+        """Return the head to train on this data. `asked` is one of `heads`, or None for the default."""
         return asked or next(iter(cls.heads), None)
 
     @classmethod
     @abstractmethod
     def size_arguments(cls, settings: Settings) -> dict[str, Any]:
-        """The timm model's arguments that fit it to the run's images."""
+        """Return the timm model's constructor arguments for the run's image size."""
 
     @classmethod
     def completed(cls, card: Card, settings: Settings, dataset: DataSet, train: Split, earlier: Card | None) -> Card:
@@ -111,7 +116,7 @@ class Task(ABC):
 
     @property
     def square_side(self) -> int:
-        """Of the square images on which the timm model is surveyed, calibrated and fitted before training."""
+        """The side of the square images on which the backbone is retrofitted and calibrated before training."""
         return self.card.preprocessing.size
 
     @property
@@ -120,11 +125,11 @@ class Task(ABC):
         return timm_models.default_cfg(self.card.architecture).fixed_input_size
 
     def assemble(self, body: nn.Module) -> nn.Module:
-        """The whole model around a timm model."""
+        """Return the whole model, built around a timm model."""
         return body
 
     def build_model(self, drop_path: float = 0.0) -> nn.Module:
-        """With random weights."""
+        """Build the card's model with random weights."""
         return self.assemble(bodies.retrofitted(bodies.timm_model(self.card, drop_path), self.card))
 
     def load_head(self, model: nn.Module, earlier: SavedModel) -> None:
@@ -134,19 +139,20 @@ class Task(ABC):
     # Training.
 
     def announcements(self, settings: Settings) -> list[str]:
-        """Lines for `train` to say, on what it does about this data."""
+        """Return the lines that `train` prints about how it treats this data."""
         return []
 
     def repeats(self, images: Split, settings: Settings) -> np.ndarray | None:
-        """How often an epoch draws each training image, on average. None for once each."""
+        """Return how often an epoch draws each training image on average, or None for once each."""
         return None
 
     def samples(self, images: Split, settings: Settings, training: bool) -> Samples:
-        """What an epoch, or the scoring after it, goes through."""
+        """Return the samples that training or validation iterates over: by default, the images themselves."""
         return images
 
     @abstractmethod
-    def augmentation(self, settings: Settings) -> Augmentation: ...
+    def augmentation(self, settings: Settings) -> Augmentation:
+        """Return what turns training samples into the batches that the objective takes."""
 
     @abstractmethod
     def objective(self, model: nn.Module, settings: Settings, teacher: Teacher | None = None) -> Objective:
@@ -155,7 +161,7 @@ class Task(ABC):
     # Predicting and scoring.
 
     def overridden(self, overrides: Overrides) -> Self:
-        """The same model, run as the user now asks."""
+        """Return the task with the user's image size, tile size or limit on objects."""
         return type(self)(self.pipeline.overridden(overrides, self.has_fixed_size).card)
 
     def outputs(self, model: nn.Module, images: Tensor) -> dict[str, Tensor]:
@@ -163,31 +169,33 @@ class Task(ABC):
         return {"logits": model(images).float()}
 
     def embed(self, model: nn.Module, inputs: Sequence[Any], device: torch.device) -> Tensor:
-        """(N, features): the timm model's pooled features."""
+        """Return the backbone's pooled features of prepared images, as (N, features)."""
         body = bodies.find(model)[1]
         features = body.forward_features(torch.from_numpy(self.card.preprocessing.stack(inputs)).to(device))
         return body.forward_head(features, pre_logits=True)
 
     @abstractmethod
     def compare(self, prediction: Any, target: Any) -> Any:
-        """What `summarize` needs to know of one image's prediction and labels."""
+        """Reduce one image's prediction and labels to the outcome that `summarize` takes."""
 
     @abstractmethod
-    def summarize(self, outcomes: Sequence[Any]) -> Scores: ...
+    def summarize(self, outcomes: Sequence[Any]) -> Scores:
+        """Compute the metrics from every image's outcome."""
 
     def tuned(self, outcomes: Sequence[Any]) -> Self:
-        """With whatever is chosen on validation images, such as thresholds, in its card's `details`."""
+        """Return the task with any thresholds fitted to these validation outcomes, in its card's `details`."""
         return self
 
     # Reporting and export.
 
     def explained(self, output: Any) -> tuple[Tensor, Tensor]:
-        """From the model's output, each as (N, classes): the scores, and the evidence that Grad-CAM traces."""
+        """Turn the model's output into class scores, and the values that Grad-CAM differentiates."""
         raise NotImplementedError
 
     def report_sections(self, scored: ScoredImages) -> list[Section]:
+        """Return this task's sections of the HTML report."""
         return []
 
     def exporter(self) -> "Exporter":
-        """Import ONNX's packages inside it, as they are optional."""
+        """Return the model's ONNX exporter. ONNX is optional, so an override imports it inside the method."""
         raise NormvitError(f"A model for {self.card.task} cannot be exported. Ship its best/ folder.")

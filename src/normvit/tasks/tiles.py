@@ -1,4 +1,4 @@
-"""Cuts a large image into overlapping tiles."""
+"""Counts the tiles that training draws from large images."""
 
 import statistics
 from collections.abc import Iterable, Iterator
@@ -8,7 +8,7 @@ from normvit_runtime.errors import UnreadableImage
 
 
 def draws(size: tuple[int, int], tile: int) -> float:
-    """How many random tiles show as many pixels as the image has."""
+    """Return how many tiles it takes to show as many pixels as an image of this size has."""
     return max(size[0] / tile, 1) * max(size[1] / tile, 1)
 
 

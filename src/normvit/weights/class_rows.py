@@ -13,13 +13,13 @@ class ClassLayer(NamedTuple):
     """A layer whose first axis runs over the classes."""
 
     prefix: str
-    # How many times it does so: once an anchor, for RetinaNet.
+    # How many times the axis runs over all classes: for RetinaNet, once for each anchor.
     repeats: int = 1
-    # Whether the background comes before them.
+    # Whether a row for the background comes before the classes.
     has_background: bool = False
 
     def merged(self, fresh: Tensor, classes: Sequence[str], trained: Tensor, known: Sequence[str]) -> Tensor:
-        """`fresh`, which is for `classes`, with the rows that `trained` has for those among `known`."""
+        """Return `fresh`, a tensor for `classes`, with each class that is in `known` taken from `trained`."""
         first = int(self.has_background)
         position = {name: first + index for index, name in enumerate(known)}
         rows = dict.fromkeys(range(first), 0)

@@ -1,4 +1,4 @@
-"""Reads files of weights, with whatever the files beside them say of their model."""
+"""Reads a file of weights, with the class names and the card that are saved beside it."""
 
 import os
 from pathlib import Path
@@ -17,15 +17,17 @@ from normvit_runtime.files.content import read_json
 
 
 class WeightsFile(NamedTuple):
+    """A state dict, and what is known of the model that it came from."""
+
     weights: dict[str, Tensor]
-    # What its classifier's rows stand for, where that is known.
+    # The class of each row of its classifier, if known.
     classes: list[str]
-    # Where normvit trained it.
+    # Its card, if normvit trained it.
     card: Card | None = None
 
 
 def read_weights(name: str) -> WeightsFile:
-    """From a safetensors or PyTorch file, a folder that holds one as the hub does, or a run."""
+    """Read weights from a safetensors or PyTorch file, a folder laid out as on the hub, or a run."""
     path = Path(name).expanduser()
     if RunFolder(path).manifest.exists() or (path / "best").is_dir():
         return of_saved_model(RunFolder(path).open_model())
@@ -52,7 +54,7 @@ def of_saved_model(saved: saved_model.SavedModel) -> WeightsFile:
 
 
 def _config_beside(path: Path) -> dict[str, Any]:
-    """Only the hub's own file names go with a config.json."""
+    """Return the config.json next to a file that has one of the hub's standard names, or else {}."""
     config = path.with_name("config.json")
     found = read_json(config) if path.name in (saved_model.WEIGHTS, "pytorch_model.bin") and config.is_file() else {}
     return found if isinstance(found, dict) else {}

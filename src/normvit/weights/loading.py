@@ -16,9 +16,9 @@ from normvit_runtime.errors import NormvitError
 
 
 def load_body(body: Any, trained: WeightsFile, card: Card, source: str, may_grow: bool = False) -> None:
-    """Outside the head, every weight must have its place and every place its weight.
+    """Load trained weights into a timm model, and raise if any but the classifier's are missing or left over.
 
-    `may_grow` lets a few start afresh, for a model that is known to be the trained one with layers added.
+    With `may_grow`, up to half may be missing, for a model that is the trained one with layers added.
     """
     own, weights = body.state_dict(), bodies.split_weights(trained.weights)[0]
     taken = {name: weights[name] for name in own if name in weights} | class_rows(body, trained, card)
@@ -48,7 +48,7 @@ def load_body(body: Any, trained: WeightsFile, card: Card, source: str, may_grow
 
 
 def other_model_remedy(trained: WeightsFile, card: Card) -> str | None:
-    """For weights that do not fit, if they are a run's of another architecture."""
+    """Return advice to change --model if the weights are from a run of another architecture, or else None."""
     own = trained.card.architecture if trained.card else card.architecture
     return (
         None if own.partition(".")[0] == card.architecture.partition(".")[0] else f"For that run, give --model {own}."
@@ -56,7 +56,7 @@ def other_model_remedy(trained: WeightsFile, card: Card) -> str | None:
 
 
 def class_rows(body: Any, trained: WeightsFile, card: Card) -> dict[str, Tensor]:
-    """The body's classifier, with the trained row of each class that has the same name."""
+    """Return the body's classifier weights, with the trained row for each class of the same name."""
     weights, layers = bodies.split_weights(trained.weights)[0], _classifiers(card)
     return {
         name: ClassLayer(name).merged(fresh, card.classes, weights[name], trained.classes)
@@ -66,12 +66,13 @@ def class_rows(body: Any, trained: WeightsFile, card: Card) -> dict[str, Tensor]
 
 
 def _classifiers(card: Card) -> tuple[str, ...]:
+    """Return the prefixes of the timm model's classifier layers."""
     names = timm_models.default_cfg(card.architecture).classifier or ()
     return tuple(f"{name}." for name in ([names] if isinstance(names, str) else names))
 
 
 def _head(card: Card) -> tuple[str, ...]:
-    """Prefixes of the layers after the last feature map, which a backbone does without."""
+    """Return the prefixes of the layers after the last feature map, which a backbone lacks."""
     with torch.random.fork_rng([]):
         model: Any = bodies.timm_model(card.model_copy(update={"head": None, "classes": ["a", "b"]}))
         whole = model.state_dict().keys()

@@ -21,11 +21,11 @@ def load_retrofitted(
     attention: str | None = None,
     example: Tensor | None = None,
 ) -> nn.Module:
-    """Build the stock model, retrofit it as it was when saved, and load the weights. It is returned in eval mode.
+    """Rebuild a model that was saved after `retrofit`, load its weights, and return it in eval mode.
 
     Args:
         source: A folder that timm's `save_for_hf` wrote, its name as hf-hub:OWNER/NAME, or a file of a state dict.
-        model: For a file, the stock model, which is changed in place.
+        model: For a file, the original model, which is changed in place.
         attention: For a file, "binorm" if the attention was replaced, which the weights do not show.
         example: As for `retrofit`.
     """
@@ -33,7 +33,7 @@ def load_retrofitted(
     on_hub = hub.is_named(place)
     if model is None:
         if not (on_hub or os.path.isdir(os.path.expanduser(place))):
-            raise NormvitError(f"{place} is not a folder that timm saved. With a file, give the stock model too.")
+            raise NormvitError(f"{place} is not a folder that timm saved. With a file, give the original model too.")
         saved = hub.describe(place if on_hub else f"local-dir:{place}")
         name = saved.architecture.removesuffix(BINORM_SUFFIX)
         if not timm.is_model(name):
@@ -51,5 +51,7 @@ def load_retrofitted(
         model.load_state_dict(weights)
     except RuntimeError as error:
         reason = str(error).splitlines()[1].strip()[:200]
-        raise NormvitError(f"The weights in {place} do not fit this model: {reason} Give the stock model.") from error
+        raise NormvitError(
+            f"The weights in {place} do not fit this model: {reason} Give the original model."
+        ) from error
     return model.eval()

@@ -21,19 +21,19 @@ _FEWEST_TOKENS_A_SIDE = 6
 
 @dataclass
 class Teacher:
-    """Not a module, so that it is in no checkpoint, optimizer or moving average."""
+    """A frozen model to distil from. It is no module, so that it stays out of checkpoints and optimizers."""
 
     name: str
     model: Any
     preprocessing: Preprocessing
-    # What its logits stand for, where that is known.
+    # The class of each logit, if known.
     classes: list[str]
 
     def __deepcopy__(self, _: object) -> "Teacher":
         return self
 
     def inputs(self, images: Tensor, student: Preprocessing) -> Tensor:
-        """A batch that was made for the student, at the teacher's own size and normalization."""
+        """Convert a batch that was made for the student to the teacher's size and normalization."""
         own = self.preprocessing
         statistics = images.new_tensor([student.mean, student.std, own.mean, own.std])
         mean, std, own_mean, own_std = statistics[..., None, None]
@@ -44,36 +44,41 @@ class Teacher:
 
     @property
     def digest(self) -> str:
-        """Of its weights, as they were opened."""
+        """A hash of the teacher's weights."""
         return hashing.digest(self.model.state_dict().values())
 
     @staticmethod
     def without_fp16(device: torch.device) -> AbstractContextManager[object]:
-        """Return the context to run a teacher in: fp16 autocast is off, since a large model's activations overflow it."""
+        """Return a context that turns fp16 autocast off, since a large teacher's activations overflow it."""
         is_fp16 = torch.is_autocast_enabled(device.type) and torch.get_autocast_dtype(device.type) == torch.float16
         return torch.autocast(device.type, enabled=False) if is_fp16 else nullcontext()
 
     def on(self, device: torch.device) -> Any:
+        """Move the model to a device, and return it."""
         if next(self.model.parameters()).device != device:
             self.model.to(device)
         return self.model
 
 
 def open_teacher(name: str, size: int | None) -> Teacher:
-    """`size` is the side of the images that it will see, if not its own."""
+    """Load a teacher from a run or by a model's name, for images of `size` px, or of its own size if None."""
     model, preprocessing, classes = (_from_run if names_a_run(name) else _from_timm)(name, size)
     model = model.eval().requires_grad_(False).to(memory_format=torch.channels_last)
     return Teacher(name.removeprefix("timm/"), model, preprocessing, classes)
 
 
 def default_size(name: str, student_size: int) -> int | None:
-    """None is the teacher's own. DINOv2's is 518 px, so it gets a token for every 16 px of the student's instead."""
+    """Return a teacher's default image size, or None for its own.
+
+    DINOv2's own is 518 px, so it gets one token for every 16 px of the student's image instead.
+    """
     if names_a_run(name) or "dinov2" not in timm_models.architecture_of(name):
         return None
     return timm_models.patch_size(name) * max(_FEWEST_TOKENS_A_SIDE, math.ceil(student_size / 16))
 
 
 def names_a_run(name: str) -> bool:
+    """Return whether --teacher is the path of a run, and not a model's name."""
     return os.path.isdir(os.path.expanduser(name)) or (os.sep in name.removeprefix("timm/") and not hub.is_named(name))
 
 

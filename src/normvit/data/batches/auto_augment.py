@@ -9,7 +9,10 @@ from timm.data.auto_augment import posterize
 
 
 def keep_images_visible(composed: Any) -> None:
-    """Changes the operations in a `Compose` of timm's. They draw the same random numbers as before."""
+    """Make the operations in a timm `Compose` skip any change that would leave one flat colour.
+
+    They draw the same random numbers as before.
+    """
     for transform in composed.transforms:
         for group in getattr(transform, "policy", [getattr(transform, "ops", ())]):
             for operation in group:
@@ -18,6 +21,8 @@ def keep_images_visible(composed: Any) -> None:
 
 @dataclass(frozen=True)
 class _Guarded:
+    """An image operation that returns its input where the result would be one flat colour."""
+
     function: Callable[..., Image.Image]
 
     def __call__(self, image: Image.Image, *levels: float, **options: Any) -> Image.Image:
@@ -25,6 +30,6 @@ class _Guarded:
             # At its strongest it would keep no bits.
             levels = (max(levels[0], 1),)
         changed = self.function(image, *levels, **options)
-        # One bit still leaves nothing of a dark image, and a long shift nothing of any.
+        # A dark image can still be blank at one bit, and any image after a long shift.
         extremes: Any = changed.getextrema()
         return image if all(low == high for low, high in extremes) else changed

@@ -1,4 +1,4 @@
-"""Keeps a small data set decoded in memory. It changes the speed and never a pixel."""
+"""Caches a small data set's decoded images in memory. Results are the same with or without it."""
 
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
@@ -14,7 +14,7 @@ _OVERHEAD = 1000
 
 
 class Samples(Protocol):
-    """Images with a target each. A `Split` is one."""
+    """A sequence of images with a target each, such as a `Split`."""
 
     def __len__(self) -> int: ...
 
@@ -22,34 +22,37 @@ class Samples(Protocol):
 
 
 class Reader:
-    """Reads images, reduced to no less than `min_side`. Filled before workers fork, so that they share one copy."""
+    """Reads samples by index, through the cache. Images may be decoded smaller, down to `min_side`.
+
+    Fill it before the loader's workers fork, so that they share one copy.
+    """
 
     def __init__(self, split: Samples, min_side: int | None) -> None:
         self.split, self.min_side = split, min_side
-        self._kept: list[tuple[Image.Image, Any] | None] = []
+        self._cached: list[tuple[Image.Image, Any] | None] = []
 
     def __call__(self, index: int) -> tuple[Image.Image, Any]:
-        kept = self._kept[index] if index < len(self._kept) else None
+        kept = self._cached[index] if index < len(self._cached) else None
         return kept or self.split.read(index, self.min_side)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A worker that is spawned, not forked, would get a whole copy of its own."""
-        return vars(self) | {"_kept": []}
+        """Pickle without the cache, of which each spawned worker would otherwise get a copy."""
+        return vars(self) | {"_cached": []}
 
     def fill(self, budget: int) -> int:
-        """Decode everything if it seems to fit in `budget` bytes. Returns the bytes used."""
+        """Cache every image if a sample of them suggests that they fit in `budget` bytes. Return the bytes used."""
         count, used = len(self.split), 0
-        sampled = [_bytes(self._try(index)) for index in range(0, count, -(-count // _SAMPLES)) if budget]
+        sampled = [_bytes(self._read_or_none(index)) for index in range(0, count, -(-count // _SAMPLES)) if budget]
         if not budget or sum(sampled) / len(sampled) * count > budget:
             return 0
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            while len(self._kept) < count and used < budget:
-                part = list(pool.map(self._try, range(len(self._kept), min(count, len(self._kept) + 256))))
-                self._kept += part
+            while len(self._cached) < count and used < budget:
+                part = list(pool.map(self._read_or_none, range(len(self._cached), min(count, len(self._cached) + 256))))
+                self._cached += part
                 used += sum(map(_bytes, part))
         return used
 
-    def _try(self, index: int) -> tuple[Image.Image, Any] | None:
+    def _read_or_none(self, index: int) -> tuple[Image.Image, Any] | None:
         try:
             return self.split.read(index, self.min_side)
         except UnreadableImage:  # Reported when a batch asks for it.

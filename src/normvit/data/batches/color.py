@@ -9,7 +9,7 @@ from normvit.recipes.settings import Settings
 
 
 def jitter(settings: Settings) -> Callable[[Image.Image], Image.Image]:
-    """The hue stays, since it often names the class."""
+    """Return a transform that varies brightness, contrast and saturation. Hue often tells the class, so it stays."""
     share = settings.color_jitter
     # Even at 0, ColorJitter draws random numbers, which would change the rest of a run's augmentation.
     return ColorJitter(share, share, share) if share else Compose([])

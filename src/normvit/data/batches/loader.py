@@ -17,13 +17,16 @@ from normvit.data.batches.cache import Reader
 from normvit.data.batches.sampler import MicroBatch, derive_seed
 from normvit_runtime.errors import UnreadableImage
 
-_MOST_STAND_INS = 100
+_MAX_REPLACEMENTS = 100
 # Windows cannot fork, and on macOS the system's libraries may crash after it.
 _START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 
 
 class Augmentation(Protocol):
-    """May use the global random generators, which are seeded for each image and each batch."""
+    """Randomly transforms one training sample, and collates such samples into a batch.
+
+    It may use the global random generators, which are seeded for each image and each batch.
+    """
 
     min_side: int | None
 
@@ -33,6 +36,8 @@ class Augmentation(Protocol):
 
 
 class TrainingBatch(NamedTuple):
+    """A collated micro-batch (None if no image could be read), its share of the step, and any read errors."""
+
     content: Any
     share: float
     unreadable: list[str]
@@ -48,6 +53,7 @@ def seed_generators(seed: int) -> None:
 
 @contextmanager
 def generators_restored() -> Iterator[None]:
+    """Restore the global random state of Python, NumPy and torch on leaving the block."""
     states = random.getstate(), np.random.get_state(), torch.get_rng_state()
     try:
         yield
@@ -58,7 +64,10 @@ def generators_restored() -> Iterator[None]:
 
 
 class TrainingBatches(Dataset[TrainingBatch]):
-    """An unreadable image gives its place to another, so that every rank keeps its share of the step."""
+    """Reads, augments and collates the micro-batch that it is indexed with.
+
+    An unreadable image is replaced by another, so that every rank keeps its share of the step.
+    """
 
     def __init__(self, read: Reader, augmentation: Augmentation) -> None:
         self.read, self.augmentation = read, augmentation
@@ -66,7 +75,7 @@ class TrainingBatches(Dataset[TrainingBatch]):
     def __getitem__(self, micro_batch: MicroBatch) -> TrainingBatch:
         samples, unreadable, started = [], [], time.monotonic()
         for index, seed in zip(micro_batch.indices, micro_batch.seeds, strict=True):
-            for attempt in range(_MOST_STAND_INS):
+            for attempt in range(_MAX_REPLACEMENTS):
                 try:
                     image, target = self.read(index)
                 except UnreadableImage as error:
@@ -85,7 +94,7 @@ class TrainingBatches(Dataset[TrainingBatch]):
 
 @contextmanager
 def loading(batches: Any, requests: Iterable[Any], workers: int, pin: bool = False) -> Iterator[Iterator[Any]]:
-    """batches[request] for each request, in order."""
+    """Yield an iterator of `batches[request]` for each request in order, computed by `workers` processes."""
     if not workers:
         yield (batches[request] for request in requests)
         return
@@ -114,6 +123,6 @@ def _unchanged(batch: Any) -> Any:
 
 
 def _leave_signals_to_the_trainer(_: int) -> None:
-    """Ctrl-C and schedulers signal the whole process group, and the trainer needs its workers to finish the step."""
+    """Ignore SIGINT and SIGTERM in a worker, since the trainer needs its batches to finish the step."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)

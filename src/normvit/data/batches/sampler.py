@@ -1,4 +1,4 @@
-"""Which images each rank takes at each step. A function of (seed, step) alone, so the step is all there is to save."""
+"""Picks each rank's images for each step, from the seed and the step alone, so that runs resume exactly."""
 
 import hashlib
 from collections.abc import Iterator
@@ -9,18 +9,19 @@ import numpy as np
 
 
 def derive_seed(*parts: object) -> int:
+    """Hash any values into a 32-bit seed that is the same in every process."""
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=4).digest(), "little")
 
 
 def turns(classes: np.ndarray) -> np.ndarray:
-    """How many of its own class come before each item. Sorted by this, the classes take turns."""
+    """Return, for each item, how many earlier items have its class. Sorting by this interleaves the classes."""
     by_class, before = np.argsort(classes, kind="stable"), np.empty(len(classes), int)
     before[by_class] = np.arange(len(classes)) - np.searchsorted(classes[by_class], classes[by_class])
     return before
 
 
 class MicroBatch(NamedTuple):
-    """One micro-batch. `share` is its part of the step's images, and each image has its own seed."""
+    """The images of one forward pass, each one's augmentation seed, and their share of the step's images."""
 
     indices: list[int]
     seeds: list[int]
@@ -29,7 +30,10 @@ class MicroBatch(NamedTuple):
 
 @dataclass(frozen=True)
 class Sampler:
-    """An epoch's last batch is filled from the start of its shuffle, so every step has the same size."""
+    """Shuffles each epoch and splits it into steps, ranks and micro-batches.
+
+    An epoch's last batch is filled from the start of its shuffle, so every step has the same size.
+    """
 
     images: int
     batch_size: int
@@ -37,11 +41,12 @@ class Sampler:
     seed: int
     rank: int = 0
     ranks: int = 1
-    # Where an epoch is not each image once: its `images` draws are shared among the images in these proportions.
+    # Each image's relative chance among an epoch's `images` draws. None draws each image once.
     repeats: np.ndarray | None = None
 
     @property
     def step_size(self) -> int:
+        """The number of images in one optimizer step, over all ranks."""
         return max(min(self.batch_size, self.images), self.ranks)
 
     @property
@@ -50,11 +55,12 @@ class Sampler:
 
     @property
     def accumulation(self) -> int:
-        # Every rank needs an image in every turn, even where that takes it one over its limit.
+        """The number of micro-batches that each rank runs in one step."""
+        # No micro-batch may be empty, even where that makes them larger than `micro_batch_size`.
         return min(-(-self.step_size // (self.ranks * self.micro_batch_size)), self.step_size // self.ranks)
 
     def micro_batches(self, first_step: int, last_step: int) -> Iterator[MicroBatch]:
-        """This rank's micro-batches, `accumulation` to a step."""
+        """Yield this rank's micro-batches from `first_step` up to `last_step`, which is excluded."""
         shuffled_for, shuffle = -1, np.empty(0, int)
         parts = np.array_split(np.arange(self.step_size), self.accumulation * self.ranks)[self.rank :: self.ranks]
         for step in range(first_step, last_step):

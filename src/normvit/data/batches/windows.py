@@ -1,4 +1,4 @@
-"""Random zooms and crops of a whole scene. Boxes and masks take the image's own window."""
+"""Random zooms, crops and flips that apply alike to an image, its boxes and its masks."""
 
 import math
 import random
@@ -14,32 +14,34 @@ from normvit.data.batches.color import jitter
 from normvit.recipes.settings import Settings
 from normvit_runtime.preprocessing import Preprocessing
 
-_AIMED_TILES = 0.5
+_SHARE_OF_TILES_ON_OBJECTS = 0.5
 
 
 class Window(NamedTuple):
-    """A box in the original image, the size that it ends at, and the canvas that this may not fill."""
+    """A crop of an image: its box there, the size it is resized to, the size it is padded to, and its flips."""
 
     box: tuple[float, float, float, float]
     size: tuple[int, int]
     canvas: tuple[int, int]
-    # Left to right, then top to bottom, and then the axes are swapped.
+    # Applied in this order: left to right, top to bottom, and a swap of the axes.
     mirrored: bool
     flipped: bool = False
     transposed: bool = False
 
     @property
     def upright_size(self) -> tuple[int, int]:
+        """The crop's size before its axes are swapped."""
         return self.size[::-1] if self.transposed else self.size
 
     def turned(self, quarters: int) -> "Window":
+        """Return the window rotated by this many quarter turns."""
         mirrored, flipped = self.mirrored != (quarters in (1, 2)), self.flipped != (quarters in (2, 3))
         if quarters % 2:
             return Window(self.box, self.size[::-1], self.canvas[::-1], mirrored, flipped, True)
         return Window(self.box, self.size, self.canvas, mirrored, flipped)
 
     def covered(self) -> tuple["Window", tuple[int, int, int, int]]:
-        """The same window on just the pixels that it covers, and their box in the image."""
+        """Return the window relative to the whole pixels that it touches, and those pixels' box in the image."""
         left, top, right, bottom = self.box
         x, y = int(left), int(top)
         return self._replace(box=(left - x, top - y, right - x, bottom - y)), (
@@ -50,16 +52,18 @@ class Window(NamedTuple):
         )
 
     def within(self, array: np.ndarray) -> tuple["Window", np.ndarray]:
-        """`covered`, with those pixels of a large array."""
+        """Return the window relative to the part of `array` that it touches, and that part."""
         moved, (left, top, right, bottom) = self.covered()
         return moved, array[top:bottom, left:right]
 
     def cut(self, image: Image.Image, resample: Image.Resampling) -> np.ndarray:
+        """Crop, resize and flip an image."""
         pixels = np.asarray(image.resize(self.upright_size, resample, self.box))
         pixels = pixels[:: -1 if self.flipped else 1, :: -1 if self.mirrored else 1]
         return (pixels.swapaxes(0, 1) if self.transposed else pixels).copy()
 
     def move(self, boxes: np.ndarray) -> np.ndarray:
+        """Map boxes from the image's coordinates to the crop's."""
         (left, top, right, bottom), (width, height) = self.box, self.upright_size
         scale = (width / (right - left), height / (bottom - top))
         moved = (boxes - (left, top, left, top)) * (*scale, *scale)
@@ -71,20 +75,23 @@ class Window(NamedTuple):
 
 
 class WindowAugmentation:
+    """The base of the augmentations for detection and segmentation."""
+
     min_side: int | None = None
 
     def __init__(self, preprocessing: Preprocessing, settings: Settings) -> None:
         self.preprocessing, self.settings = preprocessing, settings
 
     def point_of_interest(self, target: Any) -> tuple[float, float] | None:
-        """A random place that holds something to learn. Small objects would be in few tiles by chance."""
+        """Return a random labelled point for a tile to contain, since few random tiles hit a small object."""
         return None
 
     def window(self, image: Image.Image, target: Any) -> Window:
+        """Draw a random window of an image, or of one tile of it."""
         settings, tile = self.settings, self.preprocessing.tile or max(image.size)
         view, point = (min(image.width, tile), min(image.height, tile)), None
         if view != image.size:
-            point = self.point_of_interest(target) if random.random() < _AIMED_TILES else None
+            point = self.point_of_interest(target) if random.random() < _SHARE_OF_TILES_ON_OBJECTS else None
             point = point or (random.uniform(0, image.width), random.uniform(0, image.height))
         fitted, crop = self.preprocessing.fitted(view), settings.crop_size
         zoom = math.exp(random.uniform(-1, 1) * math.log(settings.scale_jitter))
@@ -105,6 +112,7 @@ class WindowAugmentation:
         return window.turned(random.randrange(4)) if settings.quarter_turns else window
 
     def pixels(self, image: Image.Image, window: Window) -> Tensor:
+        """Return the window's pixels: colour-jittered, normalized and padded."""
         cut = window.cut(image, Image.Resampling.BILINEAR)
         if self.settings.color_jitter:
             cut = np.array(jitter(self.settings)(Image.fromarray(cut)))
@@ -112,6 +120,7 @@ class WindowAugmentation:
 
 
 def padded(x: Tensor, shape: Any, value: int) -> Tensor:
+    """Pad a tensor at the bottom and the right to `shape`, which is (height, width)."""
     return F.pad(x, (0, shape[1] - x.shape[-1], 0, shape[0] - x.shape[-2]), value=value)
 
 

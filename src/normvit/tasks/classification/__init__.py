@@ -1,4 +1,4 @@
-"""One class an image."""
+"""Classification: each image has exactly one class."""
 
 from normvit.data.labels.dataset import Split
 from normvit.tasks.classification.defaults import ClassificationDefaults

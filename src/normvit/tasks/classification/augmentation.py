@@ -1,4 +1,4 @@
-"""Random changes to an image that keep its labels."""
+"""The training augmentation of classifiers."""
 
 import math
 import random
@@ -20,7 +20,7 @@ from normvit_runtime.preprocessing import SMALLEST_REDUCTION, Preprocessing
 
 
 class ImageAugmentation:
-    """Crops, flips and turns, and timm's RandAugment and erasing. A subclass collates its own kind of labels."""
+    """Random crops, flips, turns, RandAugment and erasing. A subclass collates its own kind of labels."""
 
     def __init__(self, preprocessing: Preprocessing, settings: Settings) -> None:
         self.preprocessing, self.settings = preprocessing, settings
@@ -51,7 +51,7 @@ class ImageAugmentation:
         return np.asarray(self.colour(self.jitter(square))), target
 
     def _keeping_shape(self, image: Image.Image) -> Image.Image:
-        """timm's crop is always near square. This one is near the image's own shape, and then squashed or padded."""
+        """Take a random crop of about the image's own aspect ratio, squash or pad it to a square, and flip it."""
         shares = (random.uniform(math.sqrt(self.settings.crop_scale), 1) for _ in image.size)
         width, height = (math.ceil(side * share) for side, share in zip(image.size, shares, strict=True))
         left, top = random.randint(0, image.width - width), random.randint(0, image.height - height)
@@ -69,7 +69,7 @@ class ImageAugmentation:
     def mixed(
         self, images: list[np.ndarray], labels: list[int], classes: int, smoothing: float
     ) -> tuple[Tensor, Tensor]:
-        """The batch after erasing, Mixup and CutMix, and each image's smoothed share of each class."""
+        """Return the batch after erasing, Mixup and CutMix, and each image's smoothed class probabilities."""
         count = len(images)
         if self.mixes and count % 2:
             # timm pairs each image with its mirror in the batch, and needs an even count.
@@ -83,7 +83,7 @@ class ImageAugmentation:
 
 
 class ClassificationAugmentation(ImageAugmentation):
-    """Targets come out as smoothed probabilities. With `weights`, each row is times the weight of its image's class."""
+    """The augmentation for single labels. Targets are smoothed probabilities, scaled by any class `weights`."""
 
     def __init__(
         self, preprocessing: Preprocessing, classes: int, settings: Settings, weights: np.ndarray | None = None

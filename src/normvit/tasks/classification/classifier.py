@@ -1,4 +1,4 @@
-"""What tasks share whose model is a timm classifier, which sees each image as one square."""
+"""What single-label and multi-label classification share."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class Classifier(Task):
+    """A task whose model is a timm classifier, which sees each image as one square."""
+
     own_settings = frozenset({"fit_head", "resize", "balance", "vflip", "quarter_turns", "color_jitter"})
     is_explainable = True
 

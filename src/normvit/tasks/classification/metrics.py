@@ -1,4 +1,4 @@
-"""Top-1 and top-5, and the figures that give each class the same say."""
+"""A classifier's metrics: top-1, top-5, macro F1, balanced accuracy and AUROC."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -14,6 +14,8 @@ METRICS = ("top1", "top5", "macro_f1", "balanced_accuracy", "auroc")
 
 
 class Outcome(NamedTuple):
+    """One image's label and prediction."""
+
     label: int
     predicted: int
     score: float
@@ -22,7 +24,7 @@ class Outcome(NamedTuple):
 
 
 def class_scores(outcomes: Sequence[Outcome], classes: int) -> Iterator[np.ndarray]:
-    """For each class in turn, every image's probability of it."""
+    """Yield, for each class, every image's predicted probability of it."""
     columns, scores = (np.stack(part) for part in zip(*(outcome.likeliest for outcome in outcomes), strict=True))
     rows = np.arange(len(outcomes)).repeat(columns.shape[1])
     matrix = coo_array((scores.ravel(), (rows, columns.ravel())), (len(outcomes), classes)).tocsc()
@@ -30,7 +32,10 @@ def class_scores(outcomes: Sequence[Outcome], classes: int) -> Iterator[np.ndarr
 
 
 def summarize(outcomes: Sequence[Outcome], classes: Sequence[str]) -> Scores:
-    """A class's `top1` is its recall. A figure with nothing to count is None, and is left out of the mean."""
+    """Compute the overall and per-class metrics. A class's `top1` is its recall.
+
+    A metric with nothing to count is None, and is left out of the mean.
+    """
     labels, predicted, in_top5 = np.array([(o.label, o.predicted, o.in_top5) for o in outcomes]).T
     right = labels == predicted
     counts, hits, claims = (np.bincount(x, minlength=len(classes)).tolist() for x in (labels, labels[right], predicted))

@@ -16,6 +16,7 @@ _MISTAKES, _THUMBNAIL = 28, 136
 
 
 def sections(scored: ScoredImages, classes: Sequence[str]) -> list[Section]:
+    """Return the confusion matrix, the precision-recall curves and the gallery of mistakes."""
     outcomes = list(scored.outcomes.values())
     cells = [outcome.label for outcome in outcomes], [outcome.predicted for outcome in outcomes]
     matrix = coo_array((np.ones(len(outcomes), int), cells), (len(classes), len(classes)))

@@ -8,6 +8,7 @@ _MUCH_HIDDEN, _MANY_IMAGES = 0.4, 0.2
 
 
 def crop_warnings(sizes: Sequence[tuple[int, int]]) -> list[str]:
+    """Return a warning if a centre crop would hide much of many images of these sizes."""
     hidden = [share for size in sizes if (share := 1 - min(size) / max(size)) > _MUCH_HIDDEN]
     if not hidden or len(hidden) < _MANY_IMAGES * len(sizes):
         return []

@@ -30,6 +30,8 @@ from normvit_runtime.tasks.classification.prediction import TopClasses
 
 
 class Classification(Classifier):
+    """The task of giving each image one class."""
+
     metrics = METRICS
     pipeline_type = ClassificationPipeline
     own_settings = Classifier.own_settings | {"teacher"}
@@ -58,7 +60,7 @@ class Classification(Classifier):
         return self._class_weights()[images.targets] if balance.resamples(settings) else None
 
     def _class_weights(self) -> np.ndarray:
-        """Their mean over the training images is 1."""
+        """Return each class's weight, scaled so that the mean over the training images is 1."""
         counts = np.array(self.card.class_counts)
         weights = balance.class_weights(counts)
         return weights / np.average(weights, weights=counts)

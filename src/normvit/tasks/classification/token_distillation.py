@@ -1,4 +1,4 @@
-"""Learning from a ViT: its final tokens and its class token, and its logits where it knows the student's classes."""
+"""Distils a ViT's final tokens and class token into a classifier."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -11,14 +11,14 @@ from normvit.adapt.least_squares import regress
 from normvit.tasks.classification.distillation import Distillation
 from normvit.tasks.classification.loss import logits_of
 
-# Of each share of the teacher's variance that the student misses, beside the labels' cross-entropy.
+# The weight, beside the labels' cross-entropy, of the share of the teacher's variance that is unexplained.
 _WEIGHT = 4.0
-# Fewer images than channels leave the pooled features' fit to its ridge.
+# Ridge penalties for the pooled features, which may have fewer samples than channels, and for the tokens.
 _RIDGES = (0.3, 0.01)
 
 
 def _logits_and_features(model: Any, images: Tensor) -> tuple[Tensor, list[Tensor]]:
-    """The pooled features, (N, C, 1, 1), then the last map if there is one. A ViT's has been through its last norm."""
+    """Return a model's logits, and a list of its pooled features as (N, C, 1, 1) and any last feature map."""
     final, maps = None, []
     if hasattr(model, "forward_intermediates"):
         final, maps = model.forward_intermediates(images, 1, norm=True)
@@ -29,6 +29,8 @@ def _logits_and_features(model: Any, images: Tensor) -> tuple[Tensor, list[Tenso
 
 
 class TokenDistillation(Distillation):
+    """Distillation from a ViT, with each error relative to the variance of the teacher's features."""
+
     sample_size = 512
     _features = staticmethod(_logits_and_features)
     variances: Tensor
@@ -39,10 +41,12 @@ class TokenDistillation(Distillation):
 
     @torch.no_grad()
     def start_from(self, batches: Iterable[Tensor]) -> None:
-        """Random projections would send noise into a student that already knows something."""
+        """Fit the projections by least squares, since random ones would send noise into a trained student."""
         modes = {module: module.training for module in self.model.modules()}
         self.model.eval()
-        pairs = [_aligned(self._features(self.model, images)[1], self._taught(images)[1]) for images in batches]
+        pairs = [
+            _aligned(self._features(self.model, images)[1], self._teacher_outputs(images)[1]) for images in batches
+        ]
         for module, training in modes.items():
             module.training = training
         for index, by_batch in enumerate(zip(*pairs, strict=True)):

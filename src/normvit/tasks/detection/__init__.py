@@ -1,4 +1,4 @@
-"""Boxes around objects, and with Mask R-CNN their masks."""
+"""Detection: a box, and optionally a mask, for each object."""
 
 from normvit.data.labels.objects import ObjectSplit
 from normvit.tasks.detection.defaults import DetectionDefaults

@@ -1,4 +1,4 @@
-"""Cuts an image and its objects with one window."""
+"""The training augmentation of detectors."""
 
 import random
 
@@ -15,7 +15,7 @@ from normvit_runtime.preprocessing import Preprocessing
 
 
 class DetectionAugmentation(WindowAugmentation):
-    """Crowds are not trained on, nor is an object with less than this share of its box left in the window."""
+    """Crops and flips an image with its boxes and masks. Crowds and mostly cut-off objects are dropped."""
 
     LEAST_VISIBLE = 0.25
 

@@ -1,4 +1,4 @@
-"""Exports a detector, and holds the graph's objects against PyTorch's."""
+"""Exports a detector to ONNX, and compares the graph's detections with PyTorch's."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ _LEAST_MATCHED = 0.9
 
 
 class DetectorExporter(Exporter):
-    """The core is the graph of one image."""
+    """Traces a detector on one image, and wraps that graph in a loop over the batch."""
 
     tracers = ("torchscript",)
 
@@ -34,7 +34,7 @@ class DetectorExporter(Exporter):
         return super().core_input(images[0])
 
     def error(self, core: onnx.ModelProto, model: nn.Module, images: Tensor) -> float:
-        """Made-up images hold few objects or none, so the graph is also tried with its threshold at 0."""
+        """Return the graph's difference from the model, also at a threshold of 0, as test images hold few objects."""
         errors = []
         for least in (self.head.min_score, 0.0):
             found = agreement.run(Graph(self, graphs.with_min_score(core, least)).serialized(), images)
@@ -44,7 +44,7 @@ class DetectorExporter(Exporter):
 
 
 def _objects_error(found: dict[str, Tensor], wanted: list[tuple[Tensor, ...]], side: int) -> float:
-    """How far each object is from its nearest counterpart, leaving out the few that a tie may have swapped."""
+    """Return how far objects are from their nearest counterparts, ignoring the few that a tie may have swapped."""
     errors = []
     for index, (boxes, *others) in enumerate(wanted):
         ours, theirs = (

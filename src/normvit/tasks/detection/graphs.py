@@ -39,6 +39,7 @@ class OneImage(nn.Module):
 
 
 def one_image_graph(head: DetectionHead, model: nn.Module, example: Tensor) -> onnx.ModelProto:
+    """Trace a detector on one image. Its score threshold is stored as the initializer `min_score`."""
     buffer: Any = io.BytesIO()
     with exporter():
         # At a threshold of 0 there are always objects, so the trace takes the branches that handle them.
@@ -59,6 +60,7 @@ def one_image_graph(head: DetectionHead, model: nn.Module, example: Tensor) -> o
 
 
 def with_min_score(one_image: onnx.ModelProto, value: float) -> onnx.ModelProto:
+    """Return a copy of a one-image graph with another score threshold."""
     changed = onnx.ModelProto()
     changed.CopyFrom(one_image)
     next(tensor for tensor in changed.graph.initializer if tensor.name == "min_score").CopyFrom(_min_score(value))
@@ -70,7 +72,7 @@ def _min_score(value: float) -> TensorProto:
 
 
 def batched(head: DetectionHead, one_image: onnx.ModelProto) -> onnx.ModelProto:
-    """`images` in; `boxes`, `scores`, `labels` and any `masks` out, each (batch, limit, ...)."""
+    """Loop a one-image graph over `images`. Each output is (batch, max objects, ...)."""
     inner, value = one_image.graph, helper.make_tensor_value_info
     kinds, limit = _outputs(head), head.max_objects
     body = helper.make_graph(

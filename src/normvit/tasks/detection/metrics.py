@@ -30,6 +30,7 @@ class Scene(NamedTuple):
 
 
 def summarize(scenes: Sequence[Scene], classes: Sequence[str], with_masks: bool) -> Scores:
+    """Compute COCO's AP, AP50 and AP75 of boxes, and of masks if asked, overall and for each class."""
     counts = np.bincount(
         [o["category_id"] for s in scenes for o in s.truth if not o["iscrowd"]], minlength=len(classes)
     )
@@ -48,7 +49,7 @@ def summarize(scenes: Sequence[Scene], classes: Sequence[str], with_masks: bool)
 
 
 def precisions(scenes: Sequence[Scene], classes: int, kind: Any) -> np.ndarray:
-    """By IoU threshold, recall and class; -1 where a class has no object."""
+    """Return COCO's precision array, by IoU threshold, recall and class. It is -1 where a class has no object."""
     scenes = [part for scene in scenes for part in _parts(scene, "bbox" if kind == "bbox" else "segmentation")]
     # Everything that was found counts. The model has applied its own limit.
     most = max(100, *(len(scene.found) for scene in scenes))
@@ -63,13 +64,13 @@ def precisions(scenes: Sequence[Scene], classes: int, kind: Any) -> np.ndarray:
 
 
 def overlaps(scene: Scene, shape: str = "bbox") -> np.ndarray:
-    """The IoU of each found object with each true one. With a crowd, it is the share of the found that lies in it."""
+    """Return the IoU of each found object with each true one. For a crowd, it is the found object's share in it."""
     found, truth = ([entry[shape] for entry in side] for side in (scene.found, scene.truth))
     return np.reshape(rle.iou(found, truth, [entry["iscrowd"] for entry in scene.truth]), (len(found), len(truth)))
 
 
 def _parts(scene: Scene, shape: str) -> list[Scene]:
-    """Objects that could match stay together, so the score is that of the whole."""
+    """Split a crowded image into small scenes. Objects that could match stay together, so the score is the same."""
     found, total = len(scene.found), len(scene.found) + len(scene.truth)
     if found * len(scene.truth) <= _MOST_PAIRS:
         return [scene]
@@ -86,6 +87,7 @@ def _parts(scene: Scene, shape: str) -> list[Scene]:
 
 
 def _index(images: list[list[dict[str, Any]]], classes: int) -> COCO:
+    """Build a pycocotools data set from each image's annotations."""
     objects = [entry | {"image_id": index, "area": 1} for index, entries in enumerate(images) for entry in entries]
     coco: Any = COCO()
     coco.dataset = {

@@ -1,4 +1,4 @@
-"""A detector's part of the report: each class's trade-off, the objects that it misses, and its false alarms."""
+"""A detector's part of the report: precision-recall curves, missed objects and false alarms."""
 
 import functools
 from collections import Counter
@@ -22,15 +22,17 @@ _CONTEXT, _LEAST_SIDE = 2.5, 64
 
 
 class Mistake(NamedTuple):
+    """A missed object or a false alarm."""
+
     image: int
     label: int
     bbox: list[float]
-    # A miss has none.
+    # None for a missed object.
     score: float | None
 
 
 def mistakes(image: int, scene: Scene) -> tuple[list[Mistake], list[Mistake]]:
-    """Misses and false alarms among the objects that `predict` would show, matched by COCO's rules."""
+    """Return an image's misses and false alarms at `predict`'s threshold, matched by COCO's rules."""
     scene = scene._replace(found=[entry for entry in scene.found if entry["score"] >= MIN_SCORE])
     labels = np.array([entry["category_id"] for entry in scene.truth], int)
     is_crowd = np.array([entry["iscrowd"] for entry in scene.truth], bool)
@@ -71,7 +73,7 @@ def _curves(scenes: list[Scene], classes: Sequence[str], misses: list[Mistake], 
 
 
 def _gallery(title: str, rule: str, found: list[Mistake], scored: ScoredImages, classes: Sequence[str]) -> Section:
-    """Classes take turns, so that a rare one's mistakes show too."""
+    """Return a section with close-ups of mistakes. Classes alternate, so that a rare one's show too."""
     if not found:
         return Section(title, ["There are none."])
     order = np.argsort(turns(np.array([mistake.label for mistake in found])), kind="stable")
@@ -93,6 +95,7 @@ def _gallery(title: str, rule: str, found: list[Mistake], scored: ScoredImages, 
 
 
 def _close_up(image: Image.Image, mistake: Mistake) -> Image.Image:
+    """Return a thumbnail of the area around a mistake, with its box drawn."""
     x, y, width, height = mistake.bbox
     side = round(min(max(_CONTEXT * width, _CONTEXT * height, _LEAST_SIDE), max(image.size)))
     # Inside the image as far as it fits.

@@ -1,4 +1,4 @@
-"""torchvision's detectors on any backbone."""
+"""Trains, scores and exports a detector with any `DetectionHead`."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -45,6 +45,8 @@ class DetectorLoss(Objective):
 
 
 class Detection(Dense):
+    """The task of finding objects. All that depends on the kind of detector is in `head`."""
+
     pipeline_type = DetectionPipeline
     heads = HEADS
     own_settings = Dense.own_settings | {"max_objects"}
@@ -93,7 +95,7 @@ class Detection(Dense):
         ]
         for entry, mask in zip(truth, target.masks or (), strict=False):
             entry["segmentation"] = mask
-        # A list that is full of poor guesses has lost nothing, unless the labels alone would overfill it.
+        # Reaching the limit loses objects only if the image has more labelled ones than the limit.
         cut_at, found = prediction.cut_at, [entry.as_coco(entry.label) for entry in prediction.objects]
         is_crowded = len(truth) > self.head.max_objects and cut_at is not None
         return Scene(

@@ -1,4 +1,4 @@
-"""Any number of labels an image."""
+"""Multi-label classification: each image has any number of labels."""
 
 from collections.abc import Sequence
 

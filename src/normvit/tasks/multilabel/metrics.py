@@ -13,17 +13,19 @@ METRICS = ("map", "macro_f1", "micro_f1", "balanced_accuracy", "auroc", "exact_m
 
 
 class Outcome(NamedTuple):
+    """An image's true labels as booleans, and the model's score for each label."""
+
     truth: np.ndarray
     scores: np.ndarray
 
 
 def stacked(outcomes: Sequence[Outcome]) -> Outcome:
-    """A row an image."""
+    """Stack the images' outcomes into matrices of (images, labels)."""
     return Outcome(np.stack([o.truth for o in outcomes]), np.stack([o.scores for o in outcomes]))
 
 
 def best_threshold(truth: np.ndarray, scores: np.ndarray) -> float:
-    """Midway between the last score that is taken and the first that is not, which leaves the most room."""
+    """Return one label's threshold with the best F1, midway between the scores on either side of it."""
     if truth.all() or not truth.any():
         return DEFAULT_THRESHOLD
     order = np.argsort(-scores, kind="stable")

@@ -1,4 +1,4 @@
-"""A multi-label model's part of the report: each label's trade-off, and the images it gets most wrong."""
+"""A multi-label model's part of the report: precision-recall curves, and its most confident mistakes."""
 
 from collections.abc import Sequence
 

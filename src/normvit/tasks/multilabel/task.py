@@ -30,13 +30,15 @@ _MOST_WEIGHT = 10
 
 
 class Multilabel(Classifier):
+    """The task of giving each image any number of labels."""
+
     metrics = METRICS
     pipeline: MultilabelPipeline
     pipeline_type = MultilabelPipeline
 
     @classmethod
     def classes_to_learn(cls, dataset: DataSet, train: Split) -> list[str]:
-        """A label that only validation images have is kept, so that they can still be scored."""
+        """Return the labels that any split has. One that no training image has is kept, so that it can be scored."""
         counts = [split.counts(len(dataset.classes)) for split in dataset.splits.values()]
         trained = train.counts(len(dataset.classes))
         if not trained.any():
@@ -56,6 +58,7 @@ class Multilabel(Classifier):
         return np.isin(self.card.classes, self.card.unseen_classes)
 
     def _weights(self, favours_rare: bool) -> np.ndarray:
+        """Return the loss weight of each label's positive images."""
         if not favours_rare:
             return np.ones(len(self.card.classes))
         return balance.class_weights(np.array(self.card.class_counts)).clip(max=_MOST_WEIGHT)

@@ -1,4 +1,4 @@
-"""A yes or no for each label: its batches and its loss."""
+"""The batches and the loss of a multi-label classifier."""
 
 import numpy as np
 import torch
@@ -11,6 +11,8 @@ from normvit.tasks.task import Objective
 
 
 class MultilabelAugmentation(ImageAugmentation):
+    """A classifier's augmentation, with a smoothed probability for each label as the target."""
+
     def collate(self, samples: list[tuple[np.ndarray, np.ndarray]]) -> tuple[Tensor, Tensor]:
         # With each image as a class of its own, timm tells how much of each went into each mixed image.
         images, shares = self.mixed([pixels for pixels, _ in samples], list(range(len(samples))), len(samples), 0.0)
@@ -19,7 +21,7 @@ class MultilabelAugmentation(ImageAugmentation):
 
 
 class BinaryCrossEntropy(Objective):
-    """`weights` say how much more a missed label costs than a false one, for each class."""
+    """A classifier under binary cross-entropy. Each label's positive images are scaled by its `weights` entry."""
 
     def __init__(self, model: nn.Module, weights: np.ndarray) -> None:
         super().__init__(model)

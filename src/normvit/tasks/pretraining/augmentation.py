@@ -1,4 +1,4 @@
-"""Random crops of a view, with where each lies in it, so that the teacher's tokens can be cut to match."""
+"""The student's random crops of a view, each with its position, so that the teacher's tokens can be cut to match."""
 
 import random
 from typing import NamedTuple
@@ -16,14 +16,18 @@ from normvit_runtime.preprocessing import Preprocessing
 
 
 class Crops(NamedTuple):
+    """A pretraining batch: the student's crops, where they lie in their views, and the targets."""
+
     images: Tensor
     # (N, 2, 3): from each crop's coordinates to its view's, as `affine_grid` takes them.
     placements: Tensor
-    # The teacher's outputs where they were kept, and otherwise the bytes of the views that it must be run on.
+    # The teacher's cached outputs as floats, or else the views' pixels as bytes, to run it on.
     targets: Tensor
 
 
 class CropAugmentation:
+    """Takes a random, perhaps mirrored crop of a view. Without cached targets, it first draws the view."""
+
     min_side: int | None = None
 
     def __init__(self, preprocessing: Preprocessing, settings: Settings, teacher_size: int) -> None:

@@ -12,6 +12,8 @@ from normvit_runtime.tasks.pipeline import Pipeline
 
 
 class FeaturePipeline(Pipeline):
+    """Gives the student's projected features, to score against the teacher's. It refuses to predict classes."""
+
     @property
     def batch_size(self) -> int:
         return 32

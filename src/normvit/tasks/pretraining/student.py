@@ -1,4 +1,4 @@
-"""A model with linear layers that turn its features into a teacher's, and how close they come."""
+"""The student of pretraining, and its loss against the teacher's features."""
 
 from typing import Any, NamedTuple
 
@@ -17,12 +17,16 @@ _SCALES = 2
 
 
 class Features(NamedTuple):
+    """A batch's pooled features and feature maps."""
+
     # (N, C), and (N, H, W, C) for each scale, the finest first.
     pooled: Tensor
     maps: list[Tensor]
 
 
 class _LastScales(nn.Module):
+    """Returns a timm model's pooled features and its feature maps at the last two strides."""
+
     def __init__(self, body: Any) -> None:
         super().__init__()
         if not hasattr(body, "forward_intermediates"):
@@ -38,6 +42,8 @@ class _LastScales(nn.Module):
 
 
 class Student(nn.Module):
+    """A timm model with linear layers that project its features to the teacher's widths."""
+
     def __init__(self, body: Any, layout: Layout) -> None:
         super().__init__()
         self.levels = _LastScales(body)
@@ -53,7 +59,7 @@ class Student(nn.Module):
 
 
 def similarities(found: Features, targets: Tensor, layout: Layout, placements: Tensor) -> tuple[Tensor, Tensor]:
-    """Each image's cosine with its standardized targets: of the pooled features, and the mean over tokens."""
+    """Return each image's cosine similarity to the teacher: of the pooled features, and averaged over tokens."""
     pooled, tokens = layout.split(targets)
     with torch.autocast(targets.device.type, enabled=False):
         grid = F.affine_grid(placements, [len(tokens), 1, *found.maps[0].shape[1:3]], align_corners=False)
@@ -71,12 +77,12 @@ def _cosine(found: Tensor, wanted: Tensor) -> Tensor:
 
 
 class CosineLoss(Objective):
-    """One minus the mean of the two `similarities`."""
+    """A student under the loss of one minus its mean cosine similarity to the teacher."""
 
     def __init__(self, model: nn.Module, layout: Layout, teacher: Teacher | None = None) -> None:
         super().__init__(model)
         self.layout, self.teacher = layout, teacher
-        # Set once the teacher has seen some images. Until then only the size of the work is right, to plan memory by.
+        # Set before training. Until then the loss uses dummy targets, which is enough to measure memory.
         self.targets: Targets | None = None
 
     def forward(self, batch: Crops) -> Tensor:

@@ -17,6 +17,8 @@ _BATCH, _VIEWS_FOR_STATISTICS = 16, 128
 
 
 class Layout(NamedTuple):
+    """The sizes of the parts of a teacher's output vector. `grid` is the number of tokens along a side."""
+
     pooled_width: int
     token_width: int
     grid: int
@@ -26,12 +28,13 @@ class Layout(NamedTuple):
         return self.pooled_width + self.grid**2 * self.token_width
 
     def split(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
-        """(N, pooled width), and (N, token width, grid, grid)."""
+        """Split vectors into pooled features, (N, pooled width), and tokens, (N, token width, grid, grid)."""
         tokens = vectors[:, self.pooled_width :].unflatten(1, (self.grid, self.grid, self.token_width))
         return vectors[:, : self.pooled_width], tokens.permute(0, 3, 1, 2)
 
 
 def layout_of(teacher: Teacher) -> Layout:
+    """Measure a teacher's output sizes by running it once."""
     if not hasattr(teacher.model, "forward_intermediates"):
         raise NormvitError(f"timm gives no feature maps of {teacher.name}. Choose another --teacher.")
     pooled, tokens = _features(teacher.model, torch.zeros(1, 3, *[teacher.preprocessing.size] * 2))
@@ -45,7 +48,10 @@ def _features(model: Any, images: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class Targets:
-    """Runs a teacher. A few of its channels hold most of the variance, so each is standardized over some `views`."""
+    """Computes a teacher's outputs, and standardizes each channel by its statistics over some `views`.
+
+    Otherwise a few channels would hold most of the variance.
+    """
 
     def __init__(self, teacher: Teacher, views: Views, device: torch.device, dtype: torch.dtype) -> None:
         self.teacher, self.layout, self.device, self.dtype = teacher, layout_of(teacher), device, dtype
@@ -61,14 +67,14 @@ class Targets:
         return self
 
     def of_pixels(self, pixels: Tensor) -> Tensor:
-        """`pixels` are bytes in (N, H, W, 3), at the teacher's size."""
+        """Return the teacher's output vectors for uint8 images in (N, H, W, 3), at its own size."""
         images = torch.from_numpy(self.teacher.preprocessing.normalize(pixels.cpu().numpy()))
         with self.teacher.without_fp16(self.device):
             pooled, tokens = _features(self.teacher.model, images.to(self.device, self.dtype))
         return torch.cat([pooled, tokens.permute(0, 2, 3, 1).flatten(1)], 1)
 
     def of_views(self, views: Views, indices: Sequence[int]) -> np.ndarray:
-        """In float16, not standardized. An unreadable image's rows are zero; training reports it."""
+        """Return the teacher's output vectors for these views, in float16. An unreadable image's rows are zero."""
         rows = np.zeros((len(indices), self.layout.length), np.float16)
         for start in range(0, len(indices), _BATCH):
             pixels = {}

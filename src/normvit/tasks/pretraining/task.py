@@ -28,6 +28,8 @@ _MOST_HELD_OUT = 256
 
 
 class Pretraining(Task):
+    """The task of matching a teacher's features on images without labels."""
+
     metrics = ("similarity",)
     pipeline_type = FeaturePipeline
     heads = ("projections",)
@@ -71,7 +73,7 @@ class Pretraining(Task):
         return {"pooled": pooled} | {f"map{level}": values for level, values in enumerate(maps)}
 
     def compare(self, prediction: Features, target: np.ndarray) -> tuple[float, float]:
-        """`target` is standardized, and is of the whole view."""
+        """Return the pooled and the token similarity to `target`, the teacher's standardized output for the view."""
         pooled, tokens = similarities(prediction, torch.from_numpy(target)[None], self.layout, torch.eye(2, 3)[None])
         return float(pooled), float(tokens)
 

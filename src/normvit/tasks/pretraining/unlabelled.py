@@ -11,7 +11,7 @@ from normvit.data.labels.dataset import Split
 
 @dataclass(frozen=True)
 class Unlabelled(Split):
-    """An image's target is its place in the whole set, under which the teacher's outputs for it are kept."""
+    """Images without labels. Each one's target is its index in the whole set, which keys the teacher's cache."""
 
     kind: ClassVar[str] = "no labels (`normvit pretrain` takes such images)"
 

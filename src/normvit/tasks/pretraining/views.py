@@ -1,4 +1,4 @@
-"""The square crops of an image that a teacher describes."""
+"""Views: the fixed square crops of each image that the teacher is run on."""
 
 import math
 import random
@@ -18,7 +18,7 @@ _MOST_STRETCH = 4 / 3
 
 @dataclass(frozen=True)
 class Views:
-    """`count` views of each image, `side` pixels square."""
+    """A data set of `count` square crops of each image, each `side` pixels wide."""
 
     images: Split
     count: int
@@ -40,21 +40,23 @@ class Views:
 
 
 def view_side(img_size: int) -> int:
-    """A view is larger than what the student sees, which leaves room for random crops of it."""
+    """Return a view's side, which is larger than the student's input to leave room for random crops."""
     return round(img_size * 4 / 3)
 
 
 def numbered_view(image: Image.Image, index: int, number: int, side: int) -> Image.Image:
-    """The same for every seed and model, so that runs can share one teacher's outputs."""
+    """Return view `number` of image `index`. It is the same in every run, so that runs can share a cache."""
     generator = random.Random(derive_seed("view", index, number))
     return _view(image, generator, _OTHER_AREA if number else _FIRST_AREA, side)
 
 
 def random_view(image: Image.Image, side: int) -> Image.Image:
+    """Return a new random view, for a teacher that runs at every step."""
     return _view(image, random.Random(random.random()), _OTHER_AREA, side)
 
 
 def _view(image: Image.Image, generator: random.Random, least_area: float, side: int) -> Image.Image:
+    """Crop a random, nearly square part of at least `least_area` of the image, and resize it to `side`."""
     area = image.width * image.height * generator.uniform(least_area, 1)
     stretch = _MOST_STRETCH ** generator.uniform(-1, 1)
     short = min(image.size)

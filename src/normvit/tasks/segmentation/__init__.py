@@ -1,4 +1,4 @@
-"""One class a pixel."""
+"""Semantic segmentation: each pixel has one class."""
 
 from normvit.data.labels.masks import MaskSplit
 from normvit.tasks.kind import TaskKind

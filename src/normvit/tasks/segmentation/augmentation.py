@@ -1,4 +1,4 @@
-"""Cuts an image and its mask with one window."""
+"""The training augmentation of segmenters."""
 
 import random
 
@@ -16,8 +16,10 @@ _STRIDE = 4
 
 
 class SegmentationAugmentation(WindowAugmentation):
+    """Crops and flips an image with its mask. Padding is marked as ignored."""
+
     def point_of_interest(self, target: np.ndarray) -> tuple[float, float] | None:
-        """Each class in the image is as likely as any other."""
+        """Return a random pixel of a class drawn evenly from those in the mask, if rare classes are resampled."""
         coarse = target[::_STRIDE, ::_STRIDE]
         if not balance.resamples(self.settings) or not (coarse != IGNORED).any():
             return None

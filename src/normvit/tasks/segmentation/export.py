@@ -7,7 +7,7 @@ from normvit.tasks.segmentation.semantic_fpn import pixel_logits
 
 
 class PixelLogits(nn.Module):
-    """A segmenter that takes any size and answers at that size."""
+    """A segmenter that takes images of any size and returns logits of the same size."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -18,5 +18,7 @@ class PixelLogits(nn.Module):
 
 
 class SegmenterExporter(Exporter):
+    """Exports a segmenter with its padding and upsampling in the graph."""
+
     def wrapped(self, model: nn.Module) -> nn.Module:
         return PixelLogits(model)

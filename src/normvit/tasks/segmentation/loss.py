@@ -1,5 +1,8 @@
-"""Cross-entropy over the pixels, plain or balanced. Each image weighs the same, so that the loss does not depend on
-how a batch is shared out. An image with no labelled pixel gives 0."""
+"""The losses of a segmenter.
+
+Each image weighs the same, so that the loss does not depend on how a batch is split. An image with no labelled pixel
+gives 0.
+"""
 
 import numpy as np
 import torch
@@ -21,7 +24,7 @@ def _cross_entropy(logits: Tensor, masks: Tensor, weights: Tensor | None = None)
 
 
 def _dice(logits: Tensor, masks: Tensor) -> Tensor:
-    """Each class that is in an image has the same say, however small it is."""
+    """Return the Dice loss, averaged over the classes in each image, so that small ones count as much as large."""
     truth = masks[:, None] == torch.arange(logits.shape[1], device=masks.device)[:, None, None]
     chances, areas = logits.softmax(1) * (masks != IGNORED)[:, None], truth.sum((2, 3))
     overlaps = 2 * (chances * truth).sum((2, 3)) / (chances.sum((2, 3)) + areas).clamp_min(1)
@@ -29,13 +32,15 @@ def _dice(logits: Tensor, masks: Tensor) -> Tensor:
 
 
 class PixelCrossEntropy(Objective):
+    """A segmenter under cross-entropy over its labelled pixels."""
+
     def forward(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         images, masks = batch
         return _cross_entropy(pixel_logits(self.model, images), masks)
 
 
 class BalancedPixelLoss(Objective):
-    """Weighted cross-entropy and Dice's loss. `counts` are each class's pixels."""
+    """A segmenter under class-weighted cross-entropy plus the Dice loss. `counts` are each class's pixels."""
 
     def __init__(self, model: nn.Module, counts: np.ndarray) -> None:
         super().__init__(model)

@@ -14,6 +14,7 @@ Cells = tuple[np.ndarray, np.ndarray]
 
 
 def cells(predicted: np.ndarray, target: np.ndarray, classes: int) -> Cells:
+    """Return one image's confusion matrix in sparse form: flat indices and pixel counts."""
     counts = np.zeros(classes * classes, np.int64)
     for rows in strips(target):
         found, truth = predicted[rows], target[rows]
@@ -23,6 +24,7 @@ def cells(predicted: np.ndarray, target: np.ndarray, classes: int) -> Cells:
 
 
 def confusion_matrix(images: Sequence[Cells], classes: int) -> np.ndarray:
+    """Sum the images' sparse matrices into one of (true class, predicted class)."""
     matrix = np.zeros(classes * classes, np.int64)
     for where, counts in images:
         matrix[where] += counts
@@ -30,7 +32,7 @@ def confusion_matrix(images: Sequence[Cells], classes: int) -> np.ndarray:
 
 
 def summarize(images: Sequence[Cells], classes: Sequence[str]) -> Scores:
-    """A class that is neither labelled nor predicted anywhere has no IoU, and is left out of the mean."""
+    """Compute mIoU and the other metrics. A class that is neither labelled nor predicted is left out of the means."""
     matrix = confusion_matrix(images, len(classes))
     hits, pixels = matrix.diagonal().tolist(), matrix.sum(1).tolist()
     unions = (matrix.sum(0) + matrix.sum(1) - matrix.diagonal()).tolist()
@@ -53,7 +55,7 @@ def _mean(values: Sequence[float | None]) -> float:
 
 
 def image_miou(image: Cells, classes: int) -> float:
-    """1 for an image with no labelled pixel, as nothing in it is wrong."""
+    """Return one image's mIoU, or 1 if it has no labelled pixel."""
     (truth, found), counts = np.divmod(image[0], classes), image[1]
     hits = np.bincount(truth, counts * (truth == found), classes)
     unions = np.bincount(truth, counts, classes) + np.bincount(found, counts, classes) - hits

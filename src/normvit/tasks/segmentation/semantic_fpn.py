@@ -13,7 +13,7 @@ from normvit.models.pyramid import Levels
 
 
 class SemanticFPN(nn.Module):
-    """Gives logits at a quarter of the image's size. The branches are half as wide as the pyramid."""
+    """A segmenter that sums a feature pyramid's levels, and gives logits at a quarter of the image's size."""
 
     def __init__(self, body: nn.Module, classes: int, width: int) -> None:
         super().__init__()
@@ -45,7 +45,7 @@ def _convolution(inputs: int, outputs: int) -> nn.Module:
 
 
 def pixel_logits(model: nn.Module, images: Tensor) -> Tensor:
-    """Backbones need sides that are multiples of 32, and each scale then lines up with the next."""
+    """Run a segmenter on images of any size, and return its logits upsampled to that size."""
     height, width = images.shape[2:]
     whole = padded_to_stride(images)
     logits = model(whole.contiguous(memory_format=torch.channels_last)).float()

@@ -37,6 +37,8 @@ if TYPE_CHECKING:
 
 
 class Segmentation(Dense):
+    """The task of giving each pixel a class."""
+
     metrics = METRICS
     pipeline_type = SegmentationPipeline
     heads = ("semantic-fpn",)

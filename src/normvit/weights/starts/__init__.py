@@ -1,4 +1,4 @@
-"""The ways to get a model's first weights, one a file."""
+"""The sources of a run's starting weights. A new one is a module here and an entry in STARTS."""
 
 from normvit.recipes.settings import Settings
 from normvit.runs.config import RunConfig
@@ -13,11 +13,12 @@ from normvit.weights.starts.scratch import FromScratch
 from normvit.weights.starts.start import Start
 from normvit.weights.starts.vit import FromViT
 
-# The first that is asked for is taken. The last, from scratch, always is.
+# A run takes the first whose `is_asked_for` holds, as the last one's always does.
 STARTS: list[type[Start]] = [WithBiNorm, FromRun, FromBundle, FromConvFormer, FromViT, FromFile, FromHub, FromScratch]
 
 
 def start_for(settings: Settings, earlier: SavedModel | None = None) -> Start:
+    """Return the start that a new run's settings ask for. `earlier` is the model that --init names."""
     return next(start for start in STARTS if start.is_asked_for(settings))(settings, earlier)
 
 

@@ -20,22 +20,25 @@ from normvit.weights.starts.file import FromFile
 from normvit.weights.starts.hub import FromHub
 from normvit.weights.starts.run import FromRun
 from normvit.weights.starts.start import SAMPLE_BATCH, SampleBatches, Start
-from normvit.weights.starts.vit import fix_mlps, taught_recipe
+from normvit.weights.starts.vit import converted_defaults, freeze_mlps
 from normvit_runtime.card import Card
 from normvit_runtime.console import say
 
 
 class WithBiNorm(Start):
+    """The start for --attention binorm on trained weights. It wraps the start that loads them."""
+
     @classmethod
     def is_asked_for(cls, settings: Settings) -> bool:
         return settings.attention is not None and settings.is_warm
 
     @classmethod
     def defaults(cls, settings: Settings) -> dict[str, Any]:
-        return {} if settings.head else taught_recipe(settings) | _original_as_teacher(settings)
+        return {} if settings.head else converted_defaults(settings) | _original_as_teacher(settings)
 
     @functools.cached_property
     def _original(self) -> Start:
+        """The start that loads the model with its softmax attention."""
         start = next(start for start in (FromRun, FromFile, FromHub) if start.is_asked_for(self.settings))
         return start(self.settings, self.earlier)
 
@@ -53,10 +56,10 @@ class WithBiNorm(Start):
         return self._original.model_arguments()
 
     def first_body(self, card: Card, sample: SampleBatches) -> nn.Module:
-        return _partly_fixed(self._original.first_body(card, sample))
+        return _with_frozen_mlps(self._original.first_body(card, sample))
 
     def resumed_body(self, card: Card) -> nn.Module:
-        return _partly_fixed(super().resumed_body(card))
+        return _with_frozen_mlps(super().resumed_body(card))
 
     def fitted_weights(
         self, body: nn.Module, card: Card, sample: SampleBatches, device: torch.device
@@ -76,6 +79,7 @@ class WithBiNorm(Start):
 
 
 def _original_as_teacher(settings: Settings) -> dict[str, Any]:
+    """Return the settings that make the unconverted model the teacher, where that is possible."""
     if settings.teacher or not settings.teacher_weight or settings.weights:
         return {}
     if settings.init is None:
@@ -84,7 +88,7 @@ def _original_as_teacher(settings: Settings) -> dict[str, Any]:
     return {} if earlier.head or earlier.binorm else {"teacher": settings.init}
 
 
-def _partly_fixed(body: nn.Module) -> nn.Module:
+def _with_frozen_mlps(body: nn.Module) -> nn.Module:
     if isinstance(body, VisionTransformer):
-        fix_mlps(body.blocks)
+        freeze_mlps(body.blocks)
     return body

@@ -16,6 +16,8 @@ from normvit_runtime.errors import NormvitError
 
 
 class FromBundle(Start):
+    """The start for a pretrained nano model, which needs no download."""
+
     advice = (
         "--model facebook/dinov2-small would probably score higher. It is an 88 MB download, 15 times as large, "
         "and about 30 times as slow to run"
@@ -39,18 +41,18 @@ class FromBundle(Start):
 
 
 def fits(name: str, arguments: dict[str, Any]) -> bool:
-    """Whether a model that is built with `arguments` has the bundled weights' layers. Its head may differ."""
+    """Return whether the bundled weights fit a model built with `arguments`, apart from its classifier."""
     with torch.device("meta"):
         own = timm_models.create(name, False, 0.0, **arguments).state_dict()
     with safetensors.safe_open(_cfg(name).file, "pt") as file:
         saved = {key: file.get_slice(key).get_shape() for key in file.keys()}  # noqa: SIM118 - it is no dict
-    return _of_the_body({key: list(x.shape) for key, x in own.items()}) == _of_the_body(saved)
+    return _backbone_shapes({key: list(x.shape) for key, x in own.items()}) == _backbone_shapes(saved)
 
 
 def _cfg(name: str) -> Any:
     return timm.get_pretrained_cfg(name)
 
 
-def _of_the_body(shapes: dict[str, list[int]]) -> dict[str, list[int]]:
+def _backbone_shapes(shapes: dict[str, list[int]]) -> dict[str, list[int]]:
     # Positions are resampled to any size.
     return {name: shape for name, shape in shapes.items() if not name.startswith(("head.", "stem.pos_embed"))}

@@ -1,4 +1,4 @@
-"""Starts an MVFormer from a ConvFormer, and fades out what its filters have beyond MVTM's."""
+"""Starts an MVFormer from a ConvFormer. The parts of its 7x7 filters that MVTM lacks fade out in training."""
 
 import functools
 from typing import Any
@@ -18,11 +18,13 @@ from normvit_runtime.card import Card
 from normvit_runtime.console import say
 from normvit_runtime.errors import NormvitError
 
-# The share of a run by which the remainder is gone.
+# The share of a run after which those parts have faded to zero.
 _FADE_ENDS = 0.5
 
 
 class FromConvFormer(FromFile):
+    """The start for an MVFormer with a ConvFormer's weights, from timm or from --weights."""
+
     needs_calibration = True
 
     @classmethod
@@ -58,7 +60,7 @@ class FromConvFormer(FromFile):
         dropped = "head.fc." if card.head else "head.fc.fc2."
         weights = {name: value for name, value in self._body_weights().items() if not name.startswith(dropped)}
         source = self.settings.weights or convformer.CONVFORMERS[self.settings.model]
-        say(f"start    from the ConvFormer {source}; what its filters have beyond MVTM's fades out by half-time")
+        say(f"start    from the ConvFormer {source}; the filter weights that MVTM lacks fade out by mid-run")
         try:
             convformer.warm_start(body, weights | class_rows(body, self.trained, card))
         except NormvitError as error:
@@ -83,7 +85,7 @@ class FromConvFormer(FromFile):
 
 
 def _has_own_filters(path: str) -> bool:
-    """Whether these are an MVFormer's weights. One whose only filters are 7x7 is a ConvFormer under our names."""
+    """Return whether a file holds an MVFormer's weights. One with only 7x7 filters is a renamed ConvFormer."""
     try:
         weights = read_weights(path).weights
     except NormvitError:  # Said when they are needed.

@@ -17,6 +17,8 @@ from normvit_runtime.errors import NormvitError
 
 
 class FromFile(Start):
+    """The start for --weights."""
+
     @classmethod
     def is_asked_for(cls, settings: Settings) -> bool:
         return settings.weights is not None
@@ -38,7 +40,7 @@ class FromFile(Start):
         return SavedModel(card, weights, Path(str(self.settings.weights))) if card else None
 
     def model_arguments(self) -> dict[str, Any]:
-        """A run's weights mean what they do only with its stem and its eps."""
+        """Return the arguments that the weights were trained with, if they are a run's of the same architecture."""
         card = self.trained.card
         if card is None or card.architecture.partition(".")[0] != self.settings.model.partition(".")[0]:
             return {}

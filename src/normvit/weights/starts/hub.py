@@ -12,6 +12,8 @@ from normvit_runtime.card import Card
 
 
 class FromHub(Start):
+    """The start for --pretrained, and for a model whose name picks its weights."""
+
     @classmethod
     def is_asked_for(cls, settings: Settings) -> bool:
         return settings.pretrained

@@ -11,6 +11,8 @@ from normvit_runtime.card import Card
 
 
 class FromRun(Start):
+    """The start for --init."""
+
     @classmethod
     def is_asked_for(cls, settings: Settings) -> bool:
         return settings.init is not None

@@ -4,6 +4,8 @@ from normvit.weights.starts.start import Start
 
 
 class FromScratch(Start):
+    """The start when no trained weights are asked for."""
+
     advice = (
         "pretrained weights would probably score much higher. Without --model and --no-pretrained, train starts from "
         "the bundled ones, which need no download and take no longer"

@@ -1,4 +1,4 @@
-"""What training asks of a start."""
+"""The interface of a start: a source of a run's starting weights."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,66 +17,68 @@ SAMPLE_BATCH = 16
 
 
 class Start:
-    """As it stands, random weights. A start overrides what it does differently."""
+    """A source of starting weights. This base class gives random ones, and a subclass overrides what differs."""
 
-    # Whether the first body has batch statistics that must be measured on the run's images.
+    # Whether the starting model's batch statistics must be measured on the run's images.
     needs_calibration = False
-    # Another start that would probably score higher on a small data set, and what it costs.
+    # A tip to print on small data sets, about a start that would probably score higher.
     advice: str | None = None
 
     def __init__(self, settings: Settings, earlier: SavedModel | None = None) -> None:
-        """`earlier` is the trained model that --init names. A run that has a checkpoint does without it."""
+        """`earlier` is the trained model that --init names. A resumed run does not need it."""
         self.settings, self.earlier = settings, earlier
 
     @classmethod
     def name(cls) -> str:
-        """As a run's config records it."""
+        """Return the name that a run's config records, which is the module's."""
         return cls.__module__.rpartition(".")[2]
 
     @classmethod
     def is_asked_for(cls, settings: Settings) -> bool:
+        """Return whether a new run with these settings takes this start."""
         return True
 
     @classmethod
     def defaults(cls, settings: Settings) -> dict[str, Any]:
-        """Settings that this start wants, over the task's and under the user's. `settings` has both of those."""
+        """Return default settings that override the task's. `settings` holds the task's and the user's."""
         return {}
 
     @property
     def description(self) -> str:
+        """The words that follow the model's name when `train` announces it."""
         return "from scratch"
 
     def trained_classes(self, card: Card) -> list[str]:
-        """Those of the card's classes whose rows come trained, so that no fitted head may replace them."""
+        """Return the card's classes whose classifier rows come trained, and so must not be fitted again."""
         earlier = self.earlier.card if self.earlier else None
         known = set(earlier.learned_classes if earlier and not earlier.head else [])
         return [name for name in card.classes if name in known]
 
     def trained_head(self) -> SavedModel | None:
-        """A model whose layers outside its body the task may take."""
+        """Return the earlier model whose head weights the task may load, if there is one."""
         return self.earlier
 
     def model_arguments(self) -> dict[str, Any]:
-        """What the model must be built with to take these weights."""
+        """Return the constructor arguments that the model needs to take these weights."""
         return {}
 
     def first_body(self, card: Card, sample: SampleBatches) -> nn.Module:
-        """The timm model with its first weights. Retrofits that it lacks are made afterwards."""
+        """Build the timm model with its starting weights. Any retrofit is applied afterwards."""
         return bodies.timm_model(card, self.settings.drop_path)
 
     def fitted_weights(
         self, body: nn.Module, card: Card, sample: SampleBatches, device: torch.device
     ) -> dict[str, Tensor]:
-        """Those of the first body's weights that take long to make. One rank makes them for all."""
+        """Return any weights for `body` that are slow to compute. One rank computes them for all."""
         return {}
 
     def resumed_body(self, card: Card) -> nn.Module:
-        """One that a checkpoint fits. It needs neither the network nor the files that the run started from."""
+        """Build the timm model for a checkpoint to load into, without downloads or the starting files."""
         return bodies.retrofitted(bodies.timm_model(card, self.settings.drop_path), card)
 
     def before_step(self, model: nn.Module, progress: float) -> None:
-        """`progress` is the share of the training that is done."""
+        """Adjust the model before a step. `progress` is the share of the training that is done."""
 
     def saved_weights(self, model: nn.Module) -> dict[str, Tensor]:
-        """The state of the model that the card describes, without anything that only training needs."""
+        """Return the model's state dict, without anything that only training needs."""
         return model.state_dict()

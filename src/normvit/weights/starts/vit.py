@@ -22,14 +22,14 @@ from normvit_runtime.errors import NormvitError
 SOURCES = {"vibid_s": "facebook/dinov2-small"}
 
 
-def taught_recipe(settings: Settings) -> dict[str, Any]:
-    """For a classifier that has been fitted block by block, and now learns from its source end to end."""
+def converted_defaults(settings: Settings) -> dict[str, Any]:
+    """Return the optimizer settings for a classifier that was converted from a ViT, and is now distilled from it."""
     rate = 5e-4 * min(settings.batch_size / 32, 8) ** 0.5
     return {} if settings.optimizer == "sgd" else {"optimizer": "muon", "lr": rate, "layer_decay": None}
 
 
-def fix_mlps(blocks: Any) -> None:
-    """A rate that suits the new layers ruins DINOv2's MLP matrices within a few steps. Their biases still learn."""
+def freeze_mlps(blocks: Any) -> None:
+    """Freeze the blocks' MLP matrices, which a rate that suits the new layers would ruin. Biases still learn."""
     for block in blocks:
         for parameter in block.mlp.parameters():
             if parameter.dim() > 1:
@@ -37,6 +37,8 @@ def fix_mlps(blocks: Any) -> None:
 
 
 class FromViT(Start):
+    """The start for a pretrained ViBid, which is fitted to DINOv2 block by block."""
+
     @classmethod
     def is_asked_for(cls, settings: Settings) -> bool:
         weights = settings.weights
@@ -50,7 +52,7 @@ class FromViT(Start):
             return {}
         teacher = {"teacher": _source_of(settings)} if settings.teacher_weight else {}
         # The stem is exact with its stored statistics. Those of a batch would only add noise.
-        return teacher | taught_recipe(settings) | {"batch_stats": "frozen"}
+        return teacher | converted_defaults(settings) | {"batch_stats": "frozen"}
 
     @property
     def description(self) -> str:
@@ -61,10 +63,10 @@ class FromViT(Start):
         return {"global_pool": "avg"}
 
     def first_body(self, card: Card, sample: SampleBatches) -> nn.Module:
-        return _partly_fixed(super().first_body(card, sample))
+        return _partly_frozen(super().first_body(card, sample))
 
     def resumed_body(self, card: Card) -> nn.Module:
-        return _partly_fixed(super().resumed_body(card))
+        return _partly_frozen(super().resumed_body(card))
 
     def fitted_weights(
         self, body: nn.Module, card: Card, sample: SampleBatches, device: torch.device
@@ -85,6 +87,7 @@ class FromViT(Start):
         return conversions.converted(vibid, fit, images, count, made_from)
 
     def _source(self, grid: int) -> Teacher:
+        """Open the ViT at the size that gives it `grid` tokens a side."""
         name = _source_of(self.settings)
         try:
             return open_teacher(name, timm_models.patch_size(name) * grid)
@@ -97,14 +100,15 @@ def _source_of(settings: Settings) -> str:
     return f"local-dir:{settings.weights}" if settings.weights else SOURCES[settings.model]
 
 
-def _partly_fixed(body: Any) -> nn.Module:
+def _partly_frozen(body: Any) -> nn.Module:
     # The stem's channels come in exact pairs, which training would part.
     body.stem.convs.requires_grad_(False)
-    fix_mlps(body.stages)
+    freeze_mlps(body.stages)
     return body
 
 
 def _check_fit(vibid: Any, source: Teacher) -> None:
+    """Raise unless the ViBid has the depth, width and heads to be converted from the ViT."""
     vit, ours = source.model, vibid.stages[0].attn.body
     theirs = vit.blocks[0].attn
     same = (len(vibid.stages), vibid.num_features) == (len(vit.blocks), vit.embed_dim)

@@ -65,6 +65,8 @@ class PyramidBackbone(nn.Module):
 
 
 class _PadOnly(GeneralizedRCNNTransform):
+    """torchvision's input transform without its resizing and normalization, which the pipeline has done."""
+
     def __init__(self) -> None:
         super().__init__(1, 1, [0.0] * 3, [1.0] * 3)
 
