@@ -1,4 +1,4 @@
-"""Learning curves."""
+"""Plots learning curves."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ History = list[dict[str, Any]]
 
 
 def compare(groups: dict[str, list[History]], metric: str, title: str) -> Figure:
-    """Training loss and validation score: a line for each group's mean, and a band from its lowest to its highest."""
+    """Plot training loss and validation score: a line for each group's mean, in a band from its lowest to highest."""
     figure = Figure((11, 4), layout="constrained")
     figure.suptitle(literal(title))
     for axes, key, label in zip(
@@ -31,3 +31,11 @@ def compare(groups: dict[str, list[History]], metric: str, title: str) -> Figure
     if len(groups) > 1 and any(groups.values()):
         figure.axes[0].legend(fontsize=9)
     return figure
+
+
+def study(results: dict[str, Any]) -> Figure:
+    """Plot the curves of each variant in a study's results, without the runs that diverged."""
+    runs = [run for run in results["runs"] if run["score"] is not None]
+    names = [row["variant"] for row in results["rows"]]
+    groups = {name: [run["curve"] for run in runs if run["variant"] == name] for name in names}
+    return compare(groups, results["metric"], results["title"])

@@ -1,25 +1,35 @@
 """Runs one of the papers' ablation studies on the user's data, over several seeds."""
 
+import hashlib
+import json
 import os
-import statistics
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from normvit import host
+from normvit.data.opening.layouts import fit_for_use
+from normvit.data.splits.manifest import rows_of
 from normvit.engine.world import was_launched
 from normvit.errors import Diverged
+from normvit.planning.opening import inspect_for, read_options_from
 from normvit.plots import curves
 from normvit.plots.style import png
-from normvit.recipes.request import gather
+from normvit.recipes.request import Request, gather
+from normvit.recipes.settings import MACHINE, validated
 from normvit.recipes.studies import STUDIES, Variant
+from normvit.reporting.study import summarize
 from normvit.runs.folder import RunFolder
+from normvit.runs.study import UNSTORED, StudyRecord, StudyRun, read_record
 from normvit.tasks import task_for
 from normvit.workflows.train import Location, train
 from normvit_runtime.console import say, warn
 from normvit_runtime.errors import NormvitError, suggestion
 from normvit_runtime.files import atomic
+from normvit_runtime.files.outputs import OutputFolder
 
 # `train` would choose these from the data.
-_AS_THE_PAPERS = {"optimizer": "adamw", "balance": None, "resize": "crop"}
+_AS_THE_PAPERS = {"optimizer": "adamw", "balance": None, "resize": "crop", "teacher": None}
 
 
 def ablate(
@@ -28,69 +38,152 @@ def ablate(
     out: Location,
     *,
     seeds: int = 3,
+    variants: Sequence[str] | None = None,
+    results: Location | None = None,
     recipe: str | None = None,
     config: Location | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Train each variant of a paper's ablation study with each seed, and write results.json and loss.png.
+    """Train each variant of a paper's ablation study with each seed, and compare the variants seed by seed.
 
     A score is the last epoch's, not the best one's, so that nothing is selected on the validation images.
 
     Args:
         study: The study's name; `normvit ablate --help` lists them.
         data: The data set.
-        out: The folder for the runs and the results. What is there resumes.
+        out: The folder for the runs, results.json and loss.png. What is there resumes.
         seeds: Runs of each variant.
+        variants: The names of the variants to train, if not all.
+        results: The results file, if not results.json in `out`. One that exists gives the settings, and the runs
+            that it holds are not trained again.
         recipe: As for `train`.
         config: As for `train`.
         **settings: As for `train`.
+
+    Returns:
+        The content of the results file.
     """
-    if study not in STUDIES:
+    request = gather(recipe, config, settings)
+    chosen = _choose(study, variants, seeds, request.values)
+    folder = OutputFolder(out)
+    path = folder.path / "results.json" if results is None else Path(results).expanduser()
+    record = read_record(path, study)
+    if record.settings:
+        _check_settings(record, request, path)
+    fingerprint = _fingerprint(data, record.settings or request.values)
+    if record.data_sha256 not in ("", fingerprint):
         raise NormvitError(
-            f"There is no study {study!r}.{suggestion(study, STUDIES)} Choose from {', '.join(STUDIES)}."
+            f"{path} holds runs on other images or labels than those in {data}. Give the same data, or begin a new "
+            "study with another --out and --results."
         )
+    record.data_sha256 = fingerprint
+    flags = settings | {"recipe": recipe, "config": config}
+    record.settings = record.settings or _resolve(study, chosen[0], data, out, request, flags)
+    shared = record.recipe() | {name: value for name, value in request.values.items() if name in MACHINE}
+
+    def save() -> dict[str, Any]:
+        summary = summarize(record, [variant.name for variant in chosen], seeds)
+        atomic.write_json(path, summary)
+        folder.write(folder.free_name("loss.png"), png(curves.study(summary)))
+        return summary
+
+    summary = save()
+    # Seed by seed, so that a study that is stopped early has pairs to compare.
+    for seed in range(shared["seed"], shared["seed"] + seeds):
+        for variant in chosen:
+            if not any((run.variant, run.seed) == (variant.name, seed) for run in record.runs):
+                say(f"\n{variant.name}, seed {seed}")
+                own = shared | _apart(variant, shared["model_args"]) | {"seed": seed, "recipe": request.recipe}
+                _train(record, variant.name, data, _folder(out, variant, seed), own)
+                summary = save()
+    say(f"\nwrote {path} and {folder.path / folder.free_name('loss.png')}")
+    return summary
+
+
+def _choose(name: str, variants: Sequence[str] | None, seeds: int, asked: dict[str, Any]) -> list[Variant]:
+    """Check the arguments, and return the variants to train."""
+    if name not in STUDIES:
+        raise NormvitError(f"There is no study {name!r}.{suggestion(name, STUDIES)} Choose from {', '.join(STUDIES)}.")
     if seeds < 1:
         raise NormvitError("--seeds must be at least 1.")
     if was_launched():
         raise NormvitError("ablate starts a job for each run itself. Use --devices N instead of torchrun.")
-    chosen, asked = STUDIES[study], gather(recipe, config, settings).values
-    model, first_seed = asked.get("model", f"{chosen.family}_nano"), asked.get("seed", 0)
-    if not model.startswith(f"{chosen.family}_"):
-        raise NormvitError(f"The study {study} needs a {chosen.family} model, not {model}.")
-    histories: dict[str, list[list[dict[str, Any]]]] = {variant.name: [] for variant in chosen.variants}
-    metric = ""
-    # Seed by seed, so that a study that is stopped early has covered every variant.
-    for seed in range(first_seed, first_seed + seeds):
-        for variant in chosen.variants:
-            run = RunFolder(os.path.join(out, variant.name, f"seed-{seed}"))
-            say(f"\n{variant.name}, seed {seed}")
-            own = {"model": model, "seed": seed, "model_args": asked.get("model_args", {}) | variant.model_args}
-            own |= {name: asked.get(name, value) for name, value in _AS_THE_PAPERS.items()}
-            try:
-                train(data, run.path, recipe=recipe, config=config, **(settings | own))
-            except Diverged as error:
-                warn(str(error))
-                continue
-            histories[variant.name].append(run.read_metrics())
-            metric = task_for(run.read_config().card).metric
-    rows = [_row(variant, histories[variant.name], metric, seeds) for variant in chosen.variants]
-    report = {"study": study, "title": chosen.title, "model": model, "paper_model": chosen.paper_model}
-    results = report | {"metric": metric, "seeds": seeds, "rows": rows}
-    atomic.write_json(Path(out, "results.json").expanduser(), results)
-    atomic.write_bytes(
-        Path(out, "loss.png").expanduser(), png(curves.compare(histories, metric, f"{chosen.title} ({model})"))
+    study = STUDIES[name]
+    known = {variant.name: variant for variant in study.variants}
+    if unknown := [variant for variant in variants or () if variant not in known]:
+        raise NormvitError(f"The study {name} has no variant {unknown[0]!r}. Choose from {', '.join(known)}.")
+    if study.family and "model" in asked and not asked["model"].startswith(f"{study.family}_"):
+        raise NormvitError(f"The study {name} needs a {study.family} model, not {asked['model']}.")
+    if fixed := sorted(asked.keys() & study.variants[0].settings.keys()):
+        raise NormvitError(f"The study {name} sets {' and '.join(fixed)} for each variant. Leave that out.")
+    return [known[variant] for variant in variants or known]
+
+
+def _resolve(
+    study: str, first: Variant, data: Location, out: Location, request: Request, flags: dict[str, Any]
+) -> dict[str, Any]:
+    """Return the settings for all variants: those that were asked for, and what `train` chooses for the first."""
+    own = _AS_THE_PAPERS | ({"model": f"{family}_nano"} if (family := STUDIES[study].family) else {})
+    own = {name: request.values.get(name, value) for name, value in own.items()}
+    run, apart = _folder(out, first, request.settings.seed), _apart(first, request.settings.model_args)
+    resolved = validated(train(data, run.path, dry_run=True, **flags | own | apart))
+    picked = resolved.model_dump(exclude_defaults=True, exclude={*UNSTORED, *apart, "val_fraction"})
+    return picked | own | _stated(request)
+
+
+def _stated(request: Request) -> dict[str, Any]:
+    """Return the settings that are used exactly as asked. A recipe's warm-up is fitted to the run's length."""
+    fitted = () if request.sets_warm_up else ("warmup_epochs", "warmup_steps")
+    return {name: value for name, value in request.values.items() if name not in (*MACHINE, *fitted)}
+
+
+def _check_settings(record: StudyRecord, request: Request, path: Path) -> None:
+    stored = validated(record.settings).model_dump()
+    changes = [
+        f"\n  {name}: {stored[name]!r} in the study, {value!r} now"
+        for name, value in _stated(request).items()
+        if value != stored[name]
+    ]
+    if changes:
+        raise NormvitError(
+            f"{path} holds runs with other settings:{''.join(changes)}\n"
+            "Leave these out to continue it, or begin a new study with another --out and --results."
+        )
+
+
+def _fingerprint(data: Location, settings: dict[str, Any]) -> str:
+    """Return a hash of the data set that does not depend on where it is kept, or on a seed's held-out images."""
+    dataset = fit_for_use(inspect_for(data, settings.get("task"), read_options_from(settings)))
+    rows = [row for name in sorted(dataset.splits) for row in rows_of(name, dataset.splits[name], dataset.classes)]
+    return hashlib.sha256(json.dumps(rows).encode()).hexdigest()
+
+
+def _folder(out: Location, variant: Variant, seed: int) -> RunFolder:
+    return RunFolder(os.path.join(out, variant.name, f"seed-{seed}"))
+
+
+def _apart(variant: Variant, model_args: dict[str, Any]) -> dict[str, Any]:
+    """Return the settings that set a variant apart from the others."""
+    return {**variant.settings, "model_args": model_args | variant.model_args}
+
+
+def _train(record: StudyRecord, variant: str, data: Location, run: RunFolder, settings: dict[str, Any]) -> None:
+    """Train one run, or finish it, and add it to the record."""
+    is_resumed, diverged, started = run.config.exists(), False, sum(os.times()[:4])
+    try:
+        train(data, run.path, **settings)
+    except Diverged as error:
+        warn(str(error))
+        diverged = True
+    config, history = run.read_config(), run.read_metrics()
+    record.metric = task_for(config.card).metric
+    finished = StudyRun(
+        variant=variant,
+        seed=settings["seed"],
+        score=None if diverged else history[-1][record.metric],
+        cpu_seconds=None if is_resumed else round(sum(os.times()[:4]) - started, 1),
+        cpu=host.cpu_name(),
+        precision=config.settings.precision,
+        curve=[{key: row[key] for key in ("epoch", "loss", record.metric)} for row in history],
     )
-    say(f"\nwrote results.json and loss.png in {out}")
-    return results
-
-
-def _row(variant: Variant, histories: list[list[dict[str, Any]]], metric: str, seeds: int) -> dict[str, Any]:
-    scores = [history[-1][metric] for history in histories]
-    return {
-        "variant": variant.name,
-        "scores": scores,
-        "mean": statistics.mean(scores) if scores else None,
-        "std": statistics.stdev(scores) if len(scores) > 1 else None,
-        "diverged": seeds - len(scores),
-        "paper_top1": variant.paper_top1,
-    }
+    record.runs.append(finished)
