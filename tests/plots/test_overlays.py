@@ -6,6 +6,7 @@ from normvit_runtime.drawing import overlays
 from normvit_runtime.drawing.masks import with_mask
 from normvit_runtime.drawing.objects import with_objects
 from normvit_runtime.images import strips
+from normvit_runtime.masks.run_lengths import Patch
 from normvit_runtime.tasks.segmentation.prediction import PixelClasses
 
 GREY = Image.new("RGB", (200, 160), (90, 90, 90))
@@ -55,3 +56,12 @@ def test_a_small_defect_on_an_unnamed_ground_shows_in_the_picture_and_the_summar
     prediction = PixelClasses(["0", "1", "2"], [0, 1, 2], indices)
     assert not change(prediction.drawn(GREY))[30:70].any() and set(texts) == {"1", "2", "clear: 0"}
     assert prediction.summary() == "0 50%, 1 50%, 2 0.03%"
+
+
+def test_neighbouring_masks_of_one_class_differ_in_colour():
+    corners = [(20 + 20 * x, 60 + 20 * y) for y in range(3) for x in range(7)]
+    masks = [Patch(np.ones((20, 20), bool), x, y).encoded(GREY.size) for x, y in corners]
+    boxes = [[x, y, x + 20, y + 20] for x, y in corners]
+    objects = [{"label": "cell", "box": box, "segmentation": mask} for box, mask in zip(boxes, masks, strict=True)]
+    centres = np.asarray(with_objects(GREY, objects, ["cell"]), int)[70:120:20, 30:160:20]
+    assert all(np.abs(np.diff(centres, axis=axis)).max(2).min() > 20 for axis in (0, 1))

@@ -45,14 +45,14 @@ def _painted(image: Image.Image, rows: np.ndarray, palette: np.ndarray) -> Image
     lines = palette + (255 - palette) // np.array([3, 3, 3, 1], np.uint8)
     for strip in strips(rows):
         top = max(strip.start - width, 0)
-        grown = _dilated(rows[top : strip.stop + width], width)[strip.start - top : strip.stop - top]
+        grown = dilated(rows[top : strip.stop + width], width)[strip.start - top : strip.stop - top]
         colours, is_edge = palette[grown], grown != rows[strip]
         colours[is_edge] = lines[grown[is_edge]]
         canvas.paste(layer := Image.fromarray(colours), (0, strip.start), layer)
     return canvas
 
 
-def _dilated(values: np.ndarray, radius: int) -> np.ndarray:
+def dilated(values: np.ndarray, radius: int) -> np.ndarray:
     """Return the greatest value within a square of this radius around each pixel."""
     for _ in range(2):
         padded = np.pad(values, ((radius, radius), (0, 0)), "edge")
