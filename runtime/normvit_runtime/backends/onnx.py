@@ -1,8 +1,10 @@
 """Runs an ONNX file in ONNX Runtime, and reads the card in its metadata."""
 
+import ctypes
 import importlib.util
 import json
 import os
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,17 @@ from normvit_runtime.errors import NormvitError
 from normvit_runtime.files import checksum
 
 _LOG_FATAL_ERRORS_ONLY = 4
+_sessions_in_use: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+def _keep_sessions_for_ever() -> None:
+    """Stop a forked child from freeing its parent's sessions, even at exit: it would wait for their missing threads."""
+    for session in _sessions_in_use:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_keep_sessions_for_ever)
 
 
 def require_packages(*packages: str) -> None:
@@ -27,7 +40,7 @@ class OnnxBackend:
 
     def __init__(self, graph: bytes, threads: int | None = None) -> None:
         self.graph, self.threads = graph, threads
-        # By process id. A forked child has none of its parent's threads, so it must neither run nor free that session.
+        # By process id. A forked child has none of its parent's threads, so it needs a session of its own.
         self._sessions: dict[int, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -36,6 +49,8 @@ class OnnxBackend:
     @property
     def session(self) -> Any:
         """This process's ONNX Runtime session."""
+        # ONNX Runtime reads this on import. Its telemetry thread would abort a forked child as that exits.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
 
         if os.getpid() not in self._sessions:
@@ -43,6 +58,7 @@ class OnnxBackend:
             options.intra_op_num_threads = self.threads or default_threads()
             options.log_severity_level = _LOG_FATAL_ERRORS_ONLY
             self._sessions[os.getpid()] = onnxruntime.InferenceSession(self.graph, options, ["CPUExecutionProvider"])
+            _sessions_in_use.add(self._sessions[os.getpid()])
         return self._sessions[os.getpid()]
 
     @property
