@@ -15,7 +15,8 @@ class Preprocessing(BaseModel):
     size: int = Field(ge=1, le=4096)
     short_side: int | None = Field(default=None, ge=1, le=4096)
     crop_pct: float = Field(default=1.0, gt=0, le=1)
-    resize: Literal["crop", "squash", "pad"] = "crop"
+    # Detectors and segmenters "fit": they keep an image's shape, and neither crop nor pad it.
+    resize: Literal["crop", "squash", "pad", "fit"] = "crop"
     # For boxes and masks: the side, in the image's own pixels, of tiles that each stand in for an image.
     tile: int | None = Field(default=None, ge=1)
     # The most that an image is enlarged. A model that learned from tiles knows objects at one scale.

@@ -66,7 +66,14 @@ class Pipeline(ABC):
         """Run the model on prepared images, and return a `prediction` for each."""
 
     def describe_resizing(self) -> str:
-        """Return a sentence, for the model card, on how `prepare` resizes an image."""
+        """Return the model card's sentences on how a file's values are scaled and its image resized."""
+        if self.card.decoding.scale is None:
+            return self._resizing_sentence()
+        black, white = self.card.decoding.scale
+        scaling = f"Map 16-bit or float values from {black:.10g} (black) to {white:.10g} (white) onto 0 to 255, clipped"
+        return f"{scaling}. {self._resizing_sentence()}"
+
+    def _resizing_sentence(self) -> str:
         own = self.card.preprocessing
         if own.resize == "squash":
             return f"Resize both sides to {own.size} px"

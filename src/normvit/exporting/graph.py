@@ -24,6 +24,8 @@ _MOST_BYTES = 2_000_000_000
 class Exporter:
     """For a model that turns a batch of images into logits. A task whose model does otherwise subclasses it."""
 
+    # A node whose name contains one of these stays in float under int8.
+    float_nodes: tuple[str, ...] = ()
     # Tried in turn.
     tracers: ClassVar[tuple[str, ...]] = ("torchscript", "torch.export")
 
@@ -94,10 +96,13 @@ def _traced(model: nn.Module, exporter: Exporter, tracer: str) -> tuple[Graph, f
 
 
 def _metadata(card: Card) -> dict[str, str]:
-    """`normvit` is what we read back. The other keys repeat parts of it for other programs."""
+    """Return the ONNX metadata. We read back only `normvit`; the other keys repeat parts of it for other programs."""
     ours = card.model_dump(mode="json")
-    values = {key: ours[key] for key in ("classes", "preprocessing", *["ids"] * bool(card.ids))}
-    # Such as the thresholds of each label.
+    if card.head:  # Older detectors and segmenters stored a classifier's values here, and never used them.
+        ours["preprocessing"] |= {"resize": "fit", "crop_pct": 1.0}
+    values = {key: ours[key] for key in ("classes", *["ids"] * bool(card.ids))}
+    values["preprocessing"] = ours["preprocessing"] | {"scale": card.decoding.scale}
+    # The task's own details, such as each label's threshold.
     values |= ours["details"]
     values["normvit"] = {"format_version": FORMAT_VERSION, "card": ours}
     return {"checksum": checksum.BLANK, "task": card.task} | {key: json.dumps(value) for key, value in values.items()}
