@@ -1,37 +1,27 @@
-"""A trained model with its class names and preprocessing."""
+"""The object that `load` returns, which runs a model on files, folders, videos and images in memory."""
 
-import os
+import itertools
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 from PIL import Image
 
 from normvit_runtime.backends import Backend
 from normvit_runtime.card import Card
-from normvit_runtime.console import warn
 from normvit_runtime.cores import usable_cores
-from normvit_runtime.errors import NormvitError, OutOfMemory, UnreadableImage, suggestion
-from normvit_runtime.inputs import expand, read_input
+from normvit_runtime.errors import NormvitError, OutOfMemory, UnreadableImage
+from normvit_runtime.inputs.arrays import read_input
+from normvit_runtime.inputs.feed import Feed
 from normvit_runtime.prepared import Prepared, PreparedImages, SkippedImages
 from normvit_runtime.result import Result
 from normvit_runtime.tasks.pipeline import Pipeline
 from normvit_runtime.tasks.prediction import Prediction
-from normvit_runtime.writers.label_files import WRITERS
-from normvit_runtime.writers.prediction_files import CocoResults, PictureFolder
+from normvit_runtime.writers.options import Options, check_options, writing
 
-
-class Options(TypedDict, total=False):
-    batch_size: int | None
-    strict: bool
-    min_score: float | None
-    out: str | os.PathLike[str] | None
-    coco: str | os.PathLike[str] | None
-    image_ids: str | os.PathLike[str] | None
-    yolo: str | os.PathLike[str] | None
-    labelme: str | os.PathLike[str] | None
+# A batch holds its frames at full size until they are drawn.
+_MAX_VIDEO_BATCH = 4
 
 
 class Predictor:
@@ -50,10 +40,10 @@ class Predictor:
         return self.card.classes
 
     def predict(self, images: Any, **options: Unpack[Options]) -> list[dict[str, Any]]:
-        """One dict an image, in order. An unreadable image gives `path` and `error` alone.
+        """Return a dict for each image or video frame, in order. An unreadable one has only `path` and `error`.
 
         Args:
-            images: A file, folder, glob, PIL image or array, or a list of them.
+            images: A file, folder, glob, video, PIL image, array or tensor, or any iterable of them.
             **options: Any of these.
                 batch_size: Images at once.
                 strict: Raise at an unreadable image.
@@ -61,71 +51,52 @@ class Predictor:
                     the COCO file. For several labels, it stands in for each label's own threshold.
                 out: A folder for overlays and masks.
                 coco: A COCO result file to write.
-                image_ids: The annotation file that gives those results' image ids.
+                image_ids: The annotation file that gives those results' image and category ids.
                 yolo: A new folder for YOLO labels and copies of the images.
                 labelme: The same for LabelMe.
         """
-        return list(self.stream(images, **options))
+        return [result.as_dict() for result in self._results(Feed(images, self.card.decoding), options)]
 
     def stream(self, images: Any, **options: Unpack[Options]) -> Iterator[dict[str, Any]]:
-        """`predict`, yielding each result as its batch is done.
+        """Yield the dicts of `predict` as they are ready. A generator, such as a camera's, may be endless.
 
         Args:
-            images: As for `predict`.
+            images: As for `predict`. An iterable other than a list is read one image at a time, or `batch_size`.
             **options: As for `predict`.
         """
         return (result.as_dict() for result in self.results(images, **options))
 
     def results(self, images: Any, **options: Unpack[Options]) -> Iterator[Result]:
-        """`stream`, as records.
+        """Do as `stream` does, but yield `Result` objects.
 
         Args:
-            images: As for `predict`.
+            images: As for `stream`.
             **options: As for `predict`.
         """
-        for name in options.keys() - Options.__annotations__.keys():
-            raise TypeError(f"predict has no option {name!r}.{suggestion(name, Options.__annotations__)}")
-        self.pipeline.check_can_predict()
-        items, least = expand(images), options.get("min_score")
-        out, coco, ids = (_path(options.get(name)) for name in ("out", "coco", "image_ids"))
-        if least is not None and not 0 <= least <= 1:
-            raise NormvitError("--min-score must be from 0 to 1.")
-        if least is not None and not self.pipeline.prediction.has_min_score:
-            warn(f"--min-score has no effect on a model for {self.card.task}, which always gives its best answer")
-        if (coco or ids) and not (coco and self.pipeline.prediction.has_coco_results):
-            raise NormvitError("--coco FILE is for detectors, and --image-ids goes with it.")
-        wanted = {writer: place for name, writer in WRITERS.items() if (place := _path(options.get(name)))}
-        if wanted and not self.pipeline.prediction.has_outlines:
-            raise NormvitError("--yolo and --labelme write boxes and polygons, and this model gives none. Use --csv.")
-        label_folders = [writer(path, items, self.classes) for writer, path in wanted.items()]
-        batches = self._batches(items, options.get("batch_size"), SkippedImages(options.get("strict", False)))
-        coco_file = CocoResults(coco, ids, items) if coco else None
-        folder = PictureFolder(out, items, self.card.decoding) if out else None
-        for index, (image, prediction) in enumerate(self._predicted(batches)):
-            path = image.key if isinstance(image.key, str) else None
-            if prediction is None:
-                yield Result(path, error=image.error)
-                continue
-            if coco_file:
-                coco_file.add(index, prediction)
-            prediction = prediction.above(least)
-            for labels in label_folders:
-                labels.write(index, prediction.outlines())
-            if warning := prediction.warning():
-                warn(f"{path or f'image {index}'}: {warning}")
-            yield Result(path, prediction, files=folder.write(index, prediction) if folder else {})
-        if coco_file:
-            coco_file.close()
+        feed = Feed(images, self.card.decoding, is_lazy=True)
+        if not feed.is_list and options.get("batch_size") is None:
+            options["batch_size"] = 1
+        return self._results(feed, options)
+
+    def _results(self, feed: Feed, options: Options) -> Iterator[Result]:
+        check_options(options, self.pipeline)
+        skipped = SkippedImages(options.get("strict", False))
+        with writing(options, feed, self.pipeline) as write:
+            for batch in self._batches(feed, options.get("batch_size")):
+                skipped.note(image.error for image in batch if image.error)
+                predictions = iter(self._predict_prepared([image.inputs for image in batch if not image.error]))
+                for entry, _, _, error in batch:
+                    yield Result(entry.path, error=error) if error else write(entry, next(predictions))
 
     def embed(self, images: Any, *, batch_size: int | None = None) -> np.ndarray:
-        """Each image's features, as float32 in (images, features). An unreadable image raises, to keep rows in order.
+        """Return float32 features in (images, features). An unreadable image raises, to keep the rows in order.
 
         Args:
             images: As for `predict`.
             batch_size: Images at once.
         """
         rows = []
-        for batch in self._batches(expand(images), batch_size, None):
+        for batch in self._batches(Feed(images, self.card.decoding), batch_size):
             if errors := [image.error for image in batch if image.error]:
                 raise UnreadableImage(f"Cannot embed {errors[0]}. Mend it, or leave it out.")
             rows.append(self._embed_prepared([image.inputs for image in batch]))
@@ -134,17 +105,12 @@ class Predictor:
         return np.concatenate(rows)
 
     def prediction_for(self, image: Image.Image) -> Prediction:
-        """What `predict` would give for one image, as the task's own record.
+        """Return the `Prediction` for one decoded image.
 
         Args:
             image: Upright RGB.
         """
         return self._predict_prepared([self.pipeline.prepare(image)])[0].above(None)
-
-    def _predicted(self, batches: Iterator[list[Prepared]]) -> Iterator[tuple[Prepared, Prediction | None]]:
-        for batch in batches:
-            predictions = iter(self._predict_prepared([image.inputs for image in batch if not image.error]))
-            yield from ((image, None if image.error else next(predictions)) for image in batch)
 
     def _predict_prepared(self, inputs: list[Any]) -> list[Prediction]:
         try:
@@ -153,33 +119,18 @@ class Predictor:
             raise OutOfMemory("Out of memory. Lower --batch-size.") from error
 
     def _embed_prepared(self, inputs: list[Any]) -> np.ndarray:
-        raise NormvitError("An ONNX file gives its answers alone. Load the run that it came from to embed images.")
+        raise NormvitError("An exported file gives no features. Load the run that it came from to embed images.")
 
-    def _batches(
-        self, items: list[Any], size: int | None, unreadable: SkippedImages | None
-    ) -> Iterator[list[Prepared]]:
-        size = self.pipeline.batch_size if size is None else size
+    def _batches(self, feed: Feed, size: int | None) -> Iterator[list[Prepared]]:
+        """Yield batches of images that are read and resized. Each one's key is its `Input`."""
+        pipeline, entries = self.pipeline, iter(feed)
+        if size is None:
+            size = min(pipeline.batch_size, _MAX_VIDEO_BATCH) if feed.has_video else pipeline.batch_size
         if size < 1:
             raise NormvitError("--batch-size must be at least 1.")
-        return _prepared_batches(self.pipeline, items, size, unreadable)
-
-
-def _prepared_batches(
-    pipeline: Pipeline, items: list[Any], size: int, unreadable: SkippedImages | None
-) -> Iterator[list[Prepared]]:
-    prepared = PreparedImages(
-        lambda item: (read_input(item, pipeline.min_side, pipeline.card.decoding), None), pipeline.prepare
-    )
-    with ThreadPoolExecutor(min(usable_cores(), 8)) as pool:
-        for start in range(0, len(items), size):
-            part = items[start : start + size]
-            # An open PIL image must not be decoded by two threads at once.
-            each = pool.map if all(isinstance(item, str) for item in part) else map
-            batch = list(each(prepared.one, part))
-            if unreadable is not None:
-                unreadable.note(image.error for image in batch if image.error)
-            yield batch
-
-
-def _path(name: Any) -> Path | None:
-    return None if name is None else Path(name).expanduser()
+        prepared = PreparedImages(
+            lambda entry: (read_input(entry.image, pipeline.min_side, feed.decoding), None), pipeline.prepare
+        )
+        with ThreadPoolExecutor(min(usable_cores(), 8)) as pool:
+            while batch := list(pool.map(prepared.one, itertools.islice(entries, size))):
+                yield batch

@@ -10,6 +10,8 @@ from normvit import NormvitError
 from normvit.data.labels.masks import MaskSplit
 from normvit.data.labels.objects import encode
 from normvit.data.opening.layouts import open_dataset
+from normvit_runtime.card import Card
+from normvit_runtime.inputs.feed import Input
 from normvit_runtime.tasks.detection.prediction import Found, FoundObjects
 from normvit_runtime.tasks.segmentation.prediction import PixelClasses
 from normvit_runtime.writers.label_files import WRITERS
@@ -19,10 +21,11 @@ EACH = pytest.mark.parametrize("writer", WRITERS)
 
 
 def read_back(folder, writer, prediction, labels=None):
-    items = [str(photos(folder, "in/a.jpg") / "in/a.jpg")]
-    WRITERS[writer](folder / "out", items, prediction.classes).write(0, prediction.outlines())
+    entry = Input(str(photos(folder, "in/a.jpg") / "in/a.jpg"), "a")
+    card = Card(task="", architecture="a", classes=prediction.classes, preprocessing={"size": 8})
+    WRITERS[writer](folder / "out", card).write(entry, prediction.outlines())
     with pytest.raises(NormvitError, match="left alone"):
-        WRITERS[writer](folder / "out", items, prediction.classes)
+        WRITERS[writer](folder / "out", card)
     dataset = open_dataset(folder / "out", labels=labels)
     assert dataset.format == writer
     return np.array(dataset.classes), next(iter(dataset.splits.values())).read(0, None)[1]

@@ -1,4 +1,4 @@
-"""A checksum that a file carries inside itself, so that one rename replaces both, and any copy has it."""
+"""A SHA-256 stored inside the file that it covers, so that every copy of the file can be verified."""
 
 import hashlib
 
@@ -9,14 +9,14 @@ BLANK = _MARK.decode() + "0" * _DIGITS
 
 
 def sealed(content: bytes) -> bytes:
-    """With its blank filled in by the SHA-256 of all of `content`, the blank included."""
+    """Return `content` with its BLANK replaced by the SHA-256 of the whole, the blank included."""
     return content.replace(BLANK.encode(), _MARK + hashlib.sha256(content).hexdigest().encode(), 1)
 
 
-def is_intact(content: bytes) -> bool:
-    """A file with no checksum, such as one of format 1, passes."""
+def is_intact(content: bytes, if_unsealed: bool = True) -> bool:
+    """Return whether a file matches its checksum, or `if_unsealed` where it has none, as in format 1."""
     if (mark := content.find(_MARK)) < 0:
-        return True
+        return if_unsealed
     start, view = mark + len(_MARK), memoryview(content)
     digest = hashlib.sha256(view[:start])
     digest.update(b"0" * _DIGITS)

@@ -21,7 +21,8 @@ FOLDER_MARK = ".normvit-output"
 
 def mark_folder(folder: Path) -> None:
     """Mark a folder that was new or empty as our output, so that directory walks from above skip all of it."""
-    atomic.write_bytes(folder / FOLDER_MARK, b"")
+    if not (folder / FOLDER_MARK).exists():
+        atomic.write_bytes(folder / FOLDER_MARK, b"")
 
 
 class WriteLog:
@@ -88,6 +89,12 @@ class OutputFolder:
                 f"{self.path / name} was not written by this version of normvit, or was edited since, and is left "
                 "alone. Move it away, or write somewhere else."
             )
+
+    def check_subfolder(self, name: str) -> None:
+        """Raise if a subfolder holds files, and we never wrote to it."""
+        log, _ = self._locate(f"{name}/file")
+        if log.folder != self.path and not log.entries and any(log.folder.glob("[!.]*")):
+            raise NormvitError(f"{log.folder} holds files that are not ours, and is left alone. Give another --out.")
 
     def free_name(self, name: str) -> str:
         """Return the first of name.ext, name-2.ext, name-3.ext and so on that may be written."""

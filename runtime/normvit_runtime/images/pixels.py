@@ -14,6 +14,7 @@ from normvit_runtime.images.strips import mapped
 BACKGROUND = (255, 255, 255)
 
 _EXTRA_SAMPLES = 338
+TAGGED_AS_ALPHA = {_EXTRA_SAMPLES: 2}
 _GEO_TAGS = (33550, 33922, 34264, 34735, 42112, 42113)
 # Pillow widens or narrows these PNG samples to 8 bits, but may leave the transparent colour as the file has it.
 _WIDENED_GREY = {"L;2": 85, "L;4": 17}

@@ -61,8 +61,13 @@ def decode_image(file: ImageFileLike, min_side: int | None, decoding: Decoding) 
         if min_side:
             image.draft(None, (min_side, min_side))
         rgb = upright_rgb(image, decoding)
-    factor = min(rgb.size) // min_side if min_side else 1
-    return rgb.reduce(factor) if factor > 1 else rgb
+    return reduced(rgb, min_side)
+
+
+def reduced(image: Image.Image, min_side: int | None) -> Image.Image:
+    """Shrink an image by the largest whole factor that leaves its short side at least `min_side`."""
+    factor = min(image.size) // min_side if min_side else 1
+    return image.reduce(factor) if factor > 1 else image
 
 
 def upright_rgb(image: Image.Image, decoding: Decoding = DEFAULT) -> Image.Image:

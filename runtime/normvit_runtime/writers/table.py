@@ -1,34 +1,36 @@
-"""Predictions as CSV."""
+"""Writes predictions as CSV."""
 
 import csv
 import io
-from collections.abc import Sequence
 from typing import Any
 
 from normvit_runtime.result import Result
 from normvit_runtime.tasks.prediction import Prediction
 
-
-def header(kind: type[Prediction]) -> str:
-    return _line(("path", *kind.columns, "error"))
+_FORMULA_SIGNS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
-def rows(result: Result, kind: type[Prediction]) -> str:
-    """An image with nothing to list, or that could not be read, still has one line."""
-    parts = (result.prediction.rows() if result.prediction else []) or [{}]
-    return "".join(_line([result.path, *map((result.files | part).get, kind.columns), result.error]) for part in parts)
+class Table:
+    """Collects results as rows. An image with nothing to list, or that could not be read, still has one."""
+
+    def __init__(self, kind: type[Prediction]) -> None:
+        self.columns, self.rows, self.has_frames = kind.columns, list[list[Any]](), False
+
+    def add(self, result: Result) -> None:
+        self.has_frames |= result.frame is not None
+        for row in (result.prediction.rows() if result.prediction else []) or [{}]:
+            cells = map((result.files | row).get, self.columns)
+            self.rows.append([result.path, *cells, result.error, *result.position().values()])
+
+    def text(self) -> str:
+        header, text = ["path", *self.columns, "error", *["frame", "time"] * self.has_frames], io.StringIO()
+        # Quoted, so that a spreadsheet that splits at semicolons or tabs finds no new cell inside one.
+        writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+        writer.writerows([*map(_escaped, row), *[None] * (len(header) - len(row))] for row in [header, *self.rows])
+        return text.getvalue()
 
 
-def _line(cells: Sequence[Any]) -> str:
-    text = io.StringIO()
-    # Quoted, so that a spreadsheet that splits at semicolons or tabs finds no new cell inside one.
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerow(map(_inert, cells))
-    return text.getvalue()
-
-
-def _inert(cell: Any) -> Any:
-    """An apostrophe keeps a spreadsheet from running text as a formula."""
-    starts_formula = isinstance(cell, str) and (
-        cell.lstrip()[:1] in (*"=+-@\uff1d\uff0b\uff0d\uff20",) or cell[:1] in (*"\t\r\n",)
-    )
-    return f"'{cell}" if starts_formula else cell
+def _escaped(cell: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    is_formula = isinstance(cell, str) and (cell.lstrip().startswith(_FORMULA_SIGNS) or cell.startswith((*"\t\r\n",)))
+    return f"'{cell}" if is_formula else cell

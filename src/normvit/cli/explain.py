@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from normvit.workflows.explain import explain
-    from normvit_runtime.writers.prediction_files import fresh_folder
+    from normvit_runtime.writers.pictures import fresh_folder
 
     out = arguments.out or fresh_folder("runs/explain")
     given = {name: getattr(arguments, name) for name in ("compare", "label", "stage", "last", "device", "strict")}

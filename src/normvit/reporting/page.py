@@ -9,8 +9,6 @@ import jinja2
 from normvit.plots.sections import Gallery, Matrix, Picture, Section, Table
 from normvit_runtime.console import printable
 
-GENERATOR = '<meta name="generator" content="normvit">'
-
 
 def render(title: str, about: str, figures: Mapping[str, str], sections: Sequence[Section]) -> str:
     templates = jinja2.Environment(

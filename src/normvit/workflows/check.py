@@ -2,11 +2,9 @@
 
 import contextlib
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from normvit import host
 from normvit.data.batches.sampler import turns
@@ -16,8 +14,9 @@ from normvit.planning.opening import inspect_for, read_options_from
 from normvit.tasks import TaskKind, kind_for
 from normvit_runtime.console import say
 from normvit_runtime.drawing import overlays
-from normvit_runtime.drawing.files import save
+from normvit_runtime.drawing.files import encoded
 from normvit_runtime.errors import UnreadableImage
+from normvit_runtime.files.outputs import OutputFolder
 
 
 def check(
@@ -32,17 +31,17 @@ def check(
     encoding: str | None = None,
     group_column: str | None = None,
 ) -> dict[str, Any]:
-    """Read every image and label. `faults` stop training; the other findings do not.
+    """Read every image and label, and return what was found. Only its `faults` stop training.
 
     Args:
         data: The data set.
         out: A folder in which to draw a sheet of labelled samples.
         ignore_index: The mask value to leave out.
-        task: What the data is for, where it allows more than one thing.
-        format: The format, where the files allow several readings.
+        task: What the data is for, where it allows more than one task.
+        format: The format, where the files fit more than one.
         path_column: A table's column of images.
         label_column: Its column of labels, or its one-hot columns joined by commas.
-        encoding: Of label files and class lists that are not Unicode.
+        encoding: The encoding of label files and class lists that are not Unicode.
         group_column: Its column of groups, such as patients, to look for any that are in two splits.
     """
     given = {"format": format, "path_column": path_column, "label_column": label_column, "encoding": encoding}
@@ -55,7 +54,6 @@ def check(
     used = sum(counts.values(), np.zeros(len(classes))) > 0
     missing = {name: [classes[i] for i in np.flatnonzero(used & (row == 0))] for name, row in counts.items()}
     sides = dict(zip(("width", "height"), np.array(found.sizes).reshape(-1, 2).T, strict=True)) if found.sizes else {}
-    sheet = _sheet(dataset, kind) if out is not None else None
     return {
         "task": kind.name,
         "layout": dataset.layout,
@@ -75,12 +73,12 @@ def check(
         "copies_within_a_class": found.copies_within_a_class,
         "missing_classes": {name: absent for name, absent in missing.items() if absent},
         "notes": [*dataset.notes, *kind.size_warnings(found.sizes)],
-        "sheet": save(sheet, Path(out, "samples.png").expanduser()) if sheet and out is not None else None,
+        "sheet": None if out is None else _write_sheet(dataset, kind, OutputFolder(out)),
     }
 
 
-def _sheet(dataset: DataSet, kind: TaskKind) -> Image.Image | None:
-    """From every split, and class by class in turn, so that rare classes show too."""
+def _write_sheet(dataset: DataSet, kind: TaskKind, folder: OutputFolder) -> str | None:
+    """Draw labelled samples of every split, taking the classes in turn so that rare ones show, and return the path."""
     count, side, columns = (12, 400, 4) if kind.draw_labels else (40, 160, 8)
     cells = []
     for name, split in dataset.splits.items():
@@ -98,4 +96,6 @@ def _sheet(dataset: DataSet, kind: TaskKind) -> Image.Image | None:
                 drawn = kind.draw_labels(image, target, dataset.classes) if kind.draw_labels else image
                 drawn.thumbnail((side, side))
                 cells.append((drawn, f"{name}: {caption}"))
-    return overlays.sheet(cells, side, columns) if cells else None
+    if not cells:
+        return None
+    return folder.write(folder.free_name("samples.png"), encoded(overlays.sheet(cells, side, columns), "PNG"))

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -15,17 +15,20 @@ from normvit.saliency.class_attention import class_attention, has_class_attentio
 from normvit.saliency.grad_cam import grad_cam
 from normvit.serving.loading import load_run
 from normvit.serving.predictor import TorchPredictor
+from normvit.tasks.classification.classifier import Classifier
 from normvit_runtime.drawing import overlays
-from normvit_runtime.drawing.files import save
+from normvit_runtime.drawing.files import encoded
 from normvit_runtime.errors import NormvitError, UnreadableImage, suggestion
-from normvit_runtime.inputs import expand, read_input
+from normvit_runtime.files.outputs import OutputFolder
+from normvit_runtime.inputs.arrays import read_input
+from normvit_runtime.inputs.feed import Feed
 from normvit_runtime.loading import is_exported
 from normvit_runtime.prepared import SkippedImages
-from normvit_runtime.writers.prediction_files import claim_folder, distinct_stems
 
 Location = str | os.PathLike[str]
 
 _PANEL = 288
+_SUFFIXES = {"grad_cam": "-grad-cam.png", "norms": "-norms.png", "attention": "-attention.png"}
 
 
 class _Explanation(NamedTuple):
@@ -66,33 +69,36 @@ def explain(
         Grad-CAM map, from 0 to 1, over the part of the image that the model sees.
     """
     runs = [run] if compare is None else [run, compare]
-    models, items = [_open(each, label, last, device) for each in runs], expand(images)
+    models = [_open(each, label, last, device) for each in runs]
+    feed = Feed(images, models[0].card.decoding, suffix_bytes=max(map(len, _SUFFIXES.values())))
     names = [Path(each).expanduser().resolve() for each in runs]
     titles = [(name.parent if name.name == "best" else name).name for name in names]
-    folder, stems, unreadable = Path(out).expanduser(), distinct_stems(items), SkippedImages(strict)
-    claim_folder(folder, [f"{stem}-{kind}.png" for stem in stems for kind in ("grad-cam", "norms", "attention")])
-    results = []
-    for item, stem in zip(items, stems, strict=True):
-        result: dict[str, Any] = {"path": item if isinstance(item, str) else None}
+    folder, unreadable, results = OutputFolder(out), SkippedImages(strict), []
+    folder.check(entry.stem + suffix for entry in feed.known for suffix in _SUFFIXES.values())
+    for entry in feed:
+        result: dict[str, Any] = {"path": entry.path}
         try:
-            image = read_input(item, models[0].task.pipeline.min_side, models[0].task.card.decoding)
+            image = read_input(entry.image, models[0].pipeline.min_side, feed.decoding)
         except UnreadableImage as error:
             unreadable.note([str(error)])
             results.append(result | {"error": str(error)})
             continue
-        explanations, shown = [_explained(model, image, label, stage) for model in models], _at_panel_size(image)
+        explanations, shown = [_explain_one(model, image, label, stage) for model in models], _at_panel_size(image)
         panels = [
             (
-                _over(shown, explanation.heat, model),
+                _with_heat(shown, explanation.heat, model),
                 f"{explanation.score:.2f} {explanation.label}" + f" ({title})" * (len(runs) > 1),
             )
             for model, explanation, title in zip(models, explanations, titles, strict=True)
         ]
-        sheets = {"grad_cam": overlays.sheet([(shown, "image"), *panels], _PANEL, 3), "norms": _norms(shown, models[0])}
+        sheets = {
+            "grad_cam": overlays.sheet([(shown, "image"), *panels], _PANEL, 3),
+            "norms": _norms_sheet(shown, models[0]),
+        }
         if has_class_attention(models[0].model):
-            sheets["attention"] = _attention(shown, models[0], explanations[0].inputs)
+            sheets["attention"] = _attention_sheet(shown, models[0], explanations[0].inputs)
         for kind, sheet in sheets.items():
-            result[kind] = save(sheet, folder / f"{stem}-{kind.replace('_', '-')}.png")
+            result[kind] = folder.write(entry.own_stem + _SUFFIXES[kind], encoded(sheet, "PNG"))
         evidence = aligned(explanations[0].heat, models[0].model)
         results.append(result | {"label": explanations[0].label, "score": explanations[0].score, "heat": evidence})
     return results
@@ -102,7 +108,7 @@ def _open(run: Location, label: str | None, last: bool, device: str) -> TorchPre
     if is_exported(run):
         raise NormvitError(f"{run} has no gradients to explain. Give the run folder that it came from.")
     model = load_run(run, last=last, device=device)
-    if not model.task.is_explainable:
+    if not isinstance(model.task, Classifier):
         raise NormvitError(f"explain is for classifiers. `normvit predict --out DIR` draws what {run} finds.")
     if label is not None and label not in model.classes:
         raise NormvitError(f"{run} has no class {label!r}.{suggestion(label, model.classes)}")
@@ -110,12 +116,13 @@ def _open(run: Location, label: str | None, last: bool, device: str) -> TorchPre
     return model
 
 
-def _explained(model: TorchPredictor, image: Image.Image, label: str | None, stage: int | None) -> _Explanation:
+def _explain_one(model: TorchPredictor, image: Image.Image, label: str | None, stage: int | None) -> _Explanation:
     inputs = torch.from_numpy(model.pipeline.as_batch(model.pipeline.prepare(image))).to(model.device)
+    task = cast(Classifier, model.task)
     with torch.no_grad():
-        scores = model.task.explained(model.model(inputs))[0][0]
+        scores = task.explained(model.model(inputs))[0][0]
     index = int(scores.argmax()) if label is None else model.classes.index(label)
-    values = grad_cam(model.model, inputs, lambda output: model.task.explained(output)[1][0, index], stage)
+    values = grad_cam(model.model, inputs, lambda output: task.explained(output)[1][0, index], stage)
     return _Explanation(model.classes[index], float(scores[index]), values, inputs)
 
 
@@ -124,21 +131,21 @@ def _at_panel_size(image: Image.Image) -> Image.Image:
     return image.resize((width, height))
 
 
-def _over(shown: Image.Image, values: np.ndarray, model: TorchPredictor) -> Image.Image:
+def _with_heat(shown: Image.Image, values: np.ndarray, model: TorchPredictor) -> Image.Image:
     return heat.with_heat(shown, aligned(values, model.model, zoom=8), model.card.preprocessing.crop_box(shown.size))
 
 
-def _attention(shown: Image.Image, model: TorchPredictor, inputs: torch.Tensor) -> Image.Image:
+def _attention_sheet(shown: Image.Image, model: TorchPredictor, inputs: torch.Tensor) -> Image.Image:
     maps = class_attention(model.model, inputs)
     panels = [
-        (_over(shown, maps[block, head], model), f"class block {block + 1}, head {head + 1}")
+        (_with_heat(shown, maps[block, head], model), f"class block {block + 1}, head {head + 1}")
         for block, head in np.ndindex(maps.shape[:2])
     ]
     return overlays.sheet(panels, _PANEL, 4)
 
 
-def _norms(shown: Image.Image, model: TorchPredictor) -> Image.Image:
-    """The learned mix is the first block's, as in the paper's Figure 6."""
+def _norms_sheet(shown: Image.Image, model: TorchPredictor) -> Image.Image:
+    """Draw the image under each of MVN's three norms, and under the first block's learned mix (Figure 6)."""
     steps = model.card.preprocessing
     views = norm_views.normalized_views(np.asarray(shown), steps.mean, steps.std)
     panels = {name.upper(): values for name, values in views.items()}

@@ -16,11 +16,11 @@ from normvit.runs.folder import RunFolder
 from normvit.serving.loading import load_run
 from normvit.serving.scoring import score_predictor
 from normvit.tasks.task import Task
-from normvit.workflows.predict import load
 from normvit_runtime.backends.onnx import OnnxBackend, require_packages
 from normvit_runtime.console import say, warn
 from normvit_runtime.errors import NormvitError
-from normvit_runtime.files import atomic
+from normvit_runtime.files import atomic, checksum
+from normvit_runtime.files.content import read_bytes
 from normvit_runtime.loading import is_exported
 from normvit_runtime.predictor import Predictor
 
@@ -76,6 +76,7 @@ def export(
             content = small
     if not exporter.takes_any_size:
         warn(f"{card.architecture} runs at one size, so only the batch of this graph is dynamic")
+    _check_target(path)
     atomic.write_bytes(path, content)
     return result | {"bytes": len(content)}
 
@@ -83,20 +84,18 @@ def export(
 def _check_target(path: Path) -> None:
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise NormvitError(f"--out must name a file that ends in .onnx, and {path} does not.")
-    if path.exists() and path.stat().st_size:
-        try:
-            load(path)
-        except NormvitError:
-            raise NormvitError(f"{path} is not an export of ours, and is left alone. Give --out a new name.") from None
+    # An export's own checksum shows that we wrote it and that it is unedited, wherever it has been moved.
+    if os.path.lexists(path):
+        content = read_bytes(path, limit=4 << 30)
+        if content and not checksum.is_intact(content, if_unsealed=False):
+            raise NormvitError(f"{path} is not an unedited export of ours, and is left alone. Give --out a new name.")
 
 
 def _compare(task: Task, files: dict[str, bytes], images: Split) -> dict[str, Any]:
-
+    """Return the score, size and speed of each graph."""
     say(f"scoring both on {len(images):,} images")
-    models, example = (
-        {name: OnnxBackend(content, torch.get_num_threads()) for name, content in files.items()},
-        next(sample_batches(task, images, _CALIBRATION_IMAGES)),
-    )
+    models = {name: OnnxBackend(content, torch.get_num_threads()) for name, content in files.items()}
+    example = next(sample_batches(task, images, _CALIBRATION_IMAGES))
     scores = {
         name: score_predictor(Predictor(task.pipeline, model), images, World(_CPU), workers=0).scores
         for name, model in models.items()

@@ -15,14 +15,14 @@ from normvit.serving.scoring import score_predictor
 from normvit.tasks.task import ScoredImages
 from normvit_runtime.console import say, warn
 from normvit_runtime.errors import NormvitError
-from normvit_runtime.files import atomic
+from normvit_runtime.files.outputs import OutputFile, OutputFolder
 from normvit_runtime.loading import is_exported
 
 Location = str | os.PathLike[str]
 
 
 def report(run: Location, out: Location | None = None, *, data: Location | None = None, device: str = "auto") -> str:
-    """Score a run's best model on validation images, and write the page. Gives its path.
+    """Score a run's best model on validation images, write an HTML page, and return its path.
 
     Args:
         run: A run folder, or its `best/` folder.
@@ -34,7 +34,7 @@ def report(run: Location, out: Location | None = None, *, data: Location | None 
         raise NormvitError(f"{run} has no history to report. Give the run folder that it came from.")
     folder, model = RunFolder(run), load_run(run, device=device)
     whole, task = folder.whole(), model.task
-    path = _target(Path(out).expanduser() if out is not None else (whole or folder).path)
+    file = _page_file(Path(out).expanduser() if out is not None else (whole or folder).path)
     try:
         task.pipeline.check_can_predict()
         dataset = splits.open_for(task, folder.data() if data is None else data)
@@ -48,23 +48,19 @@ def report(run: Location, out: Location | None = None, *, data: Location | None 
     else:
         say(f"scoring {len(images):,} images")
         scored = score_predictor(model, images, World(model.device))
-        scores, origin = scored.scores, f"images of {dataset.root.resolve().name} ({split})"
+        scores, origin = scored.scores, f"images of {Path(dataset.name).resolve().name} ({split})"
         examples = task.report_sections(ScoredImages(images, scored.outcomes, model.prediction_for))
     sections = [*run_sections.learning_curves(whole, task.metric), *examples, *run_sections.classes(scores)]
     sections += [*run_sections.norm_views(model.model), *run_sections.settings(whole, task.card)]
     figures = {name: f"{value:.1%}" for name, value in scores.figures.items()} if scores else {}
     text = page.render((whole or folder).path.resolve().name, _about(model, scores, origin), figures, sections)
-    atomic.write_bytes(path, text.encode())
-    return str(path)
+    return file.write(text.encode())
 
 
-def _target(path: Path) -> Path:
-    path = path / "report.html" if path.is_dir() or not path.suffix else path
-    if path.is_file() and path.stat().st_size:
-        with path.open(errors="replace") as file:
-            if page.GENERATOR not in file.read(1024):
-                raise NormvitError(f"{path} is not a report of ours, and is left alone. Give --out a new name.")
-    return path
+def _page_file(path: Path) -> OutputFile:
+    """Return the file to write. In a folder it is report.html, or report-2.html if that one must be kept."""
+    is_folder = path.is_dir() or not path.suffix
+    return OutputFile(path / OutputFolder(path).free_name("report.html") if is_folder else path)
 
 
 def _about(model: TorchPredictor, scores: Scores | None, origin: str) -> str:

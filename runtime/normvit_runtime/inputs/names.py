@@ -1,0 +1,40 @@
+"""Gives each input a distinct name for its output files."""
+
+import hashlib
+import itertools
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from normvit_runtime.files.atomic import MAX_NAME_BYTES
+from normvit_runtime.files.listing import canonical, is_image
+
+
+class Stems:
+    """Names a file by its path below the folder that holds all of `paths`, less its suffix.
+
+    Without `paths`, as in a lazy feed, a file is named by its base name.
+    """
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        folders = {os.path.dirname(os.path.abspath(path)) for path in paths}
+        self._root, self._taken = os.path.commonpath(list(folders)) if folders else None, set[str]()
+
+    def take(self, path: str, suffix_bytes: int) -> str:
+        """Return a stem that no earlier file got, and that is short enough to add `suffix_bytes` to."""
+        stem, suffix = os.path.splitext(os.path.relpath(path, self._root) if self._root else os.path.basename(path))
+        choices = itertools.chain([stem, f"{stem}-{suffix[1:]}"], (f"{stem}-{n}" for n in itertools.count(2)))
+        while True:
+            choice = _shortened(Path(next(choices)), MAX_NAME_BYTES - suffix_bytes)
+            # A label file may be called a.txt or a.png.txt, so the stems a and a.png would claim the same one.
+            key = canonical(os.path.splitext(choice)[0] if is_image(choice) else choice).casefold()
+            if key not in self._taken:
+                self._taken.add(key)
+                return choice
+
+
+def _shortened(path: Path, max_bytes: int) -> str:
+    if len(name := os.fsencode(path.name)) > max_bytes:
+        digest = f"-{hashlib.sha256(name).hexdigest()[:8]}"
+        path = path.with_name(name[: max_bytes - len(digest)].decode(errors="ignore") + digest)
+    return path.as_posix()
