@@ -90,6 +90,12 @@ def test_what_coco_leaves_ambiguous_is_refused(tmp_path):
         open_dataset(tmp_path)
 
 
+def test_a_frame_of_another_clip_does_not_stand_in_for_a_missing_one(tmp_path):
+    coco(photos(tmp_path, "clip1/1.png"), {}, files=["clip1/1.png", "clip2/1.png"])
+    dataset = open_dataset(tmp_path)
+    assert list(dataset.splits["all"].files) == ["clip1/1.png", "clip2/1.png"] and "do not exist" in dataset.notes[0]
+
+
 def square(left):
     return drawn([("", left, 4, left + 6, 10)], lambda *_: 255)
 

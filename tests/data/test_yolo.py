@@ -33,6 +33,7 @@ def names(dataset, split):
         ("far/new", "train: {new}/images/train\nval: {new}/images/val\nnames: [nut]"),
         ("far/new", "train: ../far/new/images/train\nval: ../far/new/images/val\nnames: [nut]"),
         ("far/new", "path: {new}\ntrain: train.txt\nval: val.txt\nnames: [nut]"),
+        ("far/new", "path:\xa0{new}\n" + SPLITS),
         ("datasets/new", "path: new\n" + SPLITS),
         ("project/datasets/new", "path: {new}\n" + SPLITS),
         ("project/datasets/new", "path: /another/machine/new\n" + SPLITS),
@@ -77,6 +78,14 @@ def test_a_listed_image_that_is_missing_is_counted_and_has_no_stand_in(tmp_path)
     dataset = inspect_dataset(write(tmp_path / "data.yaml", SPLITS.replace("images/val", "val.txt")))
     assert list(dataset.splits["val"].files) == ["images/val/a.png", "images/val/b.png"]
     assert "1 images of" in dataset.notes[0] and "do not exist" in dataset.notes[0]
+
+
+def test_a_frame_of_another_clip_does_not_stand_in_and_a_label_without_an_image_is_named(tmp_path):
+    yolo(tmp_path, places=["images/clip1"]), write(tmp_path / "labels/clip1/gone.txt", BOX)
+    write(tmp_path / "all.txt", "images/clip1/a.png\nimages/clip2/a.png\n")
+    dataset = inspect_dataset(write(tmp_path / "data.yaml", "train: all.txt\nnames: [nut]"))
+    assert list(dataset.splits["train"].files) == ["images/clip1/a.png", "images/clip2/a.png"]
+    assert any("labels/clip1/gone.txt" in note for note in dataset.notes)
 
 
 def test_each_folders_class_list_names_its_own_numbers(tmp_path):

@@ -1,7 +1,8 @@
 """Finds and parses text files that name the classes: a name a line, perhaps with its value or its colour."""
 
 import re
-from collections.abc import Iterable, Set
+from collections import Counter
+from collections.abc import Iterable, Mapping, Set
 from typing import NamedTuple
 
 from normvit.data.discovery.scan import Scan
@@ -49,6 +50,12 @@ def find_class_list(
                 f"{first} and {second} number the classes differently. Relabel to one list, and keep that."
             )
     return longest
+
+
+def distinct_names(names: Mapping[int, str]) -> dict[int, str]:
+    """Return class names by value, with the value appended to each name that occurs more than once."""
+    counts = Counter(names.values())
+    return {value: name if counts[name] == 1 else f"{name} ({value})" for value, name in names.items() if name}
 
 
 def nearest_class_lists(scan: Scan, folders: Iterable[str]) -> dict[str, str | None]:
@@ -120,5 +127,6 @@ def _match_all(pattern: re.Pattern[str], lines: list[str], name: int) -> list[re
 
 
 def _is_heading(line: str) -> bool:
+    """Return whether a line holds only the words of column headings, such as "id,name"."""
     found = words(line)
     return bool(found) and not any(map(str.isdigit, line)) and set(found) <= _HEADINGS and max(map(len, found)) > 1

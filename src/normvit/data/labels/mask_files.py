@@ -51,6 +51,7 @@ def in_channel(codes: np.ndarray, coloured: bool, palette: np.ndarray | None, ch
 
 
 def _packed(rgb: np.ndarray) -> np.ndarray:
+    """Return RGB pixels as the integers 0xRRGGBB."""
     return rgb[..., 0].astype(np.int32) << 16 | rgb[..., 1].astype(np.int32) << 8 | rgb[..., 2]
 
 

@@ -29,6 +29,7 @@ def positions(codes: np.ndarray, meaning: MaskMeaning) -> np.ndarray:
 
 @functools.lru_cache(8)
 def _lookup(meaning: MaskMeaning) -> np.ndarray:
+    """Return a table of `positions` for every possible mask value."""
     return _positions(np.arange(MASK_VALUES), meaning)
 
 

@@ -16,7 +16,7 @@ from normvit.data.labels.objects import Annotations, ObjectSplit
 from normvit.data.labels.split_names import splits_of
 from normvit.data.sources import ImageSource
 from normvit.data.sources.names import Names, parent_of
-from normvit_runtime.errors import NormvitError, UnreadableImage
+from normvit_runtime.errors import NormvitError
 from normvit_runtime.files.listing import canonical
 
 
@@ -60,7 +60,7 @@ class ObjectCollector:
         """Record an error in parsing a label file as a fault, and go on."""
         try:
             yield
-        except (NormvitError, UnreadableImage) as error:
+        except NormvitError as error:
             self.faults.append(f"{str(error).removesuffix('.')}.")
         except (KeyError, TypeError, ValueError) as error:
             self.faults.append(f"{self.source.path(file)}: {error}{' is missing' * isinstance(error, KeyError)}.")
@@ -109,7 +109,7 @@ class ObjectCollector:
             )
         notes = self.notes + [f"{count:,} {change}" for change, count in self.changes.items()]
         if not (members := self._by_split(notes)):
-            reasons = " ".join([*self.faults[:3], *(f"{note}." for note in notes)])
+            reasons = " ".join(self.faults[:3] or [f"{note}." for note in notes])
             raise NormvitError(f"The {layout} labels in {self.source.root} hold no usable object. {reasons}".strip())
         added = sorted(self._positions.keys() - self.classes.keys())
         ids = self.classes | {name: key for key, name in enumerate(added, max(self.classes.values(), default=0) + 1)}
@@ -132,10 +132,8 @@ class ObjectCollector:
 
     def _by_split(self, notes: list[str]) -> dict[str, dict[str, Annotations]]:
         """Return the images of each split that has any object."""
-        by_folder, members = (
-            splits_of(parent_of(file) for _, file in self._entries),
-            dict[str, dict[str, Annotations]](),
-        )
+        by_folder = splits_of(parent_of(file) for _, file in self._entries)
+        members: dict[str, dict[str, Annotations]] = {}
         for (stated, file), entry in self._entries.items():
             if split := stated or by_folder[parent_of(file)]:
                 members.setdefault(split, {})[file] = entry

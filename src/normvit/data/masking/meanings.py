@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from normvit.data.discovery.class_lists import ClassList
+from normvit.data.discovery.class_lists import ClassList, distinct_names
 from normvit.data.masking.levels import soft_levels
 from normvit.data.masking.published import voc_colours
 from normvit.data.masking.survey import Survey, Totals
@@ -128,9 +128,6 @@ class MeaningFinder:
 
 def _meaning(channel: Channel, values: Sequence[int], names: Sequence[str], ignored: int | None) -> MaskMeaning:
     """Return a class for each value but the ignored one. A name that repeats gets its value appended."""
-    kept = {value: name for value, name in zip(values, names, strict=True) if value != ignored}
-    if len({*kept.values()}) < len(kept):
-        kept = {value: name if names.count(name) == 1 else f"{name} ({value})" for value, name in kept.items()}
-    return MaskMeaning(
-        channel, tuple(kept), tuple(kept.values()), () if ignored in (None, NOTHING) else (ignored or 0,)
-    )
+    kept = distinct_names({value: name for value, name in zip(values, names, strict=True) if value != ignored})
+    left_out = () if ignored is None or ignored == NOTHING else (ignored,)
+    return MaskMeaning(channel, tuple(kept), tuple(kept.values()), left_out)

@@ -108,10 +108,12 @@ def _mask_set(scan: Scan, words: tuple[str, ...], photos: list[str], names: list
 
 
 def _photo_key(name: str) -> str:
+    """Return a photo's name without words such as _img, or its folder if the name is only such a word."""
     return f"{parent_of(name)}/" if _PHOTO_NAME.fullmatch(stem := stem_of(name)) else _PHOTO_AFFIX.sub("", stem)
 
 
 def _mask_key(name: str) -> str:
+    """Return a mask's name without words such as _mask, or its folder if the name is only such a word."""
     if MASK_NAME.fullmatch(stem := image_stem_of(name)):
         return f"{parent_of(name)}/"
     return _PHOTO_AFFIX.sub("", (MASK_SUFFIX if MASK_SUFFIX.search(stem) else MASK_PREFIX).sub("", stem))

@@ -42,6 +42,7 @@ class MaskStats(NamedTuple):
     visible: Histogram | None
 
     def histogram(self, channel: Channel) -> Histogram:
+        """Return the mask's histogram in one channel. Its codes may repeat."""
         if channel == "alpha" and self.alpha:
             return self.alpha
         own = self.visible if self.visible and channel != "value" else self.stored

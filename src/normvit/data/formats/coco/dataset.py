@@ -1,6 +1,5 @@
 """Builds a data set from COCO files: finds the images that they name, and merges their classes by name."""
 
-import posixpath
 from collections import Counter
 
 from normvit.data.discovery.finder import Finder
@@ -53,8 +52,12 @@ def _locate_images(scan: Scan, names: list[str], file: str, split: str, notes: l
     found, missing, home = [], [], counts.most_common(1)[0][0]
     # A missing photo must not be replaced by its depth map, or by an image of the same name in another split.
     barred = {folder for folder in counts if counts[folder] < counts[home] and finder.is_aside(folder, home, split)}
+    # Nor by a file that another entry names with its folder, as the frames of other video clips are.
+    owners = {
+        c: name for name, own in zip(names, choices, strict=True) for c in own if "/" in name and c.endswith(name)
+    }
     for name, candidates in zip(names, choices, strict=True):
-        fitting = [c for c in candidates if parent_of(c) not in barred or ("/" in name and c.endswith(name))]
+        fitting = [c for c in candidates if (owners[c] == name if c in owners else parent_of(c) not in barred)]
         most = max((counts[parent_of(choice)] for choice in fitting), default=0)
         best = [choice for choice in fitting if counts[parent_of(choice)] == most]
         if len(best) > 1:
@@ -63,7 +66,7 @@ def _locate_images(scan: Scan, names: list[str], file: str, split: str, notes: l
                 "call the folder of photos images."
             )
         missing += [] if best else [name]
-        found.append(best[0] if best else join(home, posixpath.basename(name)))
+        found.append(best[0] if best else name if "/" in name else join(home, name))
     if missing:
         notes.append(f"{len(missing):,} images of {path} do not exist and will be skipped: {some_of(missing, 3)}")
     return found

@@ -8,7 +8,7 @@ from normvit.data.labels.objects import ObjectSplit
 
 def matches(scan: Scan) -> list[Match]:
     def match(evidence: str, strength: Strength = Strength.CERTAIN) -> list[Match]:
-        return [Match(evidence, ObjectSplit, lambda: dataset.read(scan, detect.label_files(scan)), strength)]
+        return [Match(evidence, ObjectSplit, lambda: dataset.read(scan), strength)]
 
     if scan.file:
         return match(f"the YOLO settings in {scan.file}") if scan.file.lower().endswith(SUFFIXES) else []

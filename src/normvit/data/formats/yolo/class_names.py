@@ -1,8 +1,6 @@
 """Gives YOLO's class numbers their names, from data.yaml or from each folder's class list."""
 
-from collections import Counter
-
-from normvit.data.discovery.class_lists import nearest_class_lists, read_class_list
+from normvit.data.discovery.class_lists import distinct_names, nearest_class_lists, read_class_list
 from normvit.data.discovery.scan import Scan
 from normvit.data.labels.object_collector import ObjectCollector
 from normvit.data.labels.split_names import split_in
@@ -33,8 +31,7 @@ def class_names(
         if not (names := listed.by_value() if listed else stated):
             collector.notes.append("no data.yaml or classes.txt names the classes, so they go by their numbers")
             names = {number: str(number) for number in seen}
-        counts = Counter(names.values())
-        tables[file] = {n: name if counts[name] == 1 else f"{name} ({n})" for n, name in sorted(names.items()) if name}
+        tables[file] = distinct_names(dict(sorted(names.items())))
         for number, name in tables[file].items():
             classes.setdefault(name, number if file == first else max(classes.values(), default=-1) + 1)
     return {image: tables[own[image] or first] for image in texts}, files

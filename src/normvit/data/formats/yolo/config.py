@@ -62,7 +62,7 @@ def _containing(scan: Scan, files: list[str], pattern: bytes) -> list[str]:
 
 
 def _parse(text: str, file: str, path: str) -> Config:
-    document = _load(text, path)
+    document = _load(text.replace(":\xa0", ": "), path)  # Text pasted from a web page has hard spaces.
     names, count, shape = (document.get(key) or [] for key in ("names", "nc", "kpt_shape"))
     pairs = list(names.items() if isinstance(names, dict) else enumerate(names))
     if isinstance(names, str) or not all(str(key).isdecimal() and isinstance(name, str) for key, name in pairs):
@@ -94,4 +94,4 @@ def _load(text: str, path: str) -> dict[str, Any]:
         raise NormvitError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(document, dict):
         raise NormvitError(f"{path} does not give names, train and val as YOLO's data.yaml does.")
-    return {key.strip().lower(): value for key, value in document.items()}
+    return {canonical(key).lower(): value for key, value in document.items()}

@@ -6,6 +6,7 @@ from normvit.data.discovery.scan import Scan
 from normvit.data.discovery.split_lists import with_listed_splits
 from normvit.data.formats.yolo.class_names import class_names
 from normvit.data.formats.yolo.config import find_config
+from normvit.data.formats.yolo.detect import label_files, orphans
 from normvit.data.formats.yolo.parse import in_pixels, parse
 from normvit.data.formats.yolo.splits import listed_splits
 from normvit.data.labels.boxes import OverrunLimit
@@ -23,30 +24,26 @@ _CORNERS = OverrunLimit(0.25, 4, f"They look like corners, x1 y1 x2 y2. {_FORMAT
 _NOT_CENTRES = OverrunLimit(0.5, 10, f"They may start at a corner, or be divided by another size. {_FORMAT}.")
 
 
-def read(scan: Scan, paired: dict[str, list[str]]) -> DataSet:
-    """Read the data set. `paired` has the text files under the root, each with the images of its name."""
-    collector = ObjectCollector(scan.source)
-    config = find_config(scan, collector.notes)
-    splits, lists = listed_splits(scan, config, list(paired), collector.notes) if config else ({}, [])
+def read(scan: Scan) -> DataSet:
+    """Read the images that data.yaml lists, or else all those under the root, with their label files."""
+    collector, paired = ObjectCollector(scan.source), label_files(scan)
+    notes, config = collector.notes, find_config(scan, collector.notes)
+    splits, lists = listed_splits(scan, config, list(paired), notes) if config else ({}, [])
     texts = _label_file_of_each(scan, splits, paired, collector.faults)
-    rows: dict[str, list[tuple[int, list[float]]]] = {}
+    keypoint_values, rows = config.keypoint_values if config else 0, {}
     for image, text in texts.items():
         with collector.reading(text):
-            rows[image] = parse(
-                scan.text(text, MAX_LABEL_BYTES), config.keypoint_values if config else 0, collector.changes
-            )
+            rows[image] = parse(scan.text(text, MAX_LABEL_BYTES), keypoint_values, collector.changes)
     if not any(rows.values()) and not collector.faults:
         lack = "only empty label files" if texts else "no label files"
         raise NormvitError(f"The YOLO images of {scan.source.path(scan.file or '')} have {lack}. Label some objects.")
     # In YOLO an image with no label file shows nothing, if others in its split or its folder have one.
     labelled = {splits.get(image) or parent_of(image) for image in texts}
-    images = [
-        image for image in splits or scan.inventory.images() if (splits.get(image) or parent_of(image)) in labelled
-    ]
+    images = [file for file in splits or scan.inventory.images() if (splits.get(file) or parent_of(file)) in labelled]
     if bare := [image for image in images if image not in texts and scan.source.is_file(image)]:
-        collector.notes.append(
-            f"{len(bare):,} images have no label file and count as showing nothing: {some_of(bare, 3)}"
-        )
+        notes.append(f"{len(bare):,} images have no label file and count as showing nothing: {some_of(bare, 3)}")
+    if lost := orphans(scan):
+        notes.append(f"{len(lost):,} label files have no image file and are left out: {some_of(lost, 3)}")
     numbers = {image: {label for label, _ in own} for image, own in rows.items()}
     names, class_files = class_names(scan, config.names if config else {}, texts, numbers, collector)
     for image in images:
@@ -57,10 +54,8 @@ def read(scan: Scan, paired: dict[str, list[str]]) -> DataSet:
         objects = [in_pixels(names[image][label], xs, size) for label, xs in own if size and not unnamed]
         collector.add(image, size, objects, splits.get(image))
     _report_unlabelled_splits(scan, splits, texts, {image for image in rows if rows[image]}, collector)
-    could_be_corners = Counter(
-        len(xs) == 4 and xs[0] < xs[2] and xs[1] < xs[3] for own in rows.values() for _, xs in own
-    )
-    limit = _CORNERS if could_be_corners[True] >= 9 * could_be_corners[False] else _NOT_CENTRES
+    ascending = Counter(len(xs) == 4 and xs[0] < xs[2] and xs[1] < xs[3] for own in rows.values() for _, xs in own)
+    limit = _CORNERS if ascending[True] >= 9 * ascending[False] else _NOT_CENTRES
     used = [*texts.values(), *lists, *class_files, *([config.file] if config else ())]
     return with_listed_splits(collector.dataset("YOLO", used, limit), scan)
 
@@ -71,8 +66,8 @@ def _label_file_of_each(
     """Return each image's label file: where YOLO itself looks for a `listed` image, and else the one paired with it."""
     defined, texts = dict[str, str](), dict[str, str]()
     for image in listed:
-        head, found, tail = f"/{(beside := image.rpartition('.')[0] + '.txt')}".rpartition("/images/")
-        choices = [f"{head}/labels/{tail}"[1:], beside] if found else [beside]
+        beside = f"{image.rpartition('.')[0]}.txt"
+        choices = "/labels/".join(f"/{beside}".rsplit("/images/", 1))[1:], beside
         if text := next(filter(scan.source.is_file, choices), None):
             defined[image] = text
     for text, fitting in paired.items():

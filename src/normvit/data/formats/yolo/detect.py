@@ -5,7 +5,7 @@ from itertools import islice
 
 from normvit.data.discovery.pairing import pair
 from normvit.data.discovery.scan import Scan, once_per_scan
-from normvit.data.sources.names import image_stem_of, join
+from normvit.data.sources.names import image_stem_of, join, parent_of
 
 _LINE = re.compile(rb"^\W*\d+(\.0*)?([ \t,;]+-?[\d.,]+([eE][-+]?\d+)?){4}", re.MULTILINE)
 _MAX_SAMPLED, _SAMPLED_IN_A_FOLDER = 200, 30
@@ -26,6 +26,13 @@ def has_label_lines(scan: Scan) -> bool:
         if any(map(_LINE.search, islice(filter(None, starts), _SAMPLED_IN_A_FOLDER))):
             return True
     return False
+
+
+def orphans(scan: Scan) -> list[str]:
+    """Return the label files that lie among the paired ones, but have no image of their name."""
+    folders = {*map(parent_of, paired := label_files(scan))}
+    unpaired = (file for file in scan.inventory.ending_in(".txt") if file not in paired and parent_of(file) in folders)
+    return [file for file in unpaired if _LINE.search(_start(scan, file))]
 
 
 def has_only_empty_labels(scan: Scan) -> bool:

@@ -26,6 +26,7 @@ def source_name(scan: Scan, path: str) -> str:
 
 
 def is_outside(name: str) -> bool:
+    """Return whether a name leads outside the data's folder."""
     return os.path.isabs(name) or name.partition("/")[0] == ".."
 
 

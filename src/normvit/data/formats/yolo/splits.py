@@ -32,16 +32,17 @@ def listed_splits(scan: Scan, config: Config, labels: list[str], notes: list[str
             raise NormvitError(f"{path} puts part of {split} in {entry}, where there are no images. Correct it.")
         else:
             notes.append(f"{path} puts {split} in {entry}, where there are no images")
-    if (stated := dict(config.entries).get("train")) and not members.get("train"):
-        if labels and not any(
-            _is_in_named_folder(posixpath.relpath(file, parent_of(config.file) or ".")) for file in labels
-        ):
+    entries = dict(config.entries)
+    main = "train" if "train" in entries else next(iter(entries), "")
+    if main and not members.get(main):
+        beside = f"{parent_of(config.file)}/"
+        if labels and not any(_is_in_named_folder(file.removeprefix(beside)) for file in labels):
             return {}, []
-        where = posixpath.join(config.path, stated)
-        raise NormvitError(f"{path} puts train in {where}, where there are no images. Correct path or train.")
-    if labels and not scan.file and stated and all(map(is_outside, members["train"])):
+        where = posixpath.join(config.path, entries[main])
+        raise NormvitError(f"{path} puts {main} in {where}, where there are no images. Correct path or {main}.")
+    if labels and not scan.file and main and all(map(is_outside, members[main])):
         raise NormvitError(
-            f"{scan.source.root} holds YOLO labels, but {config.file} names images elsewhere: {members['train'][0]}. "
+            f"{scan.source.root} holds YOLO labels, but {config.file} names images elsewhere: {members[main][0]}. "
             f"Give {path} as DATA to read those, or correct its paths to read these."
         )
     splits: dict[str, str] = {}
@@ -57,6 +58,12 @@ def _is_in_named_folder(label: str) -> bool:
     return not all(map(is_container, above))
 
 
+def _is_elsewhere(image: str, line: str) -> bool:
+    """Return whether an image is in another split, or another named folder, than the one that a list's line gives."""
+    named = {posixpath.basename(parent_of(path)).lower() for path in (image, line)} - {"", "."}
+    return in_different_splits(parent_of(image), parent_of(line)) or sum(not is_container(one) for one in named) > 1
+
+
 def _read_list(scan: Scan, file: str, notes: list[str]) -> list[str]:
     """Return the images that a list file names. Missing ones stay in, to be counted like any unreadable image."""
     images, missing, path = [], [], scan.source.path(file)
@@ -68,7 +75,7 @@ def _read_list(scan: Scan, file: str, notes: list[str]) -> list[str]:
             fitting = [*filter(scan.source.is_file, moved)][:1]
         elif not scan.source.is_file(name):
             fitting = Finder.of(scan.inventory).matches(line, parent_of(file), anywhere=True)
-        fitting = [one for one in fitting if one == name or not in_different_splits(parent_of(one), parent_of(line))]
+        fitting = [one for one in fitting if one == name or not _is_elsewhere(one, line)]
         if len(fitting) > 1:
             raise NormvitError(f"{line} in {path} could be {some_of(fitting, 3)}. Give its folder in the list.")
         missing += [] if fitting else [line]
