@@ -1,7 +1,7 @@
 """YOLO data sets are read as the format defines them."""
 
 import pytest
-from layout_writers import photos, write
+from layout_writers import photos, write, zipped
 
 from normvit import NormvitError
 from normvit.data.opening.layouts import inspect_dataset, open_dataset
@@ -55,6 +55,14 @@ def test_another_data_set_does_not_stand_in_for_a_missing_one(tmp_path, settings
     yolo(tmp_path / "data/old"), write(tmp_path / "new.yaml", settings)
     with pytest.raises(NormvitError, match="Correct path or train"):
         open_dataset(tmp_path / given)
+
+
+@pytest.mark.parametrize("pack", [lambda root: root, zipped])
+def test_a_moved_data_set_is_found_beside_its_yaml(tmp_path, pack):
+    root = yolo(yolo(tmp_path / "set"), stem="unlisted")
+    write(root / "train.txt", "./images/train/a.png")
+    write(root / "data.yaml", "path: /content/set\ntrain: train.txt\nval: ../images/val\nnames: [nut]")
+    assert {name: len(split) for name, split in open_dataset(pack(root)).splits.items()} == {"train": 1, "val": 2}
 
 
 def test_a_copy_whose_yaml_names_the_original_is_ambiguous(tmp_path):

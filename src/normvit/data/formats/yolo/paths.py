@@ -13,7 +13,9 @@ from normvit.data.sources.names import parent_of
 
 def resolve_entries(scan: Scan, config: Config) -> list[str | None]:
     """Return the folder or list file of each entry, or None. All share one root, so two data sets never mix."""
-    choices = ([_locate(scan, root, entry) for _, entry in config.entries] for root in _roots(scan, config))
+    names = (source_name(scan, root) for root in _roots(scan, config))
+    roots = (name for name in names if name in scan.inventory.folders or os.path.isdir(scan.source.path(name)))
+    choices = ([_locate(scan, root, entry) for _, entry in config.entries] for root in roots)
     return next((found for found in choices if found.count(None) < len(found)), [None for _ in config.entries])
 
 
