@@ -1,4 +1,4 @@
-// The activations that other kernels apply on their way in or out.
+// Activation functions on vectors.
 #pragma once
 
 #include <stdexcept>

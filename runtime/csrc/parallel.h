@@ -1,51 +1,27 @@
-// Threads and scratch memory. Kernels split work by shape alone, so the thread count never changes a bit.
+// Threads and scratch memory. Kernels split work by shape alone, so results do not depend on the thread count.
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <memory>
 
+#include "arch/threads.h"
 #include "simd.h"
-
-// On macOS PyTorch brings its own OpenMP runtime, and a process that starts a second one aborts. There the threads
-// come from the system's Grand Central Dispatch. On Linux both use the one libgomp, and so share their threads.
-#if defined(__APPLE__)
-#define NORMVIT_DISPATCH
-#endif
-
-#if defined(NORMVIT_DISPATCH)
-#include <dispatch/dispatch.h>
-#elif defined(_OPENMP)
-#include <omp.h>
-#endif
 
 namespace normvit {
 
-// Set in a forked child, where the runtime would wait forever for its parent's threads.
+// Set in a forked child, where OpenMP would wait forever for its parent's threads.
 inline bool forked = false;
-
-#if defined(NORMVIT_DISPATCH) || defined(_OPENMP)
-constexpr bool kThreaded = true;
-#else
-constexpr bool kThreaded = false;
-#endif
 
 // Calls work(thread) on up to `team` threads, each with its own number below `team`.
 template <class Work>
 void run_team(int team, Work work) {
   // Through a pointer that the compiler cannot follow, so that one thread runs the same instructions as many.
   // Two inlined copies may fuse different multiplications and additions, and so round differently.
-  void (*volatile const call)(void*, std::size_t) = [](void* shared, std::size_t thread) {
+  const volatile ThreadWork call = [](void* shared, std::size_t thread) {
     Work own = *static_cast<Work*>(shared);
     own((int)thread);
   };
-  if (team == 1) return call(&work, 0);
-#if defined(NORMVIT_DISPATCH)
-  dispatch_apply_f(team, DISPATCH_APPLY_AUTO, &work, call);
-#elif defined(_OPENMP)
-#pragma omp parallel num_threads(team)
-  call(&work, omp_get_thread_num());
-#endif
+  team == 1 ? call(&work, 0) : run_threads(team, &work, call);
 }
 
 inline int usable_threads(int threads, Index tasks) {
@@ -54,7 +30,7 @@ inline int usable_threads(int threads, Index tasks) {
 
 // Calls body(task, thread) for each task. A thread first takes its own run of neighbouring tasks, which keeps data in
 // its caches, and then helps with the others' runs, as cores are often unequal or shared.
-// A pass that goes Backwards starts on what the pass before it left in cache.
+// With Backwards, a run starts at its last task, whose data the previous pass left in cache.
 template <bool Backwards = false, class Body>
 void parallel_for(int threads, Index tasks, Body body) {
   struct alignas(64) Run {
@@ -80,15 +56,12 @@ template <class T>
 class Scratch {
  public:
   Scratch(Index rows, Index length)
-      : pitch_(ceil_div(length * sizeof(T), sizeof(Line))), lines_(new Line[rows * pitch_]) {}
+      : pitch_(ceil_div(length * sizeof(T), sizeof(CacheLine))), lines_(new CacheLine[rows * pitch_]) {}
   T* operator[](Index row) const { return reinterpret_cast<T*>(lines_.get() + row * pitch_); }
 
  private:
-  struct alignas(64) Line {
-    unsigned char bytes[64];
-  };
   Index pitch_;
-  std::unique_ptr<Line[]> lines_;
+  std::unique_ptr<CacheLine[]> lines_;
 };
 
 }  // namespace normvit

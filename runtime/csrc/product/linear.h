@@ -1,8 +1,9 @@
 // A linear layer with packed weights, in float32 or int8.
 #pragma once
 
-#include "../activation.h"
-#include "map.h"
+#include "activation.h"
+#include "product/map.h"
+#include "product/tile.h"
 
 namespace normvit::product {
 
@@ -10,17 +11,14 @@ namespace normvit::product {
 constexpr Index kInt8Group = 4;
 // With more inputs than this, a 32-bit sum of products could overflow.
 constexpr Index kMostInt8Inputs = 65536;
-// Without VNNI, two products are added in 16 bits: 2 * 255 * 64 fits, and so does 2 * 127 * 128.
-constexpr int kLargestWeightWithoutVnni = 64;
+// Int8Pairs adds two products in 16 bits: 2 * 255 * 64 fits, and so does 2 * 127 * 128.
+constexpr int kLargestPairedWeight = 64;
 
 // Tokens that are normalized or quantized together, so that one's reductions overlap with the next one's.
 constexpr Index kTokensAtOnce = 8;
 
-enum class Arithmetic { kFloat, kInt8, kInt8Vnni };
-
-// Whether this build has int8 kernels, and whether the CPU has the VNNI instruction that they can use.
-constexpr bool kHasInt8 = kLanes >= 8;
-bool has_vnni();
+enum class Arithmetic { kFloat32, kInt8Pairs, kInt8Dot };
+constexpr bool kHasInt8 = !std::is_same_v<Int8Pairs, Float32>;
 
 struct Linear {
   Arithmetic arithmetic;
@@ -34,13 +32,26 @@ struct Linear {
   Buffer<std::int32_t> weight_sums;
   int largest_code = 0;
 
-  bool is_int8() const { return arithmetic != Arithmetic::kFloat; }
-  // A step takes four bytes of a token and one cache line of a panel, in either precision.
-  Index steps() const { return is_int8() ? ceil_div(inputs, kInt8Group) : inputs; }
-  Index panel_bytes() const { return steps() * kPanel * 4; }
+  bool is_int8() const { return arithmetic != Arithmetic::kFloat32; }
+  // The number of terms in the product. Each takes four bytes of a token and one cache line of a panel.
+  Index depth() const { return is_int8() ? ceil_div(inputs, kInt8Group) : inputs; }
+  Index panel_bytes() const { return depth() * kPanel * 4; }
   // Fills weight_sums and largest_code from the weights.
   void inspect_int8_weights();
 };
+
+template <class T>
+constexpr Index kGroupOf = std::is_same_v<T, float> ? 1 : kInt8Group;
+
+// Rearranges an (outputs, inputs) weight of float or int8 as Linear::weight, padded with zeros.
+template <class T>
+void pack_weight(const T* from, Index outputs, Index inputs, T* to) {
+  for (Index panel = 0; panel < outputs; panel += kPanel)
+    for (Index group = 0; group < inputs; group += kGroupOf<T>)
+      for (Index output = panel; output < panel + kPanel; ++output)
+        for (Index input = group; input < group + kGroupOf<T>; ++input)
+          *to++ = output < outputs && input < inputs ? from[output * inputs + input] : 0;
+}
 
 // How one token was quantized: value = scale * (code - zero_point).
 struct TokenScale {

@@ -1,11 +1,10 @@
 // Feature maps in memory, and the buffers that hold them.
 #pragma once
 
-#include <algorithm>
 #include <memory>
 #include <vector>
 
-#include "../simd.h"
+#include "simd.h"
 
 namespace normvit::product {
 
@@ -15,7 +14,7 @@ constexpr Index kPanel = 16;
 
 constexpr Index whole_panels(Index channels) { return ceil_div(channels, kPanel) * kPanel; }
 
-// Of a dense (images, height, width, channels) tensor. A line is one row of one image.
+// The shape of a dense (images, height, width, channels) tensor. A line is one row of one image.
 struct MapShape {
   Index images, height, width, channels;
 
@@ -39,7 +38,7 @@ struct Map {
   Map from(Index pixel) const { return {at(pixel), pixel_stride, panel_stride}; }
 };
 
-// Memory aligned to cache lines, which only grows. It starts as zeros, and growing loses what it held.
+// A buffer that is aligned to cache lines and never shrinks. It starts as zeros, and growing loses what it held.
 template <class T>
 class Buffer {
  public:
@@ -53,13 +52,16 @@ class Buffer {
   bool empty() const { return lines_.empty(); }
 
  private:
-  struct alignas(64) CacheLine {
-    unsigned char bytes[64];
-  };
   std::vector<CacheLine> lines_;
 };
 
 // One value for each channel, then zeros up to a whole panel, so that any vector of it may be loaded.
 using PerChannel = Buffer<float>;
+
+inline PerChannel per_channel(const float* values, Index channels) {
+  PerChannel padded;
+  std::copy_n(values, channels, padded.reserve(whole_panels(channels)));
+  return padded;
+}
 
 }  // namespace normvit::product

@@ -1,0 +1,15 @@
+// Picks the code for the instruction set that is being compiled for. Each one's header adds faster overloads of the
+// functions in generic.h, and defines the arithmetics of product/tile.h: Int8Pairs, Int8Dot and BFloat16Pairs.
+// An arithmetic that it lacks is an alias of a simpler one.
+#pragma once
+
+#if defined(__AVX512F__) && !defined(NORMVIT_PORTABLE)
+#define NORMVIT_LANES 16
+#include "arch/x86/avx512.h"
+#elif defined(__AVX2__) && !defined(NORMVIT_PORTABLE)
+#define NORMVIT_LANES 8
+#include "arch/x86/avx2.h"
+#else
+#define NORMVIT_LANES 4
+#include "arch/portable.h"
+#endif

@@ -1,0 +1,53 @@
+// AVX2 with FMA, and AVX-VNNI where the CPU has it.
+#pragma once
+
+#include <cpuid.h>
+
+#include "arch/x86/avx.h"
+
+namespace normvit {
+
+NORMVIT_INLINE Vec load(const BFloat16* from, Full = {}) {
+  return (Vec)((Bits)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i*)from)) << 16);
+}
+NORMVIT_INLINE Vec load(const float* from, Tail tail) { return _mm256_maskload_ps(from, (__m256i)used_lanes(tail)); }
+NORMVIT_INLINE void store_low_bytes(std::uint8_t* to, Vec v) {
+  const __m256i halves = _mm256_shuffle_epi8((__m256i)v, _mm256_set1_epi32(0x0c080400));
+  _mm_storel_epi64((__m128i*)to,
+                   _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
+}
+// In assembly, as GCC otherwise moves a tile's twelve sums between registers, and spills some inside the loop.
+NORMVIT_INLINE void multiply_add(Vec& sum, Vec a, Vec b) { asm("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b)); }
+NORMVIT_INLINE Vec minimum(Vec a, Vec b) { return _mm256_min_ps(a, b); }
+NORMVIT_INLINE Vec maximum(Vec a, Vec b) { return _mm256_max_ps(a, b); }
+
+constexpr int kTileVectors = 2;
+using BFloat16Pairs = Float32;
+
+struct Int8Pairs {
+  using Vector = Ints;
+  static constexpr int kRows = 5;
+  static NORMVIT_INLINE void add(Ints& sum, Ints codes, Ints weights) {
+    sum += (Ints)_mm256_madd_epi16(_mm256_maddubs_epi16((__m256i)codes, (__m256i)weights), _mm256_set1_epi16(1));
+    asm("" : "+v"(sum));  // Or the compiler reorders the additions of several steps, and runs out of registers.
+  }
+};
+
+#if defined(NORMVIT_ASSEMBLES_AVX_VNNI)
+struct Int8Dot {
+  using Vector = Ints;
+  static constexpr int kRows = 6;
+  static NORMVIT_INLINE void add(Ints& sum, Ints codes, Ints weights) {
+    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(codes), "x"(weights));
+  }
+};
+
+inline bool has_int8_dot() {
+  unsigned eax = 0, ebx, ecx, edx, avx_vnni = 1 << 4;
+  return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & avx_vnni);
+}
+#else
+using Int8Dot = Int8Pairs;
+#endif
+
+}  // namespace normvit
