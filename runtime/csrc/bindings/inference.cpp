@@ -74,16 +74,18 @@ LayerHandle int8_linear(const Tensor& packed, const Tensor& bias, const Tensor& 
 
 NormHandle layer_norm(const Tensor& gain, const Tensor& bias, float eps) {
   const Index channels = shape_of(gain, "gain", 1)[0];
-  return {{channels, eps, 0, per_channel(gain, "gain", channels), per_channel(bias, "bias", channels), {}, {}, {}}};
+  return {{channels, eps, 0, per_channel(gain, "gain", channels), per_channel(bias, "bias", channels)}};
 }
 
 NormHandle multi_view_norm(const NormHandle& layer_view, const Tensor& instance_gain, float instance_eps,
-                           const Tensor& batch_gain, const Tensor& batch_mean) {
+                           const Tensor& batch_gain, const Tensor& batch_mean, const MaybeTensor& inverse_limit) {
   Norm norm = layer_view.value;
   norm.instance_eps = instance_eps;
   norm.instance_gain = per_channel(instance_gain, "instance_gain", norm.channels);
   norm.batch_gain = per_channel(batch_gain, "batch_gain", norm.channels);
   norm.batch_mean = per_channel(batch_mean, "batch_mean", norm.channels);
+  if (inverse_limit) norm.inverse_limit = per_channel(*inverse_limit, "inverse_limit", norm.channels);
+  norm.inverse_limit.reserve(whole_panels(norm.channels));
   return {norm};
 }
 
@@ -178,7 +180,8 @@ const Bindings bindings([](nb::module_& parent) {
   m.def("float_linear", float_linear);
   m.def("int8_linear", int8_linear);
   m.def("layer_norm", layer_norm);
-  m.def("multi_view_norm", multi_view_norm);
+  m.def("multi_view_norm", multi_view_norm, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+        nb::arg("inverse_limit") = nb::none());
   m.def("filter", filter);
   m.def("attention_weights", [](const NormHandle& norm, const LayerHandle& qkv, const LayerHandle& projection,
                                 Index heads, bool unit_length) {

@@ -37,11 +37,13 @@ void instance_view(const Norm& norm, MapShape shape, const float* moments, float
       between += deviation * deviation, within += load(moments + (2 * y + 1) * padded + c);
     }
     const Vec variance = between / (float)shape.height + within / (float)shape.area();
-    const Vec batch_gain = load(norm.batch_gain.data() + c);
+    const Vec offset = mean - load(norm.batch_mean.data() + c);
+    const Vec excess = square_root(variance + offset * offset) * load(norm.inverse_limit.data() + c);
+    const Vec batch_gain = load(norm.batch_gain.data() + c) / maximum(excess, splat(1));
     store(view + c, mean);
     store(view + padded + c,
           batch_gain + load(norm.instance_gain.data() + c) / square_root(variance + norm.instance_eps));
-    store(view + 2 * padded + c, (mean - load(norm.batch_mean.data() + c)) * batch_gain + load(norm.bias.data() + c));
+    store(view + 2 * padded + c, offset * batch_gain + load(norm.bias.data() + c));
   }
 }
 

@@ -1,5 +1,6 @@
 // LayerNorm, or MVN with its running statistics:
 // y = layer_gain * LayerNorm(x) + instance_gain * InstanceNorm(x) + batch_gain * (x - batch_mean) + bias.
+// The batch view is scaled down where an image's root mean square deviation from batch_mean passes the limit.
 #pragma once
 
 #include "steps/step.h"
@@ -11,7 +12,7 @@ struct Norm {
   float layer_eps, instance_eps;
   PerChannel layer_gain, bias;
   // Empty for LayerNorm.
-  PerChannel instance_gain, batch_gain, batch_mean;
+  PerChannel instance_gain, batch_gain, batch_mean, inverse_limit;
 };
 
 // Applies a norm to one map. It keeps that map's instance statistics in the workspace.

@@ -102,7 +102,7 @@ RowView* row_views(const Tensor& rows, const Grid& grid) {
 
 // Writes y, and each position's layer statistics for backward.
 void apply(int threads, const Tensor& input, const Tensor& parameters, const Tensor& instance, const Tensor& batch,
-           std::array<double, 3> eps, Index groups, const Tensor& rows_out, const Tensor& output) {
+           const Epsilons& eps, Index groups, const Tensor& rows_out, const Tensor& output) {
   const Views views(input, parameters, instance, batch, eps, groups);
   const Index C = views.C;
   RowView* rows = row_views(rows_out, views);
@@ -152,7 +152,7 @@ void apply(int threads, const Tensor& input, const Tensor& parameters, const Ten
 
 // Writes each sample's sums of g and g * (x - pivot), the batch's sums of g and g * BN(x), and the parameter gradients.
 void gradient_sums(int threads, const Tensor& grad, const Tensor& input, const Tensor& parameters,
-                   const Tensor& instance, const Tensor& batch, std::array<double, 3> eps, Index groups,
+                   const Tensor& instance, const Tensor& batch, const Epsilons& eps, Index groups,
                    const Tensor& rows_in, const Tensor& sums_out, const Tensor& batch_sums_out,
                    const Tensor& grad_parameters) {
   const Views views(input, parameters, instance, batch, eps, groups);
@@ -224,7 +224,7 @@ void gradient_sums(int threads, const Tensor& grad, const Tensor& input, const T
 // Writes the gradient of x. Without `batch_sums` the batch statistics are constants.
 // `skip` is the gradient of a residual sum that takes x too, times `skip_scale` if that is given.
 void input_gradient_with_skip(int threads, const Tensor& grad, const Tensor& input, const Tensor& parameters,
-                              const Tensor& instance, const Tensor& batch, std::array<double, 3> eps, Index groups,
+                              const Tensor& instance, const Tensor& batch, const Epsilons& eps, Index groups,
                               const Tensor& rows_in, const Tensor& sums_in, const MaybeTensor& batch_sums_in,
                               const MaybeTensor& skip_in, const MaybeTensor& skip_scale_in, const Tensor& grad_input) {
   const Views views(input, parameters, instance, batch, eps, groups);
@@ -322,7 +322,7 @@ void input_gradient_with_skip(int threads, const Tensor& grad, const Tensor& inp
 }
 
 void input_gradient(int threads, const Tensor& grad, const Tensor& input, const Tensor& parameters,
-                    const Tensor& instance, const Tensor& batch, std::array<double, 3> eps, Index groups,
+                    const Tensor& instance, const Tensor& batch, const Epsilons& eps, Index groups,
                     const Tensor& rows, const Tensor& sums, const MaybeTensor& batch_sums, const Tensor& grad_input) {
   input_gradient_with_skip(threads, grad, input, parameters, instance, batch, eps, groups, rows, sums, batch_sums,
                            std::nullopt, std::nullopt, grad_input);

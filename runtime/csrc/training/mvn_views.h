@@ -10,6 +10,9 @@ namespace normvit {
 // Rows of the (5, C) parameter tensor. The first three also number the views.
 enum { kBatch, kLayer, kInstance, kWeight, kBias };
 
+// One for each view, and optionally a fourth: the batch view's relative epsilon.
+using Epsilons = std::vector<double>;
+
 // N samples of P positions and C channels, cut into chunks of positions that fit in cache.
 struct Grid {
   static constexpr Index kChunkRows = 64;
@@ -38,13 +41,13 @@ struct PooledView {
 struct Views : Grid {
   const float* parameters;
   const double *instance, *batch;
-  std::array<double, 3> eps;
+  Epsilons eps;
   // The layer view: LayerNorm at 0, RMSNorm at -1, GroupNorm with this many groups above 0.
   Index groups;
   std::vector<double> gains_by_view;
 
   Views(const Tensor& x, const Tensor& parameters_, const Tensor& instance_, const Tensor& batch_,
-        std::array<double, 3> eps_, Index groups_)
+        const Epsilons& eps_, Index groups_)
       : Grid(x),
         parameters(data<float>(parameters_, "parameters", {5, C})),
         instance(data<double>(instance_, "instance", {N, 2, C})),
@@ -52,6 +55,8 @@ struct Views : Grid {
         eps(eps_),
         groups(groups_) {
     require(groups >= -1 && (groups <= 0 || C % groups == 0), "groups", "must divide the channels");
+    require(eps.size() == 3 || eps.size() == 4, "eps", "has the wrong length");
+    eps.resize(4);
     gains_by_view.resize(3 * C);
     for (int v : {kBatch, kLayer, kInstance})
       for (Index c = 0; c < C; ++c)
@@ -83,6 +88,11 @@ struct Views : Grid {
     } else {
       for (Index c = 0; c < C; ++c) out.offset[c] = (float)own[c] - mean[c];
       for (Index c = 0; c < C; ++c) out.rstd[c] = 1.0f / std::sqrt((float)(variance[c] + floor));
+      // The variance is at least eps[3] times the sample's mean squared deviation, which bounds the view.
+      for (Index c = 0; view == kBatch && eps[3] > 0 && c < C; ++c) {
+        const double d = own[c] - mean[c], least = eps[3] * (own[C + c] + d * d);
+        if (least > variance[c] + floor) out.rstd[c] = 1 / std::sqrt(least);
+      }
     }
     return out;
   }
