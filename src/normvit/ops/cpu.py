@@ -1,7 +1,5 @@
-"""Loads the C++ kernels built for the best instruction set that this CPU has."""
+"""Calls the C++ kernels with torch tensors, in the best build for this CPU."""
 
-import importlib
-import os
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -10,6 +8,10 @@ import torch
 from torch.utils.dlpack import to_dlpack
 
 from normvit.ops.tensors import require_readable
+from normvit_runtime.kernels import instruction_sets, load_best
+from normvit_runtime.kernels import load as load_module
+
+__all__ = ["Kernels", "has_wide_vectors", "instruction_sets", "kernels", "load", "why_missing"]
 
 
 def _export(argument: Any) -> Any:
@@ -38,34 +40,15 @@ class Kernels:
         return call
 
 
-def instruction_sets() -> list[str]:
-    """The builds that this CPU can run, best first."""
-    return importlib.import_module("normvit_runtime._portable").instruction_sets()
-
-
 def load(instruction_set: str) -> Kernels:
-    return Kernels(importlib.import_module(f"normvit_runtime._{instruction_set}"))
+    """Return the kernels of one instruction set."""
+    return Kernels(load_module(instruction_set))
 
 
-def _load_best() -> tuple[Kernels | None, str]:
-    try:
-        usable = instruction_sets()
-        wanted = os.environ.get("NORMVIT_ISA") or usable[0]
-        if wanted not in usable:
-            return None, f"NORMVIT_ISA is {wanted!r}, but this CPU runs only {', '.join(usable)}"
-        return load(wanted), ""
-    except ModuleNotFoundError:
-        return None, (
-            "the C++ extension was not built; install a C++20 compiler (g++ or clang++) and Python's headers, "
-            "then reinstall normvit"
-        )
-    except ImportError as error:
-        return None, f"the C++ extension does not load ({error}); reinstall normvit on this machine"
-
-
-kernels, why_missing = _load_best()
+_best, why_missing = load_best()
+kernels = Kernels(_best) if _best else None
 
 
 def has_wide_vectors() -> bool:
-    """Whether the build in use has AVX2 or more. Without it, PyTorch's own matrix products are the faster."""
+    """Return whether the build in use is AVX2, AVX-512 or NEON. The portable one is slower than PyTorch's products."""
     return kernels is not None and kernels.instruction_set != "portable"
