@@ -14,10 +14,10 @@ SHAPES = [(tokens, 3 + 5 * tokens, outputs) for tokens in range(1, 8) for output
 SHAPES += [(101, 2051, 131)]
 
 
-@pytest.fixture(params=["plain", "vnni"])
+@pytest.fixture(params=["pairs", "dot"])
 def int8_product(request, kernels):
     """Runs x (tokens, inputs) through int8 weights, with all scales at one."""
-    native, vnni = library(), request.param == "vnni"
+    native, vnni = library(), request.param == "dot"
     if not native.has_int8 or (vnni and not native.has_vnni):
         pytest.skip(f"this CPU has no such int8 kernel for {kernels.instruction_set}")
 

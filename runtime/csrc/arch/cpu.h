@@ -17,6 +17,9 @@ inline std::vector<std::string> instruction_sets() {
     return {"avx512", "avx2", "portable"};
   return {"avx2", "portable"};
 }
+#elif defined(__aarch64__)
+inline bool is_amd() { return false; }
+inline std::vector<std::string> instruction_sets() { return {"neon", "portable"}; }
 #else
 inline bool is_amd() { return false; }
 inline std::vector<std::string> instruction_sets() { return {"portable"}; }

@@ -11,8 +11,9 @@ namespace normvit::product {
 constexpr Index kInt8Group = 4;
 // With more inputs than this, a 32-bit sum of products could overflow.
 constexpr Index kMostInt8Inputs = 65536;
-// Int8Pairs adds two products in 16 bits: 2 * 255 * 64 fits, and so does 2 * 127 * 128.
-constexpr int kLargestPairedWeight = 64;
+// Int8Pairs adds two products in 16 bits. With unsigned codes 2 * 255 * 64 fits, and with signed ones 2 * 128 * 127.
+// Larger weights need codes of 7 bits.
+constexpr int kLargestPairedWeight = kSignedCodes ? 127 : 64;
 
 // Tokens that are normalized or quantized together, so that one's reductions overlap with the next one's.
 constexpr Index kTokensAtOnce = 8;
@@ -59,7 +60,7 @@ struct TokenScale {
   std::int32_t zero_point;
 };
 
-// Tokens as a layer reads them: floats, or unsigned bytes with their scales.
+// Tokens as a layer reads them: floats, or one-byte codes with their scales.
 struct Input {
   const unsigned char* tokens;
   Index count, token_bytes;

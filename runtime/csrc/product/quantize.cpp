@@ -1,4 +1,4 @@
-// Turns tokens into unsigned bytes, each token on its own range. Zero stays exact, as a ReLU's output is mostly zeros.
+// Turns tokens into one-byte codes, each token on its own range. Zero stays exact, as a ReLU's output is mostly zeros.
 #include <cmath>
 
 #include "product/linear.h"
@@ -33,6 +33,7 @@ NORMVIT_INLINE void quantize_tokens(const Linear& layer, Map from, std::uint8_t*
     // Codes cannot hold NaN or infinity, so the scale carries them to the output.
     scales[r] = all_finite(total[r]) ? TokenScale{range / intervals, (std::int32_t)std::ceil(-lowest * inverse)}
                                      : TokenScale{NAN, 0};
+    if (kSignedCodes) scales[r].zero_point -= (layer.largest_code + 1) / 2;
     inverses[r] = splat(inverse), offsets[r] = splat(kRounder + scales[r].zero_point);
   }
   for_smoothed([&, codes, code_stride](int r, Index c, Vec v) NORMVIT_INLINE_LAMBDA {

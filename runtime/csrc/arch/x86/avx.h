@@ -8,6 +8,8 @@
 
 namespace normvit {
 
+constexpr bool kSignedCodes = false;
+
 using EightFloats = float __attribute__((vector_size(32)));
 
 template <class Combine>

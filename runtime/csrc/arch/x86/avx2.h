@@ -17,7 +17,11 @@ NORMVIT_INLINE void store_low_bytes(std::uint8_t* to, Vec v) {
                    _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
 }
 // In assembly, as GCC otherwise moves a tile's twelve sums between registers, and spills some inside the loop.
-NORMVIT_INLINE void multiply_add(Vec& sum, Vec a, Vec b) { asm("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b)); }
+NORMVIT_INLINE void multiply_add(Vec& sum, Vec a, Vec b) {
+  Vec result = sum;  // An operand that is an array's element would keep the array in memory.
+  asm("vfmadd231ps %2, %1, %0" : "+x"(result) : "x"(a), "x"(b));
+  sum = result;
+}
 NORMVIT_INLINE Vec minimum(Vec a, Vec b) { return _mm256_min_ps(a, b); }
 NORMVIT_INLINE Vec maximum(Vec a, Vec b) { return _mm256_max_ps(a, b); }
 
