@@ -1,6 +1,5 @@
 """Draws boxes and instance masks, labelled or predicted, over an image at its own size."""
 
-import colorsys
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -16,8 +15,16 @@ from normvit_runtime.masks.run_lengths import Patch
 _OPACITY = 90
 # Among more objects than this, a tag no longer shows which of them it names.
 _MOST_TAGGED = 50
-# Fractions of the colour wheel by which masks of one class differ. Each is far from the one before.
-_HUE_SHIFTS = [step / 7 for step in (0, 3, 6, 2, 5, 1, 4)]
+# For masks. Each is far in hue from the one before.
+_PALETTE = [
+    (240, 40, 40),
+    (40, 230, 160),
+    (240, 40, 210),
+    (120, 230, 30),
+    (110, 60, 250),
+    (250, 200, 30),
+    (30, 160, 250),
+]
 
 
 def with_objects(image: Image.Image, objects: Sequence[dict[str, Any]], classes: Sequence[str]) -> Image.Image:
@@ -29,11 +36,9 @@ def with_objects(image: Image.Image, objects: Sequence[dict[str, Any]], classes:
     canvas = image.copy()
     colours = {entry["label"]: overlays.colour(classes.index(entry["label"])) for entry in objects}
     boxes = np.array([entry["box"] for entry in objects], float).reshape(-1, 4)
-    if any("segmentation" in entry for entry in objects):
-        fills = _instance_colours(boxes, [colours[entry["label"]] for entry in objects])
-        for entry, fill in zip(reversed(objects), reversed(fills), strict=True):
-            if "segmentation" in entry:
-                _paint(canvas, Patch.of(entry["segmentation"]), fill)
+    masked = [index for index, entry in enumerate(objects) if "segmentation" in entry]
+    for index, colour in reversed(list(zip(masked, _palette_indices(boxes[masked]), strict=True))):
+        _paint(canvas, Patch.of(objects[index]["segmentation"]), _PALETTE[colour])
     width = overlays.line_width(image)
     # Lines go around each box, since inside it they would fill a small one.
     frames = boxes + width * np.array([-1, -1, 1, 1])
@@ -49,18 +54,15 @@ def with_objects(image: Image.Image, objects: Sequence[dict[str, Any]], classes:
     return canvas
 
 
-def _instance_colours(boxes: np.ndarray, class_colours: list[Colour]) -> list[Colour]:
-    """Give each object a variant of its class's colour that the fewest earlier objects near it have."""
+def _palette_indices(boxes: np.ndarray) -> np.ndarray:
+    """Give each box the colour that the fewest earlier boxes near it have, taking equal ones in turn."""
     reach = (boxes[:, 2:] - boxes[:, :2]) / 4
-    starts, ends, shifts, colours = boxes[:, :2] - reach, boxes[:, 2:] + reach, np.zeros(len(boxes), int), []
-    for index, colour in enumerate(class_colours):
+    starts, ends, chosen = boxes[:, :2] - reach, boxes[:, 2:] + reach, np.zeros(len(boxes), int)
+    for index in range(len(boxes)):
         is_near = ((starts[:index] <= ends[index]) & (ends[:index] >= starts[index])).all(1)
-        uses = np.bincount(shifts[:index][is_near], minlength=len(_HUE_SHIFTS))
-        shifts[index] = min(range(len(uses)), key=lambda shift: (uses[shift], (shift - index) % len(uses)))
-        hue, saturation, value = colorsys.rgb_to_hsv(*colour)
-        red, green, blue = map(round, colorsys.hsv_to_rgb((hue + _HUE_SHIFTS[shifts[index]]) % 1, saturation, value))
-        colours.append((red, green, blue))
-    return colours
+        uses = np.bincount(chosen[:index][is_near], minlength=len(_PALETTE))
+        chosen[index] = (index + np.roll(uses, -index).argmin()) % len(_PALETTE)
+    return chosen
 
 
 def _paint(canvas: Image.Image, mask: Patch, colour: Colour) -> None:
