@@ -43,3 +43,15 @@ def test_csv_cells_cannot_run_as_formulas(cli, refused, tmp_path, monkeypatch):
     assert row["path"] == "'+x;=2.png" and row["label"] in ("'=1+1", "'@SUM(A1)") and float(row["score"]) >= 0.5
     assert cli("predict", "run", "+x;=2.png", "--csv")[1] == text
     assert "left alone" in refused("predict", "run", "data", "--csv", "+x;=2.png")
+
+
+def test_check_keeps_a_users_picture_and_never_reads_its_own(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(class_folders(tmp_path, 3, ["red", "blue"]))
+    for words in ((), ("--out", "."), ("--out", ".")):
+        found = json.loads(cli("check", ".", "--json", *words)[1])
+        assert (found["classes"], found["unused"]) == (["blue", "red"], {})
+    assert found["sheet"] == "samples.png"
+    mine = picture(tmp_path / "red/samples.png").read_bytes()
+    assert normvit.check(".", out="red")["sheet"].endswith("samples-2.png")
+    assert (tmp_path / "red/samples.png").read_bytes() == mine
+    assert normvit.check(".")["splits"]["all"]["counts"] == {"blue": 3, "red": 4}

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -13,7 +14,10 @@ from samples import TINY, TINY_MVFORMER, TINY_VIBID
 import normvit
 from normvit.exporting import folding, graph, tracing
 from normvit_runtime.card import Card
+from normvit_runtime.images.pixels import Decoding
 from normvit_runtime.preprocessing import Preprocessing
+from normvit_runtime.read_options import ReadOptions
+from normvit_runtime.tasks.pipelines import pipeline_for
 
 
 def exporter_of(name, size=224):
@@ -133,3 +137,19 @@ def test_mistakes(refused, trained, colours, tmp_path):
     assert "damaged" in refused("predict", other, colours)
     assert "does not exist" in refused("evaluate", tmp_path / "m.onnx", colours)
     assert other.read_bytes() == b"someone's model"
+
+
+def test_the_recipe_gives_the_scale_of_16_bit_images():
+    card = exporter_of("vibid_nano").card
+    card.read_options = ReadOptions(decoding=Decoding((7000.0, 7900.0)))
+    assert json.loads(graph._metadata(card)["preprocessing"])["scale"] == [7000, 7900]
+    assert "7000 (black) to 7900 (white)" in pipeline_for(card).describe_resizing()
+
+
+def test_an_export_replaces_only_an_unedited_export(refused, trained, tmp_path):
+    path = shutil.copy(Path(__file__).parents[1] / "formats/v2/multilabel.onnx", tmp_path / "model.onnx")
+    normvit.export(trained, path)
+    edited = onnx.load(path)
+    onnx.helper.set_model_props(edited, {p.key: p.value for p in edited.metadata_props if p.key != "checksum"})
+    onnx.save(edited, path)
+    assert "left alone" in refused("export", trained, "--out", path) and onnx.load(path) == edited

@@ -77,4 +77,6 @@ def test_a_model_without_its_run_or_data_keeps_its_scores(cli, refused, trained,
     alone = shutil.copytree(trained / "best", tmp_path / "alone")
     _, out, err = cli("report", alone)
     assert "--data" in err and "100.0%" in opened(out.strip()).words
+    (alone / "report.html").write_text(edited := (alone / "report.html").read_text() + "<p>My notes")
+    assert normvit.report(alone).endswith("report-2.html") and (alone / "report.html").read_text() == edited
     assert "left alone" in refused("report", alone, "--out", alone / "config.json")
