@@ -1,4 +1,4 @@
-"""Messages for people, through the logger `normvit`. They go to stderr, so that stdout holds results alone."""
+"""Progress messages and warnings, sent to stderr through the logger `normvit`, and text helpers for them."""
 
 import logging
 import os
@@ -10,17 +10,17 @@ _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """Text with control characters spelled out, so that a file name cannot drive the terminal."""
+    """Escape control characters, so that a file name cannot send commands to the terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 class _ToStderr(logging.Handler):
-    """Shows messages until the program sends its own log to stderr, which would show each twice."""
+    """Prints to stderr, unless the root logger already does, which would show each message twice."""
 
     def emit(self, record: logging.LogRecord) -> None:
         if not (logger.propagate and any(getattr(h, "stream", None) is sys.stderr for h in logging.root.handlers)):
             prefix = "warning: " if record.levelno >= logging.WARNING else ""
-            # Looked up each time, since progress bars and notebooks replace it.
+            # sys.stderr is looked up each time, since progress bars and notebooks replace it.
             print(prefix + record.getMessage(), file=sys.stderr, flush=True)
 
 
@@ -45,12 +45,13 @@ def warn(message: str, *, from_any_rank: bool = False) -> None:
 
 
 def some_of(names: Sequence[object], shown: int = 5) -> str:
+    """Join the first few names with commas, and count the rest."""
     rest = f" and {len(names) - shown:,} more" if len(names) > shown else ""
     return ", ".join(map(str, names[:shown])) + rest
 
 
 def table(rows: Sequence[Sequence[object]], left: int = 1) -> str:
-    """Aligned columns: the first `left` to the left, the others to the right."""
+    """Format rows as a text table. The first `left` columns are aligned left, and the others right."""
     cells = [[printable(str(cell)).replace("\n", "\\n") for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = (

@@ -1,4 +1,4 @@
-"""Errors that the user can fix, and that predicting can raise."""
+"""The exceptions for problems that the user can fix."""
 
 import difflib
 from collections.abc import Iterable
@@ -15,11 +15,11 @@ class UnreadableImage(NormvitError):
 class OutOfMemory(NormvitError):
     """The device or the machine has too little memory."""
 
-    # A micro-batch size with which a run may go on by itself.
+    # A smaller micro-batch size with which training can retry.
     smaller: int | None = None
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known words, with a leading space, or nothing."""
+    """Return " Did you mean ...?" with the known words nearest to a misspelt one, or "" if none is near."""
     nearest = difflib.get_close_matches(word.lower().replace("-", "_"), list(known), n=3)
     return f" Did you mean {' or '.join(nearest)}?" if nearest else ""

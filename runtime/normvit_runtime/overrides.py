@@ -14,7 +14,7 @@ Tile = int | Literal["none"] | None
 
 @dataclass(frozen=True)
 class Overrides:
-    """None keeps what the model was trained with."""
+    """The values of --tile, --img-size and --max-objects. None keeps what the model was trained with."""
 
     tile: Tile = None
     img_size: int | None = None

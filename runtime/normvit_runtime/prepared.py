@@ -10,7 +10,7 @@ from normvit_runtime.errors import NormvitError, UnreadableImage
 
 
 class Prepared(NamedTuple):
-    """An image ready for a model, or the reason why there is none."""
+    """A resized image with its key and labels, or the error that kept it from being read."""
 
     key: Any
     inputs: Any

@@ -1,4 +1,4 @@
-"""How an image becomes a model's input."""
+"""Resizes and normalizes an image into a model's input."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -7,19 +7,21 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel, Field
 
-# Below this a reduced decode saves little, so such images are always read whole.
+# No image is decoded at a shorter side than this, as that would save little time.
 SMALLEST_REDUCTION = 256
 
 
 class Preprocessing(BaseModel):
+    """A model's input size, resizing method and normalization."""
+
     size: int = Field(ge=1, le=4096)
     short_side: int | None = Field(default=None, ge=1, le=4096)
     crop_pct: float = Field(default=1.0, gt=0, le=1)
     # Detectors and segmenters "fit": they keep an image's shape, and neither crop nor pad it.
     resize: Literal["crop", "squash", "pad", "fit"] = "crop"
-    # For boxes and masks: the side, in the image's own pixels, of tiles that each stand in for an image.
+    # For boxes and masks: a larger image is cut into tiles of this side, in its own pixels.
     tile: int | None = Field(default=None, ge=1)
-    # The most that an image is enlarged. A model that learned from tiles knows objects at one scale.
+    # The largest factor by which an image is resized. It keeps objects at the scale of the training tiles.
     max_zoom: float | None = Field(default=None, gt=0)
     interpolation: str = "bicubic"
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
@@ -27,17 +29,17 @@ class Preprocessing(BaseModel):
 
     @property
     def min_side(self) -> int:
-        """The short side from which a reduced decode changes no prediction by much."""
+        """The short side to which an image may be shrunk while decoding, with little effect on predictions."""
         return max(SMALLEST_REDUCTION, int(2 * self.size / self.crop_pct))
 
     def fitted(self, image_size: tuple[int, int]) -> tuple[int, int]:
-        """For boxes and masks: the largest size of the image's shape that is within `size` and `short_side`."""
+        """Return the width and height that fit `size`, `short_side` and `max_zoom` and keep the aspect ratio."""
         scale = min(self.size / max(image_size), (self.short_side or self.size) / min(image_size))
         scale = min(scale, self.max_zoom or scale)
         return max(1, round(image_size[0] * scale)), max(1, round(image_size[1] * scale))
 
     def crop_box(self, image_size: tuple[int, int]) -> tuple[float, float, float, float]:
-        """The part of an image that a classifier sees. Where the image is padded, it reaches past the edges."""
+        """Return the box of an image that a classifier sees. With padding, it reaches past the edges."""
         width, height = image_size
         if self.resize == "squash":
             return 0, 0, width, height
@@ -57,13 +59,13 @@ class Preprocessing(BaseModel):
         return left, top, right, bottom
 
     def centre_crop(self, image: Image.Image) -> Image.Image:
-        """timm's resize and centre crop in one step, so that a very long image is never enlarged whole."""
+        """Do timm's resize and centre crop in one step, so that a very long image is never enlarged whole."""
         return image.resize(
             (self.size, self.size), Image.Resampling[self.interpolation.upper()], self._centre_box(image.size)
         )
 
     def resized(self, image: Image.Image) -> Image.Image:
-        """The square that a classifier is given."""
+        """Crop, squash or pad an image to a classifier's square input."""
         if self.resize == "crop":
             return self.centre_crop(image)
         size = self.fitted(image.size) if self.resize == "pad" else (self.size, self.size)

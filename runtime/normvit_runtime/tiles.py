@@ -3,6 +3,7 @@
 import math
 
 OVERLAP = 0.25
+# The shortest side that a tile may have.
 SMALLEST = 32
 Span = tuple[int, int]
 # Left, top, right, bottom.
@@ -10,7 +11,7 @@ Box = tuple[int, int, int, int]
 
 
 def spans(length: int, tile: int) -> list[Span]:
-    """The fewest that cover a side and overlap by at least OVERLAP, evenly spread. None reaches past the edge."""
+    """Return the start and end of each tile along one side: the fewest that overlap by OVERLAP, evenly spread."""
     if length <= tile:
         return [(0, length)]
     steps = math.ceil((length - tile) / int(tile * (1 - OVERLAP)))
@@ -19,5 +20,5 @@ def spans(length: int, tile: int) -> list[Span]:
 
 
 def grid(size: tuple[int, int], tile: int) -> list[Box]:
-    """Row by row."""
+    """Return the boxes of the tiles that cover an image of this width and height, row by row."""
     return [(left, top, right, bottom) for top, bottom in spans(size[1], tile) for left, right in spans(size[0], tile)]

@@ -1,4 +1,4 @@
-"""The class of each pixel, true or predicted, drawn over an image at its own size."""
+"""Draws a segmentation mask, labelled or predicted, over an image."""
 
 import functools
 from collections.abc import Sequence
@@ -11,35 +11,35 @@ from normvit_runtime.drawing.tags import Line, Tags
 from normvit_runtime.images.strips import mapped, pixel_counts, strips
 from normvit_runtime.masks.classes import BACKGROUND_NAMES
 
-# Masks that come without names are named by their values or colours.
+# Classes that are left untinted. Unnamed black in a colour mask is called "#000000".
 _CLEAR_NAMES = (*BACKGROUND_NAMES, "__background__", "bg", "#000000")
 # A first class that has this share of an image is its background, whatever its name.
-_MOSTLY = 0.75
-# A class with less of the image is tinted lightly, so that a defect shows through, and is not written over.
-_SMALL = 0.05
+_BACKGROUND_SHARE = 0.75
+# A class with a smaller share of the image gets a light tint, and its name beside it, so that a defect stays visible.
+_SMALL_SHARE = 0.05
 _OPACITY, _LIGHT_OPACITY = 110, 60
 
 
 def with_mask(image: Image.Image, indices: np.ndarray, classes: Sequence[str]) -> Image.Image:
-    """Each class is tinted, outlined and named. The background and negative indices stay clear."""
+    """Return a copy of an image with each class tinted, outlined and named, but for background and ignored pixels."""
     shares = pixel_counts(indices, len(classes)) / indices.size
     is_clear = np.array([name.casefold() in _CLEAR_NAMES for name in classes])
-    is_guessed = not is_clear.any() and (classes[0] == "0" or shares[0] >= _MOSTLY)
+    is_guessed = not is_clear.any() and (classes[0] == "0" or shares[0] >= _BACKGROUND_SHARE)
     is_clear[0] |= is_guessed
-    # Each class's row of the palette. Row 0 is clear, and negative indices find it at the end.
+    # Each class's row of the palette. Row 0 is transparent; the last entry sends index -1 to it.
     rows = np.append(np.where(is_clear, 0, np.arange(len(classes)) + 1), 0).astype(np.int16)
-    opacities = np.where(shares < _SMALL, _LIGHT_OPACITY, _OPACITY)
+    opacities = np.where(shares < _SMALL_SHARE, _LIGHT_OPACITY, _OPACITY)
     palette = [(0, 0, 0, 0), *((*overlays.colour(index), opacity) for index, opacity in enumerate(opacities))]
     canvas = _painted(image, mapped(lambda part: rows[np.maximum(part, -1)], indices), np.array(palette, np.uint8))
     shown = [index for index in np.argsort(-shares, kind="stable").tolist() if shares[index] and not is_clear[index]]
     names = {index: overlays.shortened(classes[index], 20) for index in shown}
     guess = [(f"clear: {overlays.shortened(classes[0], 20)}", (255, 255, 255))] if is_guessed else []
-    _name(canvas, indices, names, shares, guess)
+    _write_names(canvas, indices, names, shares, guess)
     return canvas
 
 
 def _painted(image: Image.Image, rows: np.ndarray, palette: np.ndarray) -> Image.Image:
-    """Where two classes meet, the later one's outline lies on the other, so a thin crack is framed and not filled."""
+    """Tint and outline each class. An outline lies on the earlier class, so that a thin crack is not covered."""
     canvas, width = image.copy(), overlays.line_width(image)
     # Paler than the tints, since dark blue would be lost on a dark part.
     lines = palette + (255 - palette) // np.array([3, 3, 3, 1], np.uint8)
@@ -60,12 +60,12 @@ def dilated(values: np.ndarray, radius: int) -> np.ndarray:
     return values
 
 
-def _name(
+def _write_names(
     canvas: Image.Image, indices: np.ndarray, names: dict[int, str], shares: np.ndarray, notes: list[Line]
 ) -> None:
-    """A large class is named on the row where it is widest, and a small one beside its extent or in a legend."""
+    """Write the class names: on a large class's widest row, and beside a small class or in a legend."""
     margin, small = overlays.line_width(canvas), {}
-    for index in (index for index in names if shares[index] < _SMALL):
+    for index in (index for index in names if shares[index] < _SMALL_SHARE):
         rows, columns = (np.flatnonzero((indices == index).any(axis)) for axis in (1, 0))
         small[index] = [columns[0] - margin, rows[0] - margin, columns[-1] + 1 + margin, rows[-1] + 1 + margin]
     tags, legend = Tags(canvas, np.array(list(small.values()), float).reshape(-1, 4)), list(notes)
@@ -82,5 +82,5 @@ def _name(
 
 
 def _is_scattered(box: Sequence[float], canvas: Image.Image) -> bool:
-    """The corner of such an extent may be far from any of its pixels."""
-    return (box[2] - box[0]) * (box[3] - box[1]) > _SMALL * canvas.width * canvas.height
+    """Return whether a small class is spread so widely that a tag beside its box would point at nothing."""
+    return (box[2] - box[0]) * (box[3] - box[1]) > _SMALL_SHARE * canvas.width * canvas.height

@@ -1,4 +1,4 @@
-"""Puts names on a picture where they hide the least."""
+"""Places text tags and a legend on an image where they hide the least."""
 
 from collections.abc import Sequence
 
@@ -10,20 +10,20 @@ from normvit_runtime.drawing import overlays
 Colour = tuple[int, int, int]
 Line = tuple[str, Colour]
 
-# Of any box, the share that one tag may cover.
+# The largest share of any box that one tag may cover.
 _MOST_HIDDEN = 0.15
-# Of the picture's height.
+# The largest share of the image's height that a legend may take.
 _TALLEST_LEGEND = 0.4
 
 
 class Tags:
-    """`boxes` are what should stay in sight, as rows of x1, y1, x2, y2."""
+    """Draws tags that avoid each other and `boxes`, which are rows of x1, y1, x2, y2."""
 
     def __init__(self, canvas: Image.Image, boxes: np.ndarray) -> None:
         self.canvas, self.boxes, self.taken = canvas, boxes, np.empty((0, 4))
 
     def beside(self, box: Sequence[float], text: str, fill: Colour) -> bool:
-        """Above the box, below it or in its corner. Gives whether there was room."""
+        """Draw a tag above a box, below it or in its corner, and return whether there was room."""
         width, height = overlays.tag_size(self.canvas, text)
         left = max(0, min(box[0], self.canvas.width - width))
         for top in (box[1] - height, box[3], max(box[1], 0)):
@@ -39,7 +39,7 @@ class Tags:
         self.taken = np.vstack([self.taken, (*at, *np.add(at, overlays.tag_size(self.canvas, text)))])
 
     def legend(self, lines: Sequence[Line]) -> None:
-        """In the emptiest corner, and only the first lines if there are many."""
+        """Draw as many lines of a legend as fit, in the emptiest corner."""
         step = overlays.tag_size(self.canvas, "")[1] + 1
         if not (lines := lines[: int(_TALLEST_LEGEND * self.canvas.height / step)]):
             return
@@ -52,6 +52,6 @@ class Tags:
 
 
 def _covered(boxes: np.ndarray, place: np.ndarray) -> np.ndarray:
-    """The share of each box that lies in a place."""
+    """Return the share of each box that the rectangle `place` covers."""
     shared = (np.minimum(boxes[:, 2:], place[2:]) - np.maximum(boxes[:, :2], place[:2])).clip(0)
     return shared.prod(1) / (boxes[:, 2:] - boxes[:, :2]).prod(1).clip(1)

@@ -34,7 +34,7 @@ def read_json(path: Path, limit: int = MAX_BYTES) -> Any:
 def parse_json(content: str | bytes, path: str | os.PathLike[str]) -> Any:
     marks: Any = "[{," if isinstance(content, str) else b"[{,"
     lists, objects, commas = map(content.count, marks)
-    # Parsed, a file of empty brackets takes twenty times its size, so bytes alone do not bound the memory.
+    # A file of empty brackets takes twenty times its size once parsed, so a limit on bytes is not enough.
     if lists + objects > MAX_JSON_CONTAINERS or commas > MAX_JSON_VALUES:
         raise NormvitError(
             f"{path} is over the limit of {MAX_JSON_CONTAINERS // 10**6} million lists and objects, or of "

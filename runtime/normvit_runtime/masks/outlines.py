@@ -1,4 +1,4 @@
-"""Shapes as labelling tools hold them, and the tracing of a mask into polygons."""
+"""Traces masks into the polygons that labelling tools use."""
 
 from typing import Any, NamedTuple
 
@@ -10,6 +10,8 @@ _TOLERANCE = 0.7
 
 
 class Outline(NamedTuple):
+    """One object's class index, box and polygons."""
+
     label: int
     # x1, y1, x2, y2 in pixels.
     box: list[float]
@@ -18,7 +20,7 @@ class Outline(NamedTuple):
 
 
 def traced(mask: np.ndarray) -> list[np.ndarray]:
-    """The outer edge of each region of a mask of true and false. A polygon cannot have holes."""
+    """Return a polygon around each connected region of a boolean mask. Holes are left out."""
     rows, columns = np.flatnonzero(mask.any(1)), np.flatnonzero(mask.any(0))
     if not rows.size:
         return []
@@ -30,14 +32,14 @@ def traced(mask: np.ndarray) -> list[np.ndarray]:
 
 
 def _simplified(ring: np.ndarray) -> np.ndarray:
-    """Douglas and Peucker's method, on a ring whose last point is its first."""
+    """Drop needless points from a closed polygon, by the Douglas-Peucker method."""
     middle, last = len(ring) // 2, len(ring) - 1
     kept, pending = {0, middle}, [(0, middle), (middle, last)]
     while pending:
         start, end = pending.pop()
         (dx, dy), between = ring[end] - ring[start], ring[start : end + 1] - ring[start]
-        strays = np.abs(dx * between[:, 1] - dy * between[:, 0])
-        if strays.max() > _TOLERANCE * np.hypot(dx, dy):
-            kept.add(furthest := start + int(strays.argmax()))
+        distances = np.abs(dx * between[:, 1] - dy * between[:, 0])
+        if distances.max() > _TOLERANCE * np.hypot(dx, dy):
+            kept.add(furthest := start + int(distances.argmax()))
             pending += [(start, furthest), (furthest, end)]
     return ring[sorted(kept)] if len(kept) > 3 else ring[:-1]

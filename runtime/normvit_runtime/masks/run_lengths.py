@@ -1,4 +1,4 @@
-"""Parts of masks in COCO's run-length form, without an array of the whole image. Runs go down the columns."""
+"""Encodes and decodes COCO's run-length masks (RLE) without making an array of the whole image."""
 
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ Bounds = tuple[int, int, int, int]
 
 
 class Patch(NamedTuple):
-    """A mask that is empty outside these pixels."""
+    """A rectangle cut out of a mask, with its position. The rest of the mask is empty."""
 
     pixels: np.ndarray
     left: int
@@ -18,21 +18,21 @@ class Patch(NamedTuple):
 
     @classmethod
     def of(cls, mask: Any) -> "Patch":
-        """The least that holds a mask."""
+        """Decode the bounding box of an RLE mask."""
         # pycocotools gives an empty mask that has a run of no pixels a box of four billion.
         left, top, width, height = map(int, rle.toBbox(mask)) if rle.area(mask) else (0, 0, 0, 0)
         return cls(decoded(mask, (left, top, left + width, top + height)), left, top)
 
     @property
     def place(self) -> tuple[slice, slice]:
-        """Its rows and columns in the image."""
+        """The slices of the image's rows and columns that the patch covers."""
         return slice(self.top, self.top + self.pixels.shape[0]), slice(self.left, self.left + self.pixels.shape[1])
 
     def moved(self, right: int, down: int) -> "Patch":
         return Patch(self.pixels, self.left + right, self.top + down)
 
     def encoded(self, size: tuple[int, int]) -> dict[str, Any]:
-        """As the mask of an image of this width and height."""
+        """Return the RLE of a whole image, of this width and height, that holds this patch."""
         width, height = size
         columns, rows = np.nonzero(np.diff(self.pixels.T.astype(np.int8), prepend=np.int8(0), append=np.int8(0)))
         # A run that goes on into the next column would end and begin at the same place.
@@ -43,7 +43,7 @@ class Patch(NamedTuple):
 
 
 def decoded(mask: Any, bounds: Bounds) -> np.ndarray:
-    """The pixels within the bounds, as 0 and 1."""
+    """Decode the part of an RLE mask within `bounds`, as 0 and 1."""
     left, top, right, bottom = bounds
     width, height = right - left, bottom - top
     text = mask["counts"] if isinstance(mask["counts"], str) else mask["counts"].decode()
@@ -56,7 +56,8 @@ def decoded(mask: Any, bounds: Bounds) -> np.ndarray:
 
 
 def runs_in(text: str) -> list[int]:
-    """COCO's compressed counts: five bits a character, each run stored as its difference from the one two before."""
+    """Parse COCO's compressed `counts` text into run lengths."""
+    # Each character holds five bits, and a run is stored as its difference from the one two before.
     runs: list[int] = []
     value = shift = 0
     for character in text:

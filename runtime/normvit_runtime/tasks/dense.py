@@ -24,7 +24,10 @@ Input = Resized | Image.Image
 
 
 class DensePipeline(Pipeline):
-    """Runs each image alone. In a batch, another image's padding would enter its instance statistics and sums."""
+    """The base of the detection and segmentation pipelines.
+
+    Each image runs alone, since the padding of a batch would change its instance statistics and attention sums.
+    """
 
     overridable = Pipeline.overridable | {"tile"}
 
@@ -37,7 +40,7 @@ class DensePipeline(Pipeline):
         return 1 if self.card.preprocessing.tile else 4
 
     def _overridden_card(self, overrides: Overrides) -> Card:
-        """A model that was trained on tiles keeps its scale under another --tile. Others treat a tile as an image."""
+        """Apply the overrides to the card. A model trained on tiles keeps its scale when --tile changes."""
         own = self.card.preprocessing
         tile = None if overrides.tile == "none" else overrides.tile or own.tile
         size = overrides.img_size or own.size

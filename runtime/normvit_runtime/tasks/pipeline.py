@@ -15,7 +15,7 @@ from normvit_runtime.tasks.prediction import Prediction
 
 
 class Pipeline(ABC):
-    """One task's preprocessing and decoding. Training, `evaluate`, `predict` and exported files all use it.
+    """One task's preprocessing and postprocessing. Training, `evaluate`, `predict` and exported files all use it.
 
     By default the model sees each image as one square.
     """

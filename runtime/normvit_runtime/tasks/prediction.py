@@ -1,4 +1,4 @@
-"""What a model says of one image, in each form that a user may ask for."""
+"""The interface of each task's prediction for one image."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Self
@@ -12,9 +12,11 @@ MIN_SCORE = 0.25
 
 
 class Prediction(ABC):
-    # Of the table that `predict --csv` writes, between `path` and `error`.
+    """A model's answer for one image, which can be printed, tabulated, drawn and written as labels."""
+
+    # The columns that `predict --csv` writes, between `path` and `error`.
     columns: ClassVar[tuple[str, ...]]
-    # Whether it is of little use until `images` are written, so that the command always gives it a folder.
+    # Whether `images` gives a mask, which the command line then always writes to a folder.
     needs_folder: ClassVar[bool] = False
     has_coco_results: ClassVar[bool] = False
     has_outlines: ClassVar[bool] = False
@@ -23,36 +25,36 @@ class Prediction(ABC):
 
     @abstractmethod
     def as_dict(self) -> dict[str, Any]:
-        """As `predict` returns it. An array in it has the key of one of `images`."""
+        """Return the dict that `predict` gives. An array in it has the same key in `images`."""
 
     @abstractmethod
     def rows(self) -> list[dict[str, Any]]:
-        """The table's rows for this image, by column."""
+        """Return its CSV rows, as dicts by column."""
 
     @abstractmethod
     def summary(self) -> str:
-        """One line for a terminal."""
+        """Return one line of text for a terminal."""
 
     @abstractmethod
     def drawn(self, image: Image.Image) -> Image.Image:
-        """A copy of the image with this over it."""
+        """Return a copy of the image with the prediction drawn on it."""
 
     def images(self) -> dict[str, Image.Image]:
-        """The parts that are written as PNG files, by name."""
+        """Return the images to write as PNG files, such as a mask, by name."""
         return {}
 
     def above(self, min_score: float | None) -> Self:
-        """Without whatever parts of it score below `min_score`. None asks for the usual."""
+        """Return it without the objects or labels that score below `min_score`. None means the model's default."""
         return self
 
     def warning(self) -> str | None:
-        """Why it may be incomplete."""
+        """Return a message if the prediction may be incomplete."""
         return None
 
     def coco_results(self) -> list[dict[str, Any]]:
-        """Entries of a COCO result file, less their image id."""
+        """Return its entries for a COCO result file, without their image id."""
         return []
 
     def outlines(self) -> list[Outline]:
-        """Its shapes for a labelling tool. A later one covers an earlier one."""
+        """Return its boxes and polygons for a labelling tool, in drawing order."""
         return []

@@ -1,4 +1,4 @@
-"""The command line. Each command's module adds its arguments, calls a workflow and prints. None imports torch early."""
+"""The command line. Each command is a module that imports its workflow late, so that --help needs no torch."""
 
 import argparse
 from collections.abc import Sequence

@@ -14,7 +14,7 @@ _MOST_SHOWN = 50
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help="a folder, an archive or a label file")
     parser.add_argument("--out", metavar="DIR", default="runs/check", help="for the sheet of samples (%(default)s)")
-    parser.add_argument("--task", metavar="NAME", help="what the data is for, where it allows more than one thing")
+    parser.add_argument("--task", metavar="NAME", help="what the data is for, where it allows more than one task")
     parser.add_argument("--strict", action="store_true", help="fail on a wrong label, a bad file or a duplicate")
     options.add_json(parser)
     options.add_reading(parser, "group_column")

@@ -1,4 +1,4 @@
-"""Holds an exported graph against its PyTorch model."""
+"""Checks that an exported graph gives its PyTorch model's outputs."""
 
 import torch
 import torch.nn.functional as F
@@ -7,12 +7,12 @@ from torch import Tensor
 from normvit_runtime.backends.onnx import OnnxBackend
 from normvit_runtime.errors import NormvitError
 
-# Of the largest logit; for a detector, of a score, of a mask's value, and of the image's side.
+# The largest error allowed: relative to the largest logit or the image's side, and absolute for scores and masks.
 TOLERANCE = 1e-3
 
 
 def trial_images(count: int, height: int, width: int) -> Tensor:
-    """Blotches under noise, so that both coarse and fine filters have something to see."""
+    """Return seeded test images of large patches plus noise, which excite both coarse and fine filters."""
     generator = torch.Generator().manual_seed(height)
     blotches = F.interpolate(torch.randn(count, 3, 5, 5, generator=generator), (height, width), mode="nearest")
     return blotches + 0.3 * torch.randn(blotches.shape, generator=generator)

@@ -1,4 +1,4 @@
-"""A model's ONNX graph, checked against the model."""
+"""Builds a model's ONNX graph and metadata, and checks the graph against the model."""
 
 import contextlib
 import json
@@ -22,11 +22,11 @@ _MOST_BYTES = 2_000_000_000
 
 
 class Exporter:
-    """For a model that turns a batch of images into logits. A task whose model does otherwise subclasses it."""
+    """Exports a model that gives logits. A task with other outputs subclasses it."""
 
     # A node whose name contains one of these stays in float under int8.
     float_nodes: tuple[str, ...] = ()
-    # Tried in turn.
+    # PyTorch's exporters, in the order that they are tried.
     tracers: ClassVar[tuple[str, ...]] = ("torchscript", "torch.export")
 
     def __init__(self, card: Card) -> None:
@@ -37,19 +37,20 @@ class Exporter:
         return bool(self.card.head) or not timm_models.default_cfg(self.card.architecture).fixed_input_size
 
     def wrapped(self, model: nn.Module) -> nn.Module:
-        """The model with whatever else belongs in the graph."""
+        """Return the module to trace: the model, plus any steps that belong in the graph."""
         return model
 
     def trace(self, model: nn.Module, example: Tensor, tracer: str) -> onnx.ModelProto:
-        """The core of the graph, which is the part that gets quantized."""
+        """Trace the network itself. This core of the graph is the part that int8 quantizes."""
         free_axes = (0, 2, 3) if self.takes_any_size else (0,)
         return tracing.logits_graph(self.wrapped(model), example, free_axes, tracer == "torchscript")
 
     def whole(self, core: onnx.ModelProto) -> onnx.ModelProto:
+        """Return the complete graph: the core, plus any postprocessing such as NMS."""
         return core
 
     def core_input(self, images: Tensor) -> Any:
-        """A batch of one as the core takes it."""
+        """Convert a batch of one image to the core's input."""
         return images.contiguous().numpy()
 
     def error(self, core: onnx.ModelProto, model: nn.Module, images: Tensor) -> float:
@@ -59,6 +60,8 @@ class Exporter:
 
 @dataclass(frozen=True)
 class Graph:
+    """A traced core, with the exporter that completes it."""
+
     exporter: Exporter
     core: onnx.ModelProto
 
@@ -73,7 +76,7 @@ class Graph:
 
 
 def checked_graph(model: nn.Module, exporter: Exporter) -> tuple[Graph, float]:
-    """The graph, and its largest difference from the model."""
+    """Trace a model, and return the graph and its largest difference from PyTorch."""
     if sum(tensor.nbytes for tensor in model.state_dict().values()) > _MOST_BYTES:
         raise NormvitError("This model is over the 2 GB that one ONNX file can hold. Ship its best/ folder.")
     for tracer in exporter.tracers[:-1]:
@@ -83,9 +86,9 @@ def checked_graph(model: nn.Module, exporter: Exporter) -> tuple[Graph, float]:
 
 
 def _traced(model: nn.Module, exporter: Exporter, tracer: str) -> tuple[Graph, float]:
-    """Checked at the run's own size, and at a batch and size that nothing was traced with."""
+    """Trace with one exporter, then check the graph at the run's own size and at another batch and size."""
     size, errors = exporter.card.preprocessing.size, []
-    # The exporters take an axis of length 1 for a constant, so even the last map must be larger.
+    # The exporters take an axis of length 1 for a constant, so even the last feature map must be larger than that.
     example = agreement.trial_images(2, *((160, 224) if exporter.takes_any_size else (size, size)))
     core = exporter.trace(folded(model), example, tracer)
     other = (min(size, 224) + 32, min(size, 224) + 96) if exporter.takes_any_size else (size, size)

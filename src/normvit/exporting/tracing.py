@@ -18,7 +18,7 @@ INPUT_AXES = {0: "batch", 2: "height", 3: "width"}
 
 
 def logits_graph(model: nn.Module, example: Tensor, free_axes: tuple[int, ...], by_trace: bool) -> onnx.ModelProto:
-    """`images` in, `logits` out. By TorchScript's trace, which is ten times as quick, or else by torch.export."""
+    """Return a graph from `images` to `logits`. `by_trace` picks TorchScript over the slower torch.export."""
     buffer: Any = io.BytesIO()
     options: dict[str, Any] = {"input_names": ["images"], "output_names": ["logits"], "opset_version": OPSET}
     with exporter():
@@ -44,7 +44,7 @@ def logits_graph(model: nn.Module, example: Tensor, free_axes: tuple[int, ...], 
 
 @contextlib.contextmanager
 def exporter() -> Iterator[None]:
-    """Silences torch's exporters, and words their failures."""
+    """Silence torch's exporters, and turn their failures into NormvitError."""
     before, noise = logging.root.manager.disable, io.StringIO()
     logging.disable(logging.ERROR)
     try:

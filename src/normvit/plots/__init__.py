@@ -1,1 +1,1 @@
-"""Pictures. They draw on bare matplotlib figures, so no display or global state is involved."""
+"""Plots, drawn without pyplot so that they need no display and no global state."""

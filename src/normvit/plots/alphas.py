@@ -1,4 +1,4 @@
-"""MVN's mean alphas, block by block, as in MVFormer's Figure 3."""
+"""Plots MVN's mean alphas, block by block, as in MVFormer's Figure 3."""
 
 from matplotlib.figure import Figure
 

@@ -1,4 +1,4 @@
-"""A confusion matrix for a page: as a table while that is readable, beyond it as a picture and the worst pairs."""
+"""The report's confusion matrix: a table for a few classes, or else a picture and the most confused pairs."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ _MOST_IN_A_TABLE, _MOST_CELLS_A_SIDE, _PAIRS = 25, 250, 30
 
 
 def confusion(matrix: coo_array, classes: Sequence[str], unit: str) -> Section:
-    """`matrix` counts true classes in rows and predicted ones in columns."""
+    """Return the report section for a matrix with true classes in rows and predicted ones in columns."""
     matrix.sum_duplicates()
     totals = np.maximum(matrix.sum(1), 1)
     if len(classes) <= _MOST_IN_A_TABLE:
@@ -39,7 +39,7 @@ def _cell(count: int, share: float, unit: str) -> tuple[str, float]:
 
 
 def _picture(matrix: coo_array) -> Figure:
-    """Neighbouring classes share a cell where each alone would be less than a pixel or two."""
+    """Plot the matrix. With very many classes, neighbouring ones are merged so that cells stay visible."""
     classes = matrix.shape[0]
     block = -(-classes // _MOST_CELLS_A_SIDE)
     side = -(-classes // block)

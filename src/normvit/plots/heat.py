@@ -1,4 +1,4 @@
-"""Heat maps over images, and normalized values as images."""
+"""Draws heat maps over images, and turns normalized values into images."""
 
 import matplotlib
 import numpy as np
@@ -8,7 +8,7 @@ _OPACITY = 0.5
 
 
 def with_heat(image: Image.Image, heat: np.ndarray, box: tuple[float, float, float, float]) -> Image.Image:
-    """`heat`, from 0 to 1, covers `box`. What lies outside, which the model never saw, is dimmed."""
+    """Blend a heat map, from 0 to 1, over `box` of an image, and dim the rest, which the model never saw."""
     left, top = int(box[0]), int(box[1])
     inside = image.crop((left, top, max(round(box[2]), left + 1), max(round(box[3]), top + 1)))
     smooth = np.asarray(Image.fromarray(heat).resize(inside.size, Image.Resampling.BICUBIC))
@@ -19,6 +19,6 @@ def with_heat(image: Image.Image, heat: np.ndarray, box: tuple[float, float, flo
 
 
 def stretched(values: np.ndarray) -> Image.Image:
-    """(H, W, 3) values of any range as an image."""
+    """Return (H, W, 3) values as an image, with their whole range mapped to 0..255."""
     low, high = values.min(), values.max()
     return Image.fromarray(((values - low) / max(high - low, 1e-6) * 255).round().astype(np.uint8))

@@ -1,4 +1,4 @@
-"""Precision against recall, for each class."""
+"""The report's precision-recall plots."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -17,18 +17,20 @@ _COLUMNS, _MOST_PANELS = 6, 96
 
 
 class Curve(NamedTuple):
+    """One class's precision-recall curve."""
+
     name: str
     # What the classes are ranked by, such as average precision.
     score: float
-    # Rising. Each precision holds from the recall before it.
+    # Recall rises. Each precision applies from the previous recall up to its own.
     recall: np.ndarray
     precision: np.ndarray
-    # The recall and precision of the model's own answers, if it ever answers this class.
+    # The recall and precision at the model's threshold, or None if it never predicts this class.
     point: tuple[float, float] | None
 
 
 def precision_recall(curves: Iterable[Curve | None], score: str, note: str) -> list[Section]:
-    """None stands for a class with nothing to find. `score` names the figure in each title."""
+    """Return a section with each class's curve, skipping any None. `score` is the metric's name in the titles."""
     ranked = sorted((curve for curve in curves if curve is not None), key=lambda curve: curve.score)
     if not ranked:
         return []
@@ -40,20 +42,22 @@ def precision_recall(curves: Iterable[Curve | None], score: str, note: str) -> l
 
 
 def points(matrix: np.ndarray, classes: Sequence[str]) -> list[Section]:
-    """One point a class, from a confusion matrix with the true classes in its rows."""
-    hits, truths, claims = matrix.diagonal(), matrix.sum(1), matrix.sum(0)
+    """Return a section that plots each class as one point, from a confusion matrix with true classes in rows."""
+    hits, truths, predicted = matrix.diagonal(), matrix.sum(1), matrix.sum(0)
     if not truths.any():
         return []
     figure = Figure((6.5, 5.5), layout="constrained")
     axes = figure.subplots()
     for index in np.flatnonzero(hits).tolist():
-        at = hits[index] / truths[index], hits[index] / claims[index]
+        at = hits[index] / truths[index], hits[index] / predicted[index]
         axes.plot(*at, "o", color=OURS)
         axes.annotate(literal(shortened(classes[index], 22)), at, (5, 3), textcoords="offset points", fontsize=9)
     axes.set(xlabel="recall", ylabel="precision", xlim=(-0.04, 1.04), ylim=(-0.04, 1.04))
-    # Their names would lie on top of one another in the corner.
+    # Classes that were never found are listed in the text, as their labels would overlap at the origin.
     unfound = [classes[index] for index in np.flatnonzero((truths > 0) & (hits == 0)).tolist()]
-    note = "Of each class's pixels." + f" Never found, and so not drawn: {some_of(unfound, 20)}." * bool(unfound)
+    note = "Counted over each class's pixels." + f" Never found, and so not drawn: {some_of(unfound, 20)}." * bool(
+        unfound
+    )
     return [Section(_TITLE, [note, Picture.of_figure(figure, "precision against recall", dpi=100)])]
 
 

@@ -1,4 +1,4 @@
-"""The parts of a report, as plain values. The report's template lays them out, and escapes every text."""
+"""The data classes that a report is made of. The report's template lays them out, and escapes every text."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Matrix:
-    """A row and a column for each class. A cell has its text, and its share of the row."""
+    """A confusion matrix. Each cell is its text and its share of the row."""
 
     classes: Sequence[str]
     cells: Sequence[Sequence[tuple[str, float]]]
@@ -58,7 +58,7 @@ class Gallery:
 
 @dataclass(frozen=True)
 class Section:
-    """A text among `parts` is a paragraph."""
+    """A titled part of a report. A string among `parts` is a paragraph."""
 
     title: str
     parts: Sequence[str | Table | Matrix | Picture | Gallery]

@@ -1,4 +1,4 @@
-"""What every plot shares."""
+"""The colours, text escaping and PNG encoding that all plots share."""
 
 import io
 import warnings
@@ -10,7 +10,7 @@ OURS, THEIRS, NEUTRAL = "#1f6fb2", "#c8642b", "#9aa0a6"
 
 
 def literal(text: str) -> str:
-    """A user's text as a label that matplotlib will not read as mathematics."""
+    """Escape a user's text, so that matplotlib does not read it as mathematics."""
     return text.replace("$", r"\$")
 
 

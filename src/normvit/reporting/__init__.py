@@ -1,1 +1,1 @@
-"""What people read: prediction files, pictures and the report."""
+"""The HTML report of a run."""

@@ -1,4 +1,4 @@
-"""The parts of a report that every task has."""
+"""The report sections that are the same for every task."""
 
 from torch import nn
 

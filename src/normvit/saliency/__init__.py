@@ -1,1 +1,1 @@
-"""What a model looks at, and what its norms do, as arrays."""
+"""The maps that `explain` draws: Grad-CAM, class attention, and an image under each norm."""

@@ -1,4 +1,4 @@
-"""Puts a feature map's cells where they lie in the image."""
+"""Aligns a heat map with the pixels that its cells were computed from."""
 
 import numpy as np
 from PIL import Image
@@ -8,7 +8,7 @@ from normvit.models import MVFormer, ViBid
 
 
 def aligned(heat: np.ndarray, model: nn.Module, zoom: int = 1) -> np.ndarray:
-    """The map on a grid that tiles the model's input evenly, `zoom` times as fine, from 0 to 1."""
+    """Resample a heat map so that it lines up with the model's input, enlarged by `zoom` and scaled to 0..1."""
     # Our strided convolutions centre each cell on the first pixel of its square, not on the middle one.
     shift = 0.5 if isinstance(model, MVFormer | ViBid) else 0.0
     grid, (rows, columns) = Image.fromarray(np.pad(heat.astype(np.float32), (0, 1), "edge")), heat.shape

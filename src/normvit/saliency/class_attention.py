@@ -1,4 +1,4 @@
-"""Where ViBid's class token looks.
+"""Computes attention maps for ViBid's class token.
 
 BiNorm never forms attention weights. Its output is A v, up to a scale for each channel of v, so the map of each head
 is recovered as A = output @ pinv(v).
@@ -19,13 +19,13 @@ def has_class_attention(model: Any) -> bool:
 
 
 def recovered(q: Tensor, k: Tensor, v: Tensor, kind: str) -> Tensor:
-    """The least weights over the tokens that give the attention's output from v."""
+    """Return the minimum-norm attention weights that reproduce the attention's output from v."""
     return attend(q, k, v, kind).double() @ torch.linalg.pinv(v.double(), rtol=1e-6)
 
 
 @torch.no_grad()
 def class_attention(model: Any, images: Tensor) -> np.ndarray:
-    """The size of one image's weights, as (blocks, heads, H, W), each map scaled to a peak of 1."""
+    """Return one image's absolute attention weights, as (blocks, heads, H, W), each map scaled to a peak of 1."""
     features, pool = model.forward_features(images), model.head.class_pool
     token, patches, maps = pool.cls_token, features[:1].flatten(2).transpose(1, 2), []
     for block in pool.blocks:

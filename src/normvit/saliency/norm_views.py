@@ -1,4 +1,4 @@
-"""MVN's learned mix, and an image as each of its views sees it."""
+"""Reads MVN's learned mixing weights, and applies its three norms (batch, layer, instance) to an image."""
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ from normvit.layers.mvn import VIEWS
 
 
 def mean_alphas(model: nn.Module) -> dict[str, list[float]]:
-    """alpha_bn, alpha_ln and alpha_in of each block, averaged over its channels and its MVN layers."""
+    """Return each block's alpha_bn, alpha_ln and alpha_in, averaged over its channels and its MVN layers."""
     blocks: dict[str, list[Tensor]] = {}
     for name, module in model.named_modules():
         if isinstance(module, MultiViewNorm):
@@ -19,7 +19,7 @@ def mean_alphas(model: nn.Module) -> dict[str, list[float]]:
 
 
 def normalized_views(pixels: np.ndarray, mean: tuple[float, ...], std: tuple[float, ...]) -> dict[str, np.ndarray]:
-    """Of (H, W, 3) bytes. The batch view takes the data's statistics, as a model does outside training."""
+    """Return (H, W, 3) bytes under each of the three norms. Batch norm uses the data set's mean and std."""
     x = pixels / 255.0
 
     def over(axes: int | tuple[int, int]) -> np.ndarray:
@@ -29,6 +29,6 @@ def normalized_views(pixels: np.ndarray, mean: tuple[float, ...], std: tuple[flo
 
 
 def mixed(views: dict[str, np.ndarray], alphas: list[float]) -> tuple[np.ndarray, list[float]]:
-    """The views in the ratio of the alphas, and that ratio."""
+    """Return the three normalized images blended by `alphas`, and the share that each got."""
     shares = np.array(alphas) / max(np.abs(alphas).sum(), 1e-12)
     return np.tensordot(shares, np.stack(list(views.values())), 1), shares.tolist()

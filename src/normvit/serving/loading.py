@@ -20,7 +20,7 @@ from normvit_runtime.errors import NormvitError
 from normvit_runtime.loading import is_exported
 from normvit_runtime.overrides import Overrides
 
-# Calibration samples tokens, so fewer images do when they are large.
+# Calibration needs a number of pixels, so it takes fewer images when they are large.
 _CALIBRATION_PIXELS, _LEAST_IMAGES, _MOST_IMAGES = 1_000_000, 4, 32
 _NO_OVERRIDES = Overrides()
 _IMPORTING_PROCESS = os.getpid()

@@ -1,4 +1,4 @@
-"""Scores a model's frozen features, by a linear classifier on them."""
+"""Linear probing: scores a model's frozen features by fitting a linear classifier to them."""
 
 from collections.abc import Sequence
 

@@ -1,1 +1,1 @@
-"""The Python API, and the only place that wires the parts together."""
+"""The Python API: one function for each command."""

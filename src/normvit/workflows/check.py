@@ -1,4 +1,4 @@
-"""Says what a data set holds and what is wrong with it."""
+"""Reports a data set's classes, splits, image sizes and problems."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""Reports what is installed, what will run, and why."""
+"""Reports the installed versions, the hardware and the kernels in use, and tests those kernels."""
 
 import importlib.metadata
 import platform

@@ -1,4 +1,4 @@
-"""Lists models with their counted sizes."""
+"""Lists our models with their parameters and MACs, and searches timm's."""
 
 from typing import Any
 
@@ -25,7 +25,7 @@ PAPER_TOP1 = {
 
 
 def count(name: str, side: int = 224, **arguments: Any) -> tuple[int, int]:
-    """Parameters, and multiply-accumulates for one image."""
+    """Return a model's parameters, and its multiply-accumulates for one image."""
     with torch.device("meta"):
         model = timm.create_model(name, **arguments).eval()
         with FlopCounterMode(display=False) as counter:
@@ -39,5 +39,5 @@ def own_models() -> list[dict[str, Any]]:
 
 
 def search(pattern: str) -> list[str]:
-    """timm's model names that hold the text, or match the wildcard."""
+    """Return timm's model names that contain the text, or match the wildcard."""
     return timm.list_models(pattern if "*" in pattern else f"*{pattern}*")

@@ -1,4 +1,4 @@
-"""The likeliest classes of an image."""
+"""A classifier's prediction: an image's likeliest classes."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,11 +9,13 @@ from PIL import Image
 from normvit_runtime.drawing import overlays
 from normvit_runtime.tasks.prediction import Prediction
 
-# Scoring keeps this many of an image's probabilities and takes the others for 0, so that its memory has a bound.
+# Scoring keeps this many of an image's probabilities and takes the others for 0, to limit its memory.
 KEPT_CLASSES = 100
 
 
 class Likeliest(NamedTuple):
+    """Class indices and their probabilities, the highest first."""
+
     indices: np.ndarray
     scores: np.ndarray
 

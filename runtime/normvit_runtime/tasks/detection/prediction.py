@@ -1,4 +1,4 @@
-"""The objects in an image, found or labelled."""
+"""A detector's prediction: the objects in an image."""
 
 import dataclasses
 from collections import Counter
@@ -16,7 +16,7 @@ from normvit_runtime.tasks.prediction import MIN_SCORE, Prediction
 
 
 class Found(NamedTuple):
-    """One object, in the original image's frame. `bbox` is COCO's x, y, width, height, and `mask` its RLE."""
+    """One object, in the original image's pixels. `bbox` is COCO's x, y, width, height, and `mask` its RLE."""
 
     label: int
     bbox: list[float]
@@ -29,7 +29,7 @@ class Found(NamedTuple):
 
     @property
     def box(self) -> list[float]:
-        """x1, y1, x2, y2."""
+        """The box as x1, y1, x2, y2."""
         x, y, width, height = self.bbox
         return [x, y, round(x + width, 2), round(y + height, 2)]
 
@@ -50,7 +50,7 @@ class FoundObjects(Prediction):
     ids: list[int]
     # The highest score first.
     objects: list[Found]
-    # Where the limit on objects cut the list short, the score that it had come down to.
+    # If --max-objects cut the list short, the score at which it did.
     cut_at: float | None = None
 
     def as_dict(self) -> dict[str, Any]:

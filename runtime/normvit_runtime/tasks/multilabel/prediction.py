@@ -1,4 +1,4 @@
-"""The labels of an image."""
+"""A multi-label model's prediction: a score for each label."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -16,7 +16,7 @@ class Labels(Prediction):
     has_min_score = True
 
     classes: list[str]
-    # One of each for each class.
+    # Both have a value for each class.
     scores: np.ndarray
     thresholds: np.ndarray
 

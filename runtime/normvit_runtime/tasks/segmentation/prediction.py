@@ -1,4 +1,4 @@
-"""The class of each pixel."""
+"""A segmenter's prediction: the class of each pixel."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,7 +19,7 @@ _PALETTE_SIZE = 256
 
 
 def _percent(share: float) -> str:
-    """A small defect must not read as none."""
+    """Format a share as a percentage, never rounding a small one to 0%."""
     return f"{share:.0%}" if share >= 0.01 else f"{max(share, 1e-6) * 100:.1g}%"
 
 
@@ -33,7 +33,7 @@ class PixelClasses(Prediction):
     ids: list[int]
     # Class indices at the image's original size.
     indices: np.ndarray
-    # Where the user's masks are in colour: the 0xRRGGBB of each id.
+    # If the user's masks are in colour, the 0xRRGGBB of each id.
     colours: tuple[int, ...] = ()
 
     @cached_property
@@ -42,7 +42,7 @@ class PixelClasses(Prediction):
 
     @cached_property
     def shares(self) -> dict[str, float]:
-        """Of the image, for each class that is in it, the largest first."""
+        """The share of the image that each class present covers, the largest first."""
         shares = pixel_counts(self.indices, len(self.classes)) / self.indices.size
         ranked = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
         return {self.classes[index]: float(shares[index]) for index in ranked}
@@ -60,7 +60,7 @@ class PixelClasses(Prediction):
         return with_mask(image, self.indices, self.classes)
 
     def outlines(self) -> list[Outline]:
-        """The largest first, so that a region covers the one that it is a hole in."""
+        """Return a polygon for each region, the largest first, so that a hole is drawn over the region around it."""
         height, width = self.indices.shape
         found = []
         for label in np.flatnonzero(pixel_counts(self.indices, len(self.classes))).tolist():

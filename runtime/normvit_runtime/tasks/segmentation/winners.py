@@ -7,7 +7,7 @@ import numpy as np
 from normvit_runtime import tiles
 from normvit_runtime.masks import bilinear
 
-# Logits enlarged at once. All of 150 classes over a phone's photo would take 7 GB.
+# How many logits are enlarged at once. All of 150 classes over a phone's photo would take 7 GB.
 _MOST_VALUES = 1 << 21
 # A wider image is blended in strips, and the tiles that two strips share are run twice.
 _TILES_A_STRIP = 12
