@@ -14,7 +14,10 @@ from normvit_runtime.card import Card, parse_card
 from normvit_runtime.cores import default_threads
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.files import checksum
+from normvit_runtime.files.content import read_bytes
 
+# The most that protobuf can hold.
+MAX_BYTES = 2 << 30
 _LOG_FATAL_ERRORS_ONLY = 4
 _sessions_in_use: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
@@ -74,10 +77,9 @@ class OnnxBackend:
 def open_onnx(path: Path, threads: int | None = None) -> tuple[Card, OnnxBackend]:
     """Verify a file that `normvit export` wrote, and return its card and a backend that runs it."""
     require_packages("onnxruntime")
-    if not path.is_file():
-        raise NormvitError(f"{path} is not a file. `normvit export RUN --out FILE.onnx` writes one.")
+    content = read_bytes(path, MAX_BYTES)
     try:
-        backend = OnnxBackend(path.read_bytes(), threads)
+        backend = OnnxBackend(content, threads)
         document = json.loads(backend.session.get_modelmeta().custom_metadata_map.get("normvit", "null"))
     except MemoryError:
         raise

@@ -16,7 +16,7 @@ from normvit.runs.folder import RunFolder
 from normvit.serving.loading import load_run
 from normvit.serving.scoring import score_predictor
 from normvit.tasks.task import Task
-from normvit_runtime.backends.onnx import OnnxBackend, require_packages
+from normvit_runtime.backends.onnx import MAX_BYTES, OnnxBackend, require_packages
 from normvit_runtime.console import say, warn
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.files import atomic, checksum
@@ -86,7 +86,7 @@ def _check_target(path: Path) -> None:
         raise NormvitError(f"--out must name a file that ends in .onnx, and {path} does not.")
     # An export's own checksum shows that we wrote it and that it is unedited, wherever it has been moved.
     if os.path.lexists(path):
-        content = read_bytes(path, limit=4 << 30)
+        content = read_bytes(path, MAX_BYTES)
         if content and not checksum.is_intact(content, if_unsealed=False):
             raise NormvitError(f"{path} is not an unedited export of ours, and is left alone. Give --out a new name.")
 
