@@ -17,6 +17,8 @@ def mvn(layer, x):
     p = x.reshape(len(x), -1, x.shape[-1])
     bn, groups = layer.bn, layer.layer_groups
     x_bn = standardized(p, (0, 1), bn.eps) if bn.training else (p - bn.running_mean) / (bn.running_var + bn.eps).sqrt()
+    if not bn.training:
+        x_bn = x_bn / (x_bn.detach().square().mean(1, keepdim=True).sqrt() / layer.batch_view_limit).clamp_min(1)
     if groups > 0:
         x_ln = standardized(p.unflatten(2, (groups, -1)), (1, 3), layer.layer_eps).flatten(2)
     else:

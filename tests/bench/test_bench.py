@@ -4,7 +4,6 @@ import sys
 
 import pytest
 import timm
-import torch
 from PIL import Image
 
 from normvit.bench import runtimes, workloads
@@ -53,10 +52,3 @@ def test_the_baseline_is_the_fastest_runtime_and_a_missing_or_failing_one_is_lef
     out, err = capsys.readouterr()
     assert not out and "pip install not_installed" in err and "Broken is left out: no such operator" in err
     assert os.environ["ORT_DISABLE_TELEMETRY"] == "1" and sys.modules["openvino_telemetry"] is None
-
-
-def test_random_weights_get_statistics_that_keep_them_in_range():
-    model = workloads.model_at("mvformer_t", 224, torch.device("cpu")).eval()
-    with torch.no_grad():
-        maps = model.forward_intermediates(torch.randn(1, 3, 224, 224))[1]
-    assert max(x.abs().max() for x in maps) < 500

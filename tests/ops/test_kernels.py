@@ -29,6 +29,15 @@ def test_mvn_when_the_mean_is_1000_times_the_spread(kernels, shape, training):
     assert_matches(layer, torch.randn(shape) + 1000, equations.mvn)
 
 
+@pytest.mark.parametrize("training", [True, False])
+def test_mvn_limits_the_batch_view_only_with_running_statistics(kernels, training):
+    layer = randomized(normvit.MultiViewNorm(21, batch_view_limit=1.5)).train(training)
+    # The first sample is within the limit, the second is too widely spread, and the third is too far off.
+    x = torch.randn(3, 5, 4, 21) * torch.tensor([0.3, 40, 1]).view(3, 1, 1, 1)
+    x[2] += 9
+    assert_matches(layer, x, equations.mvn)
+
+
 @pytest.mark.parametrize("groups", [-1, 1, 4, 20])
 def test_mvn_with_a_group_or_rms_layer_view(kernels, groups):
     layer = randomized(normvit.MultiViewNorm(20))

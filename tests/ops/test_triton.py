@@ -40,6 +40,15 @@ def test_mvn_when_the_mean_is_1000_times_the_spread(device, training):
     assert_matches(layer, torch.randn(2, 14, 14, 24, device=device) + 1000, equations.mvn)
 
 
+@pytest.mark.parametrize("training", [True, False])
+def test_mvn_limits_the_batch_view_only_with_running_statistics(device, training):
+    layer = randomized(normvit.MultiViewNorm(21, batch_view_limit=1.5)).train(training).to(device)
+    # The first sample is within the limit, the second is too widely spread, and the third is too far off.
+    x = torch.randn(3, 5, 4, 21) * torch.tensor([0.3, 40, 1]).view(3, 1, 1, 1)
+    x[2] += 9
+    assert_matches(layer, x.to(device), equations.mvn)
+
+
 @pytest.mark.parametrize("groups", [-1, 4])
 def test_mvn_with_a_group_or_rms_layer_view(device, groups):
     layer = randomized(normvit.MultiViewNorm(20)).to(device)

@@ -14,6 +14,7 @@ from torchvision.ops import FrozenBatchNorm2d
 
 from normvit.adapt.batch_statistics import measuring
 from normvit.layers import MultiViewNorm, MultiViewNorm2d
+from normvit.layers.mvn import BATCH_VIEW_LIMIT
 from normvit_runtime.errors import NormvitError
 
 LAYOUTS = {"channels last": -1, "channels first": 1}
@@ -70,8 +71,20 @@ def to_mvn(norm: Any, channels: int, layout: str, like: Tensor) -> MultiViewNorm
     if weight is not None and not weight.requires_grad:
         mvn.weight.requires_grad_(False)
         mvn.bias.requires_grad_(False)
-    mvn.has_new_statistics = view != "bn"
+    if view == "bn":
+        mvn.register_load_state_dict_post_hook(limit_if_views_are_mixed)
+    else:
+        mvn.has_new_statistics, mvn.batch_view_limit = True, BATCH_VIEW_LIMIT
     return mvn.train(norm.training)
+
+
+def limit_if_views_are_mixed(mvn: Any, *_: object) -> None:
+    """Limit the batch view of an MVN that replaced a BatchNorm, if its alphas started at 1 as in the paper.
+
+    Its running statistics then no longer fit. From the identity start it has no limit, so that its outputs are kept.
+    """
+    if mvn.alpha_ln.mean() > 0.5:
+        mvn.batch_view_limit = BATCH_VIEW_LIMIT
 
 
 def _statistics_of(norm: Any, channels: int, dd: dict[str, Any]) -> nn.Module:

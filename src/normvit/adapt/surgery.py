@@ -89,6 +89,7 @@ def start_as_the_paper(model: nn.Module, names: Iterable[str]) -> None:
         mvn: Any = model.get_submodule(name)
         for alpha in (mvn.alpha_bn, mvn.alpha_ln, mvn.alpha_in):
             nn.init.ones_(alpha)
+        norms.limit_if_views_are_mixed(mvn)
 
 
 def swap_attention(model: nn.Module) -> None:

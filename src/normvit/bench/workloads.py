@@ -7,7 +7,6 @@ import timm
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.optim.swa_utils import update_bn
 
 from normvit.bench.race import Work
 from normvit.bench.runtimes import onnx_runtime_call
@@ -18,8 +17,6 @@ from normvit.ops import backend
 def model_at(name: str, side: int, device: torch.device) -> nn.Module:
     """Create a timm model with random weights for images of this side, in channels-last memory."""
     model: Any = timm.create_model(name, **size_arguments(name, side, keep_stem=True))
-    # On its first batch statistics, a deep MVFormer with random weights can overflow in eval mode.
-    update_bn([torch.randn(2, 3, side, side)], model)
     return model.to(device, memory_format=torch.channels_last)
 
 

@@ -35,6 +35,7 @@ class FoldedNorm(nn.Module):
     instance_gain: Tensor
     batch_gain: Tensor
     batch_mean: Tensor
+    inverse_limit: Tensor
     bias: Tensor
 
     def __init__(self, norm: Any) -> None:
@@ -60,8 +61,10 @@ class FoldedNorm(nn.Module):
         shares = ones / ones.sum()
         mean = shares @ flat
         centred = flat - mean
-        scale = self.batch_gain + self.instance_gain / torch.sqrt(shares @ (centred * centred) + self.eps)
-        shift = (mean - self.batch_mean) * self.batch_gain + self.bias
+        variance, offset = shares @ (centred * centred), mean - self.batch_mean
+        batch_gain = self.batch_gain / (torch.sqrt(variance + offset * offset) * self.inverse_limit).clamp_min(1)
+        scale = batch_gain + self.instance_gain / torch.sqrt(variance + self.eps)
+        shift = offset * batch_gain + self.bias
         return (self._layer_view(flat) + (centred * scale + shift)).reshape_as(x)
 
     def _layer_view(self, flat: Tensor) -> Tensor:

@@ -39,7 +39,8 @@ def _norm(norm: Any) -> Call:
     require(norm.layer_groups == 0)
     mvn = norm.folded()
     layer_view = Call("layer_norm", mvn.layer_gain, mvn.bias, norm.layer_eps)
-    return Call("multi_view_norm", layer_view, mvn.instance_gain, norm.eps, mvn.batch_gain, mvn.batch_mean)
+    batch_view = mvn.batch_gain, mvn.batch_mean, mvn.inverse_limit
+    return Call("multi_view_norm", layer_view, mvn.instance_gain, norm.eps, *batch_view)
 
 
 def _scale_and_shift(bn: Any) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,6 @@
 """Multi-view normalization (MVN): a learned mix of batch, layer and instance normalization."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,15 +12,22 @@ from normvit.ops.mvn import mvn
 from normvit.ops.ranks import name_of
 
 VIEWS = ("bn", "ln", "in")
+# Running statistics that do not fit an image leave the batch view unbounded, and squaring activations then overflow
+# within a few blocks. In a training batch of N images no image passes sqrt(N), so this limit is that of 4,096 images.
+BATCH_VIEW_LIMIT = 64.0
 
 
 class FoldedViews(NamedTuple):
-    """MVN in eval mode: layer_gain * LN(x) + instance_gain * IN(x) + batch_gain * (x - batch_mean) + bias."""
+    """MVN in eval mode: layer_gain * LN(x) + instance_gain * IN(x) + batch_gain * (x - batch_mean) + bias.
+
+    For each sample, batch_gain is divided by max(1, inverse_limit * the root mean square of x - batch_mean).
+    """
 
     layer_gain: Tensor
     instance_gain: Tensor
     batch_gain: Tensor
     batch_mean: Tensor
+    inverse_limit: Tensor
     bias: Tensor
 
 
@@ -31,6 +39,8 @@ class MultiViewNorm(nn.Module):
         eps: Added to each view's variance.
         momentum: The share of a batch in the running statistics, or None for a plain average.
         views: Which of "bn", "ln" and "in" to mix. The alpha of a view that is left out is None.
+        batch_view_limit: With running statistics, a sample's channel whose BN(x) has a larger root mean square than
+            this is scaled down to it. MVFormer sets 64. Batch statistics are never limited.
         device: Where the parameters are made.
         dtype: The parameters' type.
     """
@@ -47,14 +57,16 @@ class MultiViewNorm(nn.Module):
         momentum: float | None = 0.1,
         *,
         views: Sequence[str] = VIEWS,
+        batch_view_limit: float = math.inf,
         device: Any = None,
         dtype: Any = None,
     ) -> None:
         super().__init__()
         if not views or not set(views) <= set(VIEWS):
             raise ValueError(f"views must be a list of one or more of {VIEWS}, not {views!r}")
-        self.num_features = num_features
-        self.eps = eps
+        if not batch_view_limit >= 1:
+            raise ValueError(f"batch_view_limit must be at least 1, not {batch_view_limit!r}")
+        self.num_features, self.eps, self.batch_view_limit = num_features, eps, float(batch_view_limit)
         # The layer view is LayerNorm at 0, RMSNorm at -1, and above 0 GroupNorm with that many groups.
         self.layer_groups = 0
         self.layer_eps = eps
@@ -86,7 +98,8 @@ class MultiViewNorm(nn.Module):
 
     def epsilons(self) -> list[float]:
         """Return the `eps` argument of `ops.mvn.mvn`."""
-        return [self.bn.eps, self.layer_eps, self.eps]
+        uses_batch = hasattr(self.bn, "momentum") and self.bn.training
+        return [self.bn.eps, self.layer_eps, self.eps, 0.0 if uses_batch else self.batch_view_limit**-2.0]
 
     def describe(self) -> "MultiViewNorm":
         """Return this layer itself if it has running statistics, for `ops.matching.match`."""
@@ -96,8 +109,9 @@ class MultiViewNorm(nn.Module):
     def folded(self) -> FoldedViews:
         """Return the parameters and running statistics, multiplied out for inference."""
         alpha_bn, alpha_ln, alpha_in, weight, bias = self.stacked_parameters()
-        batch_gain = alpha_bn * weight * torch.rsqrt(self.bn.running_var + self.bn.eps)
-        return FoldedViews(alpha_ln * weight, alpha_in * weight, batch_gain, self.bn.running_mean, bias)
+        mean, rstd = self.bn.running_mean, torch.rsqrt(self.bn.running_var + self.bn.eps)
+        gains = alpha_ln * weight, alpha_in * weight, alpha_bn * weight * rstd
+        return FoldedViews(*gains, mean, rstd / self.batch_view_limit, bias)
 
     def normalize(self, x: Tensor) -> Tensor:
         """Return MVN of a channels-last x. Subclasses call it from their own `forward`."""
@@ -129,6 +143,7 @@ class MultiViewNorm2d(MultiViewNorm):
         eps: Added to each view's variance.
         momentum: The share of a batch in the running statistics, or None for a plain average.
         views: Which of "bn", "ln" and "in" to mix.
+        batch_view_limit: As in `MultiViewNorm`.
         device: Where the parameters are made.
         dtype: The parameters' type.
     """

@@ -9,7 +9,7 @@ from timm.models import generate_default_cfgs, register_model, register_notrace_
 from torch import Tensor, nn
 
 from normvit.layers import MultiViewNorm, MultiViewTokenMixer
-from normvit.layers.mvn import VIEWS
+from normvit.layers.mvn import BATCH_VIEW_LIMIT, VIEWS
 from normvit.layers.mvtm import GLOBAL_KERNELS, GLOBAL_STRIPS, SPLITS
 from normvit.models import bundled
 from normvit.models.backbone import Backbone, build, default_cfg, initialize
@@ -70,9 +70,8 @@ class MVFormer(Backbone):
         if stem_stride not in (1, 2, 4):
             raise ValueError(f"stem_stride must be 1, 2 or 4, not {stem_stride!r}")
         dd = {"device": device, "dtype": dtype}
-        norm: Any = (
-            bias_free_norm if list(norm_views) == ["ln"] else partial(MultiViewNorm, eps=norm_eps, views=norm_views)
-        )
+        mvn = partial(MultiViewNorm, eps=norm_eps, views=norm_views, batch_view_limit=BATCH_VIEW_LIMIT)
+        norm: Any = bias_free_norm if list(norm_views) == ["ln"] else mvn
         settings = zip(
             _by_stage("dims", dims),
             _by_stage("depths", depths),

@@ -27,7 +27,7 @@ def mvn(
     Args:
         x: (N, ..., C).
         parameters: (5, C), the rows alpha_bn, alpha_ln, alpha_in, weight and bias.
-        eps: What the batch, layer and instance views each add to their variance.
+        eps: What the batch, layer and instance views each add to their variance, then the batch view's relative eps.
         groups: The layer view: LayerNorm at 0, RMSNorm at -1, else GroupNorm with this many groups.
         running_mean: (C,), or None to use the batch's statistics always.
         running_var: (C,), or None likewise.

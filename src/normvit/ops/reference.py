@@ -39,7 +39,9 @@ def mvn(
 ) -> tuple[Tensor, Tensor]:
     """Return MVN of (N, ..., C), the paper's equations 3 to 6, and the batch's (mean, variance, count).
 
-    `parameters` has the rows alpha_bn, alpha_ln, alpha_in, weight and bias, and `eps` one value for each view.
+    `parameters` has the rows alpha_bn, alpha_ln, alpha_in, weight and bias. `eps` has one value for each view, and
+    may have a fourth, the relative eps. The batch view's variance is then at least that share of each sample's mean
+    squared deviation, which bounds the view. Like the running statistics, this floor is a constant in backward.
     `running` replaces the batch's mean and variance. `group_name` names a process group to pool them over.
     """
     positions = at_least_float32(x).unsqueeze(1).flatten(1, -2)
@@ -52,7 +54,10 @@ def mvn(
     else:
         batch = torch.cat([running, torch.ones_like(running[:1])]).to(positions.dtype)
     mean, variance = moments(positions, [1])
-    x_bn = (positions - batch[0]) * torch.rsqrt(batch[1] + eps[0])
+    batch_variance = batch[1] + eps[0]
+    if len(eps) > 3 and eps[3] > 0:
+        batch_variance = torch.maximum(batch_variance, eps[3] * (variance + (mean - batch[0]).square()).detach())
+    x_bn = (positions - batch[0]) * torch.rsqrt(batch_variance)
     x_ln = layer_view(positions, eps[1], groups)
     x_in = (positions - mean) * torch.rsqrt(variance + eps[2])
     y = (parameters[0] * x_bn + parameters[1] * x_ln + parameters[2] * x_in) * parameters[3] + parameters[4]

@@ -5,7 +5,16 @@ import triton.language as tl
 from torch import Tensor
 
 from normvit.ops.gpu.grid import ceil_div, launch, program, program_tile
-from normvit.ops.gpu.mvn_views import SMALL, TILE, gain, layer_statistics, pooled, position_spans, sizes
+from normvit.ops.gpu.mvn_views import (
+    SMALL,
+    TILE,
+    gain,
+    layer_statistics,
+    pooled,
+    pooled_epsilons,
+    position_spans,
+    sizes,
+)
 
 
 @triton.jit
@@ -57,6 +66,7 @@ def _merge(
     S: tl.int64,
     eps_bn: float,
     eps_in: float,
+    eps_relative: float,
     BLOCK_N: tl.constexpr,
     BLOCK_C: tl.constexpr,
 ) -> None:
@@ -74,7 +84,8 @@ def _merge(
             sum_g += tl.load(at, mask, 0.0).to(tl.float64)
             centred += tl.load(at + C, mask, 0.0).to(tl.float64)
             all_ln += tl.load(at + 2 * C, mask, 0.0).to(tl.float64)
-        _, offset_bn, rstd_bn, offset_in, rstd_in = pooled(instance, batch, n, c, mask, P, C, eps_bn, eps_in)
+        views = pooled(instance, batch, n, c, mask, P, C, eps_bn, eps_in, eps_relative)
+        _, offset_bn, rstd_bn, offset_in, rstd_in = views
         by_instance = (centred + offset_in * sum_g) * rstd_in
         tl.store(sums + n * 2 * C + c, sum_g, mask)
         tl.store(sums + (n * 2 + 1) * C + c, by_instance, mask)
@@ -108,12 +119,14 @@ def _fold(
     C: tl.int64,
     eps_bn: float,
     eps_in: float,
+    eps_relative: float,
     FIXED: tl.constexpr,
     BLOCK_C: tl.constexpr,
 ) -> None:
     """Store the batch and instance views' gradient as the terms of g * scale + (x - pivot) * slope + shift."""
     n, c = program_tile(C, BLOCK_C)
-    pivot, offset_bn, rstd_bn, offset_in, rstd_in = pooled(instance, batch, n, c, c < C, P, C, eps_bn, eps_in)
+    views = pooled(instance, batch, n, c, c < C, P, C, eps_bn, eps_in, eps_relative)
+    pivot, offset_bn, rstd_bn, offset_in, rstd_in = views
     scale_bn, scale_in = gain(parameters, 0, c, C) * rstd_bn, gain(parameters, 2, c, C) * rstd_in
     slope = -scale_in * rstd_in * tl.load(sums + (n * 2 + 1) * C + c, c < C, 0.0) / P
     shift = slope * offset_in - scale_in * tl.load(sums + n * 2 * C + c, c < C, 0.0) / P
@@ -187,7 +200,7 @@ def mvn_gradient_sums(
     partial = layer_stats.new_empty((N, S, 3, C))
     launch(_sums, programs, grad, x, instance, layer_stats, partial, P, C, S, span, **TILE)
     tensors = (partial, parameters, instance, batch, sums, batch_sums, grad_parameters)
-    launch(_merge, ceil_div(C, SMALL["BLOCK_C"]), *tensors, N, P, C, S, eps[0], eps[2], **SMALL)
+    launch(_merge, ceil_div(C, SMALL["BLOCK_C"]), *tensors, N, P, C, S, *pooled_epsilons(eps), **SMALL)
 
 
 def mvn_input_gradient(
@@ -207,6 +220,7 @@ def mvn_input_gradient(
     N, P, C = sizes(x)
     coefficients, BLOCK_C = layer_stats.new_empty((N, 5, C)), TILE["BLOCK_C"]
     tensors = (parameters, instance, batch, sums, batch if batch_sums is None else batch_sums, coefficients)
-    launch(_fold, N * ceil_div(C, BLOCK_C), *tensors, P, C, eps[0], eps[2], FIXED=batch_sums is None, BLOCK_C=BLOCK_C)
+    numbers = (P, C, *pooled_epsilons(eps))
+    launch(_fold, N * ceil_div(C, BLOCK_C), *tensors, *numbers, FIXED=batch_sums is None, BLOCK_C=BLOCK_C)
     programs = N * ceil_div(P, TILE["BLOCK_P"])
     launch(_input_gradient, programs, grad, x, coefficients, layer_stats, grad_x, P, C, CENTRED=groups == 0, **TILE)

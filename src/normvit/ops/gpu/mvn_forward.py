@@ -6,7 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from normvit.ops.gpu.grid import ceil_div, launch, program, program_tile
-from normvit.ops.gpu.mvn_views import SMALL, TILE, gain, pooled, position_spans, sizes
+from normvit.ops.gpu.mvn_views import SMALL, TILE, gain, pooled, pooled_epsilons, position_spans, sizes
 
 
 @triton.jit
@@ -84,11 +84,13 @@ def _fold(
     C: tl.int64,
     eps_bn: float,
     eps_in: float,
+    eps_relative: float,
     BLOCK_C: tl.constexpr,
 ) -> None:
     """Store coefficients that give the batch view, the instance view and the bias as (x - pivot) * scale + shift."""
     n, c = program_tile(C, BLOCK_C)
-    pivot, offset_bn, rstd_bn, offset_in, rstd_in = pooled(instance, batch, n, c, c < C, P, C, eps_bn, eps_in)
+    views = pooled(instance, batch, n, c, c < C, P, C, eps_bn, eps_in, eps_relative)
+    pivot, offset_bn, rstd_bn, offset_in, rstd_in = views
     scale_bn, scale_in = gain(parameters, 0, c, C) * rstd_bn, gain(parameters, 2, c, C) * rstd_in
     shift = scale_bn * offset_bn + scale_in * offset_in + tl.load(parameters + 4 * C + c, c < C, 0.0)
     coefficients += n * 4 * C + c
@@ -179,7 +181,7 @@ def mvn_apply(
     N, P, C = sizes(x)
     coefficients, BLOCK_C = layer_stats.new_empty((N, 4, C)), TILE["BLOCK_C"]
     tensors = (parameters, instance, batch, coefficients)
-    launch(_fold, N * ceil_div(C, BLOCK_C), *tensors, P, C, eps[0], eps[2], BLOCK_C=BLOCK_C)
+    launch(_fold, N * ceil_div(C, BLOCK_C), *tensors, P, C, *pooled_epsilons(eps), BLOCK_C=BLOCK_C)
     programs = N * ceil_div(P, TILE["BLOCK_P"])
     launch(_apply, programs, x, coefficients, layer_stats, y, P, C, eps[1], CENTRED=groups == 0, **TILE)
 

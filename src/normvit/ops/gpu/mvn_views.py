@@ -23,6 +23,11 @@ def sizes(x: Tensor) -> tuple[int, int, int]:
     return len(x), x.numel() // (len(x) * x.shape[-1]), x.shape[-1]
 
 
+def pooled_epsilons(eps: list[float]) -> tuple[float, float, float]:
+    """Return the eps of the batch view and of the instance view, and the relative eps, as `pooled` takes them."""
+    return eps[0], eps[2], eps[3] if len(eps) > 3 else 0.0
+
+
 def position_spans(N: int, P: int, C: int) -> tuple[int, int, int]:
     """Split a sum over positions. Return the number of programs, the spans in each sample, and a span's length."""
     columns = N * ceil_div(C, TILE["BLOCK_C"])
@@ -41,13 +46,15 @@ def pooled(
     C: tl.int64,
     eps_bn: float,
     eps_in: float,
+    eps_relative: float,
 ) -> Any:
     """Return the pivot, then the offset and rstd of the batch view and of the instance view, in float64."""
     mean = tl.load(instance + n * 2 * C + c, mask, 0.0)
     variance = tl.load(instance + (n * 2 + 1) * C + c, mask, 1.0)
     pivot = mean.to(tl.float32).to(tl.float64)
     offset_bn = pivot - tl.load(batch + c, c < C, 0.0)
-    rstd_bn = 1.0 / tl.sqrt(tl.load(batch + C + c, c < C, 1.0) + eps_bn)
+    variance_bn, floor = tl.load(batch + C + c, c < C, 1.0) + eps_bn, eps_relative * (variance + offset_bn * offset_bn)
+    rstd_bn = 1.0 / tl.sqrt(tl.where(floor > variance_bn, floor, variance_bn))
     # Over one position the instance view is 0.
     return pivot, offset_bn, rstd_bn, pivot - mean, tl.where(P > 1, 1.0 / tl.sqrt(variance + eps_in), 0.0)
 
