@@ -16,7 +16,7 @@ T4_SHARED_MEMORY = 64 << 10
 def launches(monkeypatch, dtype, shape):
     """What each op asks for, forward and backward."""
     gpu, asked = kernels("triton"), []
-    for module in (gpu.binorm, gpu.mvn_forward, gpu.mvn_backward, gpu.star_relu):
+    for module in (gpu.binorm, gpu.mvn_forward, gpu.mvn_backward, gpu.mvn_views, gpu.star_relu):
         monkeypatch.setattr(module, "launch", lambda kernel, _, *values, **more: asked.append((kernel, values, more)))
     x, rows = torch.empty(shape, dtype=dtype, device="meta"), torch.empty(5, shape[-1], device="meta")
     for fixed, groups in ((None, 0), (rows[:2], -1)):
@@ -56,7 +56,7 @@ def own_cache(monkeypatch, tmp_path):
 )
 def test_every_kernel_compiles_with_64_bit_offsets(monkeypatch, capability, dtype, shape):
     asked = launches(monkeypatch, dtype, shape)
-    assert len({kernel for kernel, *_ in asked}) == 15
+    assert len({kernel for kernel, *_ in asked}) == 13
     for kernel, values, constants in asked:
         built = compile_for(capability, kernel, values, constants)
         assert built.asm["cubin"] and built.metadata.shared <= T4_SHARED_MEMORY

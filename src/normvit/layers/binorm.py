@@ -74,15 +74,7 @@ class BiNormAttention(nn.Module):
 
 
 class ClassAttention(nn.Module):
-    """CaiT's class attention: the first token of (N, tokens, C) attends to all of them.
-
-    Args:
-        dim: The channels, C.
-        num_heads: The heads, which must divide `attn_dim`.
-        attn_dim: The width of q, k and v over all heads.
-        kind: As in `BiNormAttention`.
-        **dd: The parameters' `device` and `dtype`.
-    """
+    """CaiT's class attention: the first token of (N, tokens, C) attends to all. It takes `BiNormAttention`'s sizes."""
 
     def __init__(self, dim: int, num_heads: int, attn_dim: int, kind: str, **dd: Any) -> None:
         super().__init__()

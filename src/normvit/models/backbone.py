@@ -1,12 +1,13 @@
 """The base class and the factory that give MVFormer and ViBid timm's model interface."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.layers import trunc_normal_
-from timm.models import build_model_with_cfg, resolve_pretrained_cfg
+from timm.models import build_model_with_cfg, register_model, resolve_pretrained_cfg
 from timm.models._features import feature_take_indices
 from torch import Tensor, nn
 
@@ -113,9 +114,18 @@ def default_cfg(**overrides: Any) -> dict[str, Any]:
     }
 
 
-def build(
-    family: Callable[..., Backbone], name: str, pretrained: bool, out_indices: tuple[int, ...], **arguments: Any
-) -> Any:
+def register(name: str, create: Callable[..., Backbone], **size: Any) -> None:
+    """Register a model name with timm. It calls create(name, pretrained, **arguments), with `size` as defaults."""
+
+    def entry_point(pretrained: bool = False, **arguments: Any) -> Backbone:
+        return create(name, pretrained, **size | arguments)
+
+    # timm takes the model's name from the function, and its `default_cfgs` from the function's module.
+    entry_point.__name__, entry_point.__qualname__, entry_point.__module__ = name, name, create.__module__
+    setattr(sys.modules[create.__module__], name, register_model(entry_point))
+
+
+def build(family: type[Backbone], name: str, pretrained: bool, out_indices: tuple[int, ...], **arguments: Any) -> Any:
     """Build a registered model through timm, with the bundled weights or the caller's own if `pretrained`."""
     overlay = arguments.get("pretrained_cfg_overlay") or {}
     names_own_weights = any(overlay.get(key) for key in ("file", "state_dict", "url", "hf_hub_id"))
@@ -136,5 +146,5 @@ def build(
             "start an MVFormer from timm's ConvFormer with normvit.from_convformer, "
             'or open a run that you trained with timm.create_model("local-dir:RUN/best", pretrained=True).'
         )
-    features = {"flatten_sequential": True, "out_indices": arguments.pop("out_indices", out_indices)}
+    features = {"flatten_sequential": True, "out_indices": out_indices}
     return build_model_with_cfg(family, name, pretrained, feature_cfg=features, **arguments)

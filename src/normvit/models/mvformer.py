@@ -5,14 +5,14 @@ from functools import partial
 from typing import Any
 
 import torch
-from timm.models import generate_default_cfgs, register_model, register_notrace_module
+from timm.models import generate_default_cfgs, register_notrace_module
 from torch import Tensor, nn
 
 from normvit.layers import MultiViewNorm, MultiViewTokenMixer
 from normvit.layers.mvn import BATCH_VIEW_LIMIT, VIEWS
 from normvit.layers.mvtm import GLOBAL_KERNELS, GLOBAL_STRIPS, SPLITS
 from normvit.models import bundled
-from normvit.models.backbone import Backbone, build, default_cfg, initialize
+from normvit.models.backbone import Backbone, build, default_cfg, initialize, register
 from normvit.models.mvformer_blocks import Block, Downsample, Head, Stage, Stem, bias_free_norm
 
 # The kernel rounds differently from the convolutions, and timm wants a traced model to give the same bits.
@@ -135,31 +135,12 @@ default_cfgs = generate_default_cfgs(
 )
 
 
-def _create(name: str, pretrained: bool, dims: Sequence[int], depths: Sequence[int], arguments: dict[str, Any]) -> Any:
-    arguments = {"dims": dims, "depths": depths, "out_indices": (0, 1, 2, 3), **arguments}
-    return build(MVFormer, name, pretrained, **arguments)
+def _create(name: str, pretrained: bool, **arguments: Any) -> MVFormer:
+    return build(MVFormer, name, pretrained, **{"out_indices": (0, 1, 2, 3)} | arguments)
 
 
-@register_model
-def mvformer_nano(pretrained: bool = False, **arguments: Any) -> MVFormer:
-    return _create("mvformer_nano", pretrained, (32, 64, 128, 160), (2, 2, 4, 2), {"recompute": False, **arguments})
-
-
-@register_model
-def mvformer_xt(pretrained: bool = False, **arguments: Any) -> MVFormer:
-    return _create("mvformer_xt", pretrained, (64, 128, 320, 512), (2, 2, 4, 2), arguments)
-
-
-@register_model
-def mvformer_t(pretrained: bool = False, **arguments: Any) -> MVFormer:
-    return _create("mvformer_t", pretrained, (64, 128, 320, 512), (3, 3, 9, 3), arguments)
-
-
-@register_model
-def mvformer_s(pretrained: bool = False, **arguments: Any) -> MVFormer:
-    return _create("mvformer_s", pretrained, (64, 128, 320, 512), (3, 12, 18, 3), arguments)
-
-
-@register_model
-def mvformer_b(pretrained: bool = False, **arguments: Any) -> MVFormer:
-    return _create("mvformer_b", pretrained, (96, 192, 384, 576), (3, 12, 18, 3), arguments)
+register("mvformer_nano", _create, dims=(32, 64, 128, 160), depths=(2, 2, 4, 2), recompute=False)
+register("mvformer_xt", _create, dims=(64, 128, 320, 512), depths=(2, 2, 4, 2))
+register("mvformer_t", _create, dims=(64, 128, 320, 512), depths=(3, 3, 9, 3))
+register("mvformer_s", _create, dims=(64, 128, 320, 512), depths=(3, 12, 18, 3))
+register("mvformer_b", _create, dims=(96, 192, 384, 576), depths=(3, 12, 18, 3))

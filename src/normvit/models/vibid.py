@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 from timm.layers import to_2tuple
-from timm.models import generate_default_cfgs, register_model
+from timm.models import generate_default_cfgs
 from torch import nn
 
 from normvit.models import bundled
-from normvit.models.backbone import Backbone, build, default_cfg, initialize
+from normvit.models.backbone import Backbone, build, default_cfg, initialize, register
 from normvit.models.vibid_blocks import Block, Head, Stem
 
 
@@ -87,38 +87,14 @@ default_cfgs = generate_default_cfgs(
 )
 
 
-def _create(name: str, pretrained: bool, size: tuple[int, int, int, int], arguments: dict[str, Any]) -> Any:
-    arguments = {**dict(zip(("depth", "dim", "attn_dim", "num_heads"), size, strict=True)), **arguments}
-    depth = arguments["depth"]
-    arguments.setdefault("out_indices", tuple(sorted({(depth * quarter - 1) // 4 for quarter in (1, 2, 3, 4)})))
-    return build(ViBid, name, pretrained, **arguments)
+def _create(name: str, pretrained: bool, **arguments: Any) -> ViBid:
+    quarters = sorted({(arguments["depth"] * quarter - 1) // 4 for quarter in (1, 2, 3, 4)})
+    return build(ViBid, name, pretrained, **{"out_indices": tuple(quarters)} | arguments)
 
 
-@register_model
-def vibid_nano(pretrained: bool = False, **arguments: Any) -> ViBid:
-    return _create("vibid_nano", pretrained, (6, 128, 64, 4), arguments)
-
-
-@register_model
-def vibid_u(pretrained: bool = False, **arguments: Any) -> ViBid:
-    return _create("vibid_u", pretrained, (12, 192, 96, 4), arguments)
-
-
-@register_model
-def vibid_t(pretrained: bool = False, **arguments: Any) -> ViBid:
-    return _create("vibid_t", pretrained, (24, 192, 96, 4), arguments)
-
-
-@register_model
-def vibid_s(pretrained: bool = False, **arguments: Any) -> ViBid:
-    return _create("vibid_s", pretrained, (12, 384, 128, 8), arguments)
-
-
-@register_model
-def vibid_m(pretrained: bool = False, **arguments: Any) -> ViBid:
-    return _create("vibid_m", pretrained, (24, 384, 128, 8), arguments)
-
-
-@register_model
-def vibid_b(pretrained: bool = False, **arguments: Any) -> ViBid:
-    return _create("vibid_b", pretrained, (24, 512, 128, 8), arguments)
+register("vibid_nano", _create, depth=6, dim=128, attn_dim=64, num_heads=4)
+register("vibid_u", _create, depth=12, dim=192, attn_dim=96, num_heads=4)
+register("vibid_t", _create, depth=24, dim=192, attn_dim=96, num_heads=4)
+register("vibid_s", _create, depth=12, dim=384, attn_dim=128, num_heads=8)
+register("vibid_m", _create, depth=24, dim=384, attn_dim=128, num_heads=8)
+register("vibid_b", _create, depth=24, dim=512, attn_dim=128, num_heads=8)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from normvit.ops.dispatch import are_kernel_parameters, may_fuse_layers
-from normvit.ops.fused_layers import run_fused
+from normvit.ops.fused_layers import Tensors, run_fused
 from normvit.ops.launch import kernels
 from normvit.ops.matching import is_fusable
 
@@ -92,19 +92,19 @@ class _BatchNorm(NamedTuple):
     training: bool
     gelu: bool
 
-    def forward(self, inputs: Sequence[Any]) -> tuple[Tensor, Sequence[Any]]:
+    def forward(self, inputs: Tensors) -> tuple[Tensor, Tensors]:
         x, weight, bias = inputs
         stats, y = statistics(x, self.bn), x.new_empty(x.shape)
         kernels("cpu").affine_forward(x, stats[0], stats[1] * weight, bias, self.gelu, y)
         return y, [stats]
 
-    def backward(self, grad: Tensor, inputs: Sequence[Any], saved: Sequence[Any], needed: Sequence[bool]) -> list[Any]:
+    def backward(self, grad: Tensor, inputs: Tensors, saved: Tensors, needed: Sequence[bool]) -> list[Any]:
         (x, weight, bias), (stats,) = inputs, saved
         scale, grad_z, sums = stats[1] * weight, x.new_empty(x.shape), stats.new_empty(stats.shape)
         kernels("cpu").affine_backward(grad, x, stats[0], scale, bias, self.gelu, grad_z, None, sums)
         return finish_gradient(grad_z, scale, x, stats, weight, sums, self.training)
 
-    def reference(self, inputs: Sequence[Any], saved: Sequence[Any]) -> Tensor:
+    def reference(self, inputs: Tensors, saved: Tensors) -> Tensor:
         x, weight, bias = inputs
         y = reference(x.float(), weight, bias, saved[0], self.bn.eps, self.training)
         return (F.gelu(y) if self.gelu else y).to(x.dtype)

@@ -41,4 +41,4 @@ def _has_kernel(backend: str, q: Tensor, v: Tensor) -> bool:
     return 0 not in tile and (requested() == "triton" or triton_works(q.device, q.dtype, tile))
 
 
-_fused = fused_op("binorm", launch, reference.binorm_tokens_first, tensors=3)
+_fused = fused_op("binorm", launch, reference.binorm_tokens_first, tensors=3, gradients=3, recomputable=False)

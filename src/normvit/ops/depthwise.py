@@ -45,4 +45,4 @@ def depthwise(x: Tensor, groups: Groups, affine: Tensor, activation: str = "none
     return _fused(*inputs, layout, activation, "cpu")[0].to(x.dtype)
 
 
-_fused = fused_op("depthwise", launch, reference.depthwise, tensors=3)
+_fused = fused_op("depthwise", launch, reference.depthwise, tensors=3, gradients=3)

@@ -9,12 +9,21 @@ from torch import Tensor
 
 from normvit.ops import recompute
 from normvit.ops.dispatch import is_traced
+from normvit.ops.launch import empty_like_each
 from normvit.ops.tensors import is_readable, materialize
 
 Kernel = Callable[..., list[Tensor]]
 
 
-def fused_op(name: str, launch: ModuleType, reference: Callable[..., Tensor], *, tensors: int) -> Kernel:
+def fused_op(
+    name: str,
+    launch: ModuleType,
+    reference: Callable[..., Tensor],
+    *,
+    tensors: int,
+    gradients: int,
+    recomputable: bool = True,
+) -> Kernel:
     """Register `normvit::name` and return the function that calls it.
 
     Args:
@@ -22,16 +31,18 @@ def fused_op(name: str, launch: ModuleType, reference: Callable[..., Tensor], *,
         launch: A module of `ops.launch`, with these functions.
             forward(*tensors, *constants, backend) gives the output and any statistics for backward.
             backward(grad, *tensors, *statistics, *constants, backend) gives the gradients of the leading tensors.
-            empty_outputs and empty_gradients give the shapes of those two.
-            recompute(*tensors, *statistics, *constants, backend), if it is there, gives the output again.
+            empty_outputs gives forward's shapes, unless its one output is like the first tensor.
+            recompute(*tensors, *statistics, *constants, backend) gives the output again, if there are statistics.
         reference: reference(*tensors, *constants) serves for gradients of gradients, and for unreadable tensors.
         tensors: How many of the arguments are tensors or None.
+        gradients: How many of those, from the first, get a gradient.
+        recomputable: Whether a linear layer that follows may compute the output again, instead of keeping it.
     """
     forward_op = torch.library.custom_op(f"normvit::{name}", launch.forward, mutates_args=())
     backward_op = torch.library.custom_op(f"normvit::{name}_backward", launch.backward, mutates_args=())
-    forward_op.register_fake(launch.empty_outputs)
-    backward_op.register_fake(launch.empty_gradients)
-    can_recompute = hasattr(launch, "recompute")
+    forward_op.register_fake(getattr(launch, "empty_outputs", lambda x, *_: empty_like_each(x)))
+    backward_op.register_fake(lambda _, *inputs: empty_like_each(*inputs[:gradients]))
+    run_again = getattr(launch, "recompute", lambda *inputs: launch.forward(*inputs)[0])
 
     def save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
         ctx.constants = inputs[tensors:]
@@ -57,7 +68,7 @@ def fused_op(name: str, launch: ModuleType, reference: Callable[..., Tensor], *,
 
     def recompute_output(saved: Sequence[Tensor], constants: Sequence[Any]) -> Tensor:
         if kernels_can_run(*saved):
-            return launch.recompute(*saved, *constants)
+            return run_again(*saved, *constants)
         return reference(*saved[:tensors], *constants[:-1])
 
     forward_op.register_autograd(lambda ctx, grads: backward(ctx, grads[0]), setup_context=setup_context)
@@ -76,7 +87,7 @@ def fused_op(name: str, launch: ModuleType, reference: Callable[..., Tensor], *,
         if is_traced():
             return forward_op(*inputs)
         output, statistics = eager.apply(*inputs)
-        if can_recompute and output.requires_grad:
+        if recomputable and output.requires_grad:
             recompute.register(output, recompute_output, (*inputs[:tensors], *statistics), inputs[tensors:])
         return [output, *statistics]
 

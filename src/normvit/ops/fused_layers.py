@@ -9,17 +9,20 @@ from torch import Tensor
 from normvit.ops.fused import kernels_can_run, reference_gradients
 from normvit.ops.tensors import materialize
 
+# Each is a tensor or None.
+Tensors = Sequence[Any]
+
 
 class FusedLayers(Protocol):
     """The forward pass, backward pass and PyTorch reference of several layers. All three run with autocast off."""
 
-    def forward(self, inputs: Sequence[Any]) -> tuple[Tensor, Sequence[Any]]:
+    def forward(self, inputs: Tensors) -> tuple[Tensor, Tensors]:
         """Return the output, and the tensors that backward needs besides the inputs."""
 
-    def backward(self, grad: Tensor, inputs: Sequence[Any], saved: Sequence[Any], needed: Sequence[bool]) -> list[Any]:
+    def backward(self, grad: Tensor, inputs: Tensors, saved: Tensors, needed: Sequence[bool]) -> list[Any]:
         """Return the gradient of each input. One that is not `needed` may be None."""
 
-    def reference(self, inputs: Sequence[Any], saved: Sequence[Any]) -> Tensor:
+    def reference(self, inputs: Tensors, saved: Tensors) -> Tensor:
         """Return the output through PyTorch's operators, for gradients of gradients and for batched gradients."""
 
 

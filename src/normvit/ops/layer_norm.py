@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from normvit.ops.dispatch import are_kernel_parameters, may_fuse_layers
-from normvit.ops.fused_layers import run_fused
+from normvit.ops.fused_layers import Tensors, run_fused
 from normvit.ops.launch import layer_norm as launch
 from normvit.ops.matching import is_fusable
 from normvit.ops.matmul import autocast_dtype
@@ -32,12 +32,12 @@ class _LayerNorm(NamedTuple):
 
     eps: float
 
-    def forward(self, inputs: Sequence[Any]) -> tuple[Tensor, Sequence[Any]]:
+    def forward(self, inputs: Tensors) -> tuple[Tensor, Tensors]:
         return launch.forward(inputs[0], inputs[1], None, self.eps, torch.bfloat16), []
 
-    def backward(self, grad: Tensor, inputs: Sequence[Any], saved: Sequence[Any], needed: Sequence[bool]) -> list[Any]:
+    def backward(self, grad: Tensor, inputs: Tensors, saved: Tensors, needed: Sequence[bool]) -> list[Any]:
         return launch.backward(grad, inputs[0], inputs[1], self.eps, None)[:2]
 
-    def reference(self, inputs: Sequence[Any], saved: Sequence[Any]) -> Tensor:
+    def reference(self, inputs: Tensors, saved: Tensors) -> Tensor:
         x, weight = inputs
         return F.layer_norm(x.float(), weight.shape, weight, None, self.eps).bfloat16()

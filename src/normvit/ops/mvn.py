@@ -99,4 +99,4 @@ def _normalize(
     return reference.mvn(x, parameters, running, eps, groups, group_name)
 
 
-_fused = fused_op("mvn", launch, lambda *inputs: reference.mvn(*inputs)[0], tensors=3)
+_fused = fused_op("mvn", launch, lambda *inputs: reference.mvn(*inputs)[0], tensors=3, gradients=2)

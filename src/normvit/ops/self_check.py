@@ -40,7 +40,7 @@ def _first_fault(device: torch.device, dtype: torch.dtype, binorm_tile: tuple[in
                 error = float((ours.cpu() - exact.detach()).abs().max() / exact.detach().abs().max())
                 if not error <= _TOLERANCES[dtype]:
                     return f"the Triton kernel of {name} is off by {error:.2g}"
-    except Exception as error:  # Triton may be missing, lack a C compiler, or not know this card.
+    except Exception as error:  # Triton may be missing, lack a C compiler, or not know this GPU.
         return f"the Triton kernels do not run ({type(error).__name__}: {str(error).strip()[-200:]})"
     return None
 
@@ -54,23 +54,16 @@ def _results(
     def noise(*shape: int, dtype: torch.dtype = dtype) -> Tensor:
         return (torch.randn(shape, generator=generator, device="cpu") + 0.5).to(device, dtype)
 
-    def compare(
-        op: Any,
-        equation: Callable[..., Tensor],
-        tensors: list[Tensor],
-        *constants: Any,
-        running_stats: tuple[Any, ...] = (),
-    ) -> tuple[list[Tensor], list[Tensor]]:
-        y, *statistics = op.forward(*tensors, *running_stats, *constants, "triton")
+    def compare(op: Any, equation: Callable[..., Tensor], tensors: list[Tensor], *constants: Any) -> Any:
+        y, *statistics = op.forward(*tensors, *constants, "triton")
         grad, exact = noise(*y.shape), [x.cpu().double().requires_grad_() for x in tensors]
         wanted = equation(*exact)
-        found = [y, *op.backward(grad, *tensors, *running_stats, *statistics, *constants, "triton")]
+        # MVN's first constant, its running statistics, comes before the saved statistics.
+        found = [y, *op.backward(grad, *tensors, *constants[:1], *statistics, *constants[1:], "triton")]
         return found, [wanted, *torch.autograd.grad(wanted, exact, grad.cpu().double())]
 
-    def normalized(stored: Tensor | None) -> Callable[..., Tensor]:
-        return lambda *inputs: reference.mvn(
-            inputs[0], inputs[1], None if stored is None else stored.cpu(), _EPS, 0, ""
-        )[0]
+    def normalized(running: Tensor | None) -> Callable[..., Tensor]:
+        return lambda x, rows: reference.mvn(x, rows, None if running is None else running.cpu(), _EPS, 0, "")[0]
 
     if binorm_tile:
         d, e = binorm_tile
@@ -79,7 +72,7 @@ def _results(
         return
     x, parameters, affine = noise(3, 75, 80), noise(5, 80, dtype=torch.float32), noise(2, dtype=torch.float32)
     for stored in (None, parameters[:2].abs() + 1):
-        yield "MVN", *compare(mvn, normalized(stored), [x, parameters], _EPS, 0, "", running_stats=(stored,))
+        yield "MVN", *compare(mvn, normalized(stored), [x, parameters], stored, _EPS, 0, "")
     yield "StarReLU", *compare(star_relu, reference.star_relu, [x, affine])
     running, batch = torch.zeros(2, 80, device=device), noise(3, 80, dtype=torch.float64).abs() + 2
     kernels("triton").mvn_track(batch, 0.5, *running)

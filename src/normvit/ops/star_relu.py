@@ -32,4 +32,4 @@ def _run_kernel(x: Tensor, affine: Tensor, backend: str) -> Tensor:
     return _fused(to_kernel_dtype(x).contiguous(), affine, backend)[0].to(x.dtype)
 
 
-_fused = fused_op("star_relu", launch, reference.star_relu, tensors=2)
+_fused = fused_op("star_relu", launch, reference.star_relu, tensors=2, gradients=2)

@@ -12,7 +12,7 @@ from normvit.ops.branches import Body
 from normvit.ops.branches.mvformer_bodies import MixerBody, MlpBody
 from normvit.ops.depthwise import layout_of
 from normvit.ops.dispatch import are_kernel_parameters
-from normvit.ops.fused_layers import run_fused
+from normvit.ops.fused_layers import Tensors, run_fused
 from normvit.ops.launch import kernels, mvn
 from normvit.ops.matching import require
 from normvit.ops.matmul import Matmul, autocast_dtype
@@ -55,7 +55,7 @@ class _Branch(NamedTuple):
     groups: int
     recompute: bool
 
-    def forward(self, inputs: Sequence[Any]) -> tuple[Tensor, Sequence[Any]]:
+    def forward(self, inputs: Tensors) -> tuple[Tensor, Tensors]:
         (keep, x, residual_scale, *parameters), bn = inputs, self.bn
         rows = torch.stack(parameters[:5])
         running = None if bn.training else torch.stack([bn.running_mean, bn.running_var])
@@ -70,20 +70,20 @@ class _Branch(NamedTuple):
         # y may be a view of a matrix product, and autograd forbids in-place changes to a view that is returned.
         return y.detach(), [rows, running, *stats, None if self.recompute else normed, *saved]
 
-    def backward(self, grad: Tensor, inputs: Sequence[Any], saved: Sequence[Any], needed: Sequence[bool]) -> list[Any]:
+    def backward(self, grad: Tensor, inputs: Tensors, saved: Tensors, needed: Sequence[bool]) -> list[Any]:
         (keep, x, residual_scale), body_parameters = inputs[:3], inputs[8:]
         norm_inputs: tuple[Any, ...] = (x, *saved[:5], self.eps, self.groups, "", "cpu")
         normed = mvn.recompute(*norm_inputs) if self.recompute else saved[5]
         kept_grad = grad if keep is None else grad * keep.view(-1, 1, 1, 1)
         grad_normed, *grad_body = self.body.backward(kept_grad, normed, body_parameters, saved[6:], needed[8:])
-        grad_x, grad_rows = mvn.backward_with_skip(grad.to(x.dtype), residual_scale, grad_normed, *norm_inputs)
+        grad_x, grad_rows = mvn.backward(grad_normed, *norm_inputs, skip=grad.to(x.dtype), skip_scale=residual_scale)
         grad_scale = None
         if residual_scale is not None:
             grad_scale = residual_scale.new_empty(residual_scale.shape)
             kernels("cpu").sum_products(grad, x.to(grad.dtype), grad_scale[None])
         return [None, grad_x, grad_scale, *grad_rows.unbind(), *grad_body]
 
-    def reference(self, inputs: Sequence[Any], saved: Sequence[Any]) -> Tensor:
+    def reference(self, inputs: Tensors, saved: Tensors) -> Tensor:
         keep, x, residual_scale, *parameters = inputs
         normed, _ = reference.mvn(x.float(), torch.stack(parameters[:5]), saved[1], self.eps, self.groups, "")
         y = self.body.reference(normed, parameters[5:], saved[6:])

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from normvit.ops import reference
+from normvit.ops.fused_layers import Tensors
 from normvit.ops.launch import depthwise, kernels, star_relu
 from normvit.ops.matmul import Matmul
 
@@ -20,13 +21,13 @@ class MlpBody(NamedTuple):
 
     matmul: Matmul
 
-    def forward(self, x: Tensor, parameters: Sequence[Any], out: torch.dtype | None) -> tuple[Tensor, list[Tensor]]:
+    def forward(self, x: Tensor, parameters: Tensors, out: torch.dtype | None) -> tuple[Tensor, list[Tensor]]:
         first, second, *scale_and_bias = parameters
         hidden, affine = self.matmul.linear(x, first), torch.cat(scale_and_bias)
-        return self.matmul.linear(star_relu.recompute(hidden, affine, "cpu"), second, None, out), [hidden, affine]
+        return self.matmul.linear(star_relu.forward(hidden, affine, "cpu")[0], second, None, out), [hidden, affine]
 
     def backward(
-        self, grad: Tensor, x: Tensor, parameters: Sequence[Any], saved: Sequence[Tensor], needed: Sequence[bool]
+        self, grad: Tensor, x: Tensor, parameters: Tensors, saved: Tensors, needed: Sequence[bool]
     ) -> list[Any]:
         (first, second, *_), (hidden, affine), matmul = parameters, saved, self.matmul
         grad_hidden = matmul.input_gradient(grad, second)
@@ -36,7 +37,7 @@ class MlpBody(NamedTuple):
         grad_first = matmul.weight_gradient(grad_hidden, x) if needed[0] else None
         return [matmul.input_gradient(grad_hidden, first, x.dtype), grad_first, grad_second, *grad_affine.split(1)]
 
-    def reference(self, x: Tensor, parameters: Sequence[Any], saved: Sequence[Tensor]) -> Tensor:
+    def reference(self, x: Tensor, parameters: Tensors, saved: Tensors) -> Tensor:
         first, second, *scale_and_bias = parameters
         return F.linear(reference.star_relu(F.linear(x, first), torch.cat(scale_and_bias)), second)
 
@@ -49,31 +50,31 @@ class MixerBody(NamedTuple):
     # Whether backward runs the filters again, instead of keeping their output.
     recompute: bool
 
-    def _kernel_arguments(self, parameters: Sequence[Any]) -> tuple[Tensor, Tensor, list[int], str]:
+    def _kernel_arguments(self, parameters: Tensors) -> tuple[Tensor, Tensor, list[int], str]:
         """Return the depthwise kernel's taps, affine, layout and activation."""
         first, _, scale, bias, *filters = parameters
         affine = F.pad(torch.cat([scale, bias]), (0, 1))[:, None].expand(3, len(first)).contiguous()
         return torch.cat([weight.flatten() for weight in filters]), affine, self.layout, "squared_relu"
 
-    def forward(self, x: Tensor, parameters: Sequence[Any], out: torch.dtype | None) -> tuple[Tensor, list[Tensor]]:
+    def forward(self, x: Tensor, parameters: Tensors, out: torch.dtype | None) -> tuple[Tensor, list[Tensor]]:
         hidden = self.matmul.linear(x, parameters[0])
-        mixed = depthwise.recompute(hidden, *self._kernel_arguments(parameters), "cpu")
+        (mixed,) = depthwise.forward(hidden, *self._kernel_arguments(parameters), "cpu")
         return self.matmul.linear(mixed, parameters[1], None, out), [hidden] if self.recompute else [hidden, mixed]
 
     def backward(
-        self, grad: Tensor, x: Tensor, parameters: Sequence[Any], saved: Sequence[Tensor], needed: Sequence[bool]
+        self, grad: Tensor, x: Tensor, parameters: Tensors, saved: Tensors, needed: Sequence[bool]
     ) -> list[Any]:
         (first, second, _, _, *filters), hidden, matmul = parameters, saved[0], self.matmul
         inputs = (hidden, *self._kernel_arguments(parameters), "cpu")
         grad_second = None
         if needed[1]:
-            grad_second = matmul.weight_gradient(grad, depthwise.recompute(*inputs) if self.recompute else saved[1])
+            grad_second = matmul.weight_gradient(grad, depthwise.forward(*inputs)[0] if self.recompute else saved[1])
         grad_hidden, grad_taps, grad_affine = depthwise.backward(matmul.input_gradient(grad, second), *inputs)
         grad_first = matmul.weight_gradient(grad_hidden, x) if needed[0] else None
         grad_filters = map(Tensor.view_as, grad_taps.split([weight.numel() for weight in filters]), filters)
         grad_x = matmul.input_gradient(grad_hidden, first, x.dtype)
         return [grad_x, grad_first, grad_second, *grad_affine.sum(1)[:2].split(1), *grad_filters]
 
-    def reference(self, x: Tensor, parameters: Sequence[Any], saved: Sequence[Tensor]) -> Tensor:
+    def reference(self, x: Tensor, parameters: Tensors, saved: Tensors) -> Tensor:
         mixed = reference.depthwise(F.linear(x, parameters[0]), *self._kernel_arguments(parameters))
         return F.linear(mixed, parameters[1])

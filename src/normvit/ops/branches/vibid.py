@@ -16,7 +16,7 @@ from normvit.ops.batch_norm import can_fuse_batch_norm
 from normvit.ops.branches import Body
 from normvit.ops.branches.vibid_bodies import AttentionBody, LocalBody, MlpBody
 from normvit.ops.dispatch import are_kernel_parameters
-from normvit.ops.fused_layers import run_fused
+from normvit.ops.fused_layers import Tensors, run_fused
 from normvit.ops.launch import kernels, layer_norm
 from normvit.ops.matching import CannotFuse, require
 from normvit.ops.matmul import Matmul, autocast_dtype
@@ -61,7 +61,7 @@ class _Branch(NamedTuple):
     dtype: torch.dtype
     eps: float
 
-    def forward(self, inputs: Sequence[Any]) -> tuple[Tensor, Sequence[Any]]:
+    def forward(self, inputs: Tensors) -> tuple[Tensor, Tensors]:
         keep, x, norm_weight, norm_bias, alpha, beta, *parameters, last_bias = inputs
         normed = layer_norm.forward(x, norm_weight, norm_bias, self.eps, self.dtype)
         branch, saved = self.body.forward(normed, parameters, None)
@@ -69,7 +69,7 @@ class _Branch(NamedTuple):
         kernels("cpu").residual_forward(x, branch, alpha, torch.addcmul(beta, alpha, last_bias), keep, y)
         return y, saved
 
-    def backward(self, grad: Tensor, inputs: Sequence[Any], saved: Sequence[Any], needed: Sequence[bool]) -> list[Any]:
+    def backward(self, grad: Tensor, inputs: Tensors, saved: Tensors, needed: Sequence[bool]) -> list[Any]:
         keep, x, norm_weight, norm_bias, alpha, _, *parameters, last_weight, last_bias = inputs
         _, _, _, _, alpha_needed, _, *parameters_needed, last_needed, _ = needed
         kept_grad = None if keep is None and self.dtype == grad.dtype else grad.new_empty(grad.shape, dtype=self.dtype)
@@ -95,7 +95,7 @@ class _Branch(NamedTuple):
         everything = [None, *grad_x_and_norm, grad_alpha, grad_beta, *grads, grad_last, grad_beta * alpha]
         return [gradient if wanted else None for gradient, wanted in zip(everything, needed, strict=True)]
 
-    def reference(self, inputs: Sequence[Any], saved: Sequence[Any]) -> Tensor:
+    def reference(self, inputs: Tensors, saved: Tensors) -> Tensor:
         keep, x, norm_weight, norm_bias, alpha, beta, *parameters, last_bias = inputs
         normed = F.layer_norm(x, x.shape[-1:], norm_weight, norm_bias, self.eps)
         branch = alpha * (self.body.reference(normed, parameters, saved) + last_bias) + beta

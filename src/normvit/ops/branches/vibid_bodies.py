@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from normvit.ops import batch_norm, reference
+from normvit.ops.fused_layers import Tensors
 from normvit.ops.launch import depthwise, kernels
 from normvit.ops.matmul import Matmul
 
@@ -17,7 +18,7 @@ class MlpBody(NamedTuple):
 
     matmul: Matmul
 
-    def forward(self, x: Tensor, parameters: Sequence[Any], out: torch.dtype | None) -> tuple[Tensor, list[Tensor]]:
+    def forward(self, x: Tensor, parameters: Tensors, out: torch.dtype | None) -> tuple[Tensor, list[Tensor]]:
         first, bias, second = parameters
         hidden = self.matmul.linear(x, first)
         activated = hidden.new_empty(hidden.shape)
@@ -25,7 +26,7 @@ class MlpBody(NamedTuple):
         return self.matmul.linear(activated, second, None, out), [hidden]
 
     def backward(
-        self, grad: Tensor, x: Tensor, parameters: Sequence[Any], saved: Sequence[Tensor], needed: Sequence[bool]
+        self, grad: Tensor, x: Tensor, parameters: Tensors, saved: Tensors, needed: Sequence[bool]
     ) -> list[Any]:
         (first, bias, second), (hidden,) = parameters, saved
         grad_hidden, sums = self.matmul.input_gradient(grad, second), bias.new_empty((2, len(bias)))
@@ -35,7 +36,7 @@ class MlpBody(NamedTuple):
         grad_first = self.matmul.weight_gradient(grad_hidden, x) if needed[0] else None
         return [self.matmul.input_gradient(grad_hidden, first), grad_first, sums[0], grad_second]
 
-    def reference(self, x: Tensor, parameters: Sequence[Any], saved: Sequence[Tensor]) -> Tensor:
+    def reference(self, x: Tensor, parameters: Tensors, saved: Tensors) -> Tensor:
         first, bias, second = parameters
         return F.linear(F.gelu(F.linear(x, first, bias)), second)
 
@@ -56,14 +57,14 @@ class AttentionBody(NamedTuple):
         kernels("cpu").binorm_forward(q, k, v, attended)
         return attended.view(*qkv.shape[:3], -1)
 
-    def forward(self, x: Tensor, parameters: Sequence[Any], out: torch.dtype | None) -> tuple[Tensor, list[Tensor]]:
+    def forward(self, x: Tensor, parameters: Tensors, out: torch.dtype | None) -> tuple[Tensor, list[Tensor]]:
         weight, bias, projection = parameters
         qkv = self.matmul.linear(x, weight, bias)
         attended = self._attend(qkv)
         return self.matmul.linear(attended, projection, None, out), [qkv, attended]
 
     def backward(
-        self, grad: Tensor, x: Tensor, parameters: Sequence[Any], saved: Sequence[Tensor], needed: Sequence[bool]
+        self, grad: Tensor, x: Tensor, parameters: Tensors, saved: Tensors, needed: Sequence[bool]
     ) -> list[Any]:
         (weight, bias, projection), (qkv, attended) = parameters, saved
         q, k, v = self._split(qkv)
@@ -76,7 +77,7 @@ class AttentionBody(NamedTuple):
         grad_weight = self.matmul.weight_gradient(grad_qkv, x) if needed[0] else None
         return [self.matmul.input_gradient(grad_qkv, weight), grad_weight, sums[0], grad_projection]
 
-    def reference(self, x: Tensor, parameters: Sequence[Any], saved: Sequence[Tensor]) -> Tensor:
+    def reference(self, x: Tensor, parameters: Tensors, saved: Tensors) -> Tensor:
         weight, bias, projection = parameters
         attended = reference.binorm_tokens_first(*self._split(F.linear(x, weight, bias)))
         return F.linear(attended.reshape(*x.shape[:3], -1), projection)
@@ -98,7 +99,7 @@ class LocalBody:
         grad_x, taps, sums = depthwise.backward(grad, x, weight.flatten(), affine, self.layout, "none", "cpu")
         return [grad_x, taps.view(weight.shape), sums]
 
-    def forward(self, x: Tensor, parameters: Sequence[Any], out: torch.dtype | None) -> tuple[Tensor, list[Tensor]]:
+    def forward(self, x: Tensor, parameters: Tensors, out: torch.dtype | None) -> tuple[Tensor, list[Tensor]]:
         first, bias, bn_weight, bn_bias, second = parameters
         hidden = self._filter(x, first, _identity_affine(bias))
         activated = _gelu(hidden, bias)
@@ -106,7 +107,7 @@ class LocalBody:
         return self._filter(activated, second, _batch_norm_affine(stats, bn_weight, bn_bias)), [hidden, stats]
 
     def backward(
-        self, grad: Tensor, x: Tensor, parameters: Sequence[Any], saved: Sequence[Tensor], needed: Sequence[bool]
+        self, grad: Tensor, x: Tensor, parameters: Tensors, saved: Tensors, needed: Sequence[bool]
     ) -> list[Any]:
         (first, bias, bn_weight, bn_bias, second), (hidden, stats) = parameters, saved
         activated = _gelu(hidden, bias)
@@ -120,7 +121,7 @@ class LocalBody:
         grad_x, grad_first, _ = self._filter_backward(grad, x, first, _identity_affine(bias))
         return [grad_x, grad_first, sums[0], *grad_bn, grad_second]
 
-    def reference(self, x: Tensor, parameters: Sequence[Any], saved: Sequence[Tensor]) -> Tensor:
+    def reference(self, x: Tensor, parameters: Tensors, saved: Tensors) -> Tensor:
         first, bias, bn_weight, bn_bias, second = parameters
         hidden = F.gelu(reference.depthwise(x, first.flatten(), _identity_affine(bias), self.layout, "none") + bias)
         normed = batch_norm.reference(hidden, bn_weight, bn_bias, saved[1], self.eps, self.training)

@@ -119,34 +119,9 @@ def _partial_context(
 @triton.jit
 def _attend(
     q: tl.tensor,
-    contexts: tl.tensor,
-    y: tl.tensor,
-    stride_q_batch: tl.int64,
-    stride_q_token: tl.int64,
-    stride_q_head: tl.int64,
-    T: tl.int64,
-    H: tl.int64,
-    D: tl.int64,
-    E: tl.int64,
-    S: tl.int64,
-    BLOCK_T: tl.constexpr,
-    BLOCK_D: tl.constexpr,
-    BLOCK_E: tl.constexpr,
-) -> None:
-    """Store l2(q) @ l2(context) for one tile of tokens, where the context is k^T v."""
-    head, t = program_tile(T, BLOCK_T)
-    context = _sum_partials(contexts, head, S, BLOCK_D, BLOCK_E)
-    queries = _load_tile(q, head, t, stride_q_batch, stride_q_token, stride_q_head, T, H, D, BLOCK_D)
-    attended = _product(queries * _inverse_length(queries, 1), context * _inverse_length(context, 0))
-    _store_tile(y, attended, head, t, T, H, E, BLOCK_E)
-
-
-@triton.jit
-def _query_gradient(
-    q: tl.tensor,
     grad: tl.tensor,
     contexts: tl.tensor,
-    grad_q: tl.tensor,
+    y: tl.tensor,
     stride_q_batch: tl.int64,
     stride_q_token: tl.int64,
     stride_q_head: tl.int64,
@@ -158,17 +133,21 @@ def _query_gradient(
     D: tl.int64,
     E: tl.int64,
     S: tl.int64,
+    BACKWARD: tl.constexpr,
     BLOCK_T: tl.constexpr,
     BLOCK_D: tl.constexpr,
     BLOCK_E: tl.constexpr,
 ) -> None:
-    """Store the gradient of q for one tile of tokens."""
+    """For one tile of tokens, store l2(q) @ l2(k^T v). If BACKWARD, store q's gradient; only then is `grad` read."""
     head, t = program_tile(T, BLOCK_T)
     context = _sum_partials(contexts, head, S, BLOCK_D, BLOCK_E)
+    context *= _inverse_length(context, 0)
     queries = _load_tile(q, head, t, stride_q_batch, stride_q_token, stride_q_head, T, H, D, BLOCK_D)
-    g = _load_tile(grad, head, t, stride_grad_batch, stride_grad_token, stride_grad_head, T, H, E, BLOCK_E)
-    grad_unit = _product(g, tl.trans(context * _inverse_length(context, 0)))
-    _store_tile(grad_q, _l2_normalize_backward(grad_unit, queries, 1), head, t, T, H, D, BLOCK_D)
+    if BACKWARD:
+        g = _load_tile(grad, head, t, stride_grad_batch, stride_grad_token, stride_grad_head, T, H, E, BLOCK_E)
+        _store_tile(y, _l2_normalize_backward(_product(g, tl.trans(context)), queries, 1), head, t, T, H, D, BLOCK_D)
+    else:
+        _store_tile(y, _product(queries * _inverse_length(queries, 1), context), head, t, T, H, E, BLOCK_E)
 
 
 @triton.jit
@@ -236,13 +215,13 @@ def _over_tokens(kernel: Any, inputs: tuple[Tensor, ...], others: tuple[Tensor, 
 
 def binorm_forward(q: Tensor, k: Tensor, v: Tensor, y: Tensor) -> None:
     contexts = _sum_over_tokens(k, v, False)
-    _over_tokens(_attend, (q,), (contexts, y), v, contexts.shape[1])
+    _over_tokens(_attend, (q, q), (contexts, y), v, contexts.shape[1], False)
 
 
 def binorm_backward(
     grad: Tensor, q: Tensor, k: Tensor, v: Tensor, grad_q: Tensor, grad_k: Tensor, grad_v: Tensor
 ) -> None:
     contexts, grad_contexts = _sum_over_tokens(k, v, False), _sum_over_tokens(q, grad, True)
-    _over_tokens(_query_gradient, (q, grad), (contexts, grad_q), v, contexts.shape[1])
+    _over_tokens(_attend, (q, grad), (contexts, grad_q), v, contexts.shape[1], True)
     counts = contexts.shape[1], grad_contexts.shape[1]
     _over_tokens(_key_value_gradients, (k, v), (contexts, grad_contexts, grad_k, grad_v), v, *counts)

@@ -8,7 +8,7 @@ from normvit.ops.gpu.grid import ceil_div, launch, program, program_tile
 from normvit.ops.gpu.mvn_views import (
     SMALL,
     TILE,
-    gain,
+    fold,
     layer_statistics,
     pooled,
     pooled_epsilons,
@@ -108,42 +108,6 @@ def _merge(
 
 
 @triton.jit
-def _fold(
-    parameters: tl.tensor,
-    instance: tl.tensor,
-    batch: tl.tensor,
-    sums: tl.tensor,
-    batch_sums: tl.tensor,
-    coefficients: tl.tensor,
-    P: tl.int64,
-    C: tl.int64,
-    eps_bn: float,
-    eps_in: float,
-    eps_relative: float,
-    FIXED: tl.constexpr,
-    BLOCK_C: tl.constexpr,
-) -> None:
-    """Store the batch and instance views' gradient as the terms of g * scale + (x - pivot) * slope + shift."""
-    n, c = program_tile(C, BLOCK_C)
-    views = pooled(instance, batch, n, c, c < C, P, C, eps_bn, eps_in, eps_relative)
-    pivot, offset_bn, rstd_bn, offset_in, rstd_in = views
-    scale_bn, scale_in = gain(parameters, 0, c, C) * rstd_bn, gain(parameters, 2, c, C) * rstd_in
-    slope = -scale_in * rstd_in * tl.load(sums + (n * 2 + 1) * C + c, c < C, 0.0) / P
-    shift = slope * offset_in - scale_in * tl.load(sums + n * 2 * C + c, c < C, 0.0) / P
-    if not FIXED:
-        count = tl.load(batch + 2 * C + c, c < C, 1.0)
-        slope_bn = -scale_bn * rstd_bn * tl.load(batch_sums + C + c, c < C, 0.0) / count
-        shift += slope_bn * offset_bn - scale_bn * tl.load(batch_sums + c, c < C, 0.0) / count
-        slope += slope_bn
-    coefficients += n * 5 * C + c
-    tl.store(coefficients, pivot, c < C)
-    tl.store(coefficients + C, scale_bn + scale_in, c < C)
-    tl.store(coefficients + 2 * C, slope, c < C)
-    tl.store(coefficients + 3 * C, shift, c < C)
-    tl.store(coefficients + 4 * C, gain(parameters, 1, c, C), c < C)
-
-
-@triton.jit
 def _input_gradient(
     grad: tl.tensor,
     x: tl.tensor,
@@ -165,7 +129,7 @@ def _input_gradient(
     for start in range(0, C, BLOCK_C):
         c = start + tl.arange(0, BLOCK_C)[None, :]
         at, mask = row[:, None] * C + c, (p < P)[:, None] & (c < C)
-        scaled = tl.load(grad + at, mask, 0.0).to(tl.float32) * tl.load(coefficients + 4 * C + c, c < C, 0.0)
+        scaled = tl.load(grad + at, mask, 0.0).to(tl.float32) * tl.load(coefficients + 3 * C + c, c < C, 0.0)
         if CENTRED:
             sum_g += scaled
         by_layer += scaled * ((tl.load(x + at, mask, 0.0).to(tl.float32) - origin) * rstd + shift)
@@ -175,10 +139,10 @@ def _input_gradient(
         at, mask = row[:, None] * C + c, (p < P)[:, None] & (c < C)
         g, values = tl.load(grad + at, mask, 0.0).to(tl.float32), tl.load(x + at, mask, 0.0).to(tl.float32)
         result = rstd * (
-            g * tl.load(coefficients + 4 * C + c, c < C, 0.0) - mean - ((values - origin) * rstd + shift) * along
+            g * tl.load(coefficients + 3 * C + c, c < C, 0.0) - mean - ((values - origin) * rstd + shift) * along
         )
-        result += (values - tl.load(coefficients + c, c < C, 0.0)) * tl.load(coefficients + 2 * C + c, c < C, 0.0)
-        result += g * tl.load(coefficients + C + c, c < C, 0.0) + tl.load(coefficients + 3 * C + c, c < C, 0.0)
+        result += (values - tl.load(coefficients + c, c < C, 0.0)) * tl.load(coefficients + 4 * C + c, c < C, 0.0)
+        result += g * tl.load(coefficients + C + c, c < C, 0.0) + tl.load(coefficients + 2 * C + c, c < C, 0.0)
         tl.store(grad_x + at, result, mask)
 
 
@@ -218,9 +182,6 @@ def mvn_input_gradient(
 ) -> None:
     """Write the gradient of x. `batch_sums` is None if the batch view used running statistics."""
     N, P, C = sizes(x)
-    coefficients, BLOCK_C = layer_stats.new_empty((N, 5, C)), TILE["BLOCK_C"]
-    tensors = (parameters, instance, batch, sums, batch if batch_sums is None else batch_sums, coefficients)
-    numbers = (P, C, *pooled_epsilons(eps))
-    launch(_fold, N * ceil_div(C, BLOCK_C), *tensors, *numbers, FIXED=batch_sums is None, BLOCK_C=BLOCK_C)
+    coefficients = fold(x, parameters, instance, batch, eps, sums, batch_sums)
     programs = N * ceil_div(P, TILE["BLOCK_P"])
     launch(_input_gradient, programs, grad, x, coefficients, layer_stats, grad_x, P, C, CENTRED=groups == 0, **TILE)

@@ -6,7 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from normvit.ops.gpu.grid import ceil_div, launch, program, program_tile
-from normvit.ops.gpu.mvn_views import SMALL, TILE, gain, pooled, pooled_epsilons, position_spans, sizes
+from normvit.ops.gpu.mvn_views import SMALL, TILE, fold, position_spans, sizes
 
 
 @triton.jit
@@ -75,32 +75,6 @@ def _merge(
 
 
 @triton.jit
-def _fold(
-    parameters: tl.tensor,
-    instance: tl.tensor,
-    batch: tl.tensor,
-    coefficients: tl.tensor,
-    P: tl.int64,
-    C: tl.int64,
-    eps_bn: float,
-    eps_in: float,
-    eps_relative: float,
-    BLOCK_C: tl.constexpr,
-) -> None:
-    """Store coefficients that give the batch view, the instance view and the bias as (x - pivot) * scale + shift."""
-    n, c = program_tile(C, BLOCK_C)
-    views = pooled(instance, batch, n, c, c < C, P, C, eps_bn, eps_in, eps_relative)
-    pivot, offset_bn, rstd_bn, offset_in, rstd_in = views
-    scale_bn, scale_in = gain(parameters, 0, c, C) * rstd_bn, gain(parameters, 2, c, C) * rstd_in
-    shift = scale_bn * offset_bn + scale_in * offset_in + tl.load(parameters + 4 * C + c, c < C, 0.0)
-    coefficients += n * 4 * C + c
-    tl.store(coefficients, pivot, c < C)
-    tl.store(coefficients + C, scale_bn + scale_in, c < C)
-    tl.store(coefficients + 2 * C, shift, c < C)
-    tl.store(coefficients + 3 * C, gain(parameters, 1, c, C), c < C)
-
-
-@triton.jit
 def _apply(
     x: tl.tensor,
     coefficients: tl.tensor,
@@ -134,7 +108,7 @@ def _apply(
     tl.store(layer_stats + 3 * row, origin, p < P)
     tl.store(layer_stats + 3 * row + 1, rstd, p < P)
     tl.store(layer_stats + 3 * row + 2, -mean * rstd, p < P)
-    coefficients += n * 4 * C
+    coefficients += n * 5 * C
     # The tile is still in cache, so this second reading costs no memory traffic.
     for start in range(0, C, BLOCK_C):
         c = start + tl.arange(0, BLOCK_C)[None, :]
@@ -179,9 +153,7 @@ def mvn_apply(
 ) -> None:
     """Write MVN's output to y. The layer view is LayerNorm if `groups` is 0, and RMSNorm if it is -1."""
     N, P, C = sizes(x)
-    coefficients, BLOCK_C = layer_stats.new_empty((N, 4, C)), TILE["BLOCK_C"]
-    tensors = (parameters, instance, batch, coefficients)
-    launch(_fold, N * ceil_div(C, BLOCK_C), *tensors, P, C, *pooled_epsilons(eps), BLOCK_C=BLOCK_C)
+    coefficients = fold(x, parameters, instance, batch, eps)
     programs = N * ceil_div(P, TILE["BLOCK_P"])
     launch(_apply, programs, x, coefficients, layer_stats, y, P, C, eps[1], CENTRED=groups == 0, **TILE)
 

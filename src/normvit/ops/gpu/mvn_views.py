@@ -6,11 +6,12 @@ float32: subtracting it first is exact where the mean dwarfs the spread.
 
 from typing import Any
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from normvit.ops.gpu.grid import ceil_div, spans
+from normvit.ops.gpu.grid import ceil_div, launch, program_tile, spans
 
 # Tiles of the passes over x, and of the small steps between them.
 TILE = {"BLOCK_P": 32, "BLOCK_C": 64}
@@ -60,9 +61,56 @@ def pooled(
 
 
 @triton.jit
-def gain(parameters: tl.tensor, view: tl.constexpr, c: tl.tensor, C: tl.int64) -> tl.tensor:
-    """Return alpha * weight of view 0 (batch), 1 (layer) or 2 (instance)."""
-    return tl.load(parameters + view * C + c, c < C, 0.0) * tl.load(parameters + 3 * C + c, c < C, 0.0)
+def _fold(
+    parameters: tl.tensor,
+    instance: tl.tensor,
+    batch: tl.tensor,
+    sums: tl.tensor,
+    batch_sums: tl.tensor,
+    coefficients: tl.tensor,
+    P: tl.int64,
+    C: tl.int64,
+    eps_bn: float,
+    eps_in: float,
+    eps_relative: float,
+    BLOCK_C: tl.constexpr,
+) -> None:
+    """Store `fold`'s coefficients for one sample and one tile of channels."""
+    n, c = program_tile(C, BLOCK_C)
+    views = pooled(instance, batch, n, c, c < C, P, C, eps_bn, eps_in, eps_relative)
+    pivot, offset_bn, rstd_bn, offset_in, rstd_in = views
+    weight = tl.load(parameters + 3 * C + c, c < C, 0.0)
+    scale_bn = tl.load(parameters + c, c < C, 0.0) * weight * rstd_bn
+    scale_in = tl.load(parameters + 2 * C + c, c < C, 0.0) * weight * rstd_in
+    coefficients += n * 5 * C + c
+    if sums is None:
+        shift = scale_bn * offset_bn + scale_in * offset_in + tl.load(parameters + 4 * C + c, c < C, 0.0)
+    else:
+        slope = -scale_in * rstd_in * tl.load(sums + (n * 2 + 1) * C + c, c < C, 0.0) / P
+        shift = slope * offset_in - scale_in * tl.load(sums + n * 2 * C + c, c < C, 0.0) / P
+        if batch_sums is not None:
+            count = tl.load(batch + 2 * C + c, c < C, 1.0)
+            slope_bn = -scale_bn * rstd_bn * tl.load(batch_sums + C + c, c < C, 0.0) / count
+            shift += slope_bn * offset_bn - scale_bn * tl.load(batch_sums + c, c < C, 0.0) / count
+            slope += slope_bn
+        tl.store(coefficients + 4 * C, slope, c < C)
+    tl.store(coefficients, pivot, c < C)
+    tl.store(coefficients + C, scale_bn + scale_in, c < C)
+    tl.store(coefficients + 2 * C, shift, c < C)
+    tl.store(coefficients + 3 * C, tl.load(parameters + C + c, c < C, 0.0) * weight, c < C)
+
+
+def fold(x: Tensor, parameters: Tensor, instance: Tensor, batch: Tensor, eps: list[float], *sums: Any) -> Tensor:
+    """Return (N, 5, C) coefficients for the batch and instance views: pivot, scale, shift, layer gain and slope.
+
+    In forward, the views and the bias are (x - pivot) * scale + shift. In backward, which passes the samples' and the
+    batch's `sums`, their gradient is g * scale + (x - pivot) * slope + shift.
+    """
+    (N, P, C), BLOCK_C = sizes(x), TILE["BLOCK_C"]
+    coefficients = x.new_empty((N, 5, C), dtype=torch.float32)
+    tensors = (parameters, instance, batch, *(sums or (None, None)), coefficients)
+    launch(_fold, N * ceil_div(C, BLOCK_C), *tensors, P, C, *pooled_epsilons(eps), BLOCK_C=BLOCK_C)
+    return coefficients
 
 
 @triton.jit

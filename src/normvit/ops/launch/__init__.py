@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from torch import Tensor
+
 from normvit.ops import cpu
 
 
@@ -12,3 +14,8 @@ def kernels(backend: str) -> Any:
     from normvit.ops import gpu  # Importing Triton is slow, and it may be missing.
 
     return gpu
+
+
+def empty_like_each(*tensors: Tensor) -> list[Tensor]:
+    """Return an uninitialized, contiguous tensor of the shape and dtype of each."""
+    return [x.new_empty(x.shape) for x in tensors]

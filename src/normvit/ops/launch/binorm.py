@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from normvit.ops.launch import kernels
+from normvit.ops.launch import empty_like_each, kernels
 
 # Triton holds a head's whole k^T v on the chip, and its products need sides of at least 16.
 _TRITON_SIDES = (16, 32, 64, 128)
@@ -26,12 +26,8 @@ def forward(q: Tensor, k: Tensor, v: Tensor, backend: str) -> list[Tensor]:
     return outputs
 
 
-def empty_gradients(grad: Tensor, q: Tensor, k: Tensor, v: Tensor, *_: object) -> list[Tensor]:
-    return [x.new_empty(x.shape) for x in (q, k, v)]
-
-
 def backward(grad: Tensor, q: Tensor, k: Tensor, v: Tensor, backend: str) -> list[Tensor]:
-    grads = empty_gradients(grad, q, k, v)
+    grads = empty_like_each(q, k, v)
     kernels(backend).binorm_backward(*_with_dense_rows(grad, q, k, v), *grads)
     return grads
 

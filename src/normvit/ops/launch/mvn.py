@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from normvit.ops.launch import kernels
+from normvit.ops.launch import empty_like_each, kernels
 from normvit.ops.ranks import pool_moments, sum_over
 
 
@@ -35,16 +35,12 @@ def forward(
 
 
 def recompute(*arguments: Any) -> Tensor:
-    """Return the output again from the saved statistics. The arguments are those of `backward`, without `grad`."""
+    """Return the output again from the saved statistics. The arguments are `backward`'s, from x to `backend`."""
     x, parameters, _, instance_stats, batch_stats, layer_stats, eps, groups, _, backend = arguments
     y = x.new_empty(x.shape)
     inputs = (tensor.contiguous() for tensor in (x, parameters, instance_stats, batch_stats))
     kernels(backend).mvn_apply(*inputs, eps, groups, layer_stats.new_empty(layer_stats.shape), y)
     return y
-
-
-def empty_gradients(grad: Tensor, x: Tensor, parameters: Tensor, *_: object) -> list[Tensor]:
-    return [x.new_empty(x.shape), parameters.new_empty(parameters.shape)]
 
 
 def backward(
@@ -59,15 +55,11 @@ def backward(
     groups: int,
     group_name: str,
     backend: str,
+    skip: Tensor | None = None,
+    skip_scale: Tensor | None = None,
 ) -> list[Tensor]:
-    inputs = (grad, x, parameters, running, instance_stats, batch_stats, layer_stats)
-    return backward_with_skip(None, None, *inputs, eps, groups, group_name, backend)
-
-
-def backward_with_skip(skip: Tensor | None, skip_scale: Tensor | None, *arguments: Any) -> list[Tensor]:
-    """Run `backward` on `arguments`. On the CPU, it can also add skip * skip_scale to the gradient of x."""
-    grad, x, parameters, running, instance_stats, batch_stats, layer_stats, eps, groups, group_name, backend = arguments
-    grad_x, grad_parameters = empty_gradients(grad, x, parameters)
+    """Return the gradients of x and of the parameters. The CPU's kernel can add skip * skip_scale to that of x."""
+    grad_x, grad_parameters = empty_like_each(x, parameters)
     instance_sums, batch_sums = instance_stats.new_empty(instance_stats.shape), batch_stats.new_empty((2, x.shape[-1]))
     inputs = (tensor.contiguous() for tensor in (grad, x, parameters, instance_stats, batch_stats))
     shared = (*inputs, eps, groups, layer_stats.contiguous(), instance_sums)
