@@ -37,12 +37,10 @@ def show_scores(scores: dict[str, Any]) -> None:
         show("\n" + table([("class", *columns), *rows]))
 
 
-def show_line(path: str | None, summary: str) -> None:
-    show(printable(f"{path}  {summary}").replace("\n", "\\n"))
-
-
 def show_label(result: dict[str, Any]) -> None:
-    show_line(result["path"], "unreadable" if "error" in result else f"{result['label']}  {result['score']:.3f}")
+    """Print an image's path, predicted class and score on one line."""
+    summary = "unreadable" if "error" in result else f"{result['label']}  {result['score']:.3f}"
+    show(printable(f"{result['path']}  {summary}").replace("\n", "\\n"))
 
 
 def _figure(value: float | None) -> str:

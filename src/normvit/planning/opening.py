@@ -48,18 +48,19 @@ def inspect_as_trained(data: Location, card: Card, given: Mapping[str, Any]) -> 
         stored, format=None, path_column=None, label_column=None, encoding=None, group_column=None
     )
     own, general = read_options_from(given, stored), read_options_from(given, general)
-    first = None
+    as_stored = None
     with contextlib.suppress(NormvitError):
-        first = inspect_for(data, card.task, own) if own != general else None
+        as_stored = inspect_for(data, card.task, own) if own != general else None
+    is_same_encoding = own.encoding == general.encoding
     # The run's code page may also decode a UTF-8 file, into garbled class names.
-    if first and not first.faults and (own.encoding == general.encoding or {*first.classes} <= {*card.classes}):
-        return first
+    if as_stored and not as_stored.faults and (is_same_encoding or {*as_stored.classes} <= {*card.classes}):
+        return as_stored
     try:
         return inspect_for(data, card.task, general, "This model is")
     except NormvitError:
-        if first is None:
+        if as_stored is None:
             raise
-        return first
+        return as_stored
 
 
 def _task_of(labels: type[Split]) -> str:

@@ -125,28 +125,29 @@ def for_evaluation(dataset: DataSet, card: Card, name: str | None, run: RunFolde
     return images, chosen
 
 
-class _Known(NamedTuple):
-    """Which of a split's images have the bytes of a run's training or validation images, and the latter's names."""
+class _Matches(NamedTuple):
+    """Masks of the images that are identical to one of a run's training images, or of its validation images."""
 
     trained: np.ndarray
     validated: np.ndarray
+    # The names that the validation images had in the run.
     val_files: list[str]
 
 
-def _look_up(run: RunFolder | None, images: Split) -> _Known | None:
+def _look_up(run: RunFolder | None, images: Split) -> _Matches | None:
     """Look the images up in the run's manifest. Return None for a model without one, such as an exported file."""
     if not (run := run and run.whole()) or not run.manifest.exists():
         return None
     rows, hashes = run.read_manifest([images]), list(file_hashes(images.source, images.files))
     sides = ({row.image_hash for row in rows if row.split == side} - {MISSING} for side in ("train", "val"))
     trained, validated = (np.array([digest in side for digest in hashes], bool) for side in sides)
-    return _Known(trained, validated, [row.file for row in rows if row.split == "val"])
+    return _Matches(trained, validated, [row.file for row in rows if row.split == "val"])
 
 
 def _find_holdout(
     dataset: DataSet, card: Card, source: str, name: str | None, run: RunFolder | None
 ) -> tuple[Split, Split] | None:
-    """Return the rest and the images that the run held out of the split `source`, or None if it is other data."""
+    """Divide the split `source` into training and held-out images as the run did. Return None for other data."""
     assert card.holdout is not None
     images = dataset.splits[source]
     has_same_names = card.holdout.fingerprint == fingerprint(images)
