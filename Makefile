@@ -4,12 +4,13 @@ INSTALLED := .venv/.installed
 EXTRAS := onnx parquet tensorboard video docs dev
 MINIMUM := build/minimum
 TESTS ?= tests
+NATIVE := runtime/CMakeLists.txt $(shell find runtime/csrc -type f)
 
-.PHONY: install install-package install-dependencies demo docs test test-cpu test-slow test-triton test-minimum lint sanitize
+.PHONY: install install-package install-dependencies demo docs test test-quick test-arm test-cpu test-slow test-triton test-minimum lint sanitize
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml CMakeLists.txt $(wildcard runtime/csrc/* runtime/csrc/*/*)
+$(INSTALLED): pyproject.toml CMakeLists.txt $(NATIVE)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	@# The kernels need none of the dependencies, and each takes minutes, so they are made side by side.
 	$(MAKE) -j 2 install-package install-dependencies
@@ -44,11 +45,15 @@ test-slow: install
 test-triton: install
 	OMP_NUM_THREADS=1 TRITON_INTERPRET=1 $(BIN)/pytest -m "not gpu" tests/ops/test_triton.py
 
+# The ARM kernels under emulation. Needs Debian's g++-aarch64-linux-gnu and qemu-user.
+test-arm:
+	.ci/arm
+
 # In an environment of its own, with each dependency that has a minimum in pyproject.toml at just that version.
 test-minimum: $(MINIMUM)/.installed
 	$(MINIMUM)/bin/pytest $(TESTS)
 
-$(MINIMUM)/.installed: pyproject.toml CMakeLists.txt $(wildcard runtime/csrc/* runtime/csrc/*/*)
+$(MINIMUM)/.installed: pyproject.toml CMakeLists.txt $(NATIVE)
 	test -x $(MINIMUM)/bin/python || $(PYTHON) -m venv $(MINIMUM)
 	sed -nE 's/^ +"(.+)>=(.+)",$$/\1==\2/p' pyproject.toml > $(MINIMUM)/constraints.txt
 	$(MINIMUM)/bin/pip install --no-compile -c $(MINIMUM)/constraints.txt -e ".[onnx,tensorboard,dev]"

@@ -38,7 +38,7 @@ def poisoned_outputs(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "new_empty", poisoned)
 
 
-@pytest.fixture(params=["avx512", "avx2", "portable"])
+@pytest.fixture(params=["avx512", "avx2", "neon", "portable"])
 def kernels(request, monkeypatch, poisoned_outputs):
     """Each build of the C++ kernels in turn."""
     if request.param not in cpu.instruction_sets():
