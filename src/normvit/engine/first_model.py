@@ -27,7 +27,9 @@ def make_objective(job: Job) -> Objective:
     task, settings = job.task, job.settings
     earlier = None if job.resuming else job.start.trained_head()
     seed_generators(derive_seed(settings.seed, "weights"))
-    model = task.assemble(job.start.resumed_body(task.card) if job.resuming else _first_body(job))
+    body = job.start.resumed_body(task.card) if job.resuming else _first_body(job)
+    job.start.freeze(body)
+    model = task.assemble(body)
     if earlier is not None and earlier.card.head and task.card.head:
         task.load_head(model, earlier)
     if settings.teacher:
@@ -48,7 +50,7 @@ def start_objective(job: Job, objective: Objective) -> None:
 def _first_body(job: Job) -> nn.Module:
     """Build the backbone with its starting weights and retrofits, and calibrate any new batch statistics."""
     card, start, sample = job.task.card, job.start, functools.partial(_sample, job, job.settings.seed)
-    body = start.first_body(card, sample)
+    body = start.first_body(card)
     if fitted := job.world.on_main(lambda: _fitted_weights(job, body)):
         body.load_state_dict(body.state_dict() | fitted)
     body = bodies.retrofitted(body, card)

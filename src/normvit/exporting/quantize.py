@@ -23,11 +23,8 @@ class Feeds(CalibrationDataReader):
         return next(self.feeds, None)
 
 
-def quantize(graph: Graph, images: Iterable[Tensor], squares_in_float: bool = True) -> Graph:
-    """Return the graph in int8, calibrated on `images`, which are batches of one.
-
-    With `squares_in_float`, layers whose input is a square, as StarReLU's output is, stay in float.
-    """
+def quantize(graph: Graph, images: Iterable[Tensor]) -> Graph:
+    """Return the graph in int8, calibrated on `images`, which are batches of one."""
     before = logging.root.manager.disable
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
@@ -40,9 +37,7 @@ def quantize(graph: Graph, images: Iterable[Tensor], squares_in_float: bool = Tr
                 Feeds(map(graph.feed, images)),
                 QuantFormat.QDQ,
                 op_types_to_quantize=["MatMul", "Conv"],
-                nodes_to_quantize=_layers(
-                    graph.core.graph, getattr(graph.exporter, "float_nodes", ()), squares_in_float
-                ),
+                nodes_to_quantize=_layers(graph.core.graph, getattr(graph.exporter, "float_nodes", ())),
                 per_channel=True,
                 # Weights get 7 bits, or x86 CPUs without VNNI would overflow their 16-bit sums.
                 reduce_range=True,
@@ -55,9 +50,10 @@ def quantize(graph: Graph, images: Iterable[Tensor], squares_in_float: bool = Tr
         return Graph(graph.exporter, onnx.load(target))
 
 
-def _layers(graph: onnx.GraphProto, float_nodes: tuple[str, ...], squares_in_float: bool) -> list[str]:
+def _layers(graph: onnx.GraphProto, float_nodes: tuple[str, ...]) -> list[str]:
     """Return the names of the nodes to quantize."""
     weights = {tensor.name: tensor for tensor in graph.initializer}
+    # A square, such as StarReLU's output, spans too wide a range for 8 bits.
     squares = {node.output[0] for node in graph.node if node.op_type == "Mul" and node.input[0] == node.input[1]}
     names = []
     for node in graph.node:
@@ -66,6 +62,6 @@ def _layers(graph: onnx.GraphProto, float_nodes: tuple[str, ...], squares_in_flo
         # Depthwise filters, and a first layer on RGB, hold few weights and lose the most.
         narrow = node.op_type == "Conv" and weights[node.input[1]].dims[1] <= 3
         excluded = any(part in node.name for part in float_nodes)
-        if not (narrow or excluded or (squares_in_float and node.input[0] in squares)):
+        if not (narrow or excluded or node.input[0] in squares):
             names.append(node.name)
     return names

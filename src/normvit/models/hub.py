@@ -35,8 +35,9 @@ def describe(name: str) -> HubModel:
         cfg: Any = get_pretrained_cfg(architecture)
         return HubModel(architecture, {}, cfg)
     source, place = parse_model_name(name)
+    read: Any = _from_hub if source == "hf-hub" else load_model_config_from_path
     try:
-        fields, architecture, arguments = _from_hub(place) if source == "hf-hub" else _from_folder(place)
+        fields, architecture, arguments = read(os.path.expanduser(place))
     except Exception as error:  # The hub's client raises many kinds.
         raise unavailable(name, error) from error
     known = PretrainedCfg.__dataclass_fields__
@@ -44,10 +45,6 @@ def describe(name: str) -> HubModel:
 
 
 _from_hub = functools.cache(load_model_config_from_hf)
-
-
-def _from_folder(place: str) -> Any:
-    return load_model_config_from_path(os.path.expanduser(place))
 
 
 def timm_arguments(name: str) -> tuple[str, dict[str, Any]]:

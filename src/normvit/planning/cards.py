@@ -49,7 +49,7 @@ def make_card(kind: TaskKind, dataset: DataSet, settings: Settings, data: Traini
     )
     card = task.completed(card, settings, dataset, data.train, source)
     if settings.metric not in (None, *(metrics := task(card).metrics)):
-        raise NormvitError(f"This model has no figure {settings.metric!r}. Give --metric one of {', '.join(metrics)}.")
+        raise NormvitError(f"This model has no metric {settings.metric!r}. Give --metric one of {', '.join(metrics)}.")
     return _with_retrofit(card, settings)
 
 

@@ -27,6 +27,10 @@ class Defaults(ABC):
         """Return the model to train when --model is not given."""
         return "mvformer_nano"
 
+    def _vertical_flips(self) -> dict[str, Any]:
+        """Return the setting for surfaces, in which no direction is up, unless the user turned mirror images off."""
+        return {"vflip": 0.5} if self.context.asked.hflip else {}
+
     @abstractmethod
     def choose(self) -> dict[str, Any]:
         """Return values for some of the settings in `chosen`: at least `img_size`, `batch_size` and `epochs`."""

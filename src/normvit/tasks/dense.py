@@ -11,7 +11,7 @@ from normvit.data.batches.windows import padded_to_stride
 from normvit.data.labels.dataset import DataSet, Split
 from normvit.models import bundled, timm_models
 from normvit.recipes.settings import Settings
-from normvit.tasks import flips, tiles
+from normvit.tasks import tiles
 from normvit.tasks.task import Task
 from normvit.weights import bodies
 from normvit_runtime.card import Card
@@ -71,8 +71,7 @@ class Dense(Task):
     def announcements(self, settings: Settings) -> list[str]:
         tile = self.card.preprocessing.tile
         line = f"tiles    of {tile} px, run at {settings.img_size} px; an epoch covers each image about once"
-        tiled = [f"{line} (--tile none turns this off)"] if tile else []
-        return tiled + flips.announcements(settings)
+        return [f"{line} (--tile none turns this off)"] * bool(tile) + super().announcements(settings)
 
     def embed(self, model: nn.Module, inputs: Sequence[Input], device: torch.device) -> Tensor:
         """Return the mean of the backbone's coarsest feature map, over positions and tiles."""

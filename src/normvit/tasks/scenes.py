@@ -1,4 +1,4 @@
-"""For a report: whole images with their labels drawn on, each beside its prediction."""
+"""The galleries of images that several tasks put in their reports."""
 
 import math
 from collections.abc import Sequence
@@ -29,3 +29,11 @@ def side_by_side(
             Example.of(scored.predict(image).drawn(image), _WIDTH, name, note),
         ]
     return Gallery(examples, _WIDTH)
+
+
+def worst_mistakes(scored: ScoredImages, captions: dict[int, tuple[str, str]], wrong: int, side: int) -> Section:
+    """Return a section of thumbnails for the image indices in `captions`, which are the worst of `wrong` mistakes."""
+    images = scored.images
+    examples = [Example.of(images.read(i, side)[0], side, images.files[i], *lines) for i, lines in captions.items()]
+    note = f"{len(examples)} of {wrong:,}. Wrong labels tend to show up here." if wrong else "There are none."
+    return Section("The most confident mistakes", [note, Gallery(examples, side)])

@@ -1,5 +1,6 @@
 """The interface of a task, which planning, the trainer and the commands use."""
 
+import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -74,6 +75,8 @@ class Task(ABC):
     metrics: Sequence[str]
     # Its preprocessing and decoding.
     pipeline_type: ClassVar[type[Pipeline]]
+    # Its `Exporter` as "module:class", imported on use because ONNX is optional.
+    exporter_name: ClassVar[str | None] = None
     # The names that --head takes, the default first. Without any, the timm model is the whole model.
     heads: ClassVar[Collection[str]] = ()
     # The settings that apply to this task but not to every task.
@@ -140,7 +143,7 @@ class Task(ABC):
 
     def announcements(self, settings: Settings) -> list[str]:
         """Return the lines that `train` prints about how it treats this data."""
-        return []
+        return ["flips    also from top to bottom (--vflip 0 turns this off)"] if settings.vflip else []
 
     def repeats(self, images: Split, settings: Settings) -> np.ndarray | None:
         """Return how often an epoch draws each training image on average, or None for once each."""
@@ -197,5 +200,7 @@ class Task(ABC):
         return []
 
     def exporter(self) -> "Exporter":
-        """Return the model's ONNX exporter. ONNX is optional, so an override imports it inside the method."""
-        raise NormvitError(f"A model for {self.card.task} cannot be exported. Ship its best/ folder.")
+        """Return the model's ONNX exporter."""
+        if self.exporter_name is None:
+            raise NormvitError(f"A model for {self.card.task} cannot be exported. Ship its best/ folder.")
+        return pkgutil.resolve_name(self.exporter_name)(self.card)

@@ -44,17 +44,8 @@ class Window(NamedTuple):
         """Return the window relative to the whole pixels that it touches, and those pixels' box in the image."""
         left, top, right, bottom = self.box
         x, y = int(left), int(top)
-        return self._replace(box=(left - x, top - y, right - x, bottom - y)), (
-            x,
-            y,
-            math.ceil(right),
-            math.ceil(bottom),
-        )
-
-    def within(self, array: np.ndarray) -> tuple["Window", np.ndarray]:
-        """Return the window relative to the part of `array` that it touches, and that part."""
-        moved, (left, top, right, bottom) = self.covered()
-        return moved, array[top:bottom, left:right]
+        moved = self._replace(box=(left - x, top - y, right - x, bottom - y))
+        return moved, (x, y, math.ceil(right), math.ceil(bottom))
 
     def cut(self, image: Image.Image, resample: Image.Resampling) -> np.ndarray:
         """Crop, resize and flip an image."""

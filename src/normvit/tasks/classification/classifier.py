@@ -2,20 +2,17 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from normvit.data.labels.dataset import DataSet, Split
 from normvit.models import bundled, timm_models
 from normvit.recipes.settings import Settings
-from normvit.tasks import balance, flips
+from normvit.tasks import balance
 from normvit.tasks.linear_fit import LinearFit, Rows
 from normvit.tasks.task import Task
 from normvit_runtime.card import Card
-
-if TYPE_CHECKING:
-    from normvit.exporting.graph import Exporter
 
 
 class Classifier(Task):
@@ -23,6 +20,7 @@ class Classifier(Task):
 
     own_settings = frozenset({"fit_head", "resize", "balance", "vflip", "quarter_turns", "color_jitter"})
     is_explainable = True
+    exporter_name = "normvit.exporting.graph:Exporter"
 
     @classmethod
     def size_arguments(cls, settings: Settings) -> dict[str, Any]:
@@ -42,13 +40,6 @@ class Classifier(Task):
 
     def announcements(self, settings: Settings) -> list[str]:
         whole = [f"resize   {settings.resize}, so that the whole of each image is seen"] * (settings.resize != "crop")
-        return [
-            *balance.announcements(self.card, settings, self.metric, "images"),
-            *whole,
-            *flips.announcements(settings),
-        ]
-
-    def exporter(self) -> "Exporter":
-        from normvit.exporting.graph import Exporter
-
-        return Exporter(self.card)
+        return (
+            balance.announcements(self.card, settings, self.metric, "images") + whole + super().announcements(settings)
+        )

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from normvit.recipes.settings import Settings
-from normvit.tasks import flips
 from normvit.tasks.balance import imbalance
 from normvit.tasks.classification.shapes import crop_warnings
 from normvit.tasks.defaults import Defaults, clamp
@@ -124,4 +123,4 @@ class ClassificationDefaults(ClassifierDefaults):
             # A mean would dilute the one position that shows the flaw.
             chosen["model_args"] = {"global_pool": "max"}
         # RandAugment's shifts and turns could move the flaw out of the image.
-        return chosen | flips.for_surfaces(context.asked) | {"color_jitter": 0.4, "rand_augment": None}
+        return chosen | self._vertical_flips() | {"color_jitter": 0.4, "rand_augment": None}

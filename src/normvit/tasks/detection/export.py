@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from normvit.exporting import agreement
 from normvit.exporting.graph import Exporter, Graph
 from normvit.tasks.detection import graphs
-from normvit.tasks.detection.heads import DetectionHead
+from normvit.tasks.detection.heads import HEADS
+from normvit_runtime.card import Card
 
 # Boxes whose scores tie to the last bits may swap places at a cut or in NMS.
 _LEAST_MATCHED = 0.9
@@ -20,9 +21,10 @@ class DetectorExporter(Exporter):
 
     tracers = ("torchscript",)
 
-    def __init__(self, head: DetectionHead) -> None:
-        super().__init__(head.card)
-        self.head, self.float_nodes = head, head.float_nodes
+    def __init__(self, card: Card) -> None:
+        super().__init__(card)
+        self.head = HEADS[str(card.head)](card)
+        self.float_nodes = self.head.float_nodes
 
     def trace(self, model: nn.Module, example: Tensor, tracer: str) -> onnx.ModelProto:
         return graphs.one_image_graph(self.head, model, example[0])

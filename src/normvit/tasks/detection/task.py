@@ -1,7 +1,6 @@
 """Trains, scores and exports a detector with any `DetectionHead`."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from torch import Tensor, nn
 
@@ -29,9 +28,6 @@ from normvit_runtime.tasks.detection.pipeline import DetectionPipeline
 from normvit_runtime.tasks.detection.prediction import FoundObjects, xywh
 from normvit_runtime.tasks.prediction import MIN_SCORE
 
-if TYPE_CHECKING:
-    from normvit.exporting.graph import Exporter
-
 
 class DetectorLoss(Objective):
     """A detector under its head's loss."""
@@ -48,6 +44,7 @@ class Detection(Dense):
     """The task of finding objects. All that depends on the kind of detector is in `head`."""
 
     pipeline_type = DetectionPipeline
+    exporter_name = "normvit.tasks.detection.export:DetectorExporter"
     heads = HEADS
     own_settings = Dense.own_settings | {"max_objects"}
 
@@ -112,8 +109,3 @@ class Detection(Dense):
 
     def report_sections(self, scored: ScoredImages) -> list[Section]:
         return [*report.sections(scored, self.card.classes), some_scenes(scored, self.card.classes, draw_labels)]
-
-    def exporter(self) -> "Exporter":
-        from normvit.tasks.detection.export import DetectorExporter
-
-        return DetectorExporter(self.head)

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from normvit.plots.precision_recall import precision_recall
-from normvit.plots.sections import Example, Gallery, Section
+from normvit.plots.sections import Section
 from normvit.tasks import ranking
 from normvit.tasks.multilabel.metrics import stacked
+from normvit.tasks.scenes import worst_mistakes
 from normvit.tasks.task import ScoredImages
 from normvit_runtime.console import some_of
 
@@ -24,18 +25,10 @@ def sections(scored: ScoredImages, classes: Sequence[str], thresholds: np.ndarra
     def names(marked: np.ndarray) -> str:
         return some_of([classes[index] for index in np.flatnonzero(marked).tolist()], 4) or "nothing"
 
-    examples = [
-        Example.of(
-            scored.images.read(indices[row], _THUMBNAIL)[0],
-            _THUMBNAIL,
-            scored.images.files[indices[row]],
-            f"missed {names(truth[row] & ~chosen[row])}",
-            f"wrongly added {names(chosen[row] & ~truth[row])}",
-        )
+    missed, added = truth & ~chosen, chosen & ~truth
+    captions = {
+        indices[row]: (f"missed {names(missed[row])}", f"wrongly added {names(added[row])}")
         for row in wrong[np.argsort(-errors[wrong], kind="stable")[:_MISTAKES]].tolist()
-    ]
-    note = f"{len(examples)} of {len(wrong):,}. Wrong labels tend to show up here." if examples else "There are none."
-    return [
-        *precision_recall(curves, "AP", "The dot is the label's threshold."),
-        Section("The most confident mistakes", [note, Gallery(examples, _THUMBNAIL)]),
-    ]
+    }
+    trade_offs = precision_recall(curves, "AP", "The dot is the label's threshold.")
+    return [*trade_offs, worst_mistakes(scored, captions, len(wrong), _THUMBNAIL)]

@@ -30,8 +30,8 @@ class SegmentationAugmentation(WindowAugmentation):
 
     def __call__(self, image: Image.Image, target: np.ndarray) -> tuple[Tensor, Tensor]:
         window = self.window(image, target)
-        moved, part = window.within(target) if self.preprocessing.tile else (window, target)
-        mask = moved.cut(Image.fromarray(part.astype(np.int32)), Image.Resampling.NEAREST)
+        moved, (x0, y0, x1, y1) = window.covered() if self.preprocessing.tile else (window, (0, 0, *image.size))
+        mask = moved.cut(Image.fromarray(target[y0:y1, x0:x1].astype(np.int32)), Image.Resampling.NEAREST)
         return self.pixels(image, window), torch.from_numpy(mask).long()
 
     def collate(self, samples: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:

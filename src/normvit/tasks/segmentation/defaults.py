@@ -3,7 +3,7 @@
 import statistics
 from typing import Any
 
-from normvit.tasks import balance, flips, tiles
+from normvit.tasks import balance, tiles
 from normvit.tasks.defaults import clamp
 from normvit.tasks.dense_defaults import DenseDefaults
 
@@ -35,4 +35,4 @@ class SegmentationDefaults(DenseDefaults):
         an_epoch = len(context.train) * tiles.mean_draws(context.sizes, tile)
         chosen |= {"tile": tile, "img_size": min(tile, 128 if on_cpu else 320), "batch_size": 8 if on_cpu else 16}
         chosen |= {"epochs": clamp((15_000 if on_cpu else 150_000) / an_epoch, 3, 100), "color_jitter": 0.3}
-        return chosen | flips.for_surfaces(context.asked)
+        return chosen | self._vertical_flips()

@@ -43,20 +43,10 @@ def summarize(images: Sequence[Cells], classes: Sequence[str]) -> Scores:
         "macro_f1": _mean([2 * iou / (1 + iou) for iou in ious if iou is not None]),
         "balanced_accuracy": _mean([hit / count for hit, count in zip(hits, pixels, strict=True) if count]),
     }
-    return Scores(
-        figures,
-        {name: {"pixels": count, "iou": iou} for name, count, iou in zip(classes, pixels, ious, strict=True)},
-    )
+    rows = zip(classes, pixels, ious, strict=True)
+    return Scores(figures, {name: {"pixels": count, "iou": iou} for name, count, iou in rows})
 
 
 def _mean(values: Sequence[float | None]) -> float:
     known = [value for value in values if value is not None]
     return sum(known) / max(len(known), 1)
-
-
-def image_miou(image: Cells, classes: int) -> float:
-    """Return one image's mIoU, or 1 if it has no labelled pixel."""
-    (truth, found), counts = np.divmod(image[0], classes), image[1]
-    hits = np.bincount(truth, counts * (truth == found), classes)
-    unions = np.bincount(truth, counts, classes) + np.bincount(found, counts, classes) - hits
-    return float((hits[unions > 0] / unions[unions > 0]).mean()) if len(counts) else 1.0

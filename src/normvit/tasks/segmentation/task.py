@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -21,7 +20,7 @@ from normvit.tasks.dense import Dense
 from normvit.tasks.scenes import SCENES, side_by_side, some_scenes
 from normvit.tasks.segmentation.augmentation import SegmentationAugmentation
 from normvit.tasks.segmentation.loss import BalancedPixelLoss, PixelCrossEntropy
-from normvit.tasks.segmentation.metrics import METRICS, Cells, cells, confusion_matrix, image_miou, summarize
+from normvit.tasks.segmentation.metrics import METRICS, Cells, cells, confusion_matrix, summarize
 from normvit.tasks.segmentation.semantic_fpn import SemanticFPN, pixel_logits
 from normvit.tasks.task import Objective, ScoredImages
 from normvit.weights.class_rows import ClassLayer, load_matching
@@ -32,15 +31,13 @@ from normvit_runtime.images.strips import pixel_counts
 from normvit_runtime.tasks.segmentation.pipeline import SegmentationPipeline
 from normvit_runtime.tasks.segmentation.prediction import PixelClasses
 
-if TYPE_CHECKING:
-    from normvit.exporting.graph import Exporter
-
 
 class Segmentation(Dense):
     """The task of giving each pixel a class."""
 
     metrics = METRICS
     pipeline_type = SegmentationPipeline
+    exporter_name = "normvit.tasks.segmentation.export:SegmenterExporter"
     heads = ("semantic-fpn",)
     own_settings = Dense.own_settings | {"ignore_index", "balance"}
 
@@ -84,19 +81,9 @@ class Segmentation(Dense):
     def report_sections(self, scored: ScoredImages) -> list[Section]:
         classes = self.card.classes
         matrix = confusion_matrix(list(scored.outcomes.values()), len(classes))
-        mious = {index: image_miou(outcome, len(classes)) for index, outcome in scored.outcomes.items()}
+        mious = {i: self.summarize([one]).figures["miou"] for i, one in scored.outcomes.items() if len(one[1])}
         notes = {i: f"predicted, mIoU {mious[i]:.2f}" for i in sorted(mious, key=mious.__getitem__)[:SCENES]}
-        return [
-            confusion(coo_array(matrix), classes, "pixels"),
-            *points(matrix, classes),
-            Section(
-                "The worst images",
-                ["By the mIoU of each image alone.", side_by_side(scored, classes, with_mask, notes)],
-            ),
-            some_scenes(scored, classes, with_mask),
-        ]
-
-    def exporter(self) -> "Exporter":
-        from normvit.tasks.segmentation.export import SegmenterExporter
-
-        return SegmenterExporter(self.card)
+        gallery = side_by_side(scored, classes, with_mask, notes)
+        worst = Section("The worst images", ["By the mIoU of each image alone.", gallery])
+        overall = [confusion(coo_array(matrix), classes, "pixels"), *points(matrix, classes)]
+        return [*overall, worst, some_scenes(scored, classes, with_mask)]

@@ -42,10 +42,6 @@ class WithBiNorm(Start):
         start = next(start for start in (FromRun, FromFile, FromHub) if start.is_asked_for(self.settings))
         return start(self.settings, self.earlier)
 
-    @property
-    def description(self) -> str:
-        return self._original.description
-
     def trained_classes(self, card: Card) -> list[str]:
         return self._original.trained_classes(card)
 
@@ -55,11 +51,12 @@ class WithBiNorm(Start):
     def model_arguments(self) -> dict[str, Any]:
         return self._original.model_arguments()
 
-    def first_body(self, card: Card, sample: SampleBatches) -> nn.Module:
-        return _with_frozen_mlps(self._original.first_body(card, sample))
+    def first_body(self, card: Card) -> nn.Module:
+        return self._original.first_body(card)
 
-    def resumed_body(self, card: Card) -> nn.Module:
-        return _with_frozen_mlps(super().resumed_body(card))
+    def freeze(self, body: Any) -> None:
+        if isinstance(body, VisionTransformer):
+            freeze_mlps(body.blocks)
 
     def fitted_weights(
         self, body: nn.Module, card: Card, sample: SampleBatches, device: torch.device
@@ -86,9 +83,3 @@ def _original_as_teacher(settings: Settings) -> dict[str, Any]:
         return {"teacher": settings.model, "teacher_size": settings.img_size}
     earlier = RunFolder(settings.init).open_model().card
     return {} if earlier.head or earlier.binorm else {"teacher": settings.init}
-
-
-def _with_frozen_mlps(body: nn.Module) -> nn.Module:
-    if isinstance(body, VisionTransformer):
-        freeze_mlps(body.blocks)
-    return body

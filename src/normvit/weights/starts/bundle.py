@@ -10,7 +10,7 @@ from torch import nn
 from normvit.models import bundled, timm_models
 from normvit.recipes.settings import Settings
 from normvit.weights import bodies
-from normvit.weights.starts.start import SampleBatches, Start
+from normvit.weights.starts.start import Start
 from normvit_runtime.card import Card
 from normvit_runtime.errors import NormvitError
 
@@ -31,7 +31,7 @@ class FromBundle(Start):
     def description(self) -> str:
         return f"from the bundled weights ({_cfg(self.settings.model).tag})"
 
-    def first_body(self, card: Card, sample: SampleBatches) -> nn.Module:
+    def first_body(self, card: Card) -> nn.Module:
         if not fits(self.settings.model, self.settings.model_args):
             raise NormvitError(
                 f"The bundled weights do not fit {card.architecture} with these --model-args. Leave them out, or "

@@ -13,7 +13,6 @@ from normvit.weights import bodies
 from normvit.weights.files import WeightsFile, read_weights
 from normvit.weights.loading import class_rows, other_model_remedy
 from normvit.weights.starts.file import FromFile
-from normvit.weights.starts.start import SampleBatches
 from normvit_runtime.card import Card
 from normvit_runtime.console import say
 from normvit_runtime.errors import NormvitError
@@ -34,10 +33,6 @@ class FromConvFormer(FromFile):
         # A model that is named by its place on a hub has weights of its own.
         return not (_has_own_filters(settings.weights) if settings.weights else hub.is_named(settings.model))
 
-    @property
-    def description(self) -> str:
-        return f"from {self.settings.weights}" if self.settings.weights else "pretrained"
-
     @functools.cached_property
     def trained(self) -> WeightsFile:
         if self.settings.weights:
@@ -55,7 +50,7 @@ class FromConvFormer(FromFile):
         small_stem = {"stem_stride": 2} if stem is not None and stem.shape[-1] == 3 else {}
         return small_stem | {"norm_eps": convformer.NORM_EPS}
 
-    def first_body(self, card: Card, sample: SampleBatches) -> nn.Module:
+    def first_body(self, card: Card) -> nn.Module:
         body: Any = bodies.timm_model(card, self.settings.drop_path)
         dropped = "head.fc." if card.head else "head.fc.fc2."
         weights = {name: value for name, value in self._body_weights().items() if not name.startswith(dropped)}

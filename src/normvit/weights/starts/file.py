@@ -11,7 +11,7 @@ from normvit.runs.saved_model import SavedModel
 from normvit.weights import bodies
 from normvit.weights.files import WeightsFile, read_weights
 from normvit.weights.loading import load_body
-from normvit.weights.starts.start import SampleBatches, Start
+from normvit.weights.starts.start import Start
 from normvit_runtime.card import Card
 from normvit_runtime.errors import NormvitError
 
@@ -22,10 +22,6 @@ class FromFile(Start):
     @classmethod
     def is_asked_for(cls, settings: Settings) -> bool:
         return settings.weights is not None
-
-    @property
-    def description(self) -> str:
-        return f"from {self.settings.weights}"
 
     @functools.cached_property
     def trained(self) -> WeightsFile:
@@ -46,8 +42,8 @@ class FromFile(Start):
             return {}
         return {name: value for name, value in card.arguments.items() if name != "img_size"}
 
-    def first_body(self, card: Card, sample: SampleBatches) -> nn.Module:
-        body, source, earlier = super().first_body(card, sample), str(self.settings.weights), self.trained.card
+    def first_body(self, card: Card) -> nn.Module:
+        body, source, earlier = super().first_body(card), str(self.settings.weights), self.trained.card
         if earlier is not None:
             if (earlier.mvn and not card.mvn) or (earlier.binorm and not card.binorm):
                 raise NormvitError(

@@ -7,7 +7,7 @@ from normvit.recipes.settings import Settings
 from normvit.weights import bodies
 from normvit.weights.files import WeightsFile
 from normvit.weights.loading import class_rows
-from normvit.weights.starts.start import SampleBatches, Start
+from normvit.weights.starts.start import Start
 from normvit_runtime.card import Card
 
 
@@ -18,11 +18,7 @@ class FromHub(Start):
     def is_asked_for(cls, settings: Settings) -> bool:
         return settings.pretrained
 
-    @property
-    def description(self) -> str:
-        return "pretrained"
-
-    def first_body(self, card: Card, sample: SampleBatches) -> nn.Module:
+    def first_body(self, card: Card) -> nn.Module:
         body = bodies.timm_model(card, self.settings.drop_path, self.settings.model)
         if self.trained_classes(card):
             # timm keeps a classifier by its size, whatever its rows stand for.

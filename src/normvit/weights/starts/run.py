@@ -6,7 +6,7 @@ from normvit.recipes.settings import Settings
 from normvit.weights import bodies
 from normvit.weights.files import of_saved_model
 from normvit.weights.loading import load_body
-from normvit.weights.starts.start import SampleBatches, Start
+from normvit.weights.starts.start import Start
 from normvit_runtime.card import Card
 
 
@@ -17,13 +17,9 @@ class FromRun(Start):
     def is_asked_for(cls, settings: Settings) -> bool:
         return settings.init is not None
 
-    @property
-    def description(self) -> str:
-        return f"from {self.settings.init}"
-
-    def first_body(self, card: Card, sample: SampleBatches) -> nn.Module:
+    def first_body(self, card: Card) -> nn.Module:
         earlier = self.earlier
         assert earlier is not None
-        body = bodies.retrofitted(super().first_body(card, sample), earlier.card)
+        body = bodies.retrofitted(super().first_body(card), earlier.card)
         load_body(body, of_saved_model(earlier), card, str(earlier.source), may_grow=True)
         return body

@@ -46,7 +46,8 @@ class Start:
     @property
     def description(self) -> str:
         """The words that follow the model's name when `train` announces it."""
-        return "from scratch"
+        place = self.settings.init or self.settings.weights
+        return f"from {place}" if place else "pretrained" if self.settings.pretrained else "from scratch"
 
     def trained_classes(self, card: Card) -> list[str]:
         """Return the card's classes whose classifier rows come trained, and so must not be fitted again."""
@@ -62,7 +63,7 @@ class Start:
         """Return the constructor arguments that the model needs to take these weights."""
         return {}
 
-    def first_body(self, card: Card, sample: SampleBatches) -> nn.Module:
+    def first_body(self, card: Card) -> nn.Module:
         """Build the timm model with its starting weights. Any retrofit is applied afterwards."""
         return bodies.timm_model(card, self.settings.drop_path)
 
@@ -75,6 +76,9 @@ class Start:
     def resumed_body(self, card: Card) -> nn.Module:
         """Build the timm model for a checkpoint to load into, without downloads or the starting files."""
         return bodies.retrofitted(bodies.timm_model(card, self.settings.drop_path), card)
+
+    def freeze(self, body: Any) -> None:
+        """Freeze those of the timm model's parameters that training must not change."""
 
     def before_step(self, model: nn.Module, progress: float) -> None:
         """Adjust the model before a step. `progress` is the share of the training that is done."""

@@ -62,11 +62,10 @@ class FromViT(Start):
         # Class attention would have no weights to start from.
         return {"global_pool": "avg"}
 
-    def first_body(self, card: Card, sample: SampleBatches) -> nn.Module:
-        return _partly_frozen(super().first_body(card, sample))
-
-    def resumed_body(self, card: Card) -> nn.Module:
-        return _partly_frozen(super().resumed_body(card))
+    def freeze(self, body: Any) -> None:
+        # The stem's channels come in exact pairs, which training would pull apart.
+        body.stem.convs.requires_grad_(False)
+        freeze_mlps(body.stages)
 
     def fitted_weights(
         self, body: nn.Module, card: Card, sample: SampleBatches, device: torch.device
@@ -98,13 +97,6 @@ class FromViT(Start):
 def _source_of(settings: Settings) -> str:
     """Return the name of the ViT to convert: the one in --weights, or else the model's usual one."""
     return f"local-dir:{settings.weights}" if settings.weights else SOURCES[settings.model]
-
-
-def _partly_frozen(body: Any) -> nn.Module:
-    # The stem's channels come in exact pairs, which training would part.
-    body.stem.convs.requires_grad_(False)
-    freeze_mlps(body.stages)
-    return body
 
 
 def _check_fit(vibid: Any, source: Teacher) -> None:
