@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from samples import picture
+from scenes import DENSE
 
 import normvit
 from normvit.recipes.settings import Settings
@@ -41,8 +42,17 @@ def test_each_default_that_help_states_is_the_one_that_a_run_uses(task, colours,
     stated = stated_defaults(command, task)
     for given in (needed, needed | {"model": "mvformer_nano"}):
         used = getattr(normvit, command)(data.get(task, colours), None, dry_run=True, **given)
-        checked = {name: text for name, text in stated.items() if name not in given and text != "chosen for you"}
+        checked = {
+            name: text for name, text in stated.items() if name in used.keys() - given and text != "chosen for you"
+        }
         assert len(checked) > 40
         for name, text in checked.items():
             value = used[name]
             assert not value if text is None else text in (str(value), str(value).removesuffix(".0")), name
+
+
+@pytest.mark.parametrize("head", ["retinanet", "semantic-fpn"])
+def test_a_dense_model_says_that_it_fits_images_and_a_classifier_from_it_crops(head, colours, dense_data, tmp_path):
+    normvit.train(dense_data[head], tmp_path, **DENSE | {"head": head, "epochs": 1})
+    assert normvit.load(tmp_path).task.card.preprocessing.resize == "fit"
+    assert normvit.train(colours, init=tmp_path, dry_run=True)["resize"] == "crop"

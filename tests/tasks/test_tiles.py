@@ -1,6 +1,7 @@
 import json
 import random
 import shutil
+import types
 from pathlib import Path
 
 import numpy as np
@@ -120,6 +121,8 @@ def test_training_tiles_keep_their_scale_and_their_labels_under_flips_and_turns(
 
 class Rectangles(torch.nn.Module):
     """A detector that is always right about what it is shown."""
+
+    roi_heads = types.SimpleNamespace(score_thresh=0.05)
 
     def forward(self, images):
         patches = [

@@ -5,6 +5,7 @@ import shutil
 import signal
 
 import pytest
+import safetensors.torch
 import timm
 import torch
 from processes import at_step, ranks
@@ -38,7 +39,7 @@ def kept(saved_vit, tmp_path, monkeypatch):
     """Lists the files in the cache folder."""
     monkeypatch.setitem(vit.SOURCES, "vibid_s", saved_vit)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    return lambda: sorted(path for path in (tmp_path / "cache").rglob("*") if path.is_file())
+    return lambda: sorted(path for path in (tmp_path / "cache").rglob("*.safetensors"))
 
 
 def test_vibid_is_converted_once_taught_by_its_source_and_plain(cli, colours, kept, saved_vit, tmp_path):
@@ -49,7 +50,7 @@ def test_vibid_is_converted_once_taught_by_its_source_and_plain(cli, colours, ke
 
     first = train("first")
     assert "fitting on 24 training images" in first and f"teacher  {saved_vit} at 84 px" in first
-    start = conversions._read(*kept())
+    start = safetensors.torch.load_file(*kept())
     assert "already done" in train("second")
     assert_same_run(tmp_path / "first", tmp_path / "second")
     assert "already done" in train("seed", seed=1, epochs=1) and len(kept()) == 1
@@ -119,7 +120,7 @@ def test_a_dense_backbone_starts_from_the_conversion(dense_data, kept, tmp_path,
     monkeypatch.setattr(conversions, "_TOKENS", 1)
     settings = VIBID | {"img_size": 64, "epochs": 1, "lr": 0}
     normvit.train(dense_data["semantic-fpn"], tmp_path / "run", **settings)
-    weights, converted = last_state(tmp_path / "run")["weights"], conversions._read(*kept())
+    weights, converted = last_state(tmp_path / "run")["weights"], safetensors.torch.load_file(*kept())
     for name in ("stem.convs.9.weight", "stages.1.attn.body.qkv.weight"):
         assert torch.equal(weights[f"levels.body.{name}"], converted[name])
 
@@ -129,7 +130,7 @@ def test_binorm_on_a_pretrained_vit_is_fitted_and_taught_by_the_original(cli, co
     status, _, err = cli("train", colours, "--out", tmp_path / "run", *flags(**settings))
     assert status == 0 and f"teacher  {saved_vit} at 28 px" in err
     attention = normvit.load(tmp_path / "run").model.blocks[1].attn
-    assert torch.equal(attention.qkv.weight, conversions._read(*kept())["blocks.1.attn.qkv.weight"])
+    assert torch.equal(attention.qkv.weight, safetensors.torch.load_file(*kept())["blocks.1.attn.qkv.weight"])
 
 
 def test_a_run_from_before_conversions_resumes_as_it_began(colours, kept, saved_vit, tmp_path, monkeypatch):

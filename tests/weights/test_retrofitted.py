@@ -34,5 +34,5 @@ def test_a_state_dict_of_any_model(tmp_path):
     model = moved(normvit.retrofit(build(), example=x))
     torch.save(model.state_dict(), file := tmp_path / "model.pth")
     torch.testing.assert_close(normvit.load_retrofitted(file, build(), example=x)(x), model(x), rtol=0, atol=0)
-    with pytest.raises(normvit.NormvitError, match="stock model"):
+    with pytest.raises(normvit.NormvitError, match="original model"):
         normvit.load_retrofitted(file)

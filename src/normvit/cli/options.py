@@ -7,6 +7,7 @@ from typing import Any
 
 from normvit.recipes.settings import Settings, group_of
 from normvit.tasks import TASKS, pretraining
+from normvit_runtime.cli import add_model_options
 
 _TITLES = {
     "model": "model",
@@ -26,11 +27,7 @@ def add_model_use(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--last", action="store_true", help="use the last checkpoint instead of the best model")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
     parser.add_argument("--precision", choices=("fp32", "int8"), default="fp32", help="int8 is faster, on a CPU")
-    parser.add_argument("--batch-size", type=int, metavar="N", help="images at once")
-    parser.add_argument("--strict", action="store_true", help="stop at an unreadable image instead of skipping it")
-    parser.add_argument("--img-size", type=int, metavar="N", help="run at this size instead of the model's own")
-    parser.add_argument("--tile", type=_tile, metavar="N|none", help="boxes and masks: run on tiles of this side")
-    parser.add_argument("--max-objects", type=int, metavar="N", help="boxes: the most to find in an image")
+    add_model_options(parser)
 
 
 def given_sizes(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -94,12 +91,6 @@ def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
     """Return the settings that were given on the command line, with `recipe` and `config`."""
     given = {name: value for name, value in vars(arguments).items() if name in Settings.model_fields}
     return given | {"recipe": arguments.recipe, "config": arguments.config}
-
-
-def _tile(text: str) -> int | str:
-    if text != "none" and not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"give a number of pixels or none, and not {text!r}")
-    return text if text == "none" else int(text)
 
 
 def _json(text: str) -> Any:

@@ -16,6 +16,12 @@ from normvit.tasks.task import Task
 _IMPORTING_PROCESS = os.getpid()
 
 
+def use_one_thread_if_forked() -> None:
+    """Limit a forked process to one thread. OpenMP's threads do not survive a fork, and it would wait for ever."""
+    if os.getpid() != _IMPORTING_PROCESS:
+        torch.set_num_threads(1)
+
+
 class TorchBackend:
     """A `Backend` for a task's model, which is on `device` and in eval mode."""
 
@@ -39,9 +45,7 @@ class TorchBackend:
 
     @contextmanager
     def _running(self) -> Iterator[nn.Module]:
-        if os.getpid() != _IMPORTING_PROCESS:
-            # OpenMP's threads do not survive a fork, and the child would wait for them for ever.
-            torch.set_num_threads(1)
+        use_one_thread_if_forked()
         model = self.optimized
         with torch.inference_mode():
             yield model

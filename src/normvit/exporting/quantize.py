@@ -37,7 +37,7 @@ def quantize(graph: Graph, images: Iterable[Tensor]) -> Graph:
                 Feeds(map(graph.feed, images)),
                 QuantFormat.QDQ,
                 op_types_to_quantize=["MatMul", "Conv"],
-                nodes_to_quantize=_layers(graph.core.graph, getattr(graph.exporter, "float_nodes", ())),
+                nodes_to_quantize=_layers(graph.core.graph, graph.exporter.float_nodes),
                 per_channel=True,
                 # Weights get 7 bits, or x86 CPUs without VNNI would overflow their 16-bit sums.
                 reduce_range=True,

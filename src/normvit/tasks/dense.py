@@ -36,7 +36,7 @@ class Dense(Task):
 
     @classmethod
     def completed(cls, card: Card, settings: Settings, dataset: DataSet, train: Split, earlier: Card | None) -> Card:
-        steps: dict[str, Any] = {"short_side": settings.short_side, "interpolation": "bilinear"}
+        steps: dict[str, Any] = {"resize": "fit", "short_side": settings.short_side, "interpolation": "bilinear"}
         if settings.tile:
             # A tile larger than any training image would shrink a large image's objects at prediction time.
             tile = min(settings.tile, max(max(map(max, tiles.sizes_of(train))), SMALLEST))

@@ -81,8 +81,6 @@ class Task(ABC):
     heads: ClassVar[Collection[str]] = ()
     # The settings that apply to this task but not to every task.
     own_settings: ClassVar[frozenset[str]] = frozenset()
-    # Whether the model gives one logit a class, and the task has `explained`, which `explain` needs.
-    is_explainable: ClassVar[bool] = False
 
     def __init__(self, card: Card) -> None:
         self.card, self.pipeline = card, self.pipeline_type(card)
@@ -190,10 +188,6 @@ class Task(ABC):
         return self
 
     # Reporting and export.
-
-    def explained(self, output: Any) -> tuple[Tensor, Tensor]:
-        """Turn the model's output into class scores, and the values that Grad-CAM differentiates."""
-        raise NotImplementedError
 
     def report_sections(self, scored: ScoredImages) -> list[Section]:
         """Return this task's sections of the HTML report."""

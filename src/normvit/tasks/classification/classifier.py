@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from normvit.data.labels.dataset import DataSet, Split
 from normvit.models import bundled, timm_models
@@ -19,7 +20,6 @@ class Classifier(Task):
     """A task whose model is a timm classifier, which sees each image as one square."""
 
     own_settings = frozenset({"fit_head", "resize", "balance", "vflip", "quarter_turns", "color_jitter"})
-    is_explainable = True
     exporter_name = "normvit.exporting.graph:Exporter"
 
     @classmethod
@@ -37,6 +37,10 @@ class Classifier(Task):
     @abstractmethod
     def fit_head(self, features: np.ndarray, targets: Sequence[Any], settings: Settings, kept: Rows) -> LinearFit:
         """Fit the model's last layer on its input features, leaving the rows in `kept` as they are."""
+
+    @abstractmethod
+    def explained(self, output: Any) -> tuple[Tensor, Tensor]:
+        """Turn the model's output into class scores, and the values that Grad-CAM differentiates."""
 
     def announcements(self, settings: Settings) -> list[str]:
         whole = [f"resize   {settings.resize}, so that the whole of each image is seen"] * (settings.resize != "crop")
