@@ -130,7 +130,7 @@ class Rectangles(torch.nn.Module):
         ]
         boxes = torch.tensor([[x.start, y.start, x.stop, y.stop] for _, (y, x) in patches]).view(-1, 4).float()
         found = {
-            "labels": torch.tensor([label for label, _ in patches]).long(),
+            "labels": torch.tensor([1 + label for label, _ in patches]).long(),
             "scores": torch.full([len(boxes)], 0.9),
         }
         return [found | {"boxes": boxes, "masks": torch.ones(len(boxes), 1, 28, 28)}]
