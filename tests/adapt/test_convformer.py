@@ -6,7 +6,7 @@ from samples import small_convformer
 import normvit
 
 
-def test_convformer_s18_converts_exactly_and_fades_to_a_plain_mvformer():
+def test_convformer_s18_converts_exactly_and_fades_to_an_ordinary_mvformer():
     convformer, x = timm.create_model("convformer_s18").eval(), torch.randn(2, 3, 96, 128)
     with torch.no_grad():
         for name, parameter in convformer.named_parameters():

@@ -123,7 +123,7 @@ def _require_int8(model: nn.Module, has_fusable_parts: bool) -> None:
     if cpu.kernels is None:
         raise NormvitError(f"int8 needs the CPU kernels, but {cpu.why_missing}. {_USE_ONNX}")
     if not library().has_int8:
-        raise NormvitError(f"The int8 kernels need an x86 CPU with AVX2, and the portable ones are in use. {_USE_ONNX}")
+        raise NormvitError(f"int8 needs an x86 CPU with AVX2 or a 64-bit ARM one, not the portable build. {_USE_ONNX}")
     if not _kernels_run():
         raise NormvitError("int8 needs the CPU kernels. Set normvit.backend or NORMVIT_BACKEND to auto or cpu.")
     if any(isinstance(module, Fused) for module in model.modules()):

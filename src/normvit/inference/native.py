@@ -1,6 +1,5 @@
 """The modules that replace fused layers, and run them in one call of the C++ kernels."""
 
-import importlib
 import threading
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ from normvit.ops import cpu
 from normvit.ops.dispatch import is_traced
 from normvit.ops.matching import is_fusable
 from normvit.ops.tensors import is_readable, materialize
+from normvit_runtime import kernels
 
 _CANNOT_TRACE = (
     "A model from normvit.optimize runs in native calls that a tracer or a function transform cannot follow. "
@@ -27,7 +27,7 @@ def library() -> ModuleType:
     """Return the C++ extension's `inference` module, in the build for this CPU."""
     if cpu.kernels is None:
         raise BackendError(f"This model was optimized for the CPU kernels, but {cpu.why_missing}.")
-    return importlib.import_module(f"normvit_runtime._{cpu.kernels.instruction_set}").inference
+    return kernels.load(cpu.kernels.instruction_set).inference
 
 
 class Call:

@@ -1,11 +1,8 @@
 """Benchmarks our models against timm models of the same size."""
 
-import contextlib
 import json
 import os
-import platform
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,6 +10,7 @@ import torch
 from normvit.bench.cases import CASES, Bench
 from normvit.engine.machine import explaining_memory
 from normvit.engine.world import pick_device
+from normvit.host import cpu_name
 from normvit.inference.convert import PRECISIONS
 from normvit.ops.dispatch import describe_backend
 from normvit.plots import bench as plot
@@ -92,8 +90,5 @@ def _describe(device: torch.device) -> str:
     if device.type == "cuda":
         hardware = f"{torch.cuda.get_device_name(device)}, bf16"
     else:
-        name = platform.processor() or platform.machine()
-        with contextlib.suppress(OSError, IndexError):
-            name = Path("/proc/cpuinfo").read_text().split("model name")[1].splitlines()[0].strip(" \t:")
-        hardware = f"{name}, {torch.get_num_threads()} threads"
+        hardware = f"{cpu_name()}, {torch.get_num_threads()} threads"
     return f"{hardware}, {describe_backend(device)}, torch {torch.__version__}"
