@@ -21,6 +21,8 @@ plugins:
         python:
           paths: [src, runtime]
           options:
+            # Inspection would import every compiled kernel, and crash on one that this CPU cannot run.
+            allow_inspection: false
             heading_level: 3
             merge_init_into_class: true
             separate_signature: true
