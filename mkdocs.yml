@@ -63,3 +63,5 @@ nav:
   - Project:
       - changelog.md
       - contributing.md
+
+not_in_nav: /studies.md
