@@ -17,6 +17,7 @@ def own_output(archive: ImageSource, names: Collection[str]) -> set[str]:
         prefix = f"{folder}/" if folder else ""
         marked += [prefix] * is_marked_as_output(lambda name: prefix + name in names)  # noqa: B023
         if prefix + LOG in names:
+            ours.add(prefix + LOG)
             # Predicted masks beside their images are there to be corrected and trained on.
             kept = "masks/" if "images" in archive.listing(folder)[0] else ()
             for line in archive.read(prefix + LOG).splitlines():
