@@ -3,10 +3,10 @@
 import os
 from collections.abc import Iterator
 
-import torch
 from torch import Tensor
 
 from normvit.data.batches.loader import generators_restored
+from normvit.engine.backend import use_one_thread_if_forked
 from normvit.engine.world import pick_device
 from normvit.inference import optimize
 from normvit.planning import splits
@@ -23,7 +23,6 @@ from normvit_runtime.overrides import Overrides
 # Calibration needs a number of pixels, so it takes fewer images when they are large.
 _CALIBRATION_PIXELS, _LEAST_IMAGES, _MOST_IMAGES = 1_000_000, 4, 32
 _NO_OVERRIDES = Overrides()
-_IMPORTING_PROCESS = os.getpid()
 
 
 class _NoTrainingImages(Exception):
@@ -43,9 +42,7 @@ def load_run(
     precision: str = "fp32",
 ) -> TorchPredictor:
     """Open a run folder, or its `best/` folder. The arguments are those of `normvit.load`."""
-    if os.getpid() != _IMPORTING_PROCESS:
-        # OpenMP's threads do not survive a fork, and the child would wait for them for ever.
-        torch.set_num_threads(1)
+    use_one_thread_if_forked()
     saved, place = RunFolder(run).open_model(last), pick_device(device_for(run, device, precision))
     with generators_restored():
         task = task_for(saved.card).overridden(overrides)
