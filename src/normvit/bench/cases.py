@@ -78,9 +78,9 @@ class Bench:
         batch, dtype = (8, torch.float32) if self.on_cpu else (128, torch.bfloat16)
         for shape in ((batch, 56, 56, 64), (batch, 14, 14, 320)):
             x, mvn = torch.randn(shape, device=self.device, dtype=dtype), MultiViewNorm(shape[-1], device=self.device)
-            plain = run.layer_step(nn.LayerNorm(shape[-1], device=self.device, dtype=dtype), x)
+            peer = run.layer_step(nn.LayerNorm(shape[-1], device=self.device, dtype=dtype), x)
             case = f"MVN forward and backward at {shape}"
-            fused = self._race(case, "nn.LayerNorm", {"MVN": run.layer_step(mvn, x), "nn.LayerNorm": plain})
+            fused = self._race(case, "nn.LayerNorm", {"MVN": run.layer_step(mvn, x), "nn.LayerNorm": peer})
             # The reference is timed separately, because it would empty the caches between the other two.
             literal = race({"MVN reference": run.layer_step(mvn, x, "reference")}, self.seconds / 5, self.device)
             yield fused._replace(values=fused.values | literal)

@@ -37,7 +37,7 @@ class MultiViewNorm(nn.Module):
     Args:
         num_features: The channels, C.
         eps: Added to each view's variance.
-        momentum: The share of a batch in the running statistics, or None for a plain average.
+        momentum: The share of a batch in the running statistics, or None for a cumulative average.
         views: Which of "bn", "ln" and "in" to mix. The alpha of a view that is left out is None.
         batch_view_limit: With running statistics, a sample's channel whose BN(x) has a larger root mean square than
             this is scaled down to it. MVFormer sets 64. Batch statistics are never limited.
@@ -141,7 +141,7 @@ class MultiViewNorm2d(MultiViewNorm):
     Args:
         num_features: The channels, C.
         eps: Added to each view's variance.
-        momentum: The share of a batch in the running statistics, or None for a plain average.
+        momentum: The share of a batch in the running statistics, or None for a cumulative average.
         views: Which of "bn", "ln" and "in" to mix.
         batch_view_limit: As in `MultiViewNorm`.
         device: Where the parameters are made.

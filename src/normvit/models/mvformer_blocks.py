@@ -118,6 +118,7 @@ class Block(nn.Module):
         return self.res_scale2(x, self.drop_path(self.mlp(self.norm2(x))))
 
     def describe(self) -> list[Branch]:
+        """Return the block's residual branches, in order, or raise `CannotFuse`. See `ops.description`."""
         mixing = self._describe_branch(self.norm1, self.token_mixer, self.res_scale1)
         return [mixing, self._describe_branch(self.norm2, self.mlp, self.res_scale2)]
 

@@ -195,6 +195,7 @@ class Block(nn.Module):
         return self.branches(x)
 
     def describe(self) -> list[description.Branch]:
+        """Return the block's residual branches, in order, or raise `CannotFuse`. See `ops.description`."""
         return [match(branch, Branch) for branch in (self.attn, self.local, self.mlp) if branch is not None]
 
 

@@ -37,7 +37,7 @@ def _has_kernel(backend: str, q: Tensor, v: Tensor) -> bool:
     if backend != "triton":
         return backend == "cpu" and uses_vibid_kernels()
     tile = (launch.triton_side(q.shape[-1]), launch.triton_side(v.shape[-1]))
-    # Each tile is compiled apart, and the largest needs more shared memory than some cards have.
+    # Each tile is compiled separately, and the largest needs more shared memory than some GPUs have.
     return 0 not in tile and (requested() == "triton" or triton_works(q.device, q.dtype, tile))
 
 

@@ -32,7 +32,7 @@ def mvn(
         running_mean: (C,), or None to use the batch's statistics always.
         running_var: (C,), or None likewise.
         batches_tracked: The count of batches so far, or None to leave the running statistics as they are.
-        momentum: The share of a batch in the running statistics, or None for a plain average.
+        momentum: The share of a batch in the running statistics, or None for a cumulative average.
         training: Whether to normalize by the batch's statistics.
         group_name: The process group that pools the batch's statistics, or "" for none.
     """

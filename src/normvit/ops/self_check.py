@@ -54,7 +54,7 @@ def _results(
     def noise(*shape: int, dtype: torch.dtype = dtype) -> Tensor:
         return (torch.randn(shape, generator=generator, device="cpu") + 0.5).to(device, dtype)
 
-    def compare(op: Any, equation: Callable[..., Tensor], tensors: list[Tensor], *constants: Any) -> Any:
+    def compare(op: Any, equation: Callable[..., Tensor], tensors: list[Tensor], *constants: Any) -> tuple[Any, Any]:
         y, *statistics = op.forward(*tensors, *constants, "triton")
         grad, exact = noise(*y.shape), [x.cpu().double().requires_grad_() for x in tensors]
         wanted = equation(*exact)

@@ -76,7 +76,8 @@ class _Branch(NamedTuple):
         normed = mvn.recompute(*norm_inputs) if self.recompute else saved[5]
         kept_grad = grad if keep is None else grad * keep.view(-1, 1, 1, 1)
         grad_normed, *grad_body = self.body.backward(kept_grad, normed, body_parameters, saved[6:], needed[8:])
-        grad_x, grad_rows = mvn.backward(grad_normed, *norm_inputs, skip=grad.to(x.dtype), skip_scale=residual_scale)
+        skip: tuple[Any, ...] = (grad.to(x.dtype), residual_scale)
+        grad_x, grad_rows = mvn.backward(grad_normed, *norm_inputs, *skip)
         grad_scale = None
         if residual_scale is not None:
             grad_scale = residual_scale.new_empty(residual_scale.shape)
