@@ -19,7 +19,7 @@ from normvit.data.formats import FORMATS, Format, Match
 from normvit.data.labels.dataset import DataSet, Split
 from normvit.data.sources.names import Names
 from normvit.models import timm_models
-from normvit.models.pyramid import Levels
+from normvit.models.pyramid import FeatureMaps
 from normvit.plots.sections import Section, Table
 from normvit.runs.scores import Scores
 from normvit.tasks import TASKS, TaskKind
@@ -168,7 +168,7 @@ class Cells(nn.Module):
 
     def __init__(self, body, classes):
         super().__init__()
-        self.levels = Levels(body, 3)
+        self.levels = FeatureMaps(body, 3)
         self.classes, self.sides, self.mask = (nn.Conv2d(self.levels.channels[0], n, 5, 1, 2) for n in (classes, 4, 4))
 
     def forward(self, image):

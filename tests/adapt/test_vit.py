@@ -11,7 +11,7 @@ from samples import small_vit
 import normvit
 from normvit.adapt.least_squares import regress
 from normvit.adapt.stem_fit import fit_stem
-from normvit.adapt.vit import _STATISTICS_IMAGES, fit_binorm, fit_vibid, is_plain_vit, unexplained
+from normvit.adapt.vit import _STATISTICS_IMAGES, fit_binorm, fit_vibid, is_standard_vit, unexplained
 
 
 def smooth_images(count, side=32):
@@ -69,5 +69,5 @@ def test_fitted_binorm_is_far_nearer_the_original_than_a_plain_swap(arguments):
     with torch.no_grad():
         streams = (model.forward_features(images[:_STATISTICS_IMAGES]) for model in (fitted, original))
         assert unexplained(*streams) == pytest.approx(reported[-1], rel=1e-3)
-    assert is_plain_vit(original) and not is_plain_vit(fitted)
+    assert is_standard_vit(original) and not is_standard_vit(fitted)
     swapped.load_state_dict(fitted.state_dict())

@@ -9,7 +9,8 @@ import pytest
 from layout_writers import labels_of, parquet, photo, photos, shard, table, voc_xml, write, zipped
 
 from normvit import NormvitError
-from normvit.data.opening.layouts import open_dataset, open_unlabelled
+from normvit.data.opening.layouts import open_dataset
+from normvit.data.opening.unlabelled import open_unlabelled
 from normvit_runtime.errors import UnreadableImage
 
 

@@ -16,7 +16,7 @@ from normvit.data.opening.layouts import inspect_dataset, open_dataset
 from normvit.data.splits import copies
 from normvit.data.splits.groups import grouped
 from normvit.data.splits.holdout import fingerprint, hold_out
-from normvit.planning.splits import for_evaluation
+from normvit.planning.evaluation import for_evaluation
 from normvit.runs.folder import RunFolder
 from normvit_runtime.card import parse_card
 from normvit_runtime.read_options import ReadOptions

@@ -3,7 +3,7 @@ from samples import class_folders, picture
 
 from normvit.data.labels.dataset import DataSet
 from normvit.data.labels.tags import TagSplit, tag_matrix
-from normvit.data.opening.layouts import open_unlabelled
+from normvit.data.opening.unlabelled import open_unlabelled
 from normvit.data.sources import LooseFiles
 from normvit.data.sources.names import Names
 from normvit.data.splits.holdout import hold_out

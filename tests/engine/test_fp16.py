@@ -5,7 +5,7 @@ import torch
 from samples import TINY, assert_same_run, flags, last_state, stopped
 
 import normvit
-from normvit.engine import first_model
+from normvit.engine import starting_model as first_model
 from normvit.runs.folder import RunFolder
 from normvit.tasks.classification.loss import CrossEntropy
 

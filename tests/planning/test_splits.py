@@ -6,7 +6,7 @@ from samples import TINY, class_folders, flags, stopped
 
 import normvit
 from normvit.data.opening.layouts import open_dataset
-from normvit.planning import splits
+from normvit.planning import evaluation
 from normvit.runs.folder import RunFolder
 from normvit.workflows import execution
 
@@ -16,7 +16,7 @@ def test_evaluation_takes_the_very_images_that_were_held_out(tmp_path):
     stopped(0, normvit.train, data, run.path, **TINY, seed=3)
     lines = map(json.loads, gzip.decompress(run.manifest.read_bytes()).splitlines())
     held_out = [file for split, file, *_ in lines if split == "val"]
-    images, _ = splits.for_evaluation(open_dataset(data), run.read_config().card, None)
+    images, _ = evaluation.for_evaluation(open_dataset(data), run.read_config().card, None)
     assert list(images.files) == held_out and len(held_out) == 6
 
 

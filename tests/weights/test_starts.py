@@ -68,7 +68,7 @@ def test_a_retrofitted_run_starts_from_the_weights_and_keeps_frozen_stages(colou
 def test_binorm_distilled_from_the_original_survives_saving(colours, tmp_path):
     normvit.train(colours, tmp_path / "a", **RESNET | {"model": "test_vit"})
     normvit.train(colours, tmp_path / "b", init=tmp_path / "a", attention="binorm", teacher=tmp_path / "a", epochs=1)
-    assert type(normvit.load(tmp_path / "b").model.blocks[0].attn).__name__ == "AdoptedAttention"
+    assert type(normvit.load(tmp_path / "b").model.blocks[0].attn).__name__ == "RetrofittedAttention"
     with pytest.raises(RuntimeError, match=r"normvit\.load"):
         timm.create_model(f"local-dir:{tmp_path}/b/best", pretrained=True)
 

@@ -53,7 +53,7 @@ def test_a_study_goes_on_from_its_results_file_alone(cli, begun, colours, tmp_pa
     assert results["runs"][:2] == json.loads(text)["runs"] and results["runs"][2]["cpu_seconds"] > 0
     assert list(tmp_path.glob("out/*/seed-*")) == [tmp_path / "out/mvn/seed-1"]
     old, new = (RunFolder(run).read_config().settings for run in (begun / "mvn/seed-0", tmp_path / "out/mvn/seed-1"))
-    assert new == old.model_copy(update={"seed": 1}) and new.hflip == 0.3 and not new.is_warm
+    assert new == old.model_copy(update={"seed": 1}) and new.hflip == 0.3 and not new.starts_trained
 
 
 def test_other_settings_data_and_studies_are_refused(refused, begun, colours, tmp_path):

@@ -15,7 +15,7 @@ def is_softmax_attention(module: nn.Module) -> bool:
     return type(module) is Attention
 
 
-class AdoptedAttention(nn.Module):
+class RetrofittedAttention(nn.Module):
     """BiNorm attention that takes over the layers of timm's `Attention`, under the same names."""
 
     def __init__(self, original: Any) -> None:

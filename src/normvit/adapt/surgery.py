@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from normvit.adapt import norms
-from normvit.adapt.attention import AdoptedAttention, is_softmax_attention
+from normvit.adapt.attention import RetrofittedAttention, is_softmax_attention
 from normvit.adapt.survey import Plan, example_for, survey
 from normvit.layers import MultiViewNorm
 from normvit_runtime.console import some_of
@@ -65,7 +65,7 @@ def retrofit(
     if norm or not attention:
         _replace_norms(model, example, report)
         if init == "paper":
-            start_as_the_paper(model, report.plan)
+            set_alphas_to_one(model, report.plan)
     if attention:
         swap_attention(model)
         _rename_for_timm(model)
@@ -83,7 +83,7 @@ def _rename_for_timm(model: Any) -> None:
         model.pretrained_cfg = model.default_cfg = cfg | {"architecture": name}
 
 
-def start_as_the_paper(model: nn.Module, names: Iterable[str]) -> None:
+def set_alphas_to_one(model: nn.Module, names: Iterable[str]) -> None:
     """Set all three alphas of the named MVNs to 1, as the paper initializes them."""
     for name in names:
         mvn: Any = model.get_submodule(name)
@@ -94,7 +94,9 @@ def start_as_the_paper(model: nn.Module, names: Iterable[str]) -> None:
 
 def swap_attention(model: nn.Module) -> None:
     """Replace each timm `Attention` in the model with BiNorm attention on the same weights."""
-    _substitute(model, {module: AdoptedAttention(module) for module in model.modules() if is_softmax_attention(module)})
+    _substitute(
+        model, {module: RetrofittedAttention(module) for module in model.modules() if is_softmax_attention(module)}
+    )
 
 
 def swap_norms(model: nn.Module, plan: Plan) -> dict[nn.Module, nn.Module]:

@@ -10,7 +10,7 @@ from timm.layers import Mlp
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
-from normvit.adapt.attention import AdoptedAttention, is_softmax_attention
+from normvit.adapt.attention import RetrofittedAttention, is_softmax_attention
 from normvit.adapt.block_fit import deviation, fit_attention, in_chunks, refit_output, resize_rows, scale_rows
 from normvit.adapt.stem_fit import fit_stem
 
@@ -20,7 +20,7 @@ _FITTED_SIZE = 0.02
 _STATISTICS_IMAGES = 192
 
 
-def is_plain_vit(model: nn.Module) -> bool:
+def is_standard_vit(model: nn.Module) -> bool:
     """Return whether this is timm's ViT or DeiT with the usual blocks, and softmax attention in all of them."""
     return isinstance(model, VisionTransformer) and all(
         type(block) is Block and is_softmax_attention(block.attn) and getattr(block.attn, "gate", None) is None
@@ -109,13 +109,13 @@ def fit_binorm(vit: Any, images: Tensor) -> Iterator[float]:
     """Replace a ViT's attention with BiNorm that is fitted to it. Yield each block's `unexplained` variance.
 
     Args:
-        vit: A model that `is_plain_vit` accepts, in eval mode.
+        vit: A model that `is_standard_vit` accepts, in eval mode.
         images: Preprocessed images.
     """
     stream = taught = _embedded(vit, images)
     for block in vit.blocks:
         attended, taught = _run_teacher(block, taught)
-        source, block.attn = block.attn, AdoptedAttention(copy.deepcopy(block.attn)).requires_grad_()
+        source, block.attn = block.attn, RetrofittedAttention(copy.deepcopy(block.attn)).requires_grad_()
         normed = block.norm1(stream)
         fit_attention(block.attn, source, normed, stream, attended)
         _rescale_qkv(block.attn.qkv)

@@ -17,13 +17,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--task", metavar="NAME", help="what the data is for, where it allows more than one task")
     parser.add_argument("--strict", action="store_true", help="fail on a wrong label, a bad file or a duplicate")
     options.add_json(parser)
-    options.add_reading(parser, "group_column")
+    options.add_read_options(parser, "group_column")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from normvit.workflows.check import check
 
-    names = ("out", "task", "group_column", *options.READING)
+    names = ("out", "task", "group_column", *options.READ_OPTIONS)
     found = check(arguments.data, **{name: getattr(arguments, name) for name in names})
     (show_json if arguments.json else _show)(found)
     if arguments.strict and (problems := sum(len(found[key]) for key in ("faults", "unreadable", "duplicates"))):

@@ -13,13 +13,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--devices", type=int, default=1, metavar="N", help="processes to start, one a device")
     parser.add_argument("--workers", type=int, metavar="N", help="loader processes for each device")
     options.add_json(parser)
-    options.add_reading(parser)
+    options.add_read_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from normvit.workflows.evaluate import evaluate
 
-    names = ("split", "last", "device", "devices", "batch_size", "workers", "strict", "precision", *options.READING)
+    names = (
+        "split",
+        "last",
+        "device",
+        "devices",
+        "batch_size",
+        "workers",
+        "strict",
+        "precision",
+        *options.READ_OPTIONS,
+    )
     given = {name: getattr(arguments, name) for name in names} | options.given_sizes(arguments)
     scores = evaluate(arguments.run, arguments.data, **given)
     (show_json if arguments.json else show_scores)(scores)

@@ -35,13 +35,13 @@ def given_sizes(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in ("img_size", "tile", "max_objects")}
 
 
-READING = ("format", "path_column", "label_column", "encoding", "ignore_index")
+READ_OPTIONS = ("format", "path_column", "label_column", "encoding", "ignore_index")
 
 
-def add_reading(parser: argparse.ArgumentParser, *more: str) -> None:
+def add_read_options(parser: argparse.ArgumentParser, *more: str) -> None:
     """Add the flags that say how a data set is read, and the text settings named in `more`."""
     group = parser.add_argument_group("how the data is read")
-    for name in READING + more:
+    for name in READ_OPTIONS + more:
         kind, metavar = (int, "N") if name == "ignore_index" else (str, "NAME")
         flag, text = f"--{name.replace('_', '-')}", Settings.model_fields[name].description
         group.add_argument(flag, type=kind, metavar=metavar, help=text)

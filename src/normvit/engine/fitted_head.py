@@ -13,7 +13,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from normvit.adapt.batch_statistics import evaluating, measuring
 from normvit.data.batches.cache import Reader
 from normvit.data.batches.loader import loading
-from normvit.data.batches.sampler import derive_seed, turns
+from normvit.data.batches.sampler import derive_seed, rank_within_class
 from normvit.engine.job import Job
 from normvit.engine.learner import Learner
 from normvit.engine.machine import autocast
@@ -87,7 +87,7 @@ def _last_layers(model: Any) -> list[Any]:
 def _chosen_images(job: Job) -> list[int]:
     """Return the shuffled indices of the images to fit on. A large set is cut down, rare classes last."""
     shuffled = np.random.RandomState(derive_seed(job.settings.seed, "head")).permutation(len(job.train))
-    chosen = np.argsort(turns(job.train.strata()[shuffled]), kind="stable")[:_MOST_IMAGES]
+    chosen = np.argsort(rank_within_class(job.train.strata()[shuffled]), kind="stable")[:_MOST_IMAGES]
     return shuffled[np.sort(chosen)].tolist()
 
 

@@ -15,7 +15,6 @@ from normvit.data.batches.loader import TrainingBatch, loading
 from normvit.engine import patience, tensorboard
 from normvit.engine.backend import TorchBackend
 from normvit.engine.feeding import LoaderWatch
-from normvit.engine.first_model import start_objective
 from normvit.engine.fitted_head import fit_head, temper_head
 from normvit.engine.job import Job
 from normvit.engine.learner import Learner, StepResult
@@ -23,6 +22,7 @@ from normvit.engine.optimizer import learning_rate
 from normvit.engine.progress import Meter
 from normvit.engine.scoring import Scored, score
 from normvit.engine.signals import StopRequest
+from normvit.engine.starting_model import start_objective
 from normvit.errors import Diverged, Interrupted
 from normvit.runs import model_card, saved_model
 from normvit.runs.folder import RunFolder

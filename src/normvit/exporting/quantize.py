@@ -25,7 +25,7 @@ class Feeds(CalibrationDataReader):
 
 def quantize(graph: Graph, images: Iterable[Tensor]) -> Graph:
     """Return the graph in int8, calibrated on `images`, which are batches of one."""
-    before = logging.root.manager.disable
+    before, handlers = logging.root.manager.disable, logging.root.handlers[:]
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         onnx.save(graph.core, source)
@@ -47,6 +47,8 @@ def quantize(graph: Graph, images: Iterable[Tensor]) -> Graph:
             )
         finally:
             logging.disable(before)
+            # The quantizer gives the root logger a handler, which would print all later messages a second way.
+            logging.root.handlers[:] = handlers
         return Graph(graph.exporter, onnx.load(target))
 
 

@@ -24,13 +24,13 @@ class HubModel:
     cfg: PretrainedCfg
 
 
-def is_named(name: str) -> bool:
+def names_a_location(name: str) -> bool:
     """Return whether a model's name says where its weights are, as hf-hub:ID and local-dir:FOLDER do."""
     return name in dinov2.ARCHITECTURES or name.startswith(("hf-hub:", "hf_hub:", "local-dir:"))
 
 
 def describe(name: str) -> HubModel:
-    """Read the configuration of a model for which `is_named` holds."""
+    """Read the configuration of a model for which `names_a_location` holds."""
     if architecture := dinov2.architecture_of(name):
         cfg: Any = get_pretrained_cfg(architecture)
         return HubModel(architecture, {}, cfg)

@@ -11,7 +11,7 @@ from normvit_runtime.errors import NormvitError
 STRIDES = (4, 8, 16, 32)
 
 
-class Levels(nn.Module):
+class FeatureMaps(nn.Module):
     """A backbone that returns normalized feature maps at the last `count` of the strides 4, 8, 16 and 32.
 
     `body` is the classifier without its head. A model with a single stride gets ViTDet's simple pyramid: its last map,

@@ -19,17 +19,17 @@ def family(name: str) -> str:
 
 def architecture_of(name: str) -> str:
     """Return the name under which timm builds a model, looking it up if the model is on a hub or on disk."""
-    return hub.describe(name).architecture if hub.is_named(name) else name.removeprefix("timm/")
+    return hub.describe(name).architecture if hub.names_a_location(name) else name.removeprefix("timm/")
 
 
 def own_arguments(name: str) -> dict[str, Any]:
     """Return the constructor arguments that a model on a hub or on disk was saved with."""
-    return hub.describe(name).arguments if hub.is_named(name) else {}
+    return hub.describe(name).arguments if hub.names_a_location(name) else {}
 
 
 def default_cfg(name: str) -> Any:
     """Return timm's `PretrainedCfg` of a model, or raise with a suggestion if the name is unknown."""
-    if hub.is_named(name):
+    if hub.names_a_location(name):
         described = hub.describe(name)
         if not timm.is_model(described.architecture):
             raise NormvitError(f"timm cannot build {name}. If normvit trained it, give its folder to --init.")
@@ -52,7 +52,7 @@ def default_cfg(name: str) -> Any:
 
 def names_weights(name: str) -> bool:
     """Return whether a name picks trained weights: by their place on a hub or on disk, or by a tag such as .a1_in1k."""
-    return hub.is_named(name) or bool(split_model_name_tag(name)[1] and default_cfg(name).has_weights)
+    return hub.names_a_location(name) or bool(split_model_name_tag(name)[1] and default_cfg(name).has_weights)
 
 
 def patch_size(name: str) -> int:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from normvit.data.batches.cache import Reader
 from normvit.data.labels.dataset import DataSet, Split
-from normvit.planning import splits
+from normvit.planning import evaluation
 from normvit.tasks.task import Task
 from normvit_runtime.card import Card
 from normvit_runtime.console import warn
@@ -18,10 +18,10 @@ from normvit_runtime.prepared import PreparedImages
 
 def calibration_split(dataset: DataSet, card: Card) -> Split:
     """Return the model's training images, or with a warning its validation images if the data has no others."""
-    if "train" in dataset.splits or (card.holdout and splits.for_evaluation(dataset, card, None)[1] == "val"):
-        return splits.for_evaluation(dataset, card, "train")[0]
+    if "train" in dataset.splits or (card.holdout and evaluation.for_evaluation(dataset, card, None)[1] == "val"):
+        return evaluation.for_evaluation(dataset, card, "train")[0]
     warn(f"{dataset.name} has no training split, so the images that calibrate are also the ones scored")
-    return splits.for_evaluation(dataset, card, None)[0]
+    return evaluation.for_evaluation(dataset, card, None)[0]
 
 
 def sample_batches(task: Task, images: Split, count: int) -> Iterator[Tensor]:

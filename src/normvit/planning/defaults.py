@@ -30,14 +30,14 @@ def choose(
     context = RunContext(validated(given), given, dataset, train, _some_sizes(train), device.type == "cpu", earlier)
     fixed = {"head": head_for(kind, context.asked.head, dataset), **_model(kind, context)}
     context = dataclasses.replace(context, asked=context.asked.model_copy(update=fixed))
-    chosen: dict[str, Any] = ({"layer_decay": 0.9} if context.asked.is_warm else {}) | kind.defaults.fixed
+    chosen: dict[str, Any] = ({"layer_decay": 0.9} if context.asked.starts_trained else {}) | kind.defaults.fixed
     defaults = kind.defaults(context)
     chosen |= defaults.choose()
     if earlier is not None and earlier.task == kind.name:
         chosen["img_size"] = earlier.preprocessing.size
     so_far = validated(chosen | given | fixed)
     wanted = start_for(so_far).defaults(so_far)
-    if "teacher" not in task.own_settings:
+    if "teacher" not in task.task_settings:
         wanted = {name: value for name, value in wanted.items() if not name.startswith("teacher")}
     chosen |= wanted
     assert chosen.keys() <= defaults.chosen | defaults.fixed.keys(), "--help would state another default"
@@ -68,7 +68,7 @@ def _model(kind: TaskKind, context: RunContext) -> dict[str, Any]:
     asked, small = context.asked, kind.defaults(context).model()
     if "model" in context.given:
         name = asked.model.removeprefix("timm/")
-        implied = timm_models.names_weights(name) and not asked.is_warm and "pretrained" not in context.given
+        implied = timm_models.names_weights(name) and not asked.starts_trained and "pretrained" not in context.given
         return {"model": name, "pretrained": asked.pretrained or implied}
     if context.earlier is not None:
         return {"model": context.earlier.architecture}

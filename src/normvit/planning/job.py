@@ -92,14 +92,14 @@ def _check_request(kind: TaskKind, dataset: DataSet, request: Request) -> None:
     asked, default = request.settings, Settings()
     if asked.init and asked.loads_weights:
         raise NormvitError("--init, and --pretrained or --weights, both name the starting weights. Give one.")
-    for name in request.values.keys() - kind.implementation().own_settings:
-        users = [other.name for other in TASKS if name in other.implementation().own_settings]
+    for name in request.values.keys() - kind.implementation().task_settings:
+        users = [other.name for other in TASKS if name in other.implementation().task_settings]
         if users and getattr(asked, name) != getattr(default, name):
             raise NormvitError(
                 f"--{name.replace('_', '-')} is for {' and '.join(users)}, and {dataset.name} holds data for "
                 f"{kind.name}. Leave it out."
             )
-    if papers.is_finetuning(request.recipe) and not asked.is_warm:
+    if papers.is_finetuning(request.recipe) and not asked.starts_trained:
         warn(
             f"the recipe {request.recipe} fine-tunes a trained model; without --init RUN it starts from random weights"
         )

@@ -119,7 +119,7 @@ class Settings(BaseModel):
         return self.pretrained or self.weights is not None
 
     @property
-    def is_warm(self) -> bool:
+    def starts_trained(self) -> bool:
         """Whether training starts from trained weights of any kind, --init included."""
         return self.loads_weights or self.init is not None
 

@@ -9,7 +9,7 @@ from normvit.data.batches.loader import generators_restored
 from normvit.engine.backend import use_one_thread_if_forked
 from normvit.engine.world import pick_device
 from normvit.inference import optimize
-from normvit.planning import splits
+from normvit.planning import evaluation
 from normvit.planning.calibration import calibration_split, sample_batches
 from normvit.runs.folder import RunFolder
 from normvit.serving.predictor import TorchPredictor
@@ -63,7 +63,7 @@ def _training_images(task: Task, run: str | os.PathLike[str]) -> Iterator[Tensor
     try:
         data = RunFolder(run).data()
         say(f"int8 calibrates on the run's training images, in {data}")
-        images = calibration_split(splits.open_for(task, data), task.card)
+        images = calibration_split(evaluation.open_for(task, data), task.card)
         yield from sample_batches(task, images, count)
     except NormvitError as error:
         raise _NoTrainingImages("the run's training images cannot be read") from error

@@ -59,4 +59,4 @@ class RunContext:
         """The model's number of blocks if it starts from a DINOv2's weights or from a run of one, or else None."""
         asked = self.asked
         architecture = dinov2.architecture_of(asked.model) or (asked.model if asked.init else "")
-        return dinov2.DEPTHS.get(architecture) if asked.is_warm else None
+        return dinov2.DEPTHS.get(architecture) if asked.starts_trained else None

@@ -27,7 +27,7 @@ class Dense(Task):
     """A task whose model is a head on a backbone's feature maps, and takes images of any size."""
 
     pipeline: DensePipeline
-    own_settings = frozenset({"tile", "vflip", "quarter_turns", "color_jitter"})
+    task_settings = frozenset({"tile", "vflip", "quarter_turns", "color_jitter"})
 
     @classmethod
     def size_arguments(cls, settings: Settings) -> dict[str, Any]:

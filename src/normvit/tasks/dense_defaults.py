@@ -13,7 +13,7 @@ class DenseDefaults(Defaults):
     chosen = Defaults.chosen | {"batch_stats", "freeze_stages", "optimizer", "tile"}
 
     def choose(self) -> dict[str, Any]:
-        context, on_cpu, warm = self.context, self.context.on_cpu, self.context.asked.is_warm
+        context, on_cpu, warm = self.context, self.context.on_cpu, self.context.asked.starts_trained
         tile = context.given.get("tile", context.earlier.preprocessing.tile if context.earlier else None)
         images = round(len(context.train) * (tiles.mean_draws(context.sizes, tile) if tile else 1))
         chosen = {
@@ -38,4 +38,4 @@ class DenseDefaults(Defaults):
         if settings.optimizer == "sgd":
             return 0.01 * min(settings.batch_size / 32, 8) ** 0.5
         is_small = self.context.is_distilled_nano and settings.optimizer == "muon"
-        return (3e-4 if settings.is_warm and not is_small else 1e-3) * min(settings.batch_size / 4, 4) ** 0.5
+        return (3e-4 if settings.starts_trained and not is_small else 1e-3) * min(settings.batch_size / 4, 4) ** 0.5

@@ -80,7 +80,7 @@ class Task(ABC):
     # The names that --head takes, the default first. Without any, the timm model is the whole model.
     heads: ClassVar[Collection[str]] = ()
     # The settings that apply to this task but not to every task.
-    own_settings: ClassVar[frozenset[str]] = frozenset()
+    task_settings: ClassVar[frozenset[str]] = frozenset()
 
     def __init__(self, card: Card) -> None:
         self.card, self.pipeline = card, self.pipeline_type(card)
@@ -157,7 +157,7 @@ class Task(ABC):
 
     @abstractmethod
     def objective(self, model: nn.Module, settings: Settings, teacher: Teacher | None = None) -> Objective:
-        """Wrap the model in its loss. Only a task whose `own_settings` has "teacher" is given one."""
+        """Wrap the model in its loss. Only a task whose `task_settings` has "teacher" is given one."""
 
     # Predicting and scoring.
 

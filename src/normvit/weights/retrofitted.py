@@ -30,7 +30,7 @@ def load_retrofitted(
         example: As for `retrofit`.
     """
     place = os.fspath(source).removeprefix("local-dir:")
-    on_hub = hub.is_named(place)
+    on_hub = hub.names_a_location(place)
     if model is None:
         if not (on_hub or os.path.isdir(os.path.expanduser(place))):
             raise NormvitError(f"{place} is not a folder that timm saved. With a file, give the original model too.")

@@ -79,7 +79,9 @@ def default_size(name: str, student_size: int) -> int | None:
 
 def names_a_run(name: str) -> bool:
     """Return whether --teacher is the path of a run, and not a model's name."""
-    return os.path.isdir(os.path.expanduser(name)) or (os.sep in name.removeprefix("timm/") and not hub.is_named(name))
+    return os.path.isdir(os.path.expanduser(name)) or (
+        os.sep in name.removeprefix("timm/") and not hub.names_a_location(name)
+    )
 
 
 def _from_run(name: str, size: int | None) -> tuple[nn.Module, Preprocessing, list[str]]:

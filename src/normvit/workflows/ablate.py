@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from normvit import host
-from normvit.data.opening.layouts import fit_for_use
+from normvit.data.opening.layouts import require_no_faults
 from normvit.data.splits.manifest import rows_of
 from normvit.engine.world import was_launched
 from normvit.errors import Diverged
@@ -153,7 +153,7 @@ def _check_settings(record: StudyRecord, request: Request, path: Path) -> None:
 
 def _fingerprint(data: Location, settings: dict[str, Any]) -> str:
     """Return a hash of the data set that does not depend on where it is kept, or on a seed's held-out images."""
-    dataset = fit_for_use(inspect_for(data, settings.get("task"), read_options_from(settings)))
+    dataset = require_no_faults(inspect_for(data, settings.get("task"), read_options_from(settings)))
     rows = [row for name in sorted(dataset.splits) for row in rows_of(name, dataset.splits[name], dataset.classes)]
     return hashlib.sha256(json.dumps(rows).encode()).hexdigest()
 

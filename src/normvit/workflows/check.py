@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from normvit import host
-from normvit.data.batches.sampler import turns
+from normvit.data.batches.sampler import rank_within_class
 from normvit.data.labels.dataset import DataSet
 from normvit.data.opening.audit import audit
 from normvit.planning.opening import inspect_for, read_options_from
@@ -84,7 +84,7 @@ def _write_sheet(dataset: DataSet, kind: TaskKind, folder: OutputFolder) -> str 
     for name, split in dataset.splits.items():
         shuffled = np.random.RandomState(0).permutation(len(split))
         by_class = shuffled[np.argsort(split.strata()[shuffled], kind="stable")]
-        turn = turns(split.strata()[by_class])
+        turn = rank_within_class(split.strata()[by_class])
         for index in by_class[np.sort(np.argsort(turn, kind="stable")[: count // len(dataset.splits)])].tolist():
             with contextlib.suppress(UnreadableImage):
                 image, target = split.read(index, side)

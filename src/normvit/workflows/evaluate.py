@@ -5,7 +5,7 @@ from typing import Any
 
 from normvit.engine.launch import launch
 from normvit.engine.world import joined, was_launched
-from normvit.planning import splits
+from normvit.planning import evaluation
 from normvit.runs.folder import RunFolder
 from normvit.serving.loading import device_for
 from normvit.serving.scoring import score_predictor
@@ -79,8 +79,8 @@ def evaluate(
         return launch(devices, evaluate, run=run, data=data, **options)
     with joined(device_for(run, device, precision)) as world:
         predictor = load(run, device=str(world.device), last=last, precision=precision, **sizes)
-        dataset = splits.open_for(task_for(predictor.card), data, **read_options)
-        images, name = splits.for_evaluation(dataset, predictor.card, split, RunFolder(run))
+        dataset = evaluation.open_for(task_for(predictor.card), data, **read_options)
+        images, name = evaluation.for_evaluation(dataset, predictor.card, split, RunFolder(run))
         if name == "all" and split is None and predictor.card.holdout:
             warn(f"scoring all {len(images):,} images: the run held its validation images out of other data")
         scored = score_predictor(predictor, images, world, batch_size, workers, strict)

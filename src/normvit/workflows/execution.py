@@ -10,9 +10,9 @@ from normvit.data.batches.loader import generators_restored
 from normvit.data.labels.dataset import DataSet, Split
 from normvit.data.splits import manifest
 from normvit.engine import machine
-from normvit.engine.first_model import make_objective
 from normvit.engine.job import Job
 from normvit.engine.learner import Learner
+from normvit.engine.starting_model import make_objective
 from normvit.engine.trainer import Trainer
 from normvit.engine.world import joined
 from normvit.errors import Diverged

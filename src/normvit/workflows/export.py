@@ -10,7 +10,7 @@ from normvit.bench.race import race
 from normvit.data.labels.dataset import Split
 from normvit.engine import machine
 from normvit.engine.world import World
-from normvit.planning import splits
+from normvit.planning import evaluation
 from normvit.planning.calibration import calibration_split, sample_batches
 from normvit.runs.folder import RunFolder
 from normvit.serving.loading import load_run
@@ -57,8 +57,8 @@ def export(
     _check_target(path)
     predictor = load_run(run, device="cpu", last=last)
     card, exporter = predictor.task.card, predictor.task.exporter()
-    dataset = splits.open_for(predictor.task, data or RunFolder(run).data()) if int8 else None
-    validation = splits.for_evaluation(dataset, card, None, RunFolder(run))[0] if dataset else None
+    dataset = evaluation.open_for(predictor.task, data or RunFolder(run).data()) if int8 else None
+    validation = evaluation.for_evaluation(dataset, card, None, RunFolder(run))[0] if dataset else None
     with machine.explaining_memory("Export on a machine with more memory."):
         say(f"tracing {card.architecture}")
         traced, error = graph.checked_graph(predictor.model, exporter)

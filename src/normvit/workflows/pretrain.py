@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from normvit.data.labels.dataset import DataSet, Split
-from normvit.data.opening.layouts import open_dataset, open_unlabelled
+from normvit.data.opening.layouts import open_dataset
+from normvit.data.opening.unlabelled import open_unlabelled
 from normvit.engine.launch import launch
 from normvit.engine.world import was_launched
 from normvit.planning import splits

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from normvit.engine.world import World
-from normvit.planning import splits
+from normvit.planning import evaluation
 from normvit.reporting import page, run_sections
 from normvit.runs import saved_model
 from normvit.runs.folder import RunFolder
@@ -37,8 +37,8 @@ def report(run: Location, out: Location | None = None, *, data: Location | None 
     file = _page_file(Path(out).expanduser() if out is not None else (whole or folder).path)
     try:
         task.pipeline.check_can_predict()
-        dataset = splits.open_for(task, folder.data() if data is None else data)
-        images, split = splits.for_evaluation(dataset, task.card, None, folder)
+        dataset = evaluation.open_for(task, folder.data() if data is None else data)
+        images, split = evaluation.for_evaluation(dataset, task.card, None, folder)
     except NormvitError as error:
         if data is not None:
             raise

@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from normvit.data.labels.dataset import DataSet
-from normvit.data.opening.layouts import fit_for_use
+from normvit.data.opening.layouts import require_no_faults
 from normvit.engine.launch import launch
 from normvit.engine.world import was_launched
 from normvit.planning.opening import inspect_for, read_options_from
@@ -58,7 +58,7 @@ def _open(data: Location, request: Request, existing: RunConfig | None) -> DataS
     # Naming a task can change how labels are read, so the run's own task is only the second try.
     for attempt in (None, existing.card.task) if existing and not task else ():
         with contextlib.suppress(NormvitError):
-            dataset = fit_for_use(inspect_for(data, attempt, options))
+            dataset = require_no_faults(inspect_for(data, attempt, options))
             if existing and kind_for(dataset).name == existing.card.task:
                 return dataset
-    return fit_for_use(inspect_for(data, task, options))
+    return require_no_faults(inspect_for(data, task, options))

@@ -13,7 +13,7 @@ def derive_seed(*parts: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=4).digest(), "little")
 
 
-def turns(classes: np.ndarray) -> np.ndarray:
+def rank_within_class(classes: np.ndarray) -> np.ndarray:
     """Return, for each item, how many earlier items have its class. Sorting by this interleaves the classes."""
     by_class, before = np.argsort(classes, kind="stable"), np.empty(len(classes), int)
     before[by_class] = np.arange(len(classes)) - np.searchsorted(classes[by_class], classes[by_class])

@@ -69,7 +69,7 @@ class Finder:
             return [direct] if name and self.inventory.source.is_file(direct) else []
         return ranked[max(ranked)]
 
-    def is_aside(self, folder: str, home: str, split: str | None) -> bool:
+    def holds_other_images(self, folder: str, home: str, split: str | None) -> bool:
         """Return whether `folder` cannot stand in for `home`: it has masks, or another split's images of its names."""
         (original, in_split, _), (home_original, home_in_split, _) = (self._traits(f, split) for f in (folder, home))
         elsewhere = home_in_split and not in_split and any(map(split_in, folder.split("/")))

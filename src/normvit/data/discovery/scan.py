@@ -56,7 +56,7 @@ class Scan(NamedTuple):
             )
         return decoded.text
 
-    def start_of(self, name: str, size: int) -> bytes:
+    def first_bytes(self, name: str, size: int) -> bytes:
         """Return a file's first bytes without zeros, so that ASCII words can be found in UTF-16 too."""
         try:
             with self.source.open(name) as file:

@@ -10,7 +10,7 @@ from normvit.data.sources.names import image_stem_of, join, parent_of
 from normvit_runtime.console import some_of
 
 # With its keys sorted, a LabelMe file starts with the whole image.
-LABELME_SIGN = re.compile(rb'"(?:shapes|imagePath|imageData)"\s*:')
+LABELME_PATTERN = re.compile(rb'"(?:shapes|imagePath|imageData)"\s*:')
 _SNIFFED_FILES, _SNIFFED_BYTES = 5, 1 << 16
 
 
@@ -20,14 +20,14 @@ def sidecars(scan: Scan, suffix: str, sign: re.Pattern[bytes]) -> list[str]:
     for folder, contents in () if scan.file else scan.inventory.folders.items():
         if contents.suffixes[suffix]:
             files = [join(folder, name) for name in contents.others() if name.lower().endswith(suffix)]
-            if shows(scan, files, sign):
+            if any_file_matches(scan, files, sign):
                 found += files
     return found
 
 
-def shows(scan: Scan, files: list[str], sign: re.Pattern[bytes]) -> bool:
+def any_file_matches(scan: Scan, files: list[str], sign: re.Pattern[bytes]) -> bool:
     """Return whether the start of any of the first few files matches the pattern `sign`."""
-    return any(sign.search(scan.start_of(file, _SNIFFED_BYTES)) for file in files[:_SNIFFED_FILES])
+    return any(sign.search(scan.first_bytes(file, _SNIFFED_BYTES)) for file in files[:_SNIFFED_FILES])
 
 
 def images_of(

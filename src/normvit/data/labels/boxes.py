@@ -43,7 +43,7 @@ def clipped(box: Box, size: tuple[int, int] | None, changes: Counter[str]) -> Bo
     return max(x1, 0), max(y1, 0), min(x2, right), min(y2, bottom)
 
 
-def around(polygons: Iterable[Sequence[float]]) -> Box:
+def bounding_box(polygons: Iterable[Sequence[float]]) -> Box:
     """Return the smallest box that holds these polygons, each given as x, y, x, y and so on."""
     points = np.concatenate(list(polygons)).reshape(-1, 2)
     (x1, y1), (x2, y2) = points.min(0).tolist(), points.max(0).tolist()

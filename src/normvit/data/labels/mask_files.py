@@ -84,11 +84,8 @@ def read_mask(file: ImageFileLike, *further: ImageFileLike) -> Mask:
             values = values.astype(np.uint16)
         mask = Mask(values, coloured, palette, alpha, lossy, turn)
         for other in map(read_mask, further):
-            if (
-                other.codes.shape != values.shape
-                or other.coloured != coloured
-                or not np.array_equal(other.palette, palette)
-            ):  # type: ignore[arg-type]
+            same_palette = np.array_equal(np.asarray(other.palette), np.asarray(palette))
+            if other.codes.shape != values.shape or other.coloured != coloured or not same_palette:
                 raise WrongMask("another mask of the same image has another size, mode or palette. Save them alike")
             alpha = None if alpha is None or other.alpha is None else np.maximum(alpha, other.alpha)
             mask = mask._replace(codes=np.maximum(mask.codes, other.codes), alpha=alpha)

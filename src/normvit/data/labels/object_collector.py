@@ -20,7 +20,7 @@ from normvit_runtime.errors import NormvitError
 from normvit_runtime.files.listing import canonical
 
 
-class Labelled(NamedTuple):
+class LabelledObject(NamedTuple):
     """One labelled object, in pixels. `shape` is COCO's polygons or RLE. A `crowd` is neither learned nor scored."""
 
     name: str
@@ -73,14 +73,14 @@ class ObjectCollector:
         self,
         file: str,
         size: tuple[int, int] | None,
-        objects: Iterable[Labelled],
+        objects: Iterable[LabelledObject],
         split: str | None = None,
         image_id: Any = None,
     ) -> None:
         """Add an image, whose objects are labelled for this `size`. Without `split`, the file's folders give it."""
         if (split, file) in self._entries:
             self.faults.append(f"{self.source.path(file)} is labelled twice, in two files or entries. Keep one.")
-        kept: dict[Any, tuple[Labelled, bytes | None]] = {}
+        kept: dict[Any, tuple[LabelledObject, bytes | None]] = {}
         for index, one in enumerate(objects):
             self._box_count += 1
             self._overrun_images += [file] if size and not self.lenient and overruns(one.box, size) else []

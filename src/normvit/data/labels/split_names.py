@@ -40,7 +40,7 @@ def without_split(name: str) -> str:
     return re.sub(rf"^(?i:{split})(?![a-z])|(?:(?<![A-Za-z])|(?=[A-Z]))(?i:{split})$", "", name).strip(" _-.")
 
 
-def are_verdicts(names: Iterable[str]) -> bool:
+def has_invalid_class(names: Iterable[str]) -> bool:
     """Return whether a name such as `invalid` is among these, which makes `valid` a class and not a split."""
     return any(re.fullmatch(r"(in|un|no[nt]?)valid", "".join(words(name))) for name in names)
 

@@ -15,15 +15,12 @@ from normvit.data.masking.pairs import find_pairs
 from normvit.data.opening import choice
 from normvit.data.opening.hub_configs import check_one_config
 from normvit.data.opening.scale import survey_pixels
-from normvit.data.opening.unlabelled import open_unlabelled
 from normvit.data.opening.unused import folders_read, unused_files
 from normvit.data.sources import ARCHIVES, LooseFiles, Mounted, Subfolder, is_archive, mount, open_archive
 from normvit.data.sources.parquet import Parquet
 from normvit_runtime.console import some_of, warn
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.read_options import ReadOptions
-
-__all__ = ["fit_for_use", "inspect_dataset", "open_dataset", "open_unlabelled"]
 
 _FAULTS_SHOWN = 5
 _MAX_WRAPPERS = 3
@@ -41,10 +38,10 @@ def open_dataset(
     read_options: ReadOptions | None = None,
 ) -> DataSet:
     """Open a data set as `inspect_dataset` does, but print its notes and raise if its labels have faults."""
-    return fit_for_use(inspect_dataset(data, ignore_index, labels=labels, read_options=read_options))
+    return require_no_faults(inspect_dataset(data, ignore_index, labels=labels, read_options=read_options))
 
 
-def fit_for_use(dataset: DataSet) -> DataSet:
+def require_no_faults(dataset: DataSet) -> DataSet:
     """Raise if a data set has faults. Otherwise print its notes as warnings, and return it."""
     if faults := dataset.faults:
         rest = len(faults) - _FAULTS_SHOWN

@@ -19,7 +19,7 @@ from normvit_runtime.card import Card
 class Classifier(Task):
     """A task whose model is a timm classifier, which sees each image as one square."""
 
-    own_settings = frozenset({"fit_head", "resize", "balance", "vflip", "quarter_turns", "color_jitter"})
+    task_settings = frozenset({"fit_head", "resize", "balance", "vflip", "quarter_turns", "color_jitter"})
     exporter_name = "normvit.exporting.graph:Exporter"
 
     @classmethod
@@ -27,7 +27,7 @@ class Classifier(Task):
         # ViBid's stem has the same weights at any stride, and at 16 a tiny image would be left with a token or four.
         is_bundled = settings.pretrained and bundled.has_weights(settings.model)
         can_shrink = is_bundled and settings.img_size < 64 and timm_models.family(settings.model) == "vibid"
-        return timm_models.size_arguments(settings.model, settings.img_size, settings.is_warm and not can_shrink)
+        return timm_models.size_arguments(settings.model, settings.img_size, settings.starts_trained and not can_shrink)
 
     @classmethod
     def completed(cls, card: Card, settings: Settings, dataset: DataSet, train: Split, earlier: Card | None) -> Card:

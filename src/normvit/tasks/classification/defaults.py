@@ -28,7 +28,7 @@ class ClassifierDefaults(Defaults):
     def choose(self) -> dict[str, Any]:
         context, cfg = self.context, self.context.cfg
         asked, earlier, images, on_cpu = context.asked, context.earlier, len(context.train), context.on_cpu
-        warm = asked.is_warm
+        warm = asked.starts_trained
         largest = cfg.input_size[-1] if not on_cpu else 128 if warm else 96
         size = clamp(context.median_side(min, 16), 64 if warm else 32, largest)
         chosen: dict[str, Any] = {"img_size": cfg.input_size[-1] if cfg.fixed_input_size else size}
@@ -65,12 +65,12 @@ class ClassifierDefaults(Defaults):
     def learning_rate(self, settings: Settings) -> float:
         context, family = self.context, self.context.family
         if settings.optimizer == "sgd":
-            rate = 0.01 if settings.is_warm else 0.07
+            rate = 0.01 if settings.starts_trained else 0.07
         elif context.dinov2_blocks:
             rate = 2e-5
         elif context.is_distilled_nano and settings.optimizer == "muon":
             rate = 1.5e-3 if family == "vibid" else 7e-4
-        elif settings.is_warm:
+        elif settings.starts_trained:
             # Networks with BatchNorm need about three times a transformer's rate.
             rate = 7e-4 if context.is_batch_normed else 2e-4
         elif settings.optimizer == "muon" and family == "mvformer":

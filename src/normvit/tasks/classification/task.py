@@ -34,7 +34,7 @@ class Classification(Classifier):
 
     metrics = METRICS
     pipeline_type = ClassificationPipeline
-    own_settings = Classifier.own_settings | {"teacher"}
+    task_settings = Classifier.task_settings | {"teacher"}
 
     @classmethod
     def classes_to_learn(cls, dataset: DataSet, train: Split) -> list[str]:

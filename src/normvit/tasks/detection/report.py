@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
-from normvit.data.batches.sampler import turns
+from normvit.data.batches.sampler import rank_within_class
 from normvit.plots.precision_recall import Curve, precision_recall
 from normvit.plots.sections import Example, Gallery, Section
 from normvit.tasks.detection.metrics import LEAST_IOU, Scene, overlaps, precisions
@@ -76,7 +76,7 @@ def _gallery(title: str, rule: str, found: list[Mistake], scored: ScoredImages, 
     """Return a section with close-ups of mistakes. Classes alternate, so that a rare one's show too."""
     if not found:
         return Section(title, ["There are none."])
-    order = np.argsort(turns(np.array([mistake.label for mistake in found])), kind="stable")
+    order = np.argsort(rank_within_class(np.array([mistake.label for mistake in found])), kind="stable")
     shown = [found[index] for index in order[:_SHOWN]]
     read = functools.lru_cache(1)(lambda index: scored.images.read(index, None)[0])
     # In the order of their images, so that a large one is decoded once.

@@ -46,7 +46,7 @@ class Detection(Dense):
     pipeline_type = DetectionPipeline
     exporter_name = "normvit.tasks.detection.export:DetectorExporter"
     heads = HEADS
-    own_settings = Dense.own_settings | {"max_objects"}
+    task_settings = Dense.task_settings | {"max_objects"}
 
     def __init__(self, card: Card) -> None:
         if card.head not in HEADS:

@@ -36,4 +36,4 @@ class PretrainingDefaults(Defaults):
 
     def learning_rate(self, settings: Settings) -> float:
         rate = {"muon": 2.4e-3, "adamw": 1e-3, "sgd": 0.1}[settings.optimizer]
-        return rate * (0.5 if settings.is_warm else 1) * min(settings.batch_size / 128, 2) ** 0.5
+        return rate * (0.5 if settings.starts_trained else 1) * min(settings.batch_size / 128, 2) ** 0.5

@@ -33,7 +33,7 @@ class Pretraining(Task):
     metrics = ("similarity",)
     pipeline_type = FeaturePipeline
     heads = ("projections",)
-    own_settings = frozenset({"teacher", "views", "teacher_cache", "teacher_cache_gb"})
+    task_settings = frozenset({"teacher", "views", "teacher_cache", "teacher_cache_gb"})
 
     def __init__(self, card: Card) -> None:
         super().__init__(card)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torchvision.ops import FeaturePyramidNetwork
 
 from normvit.data.batches.windows import padded_to_stride
-from normvit.models.pyramid import Levels
+from normvit.models.pyramid import FeatureMaps
 
 
 class SemanticFPN(nn.Module):
@@ -17,7 +17,7 @@ class SemanticFPN(nn.Module):
 
     def __init__(self, body: nn.Module, classes: int, width: int) -> None:
         super().__init__()
-        self.levels = Levels(body, 4)
+        self.levels = FeatureMaps(body, 4)
         self.fpn = FeaturePyramidNetwork(self.levels.channels, width)
         self.branches = nn.ModuleList(
             nn.ModuleList(_convolution(width // 2 if step else width, width // 2) for step in range(max(level, 1)))

@@ -39,7 +39,7 @@ class Segmentation(Dense):
     pipeline_type = SegmentationPipeline
     exporter_name = "normvit.tasks.segmentation.export:SegmenterExporter"
     heads = ("semantic-fpn",)
-    own_settings = Dense.own_settings | {"ignore_index", "balance"}
+    task_settings = Dense.task_settings | {"ignore_index", "balance"}
 
     def assemble(self, body: nn.Module) -> nn.Module:
         return SemanticFPN(body, len(self.card.classes), self.card.head_width)

@@ -10,7 +10,7 @@ from timm.models import VisionTransformer
 from torch import Tensor, nn
 
 from normvit.adapt.attention import is_softmax_attention
-from normvit.adapt.vit import fit_binorm, is_plain_vit
+from normvit.adapt.vit import fit_binorm, is_standard_vit
 from normvit.recipes.settings import Settings
 from normvit.runs.folder import RunFolder
 from normvit.runs.saved_model import SavedModel
@@ -30,7 +30,7 @@ class WithBiNorm(Start):
 
     @classmethod
     def is_asked_for(cls, settings: Settings) -> bool:
-        return settings.attention is not None and settings.is_warm
+        return settings.attention is not None and settings.starts_trained
 
     @classmethod
     def defaults(cls, settings: Settings) -> dict[str, Any]:
@@ -51,8 +51,8 @@ class WithBiNorm(Start):
     def model_arguments(self) -> dict[str, Any]:
         return self._original.model_arguments()
 
-    def first_body(self, card: Card) -> nn.Module:
-        return self._original.first_body(card)
+    def initial_body(self, card: Card) -> nn.Module:
+        return self._original.initial_body(card)
 
     def freeze(self, body: Any) -> None:
         if isinstance(body, VisionTransformer):
@@ -63,7 +63,7 @@ class WithBiNorm(Start):
     ) -> dict[str, Tensor]:
         if not any(map(is_softmax_attention, body.modules())):
             return {}
-        if not is_plain_vit(body):
+        if not is_standard_vit(body):
             say(f"convert  {card.architecture} is not a plain ViT, so its BiNorm keeps the projections as they are")
             return {}
         vit: Any = copy.deepcopy(body).eval().to(device)

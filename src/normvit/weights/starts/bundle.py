@@ -31,7 +31,7 @@ class FromBundle(Start):
     def description(self) -> str:
         return f"from the bundled weights ({_cfg(self.settings.model).tag})"
 
-    def first_body(self, card: Card) -> nn.Module:
+    def initial_body(self, card: Card) -> nn.Module:
         if not fits(self.settings.model, self.settings.model_args):
             raise NormvitError(
                 f"The bundled weights do not fit {card.architecture} with these --model-args. Leave them out, or "

@@ -31,7 +31,7 @@ class FromConvFormer(FromFile):
         if not settings.loads_weights or timm_models.family(settings.model) != "mvformer":
             return False
         # A model that is named by its place on a hub has weights of its own.
-        return not (_has_own_filters(settings.weights) if settings.weights else hub.is_named(settings.model))
+        return not (_has_own_filters(settings.weights) if settings.weights else hub.names_a_location(settings.model))
 
     @functools.cached_property
     def trained(self) -> WeightsFile:
@@ -50,7 +50,7 @@ class FromConvFormer(FromFile):
         small_stem = {"stem_stride": 2} if stem is not None and stem.shape[-1] == 3 else {}
         return small_stem | {"norm_eps": convformer.NORM_EPS}
 
-    def first_body(self, card: Card) -> nn.Module:
+    def initial_body(self, card: Card) -> nn.Module:
         body: Any = bodies.timm_model(card, self.settings.drop_path)
         dropped = "head.fc." if card.head else "head.fc.fc2."
         weights = {name: value for name, value in self._body_weights().items() if not name.startswith(dropped)}

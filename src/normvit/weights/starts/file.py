@@ -42,8 +42,8 @@ class FromFile(Start):
             return {}
         return {name: value for name, value in card.arguments.items() if name != "img_size"}
 
-    def first_body(self, card: Card) -> nn.Module:
-        body, source, earlier = super().first_body(card), str(self.settings.weights), self.trained.card
+    def initial_body(self, card: Card) -> nn.Module:
+        body, source, earlier = super().initial_body(card), str(self.settings.weights), self.trained.card
         if earlier is not None:
             if (earlier.mvn and not card.mvn) or (earlier.binorm and not card.binorm):
                 raise NormvitError(

@@ -18,7 +18,7 @@ class FromHub(Start):
     def is_asked_for(cls, settings: Settings) -> bool:
         return settings.pretrained
 
-    def first_body(self, card: Card) -> nn.Module:
+    def initial_body(self, card: Card) -> nn.Module:
         body = bodies.timm_model(card, self.settings.drop_path, self.settings.model)
         if self.trained_classes(card):
             # timm keeps a classifier by its size, whatever its rows stand for.

@@ -17,9 +17,9 @@ class FromRun(Start):
     def is_asked_for(cls, settings: Settings) -> bool:
         return settings.init is not None
 
-    def first_body(self, card: Card) -> nn.Module:
+    def initial_body(self, card: Card) -> nn.Module:
         earlier = self.earlier
         assert earlier is not None
-        body = bodies.retrofitted(super().first_body(card), earlier.card)
+        body = bodies.retrofitted(super().initial_body(card), earlier.card)
         load_body(body, of_saved_model(earlier), card, str(earlier.source), may_grow=True)
         return body

@@ -63,7 +63,7 @@ class Start:
         """Return the constructor arguments that the model needs to take these weights."""
         return {}
 
-    def first_body(self, card: Card) -> nn.Module:
+    def initial_body(self, card: Card) -> nn.Module:
         """Build the timm model with its starting weights. Any retrofit is applied afterwards."""
         return bodies.timm_model(card, self.settings.drop_path)
 

@@ -11,10 +11,10 @@ from normvit.data.formats.box_table.columns import BoxColumns, Form, label_colum
 from normvit.data.formats.tables import cells
 from normvit.data.formats.tables.rows import RowReader
 from normvit.data.formats.tables.table import Table, spelling
-from normvit.data.labels.boxes import Box, around, fit_only_as_corners, number
+from normvit.data.labels.boxes import Box, bounding_box, fit_only_as_corners, number
 from normvit.data.labels.collectors import with_groups
 from normvit.data.labels.dataset import DataSet
-from normvit.data.labels.object_collector import Labelled, ObjectCollector
+from normvit.data.labels.object_collector import LabelledObject, ObjectCollector
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.images.reader import MAX_PIXELS
 
@@ -70,7 +70,7 @@ def read(scan: Scan, found: list[tuple[Table, BoxColumns]], notes: list[str]) ->
     for file, (split, own, raws) in images.items():
         scale = (sizes[file] or (1, 1)) if fractions else (1, 1)
         meaning = lists_are if own == "list" else own
-        objects = [Labelled(raw.name, _corners(raw.numbers, meaning, scale), crowd=raw.crowd) for raw in raws]
+        objects = [LabelledObject(raw.name, _corners(raw.numbers, meaning, scale), crowd=raw.crowd) for raw in raws]
         collector.add(file, sizes[file], objects, unsplit if split == "all" else split)
     collector.notes += notes + rows.notes
     collector.faults += rows.faults
@@ -112,7 +112,7 @@ def _boxes(table: Table, columns: BoxColumns, label: int | None, row: list[str])
             f"the box is rotated by {table.header[columns.rotation]!r}. Give its four corners as x1, y1 to x4, y4, or "
             "rename that column if it does not turn the box"
         )
-    boxes: list[Any] = [around([list(map(number, texts))]) if len(texts) == 8 else texts]
+    boxes: list[Any] = [bounding_box([list(map(number, texts))]) if len(texts) == 8 else texts]
     if len(texts) == 1:
         items = cells.as_list(texts[0])
         items = texts[0].replace(",", " ").split() if items is None else items

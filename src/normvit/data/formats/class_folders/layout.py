@@ -5,7 +5,7 @@ import re
 from normvit.data.discovery.labels_above import advice_on_labels_above
 from normvit.data.discovery.scan import NearMiss, Scan
 from normvit.data.formats.class_folders.parse import ClassFolder, class_folders_in
-from normvit.data.labels.split_names import are_verdicts, is_container, split_in, split_named, without_split, words
+from normvit.data.labels.split_names import has_invalid_class, is_container, split_in, split_named, without_split, words
 from normvit.data.masking.pairs import find_pairs, holds_masks
 from normvit.data.sources.names import join
 from normvit.data.sources.parquet import Parquet
@@ -61,7 +61,7 @@ class Layout:
         inner = {name: set(self.inventory.image_folders(join(top, name))) for name in names if split_in(name)}
         twins = {a for a in inner for b in inner if split_in(a) != split_in(b) and inner[a] & inner[b]}
         named = {name: split_in(name) if name in twins else split_named(name) for name in names}
-        named = {name: split for name, split in named.items() if split != "val" or not are_verdicts(names)}
+        named = {name: split for name, split in named.items() if split != "val" or not has_invalid_class(names)}
         found: dict[str, str] = {}
         for name, split in named.items():
             if split and found.setdefault(split, name) != name:
@@ -155,7 +155,7 @@ class Layout:
     def _is_class_named_like_split(self, folder: str) -> bool:
         """Return True for `valid` beside `invalid`, and for a folder such as `test` that every split has."""
         parent, _, name = folder.rpartition("/")
-        if split_named(name) == "val" and are_verdicts(self.inventory.image_folders(parent)):
+        if split_named(name) == "val" and has_invalid_class(self.inventory.image_folders(parent)):
             return True
         top, _, split = parent.rpartition("/")
         splits = [join(top, one) for one in self.inventory.image_folders(top) if split_in(one) and split_in(split)]

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from pycocotools import mask as rle
 
-from normvit.data.labels.boxes import Box, around, number, rotated
-from normvit.data.labels.object_collector import Labelled, is_ignored
+from normvit.data.labels.boxes import Box, bounding_box, number, rotated
+from normvit.data.labels.object_collector import LabelledObject, is_ignored
 from normvit.data.labels.objects import as_rle
 from normvit_runtime.images.reader import MAX_PIXELS
 from normvit_runtime.masks.run_lengths import runs_in
 
 
-def parse_annotation(annotation: dict[str, Any], name: str, corners: bool) -> Labelled:
+def parse_annotation(annotation: dict[str, Any], name: str, corners: bool) -> LabelledObject:
     """Return the annotation as an object of the class `name`. With `corners`, its bbox is x1, y1, x2, y2."""
     # CVAT keeps a box's rotation and flags under "attributes".
     fields = annotation["attributes"] | annotation if isinstance(annotation.get("attributes"), dict) else annotation
@@ -20,7 +20,7 @@ def parse_annotation(annotation: dict[str, Any], name: str, corners: bool) -> La
     box = _box(fields, shape, corners)
     if not all(abs(value) < 1e9 for value in box):
         raise ValueError("bbox is not finite")
-    return Labelled(name, box, shape, is_ignored(fields))
+    return LabelledObject(name, box, shape, is_ignored(fields))
 
 
 def whole_number(value: Any) -> int:
@@ -37,7 +37,7 @@ def _box(fields: dict[str, Any], shape: Any, corners: bool) -> Box:
     bbox, degrees = fields.get("bbox"), number(fields.get("rotation") or 0) % 360
     if shape and (not bbox or degrees or len(bbox) == 5):
         if isinstance(shape, list):
-            return around(shape)
+            return bounding_box(shape)
         bbox, degrees, corners = rle.toBbox(as_rle(shape, np.empty(0), (0, 0))).tolist(), 0, False
     elif not bbox:
         raise KeyError("bbox")

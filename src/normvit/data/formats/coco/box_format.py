@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from normvit.data.labels.boxes import Box, around, fit_only_as_corners
+from normvit.data.labels.boxes import Box, bounding_box, fit_only_as_corners
 
 _MAX_SAMPLED = 2000
 # Fewer boxes than this may leave their image by chance.
@@ -46,7 +46,7 @@ def _evidence(bbox: Box, entry: dict[str, Any]) -> dict[str, bool]:
     (x, y, third, fourth), shape, area = bbox, entry.get("segmentation"), float(entry.get("area") or "nan")
     found = {"corner mode": str(entry.get("bbox_mode")).endswith(("0", "XYXY_ABS")), "in pixels": max(bbox) > 1.001}
     if isinstance(shape, list) and shape and isinstance(shape[0], list) and len(shape[0]) > 4:
-        outline = around(np.array(polygon, float).tolist() for polygon in shape)
+        outline = bounding_box(np.array(polygon, float).tolist() for polygon in shape)
         as_size, as_corners = _iou((x, y, x + third, y + fourth), outline), _iou(bbox, outline)
         off = max(as_size, as_corners) < 0.3 and found["in pixels"]
         return found | {"has polygon": True, "off polygon": off, "corners": as_corners > max(as_size, 0.8)}

@@ -51,7 +51,9 @@ def _locate_images(scan: Scan, names: list[str], file: str, split: str, notes: l
     counts = Counter(parent_of(choice) for fitting in choices for choice in fitting)
     found, missing, home = [], [], counts.most_common(1)[0][0]
     # A missing photo must not be replaced by its depth map, or by an image of the same name in another split.
-    barred = {folder for folder in counts if counts[folder] < counts[home] and finder.is_aside(folder, home, split)}
+    barred = {
+        folder for folder in counts if counts[folder] < counts[home] and finder.holds_other_images(folder, home, split)
+    }
     # Nor by a file that another entry names with its folder, as the frames of other video clips are.
     owners = {
         c: name for name, own in zip(names, choices, strict=True) for c in own if "/" in name and c.endswith(name)

@@ -3,7 +3,7 @@
 import re
 
 from normvit.data.discovery.scan import Scan
-from normvit.data.discovery.sidecars import LABELME_SIGN
+from normvit.data.discovery.sidecars import LABELME_PATTERN
 from normvit.data.labels.split_names import split_in
 from normvit.data.sources.names import join
 
@@ -26,7 +26,7 @@ def coco_files(scan: Scan) -> list[str]:
         for name in contents.others():
             named = _COCO_NAME.search(name)
             if name.lower().endswith(".json") and not name.startswith(_OTHER_TASKS) and (named or count <= _MAX_FILES):
-                start = scan.start_of(join(folder, name), 1 << 20)
-                if not LABELME_SIGN.search(start) and (named or sum(key in start for key in _KEYS) > 1):
+                start = scan.first_bytes(join(folder, name), 1 << 20)
+                if not LABELME_PATTERN.search(start) and (named or sum(key in start for key in _KEYS) > 1):
                     found.append(join(folder, name))
     return found

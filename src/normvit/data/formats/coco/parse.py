@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from normvit.data.formats.coco.annotation import parse_annotation, whole_number
 from normvit.data.formats.coco.box_format import BoxFormat, infer_box_format
-from normvit.data.labels.object_collector import Labelled, class_name
+from normvit.data.labels.object_collector import LabelledObject, class_name
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.images.reader import MAX_PIXELS
 
@@ -16,7 +16,7 @@ class CocoImage(NamedTuple):
     id: Any
     file_name: str
     size: tuple[int, int] | None
-    objects: list[Labelled]
+    objects: list[LabelledObject]
 
 
 class CocoFile(NamedTuple):

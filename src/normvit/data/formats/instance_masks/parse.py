@@ -10,7 +10,7 @@ from normvit.data.discovery.split_lists import with_listed_splits
 from normvit.data.labels.dataset import DataSet
 from normvit.data.labels.mask_files import Mask, read_mask
 from normvit.data.labels.masks import MaskSplit
-from normvit.data.labels.object_collector import Labelled, ObjectCollector
+from normvit.data.labels.object_collector import LabelledObject, ObjectCollector
 from normvit.data.labels.objects import ObjectSplit, encode
 from normvit.data.masking.pairs import MaskSet
 from normvit.data.masking.published import CITYSCAPES, VOC_CLASSES, is_voc, voc_colours
@@ -31,7 +31,7 @@ def read(scan: Scan, instances: MaskSet, classes: MaskSet | None) -> DataSet:
             class_files = classes.masks.get(photo, []) if classes and not is_cityscapes else None
             if class_files == []:
                 raise ValueError("it has no mask of classes")
-            class_mask, objects = read_mask(*map(image, class_files)) if class_files else None, list[Labelled]()
+            class_mask, objects = read_mask(*map(image, class_files)) if class_files else None, list[LabelledObject]()
             for mask in map(read_mask, map(image, files)):
                 numbers.append(_object_numbers(mask))
                 objects += _objects(mask, numbers[-1], class_mask, listed, is_cityscapes)
@@ -65,7 +65,7 @@ def _object_numbers(mask: Mask) -> list[int]:
 
 def _objects(
     mask: Mask, numbers: list[int], classes: Mask | None, listed: ClassList, is_cityscapes: bool
-) -> Iterator[Labelled]:
+) -> Iterator[LabelledObject]:
     """Yield an object for each number. Its class is the commonest under it in `classes`, or else the only one."""
     if classes and classes.codes.shape != mask.codes.shape:
         raise ValueError("its mask of classes has another size")
@@ -84,4 +84,4 @@ def _objects(
             name = names.get(value, f"#{value:06x}" if classes.coloured else str(value))
         rows, columns = np.flatnonzero(inside.any(1)).tolist(), np.flatnonzero(inside.any(0)).tolist()
         box = columns[0], rows[0], columns[-1] + 1, rows[-1] + 1
-        yield Labelled(name, box, encode(inside), is_cityscapes and number < _IDS_PER_CLASS)
+        yield LabelledObject(name, box, encode(inside), is_cityscapes and number < _IDS_PER_CLASS)

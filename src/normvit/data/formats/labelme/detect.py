@@ -9,7 +9,7 @@ from normvit.data.labels.tags import TagSplit
 
 def labelled_by_flags(scan: Scan, files: list[str]) -> bool:
     """Return whether the files have flags, and either no shapes or a task that needs none."""
-    starts = (scan.start_of(file, 1 << 16) for file in files[:: -(-len(files) // 50)])
+    starts = (scan.first_bytes(file, 1 << 16) for file in files[:: -(-len(files) // 50)])
     # An embedded image may push the shapes past the start of the file.
     drawn = scan.labels not in (Split, TagSplit) and any(b'"points"' in s or b'"shapes"' not in s for s in starts)
-    return not drawn and any(re.search(rb'"flags"\s*:\s*\{\s*"', scan.start_of(f, 1 << 16)) for f in files[:50])
+    return not drawn and any(re.search(rb'"flags"\s*:\s*\{\s*"', scan.first_bytes(f, 1 << 16)) for f in files[:50])

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from normvit.data.labels.boxes import around, number
-from normvit.data.labels.object_collector import Labelled, class_name, is_ignored
+from normvit.data.labels.boxes import bounding_box, number
+from normvit.data.labels.object_collector import LabelledObject, class_name, is_ignored
 from normvit.data.labels.objects import encode
 from normvit_runtime.images.reader import StoredImage, opened
 from normvit_runtime.masks.classes import BACKGROUND
@@ -19,12 +19,12 @@ _UNIT_CIRCLE = np.exp(2j * np.pi * np.arange(64) / 64)
 
 def objects_of(
     shapes: list[Any], size: tuple[int, int] | None, for_masks: bool, changes: Counter[str]
-) -> list[Labelled]:
+) -> list[LabelledObject]:
     """Return an image's objects, and count in `changes` the shapes that are left out.
 
     Shapes of one label and group make one object, unless they are painted in their own order, `for_masks`.
     """
-    parts: dict[Any, list[Labelled]] = {}
+    parts: dict[Any, list[LabelledObject]] = {}
     for index, shape in enumerate(shapes):
         if not (name := class_name(shape["label"])):
             raise ValueError(f"shape {index + 1} has no label")
@@ -40,17 +40,17 @@ def objects_of(
     return [group[0] if len(group) == 1 else _merged(group) for group in parts.values()]
 
 
-def _merged(parts: list[Labelled]) -> Labelled:
+def _merged(parts: list[LabelledObject]) -> LabelledObject:
     polygons = [part.shape[0] if part.shape else [part.box[i] for i in (0, 1, 2, 1, 2, 3, 0, 3)] for part in parts]
-    return parts[0]._replace(box=around(polygons), shape=polygons if any(part.shape for part in parts) else None)
+    return parts[0]._replace(box=bounding_box(polygons), shape=polygons if any(part.shape for part in parts) else None)
 
 
-def _parse_shape(name: str, shape: dict[str, Any], size: tuple[int, int] | None) -> Labelled | None:
+def _parse_shape(name: str, shape: dict[str, Any], size: tuple[int, int] | None) -> LabelledObject | None:
     """Return the shape as an object, or None if it has no area."""
     kind = str(shape.get("shape_type") or "polygon").strip().lower()
     flat = [number(value) for x, y in shape["points"] for value in (x, y)]
     if kind == "rectangle":
-        return Labelled(name, around([flat]))
+        return LabelledObject(name, bounding_box([flat]))
     if kind == "mask" and size:
         return _paste_mask(name, base64.b64decode(shape["mask"]), int(flat[0]), int(flat[1]), size)
     if kind == "circle":
@@ -58,10 +58,10 @@ def _parse_shape(name: str, shape: dict[str, Any], size: tuple[int, int] | None)
         ring = complex(x, y) + abs(complex(edge_x - x, edge_y - y)) * _UNIT_CIRCLE
         flat = np.stack([ring.real, ring.imag], 1).ravel().tolist()
     has_area = kind in ("polygon", "circle", "rotation", "oriented_rectangle") and len(flat) >= 6
-    return Labelled(name, around([flat]), [flat]) if has_area else None
+    return LabelledObject(name, bounding_box([flat]), [flat]) if has_area else None
 
 
-def _paste_mask(name: str, png: bytes, x: int, y: int, size: tuple[int, int]) -> Labelled | None:
+def _paste_mask(name: str, png: bytes, x: int, y: int, size: tuple[int, int]) -> LabelledObject | None:
     """Return the object whose mask is a PNG patch with its top left corner at x, y of an image of this size."""
     with opened(StoredImage("a shape's mask", lambda: io.BytesIO(png))) as patch:
         rows, columns = np.nonzero(np.asarray(patch.convert("L")))
@@ -70,4 +70,4 @@ def _paste_mask(name: str, png: bytes, x: int, y: int, size: tuple[int, int]) ->
     if not inside.any():
         return None
     mask[rows, columns] = 1
-    return Labelled(name, (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1), encode(mask))
+    return LabelledObject(name, (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1), encode(mask))

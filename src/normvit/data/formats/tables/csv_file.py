@@ -23,7 +23,7 @@ Head = list[tuple[int, list[str]]]
 def open_csv(scan: Scan, file: str, notes: list[str]) -> Table | None:
     """Open a delimited text file. Return None unless it has a column of images and another column."""
     path = scan.source.path(file)
-    if scan.start_of(file, 4).startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+    if scan.first_bytes(file, 4).startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise NormvitError(f"{path} is a workbook. Save it as CSV UTF-8.")
     text = scan.text(file, MAX_BYTES, notes)
     stated = re.match(r'"?sep=(.)"?[\r\n]', text, re.IGNORECASE)

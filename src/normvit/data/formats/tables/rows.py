@@ -8,7 +8,7 @@ from normvit.data.discovery.finder import Finder
 from normvit.data.discovery.scan import Scan
 from normvit.data.formats.tables import cells
 from normvit.data.formats.tables.table import Table, spelling
-from normvit.data.labels.split_names import SPLIT_NAMES, are_verdicts, split_named, words
+from normvit.data.labels.split_names import SPLIT_NAMES, has_invalid_class, split_named, words
 from normvit.data.sources.names import parent_of
 from normvit_runtime.console import some_of
 from normvit_runtime.errors import NormvitError
@@ -37,7 +37,7 @@ def split_column(table: Table) -> int | None:
         for i, name in enumerate(table.header)
         if 2 * sum(row[i].lower() in SPLIT_NAMES for row in head) > len(head)
         and not {"label", "class"} & {*words(name)}
-        and not are_verdicts(row[i] for row in head)
+        and not has_invalid_class(row[i] for row in head)
     ]
     return next(iter(found), None)
 

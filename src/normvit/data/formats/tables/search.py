@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from normvit.data.discovery.scan import NearMiss, Scan, once_per_scan
-from normvit.data.discovery.sidecars import LABELME_SIGN, shows
+from normvit.data.discovery.sidecars import LABELME_PATTERN, any_file_matches
 from normvit.data.formats.tables.csv_file import open_csv
 from normvit.data.formats.tables.records import open_json_lines, open_parquet, open_sidecars
 from normvit.data.formats.tables.table import Table
@@ -80,7 +80,7 @@ def _candidate_files(scan: Scan) -> list[str]:
 
 
 def _mentions_images(scan: Scan, file: str) -> bool:
-    return any(map(is_image, re.findall(r"\.\w+", scan.start_of(file, 1 << 12).decode("latin-1"))))
+    return any(map(is_image, re.findall(r"\.\w+", scan.first_bytes(file, 1 << 12).decode("latin-1"))))
 
 
 def _may_hold_labels(name: str, in_usual_folder: bool, among_many: bool) -> bool:
@@ -102,5 +102,9 @@ def _open_folder(scan: Scan, folder: str, notes: list[str]) -> Table | None:
     if not images or 2 * suffixes[".json"] <= max(images, 2) or suffixes[".cls"]:
         return None
     files = [join(folder, name) for name in contents.others() if name.lower().endswith(".json")]
-    has_labels = shows(scan, files, re.compile(re.escape(given.encode()) if given else _LABEL_KEY))
-    return open_sidecars(scan, folder, notes) if has_labels and not shows(scan, files, LABELME_SIGN) else None
+    has_labels = any_file_matches(scan, files, re.compile(re.escape(given.encode()) if given else _LABEL_KEY))
+    return (
+        open_sidecars(scan, folder, notes)
+        if has_labels and not any_file_matches(scan, files, LABELME_PATTERN)
+        else None
+    )

@@ -14,7 +14,7 @@ from normvit.data.discovery.sidecars import images_of
 from normvit.data.discovery.split_lists import with_listed_splits
 from normvit.data.labels.boxes import number, rotated
 from normvit.data.labels.dataset import DataSet
-from normvit.data.labels.object_collector import Labelled, ObjectCollector, class_name, is_ignored
+from normvit.data.labels.object_collector import LabelledObject, ObjectCollector, class_name, is_ignored
 
 MAX_BYTES, MAX_DEPTH = 16 << 20, 32
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -25,8 +25,8 @@ class _VocFile(NamedTuple):
 
     image: str
     size: tuple[int, int] | None
-    upright: list[Labelled]
-    rotated: list[Labelled]
+    upright: list[LabelledObject]
+    rotated: list[LabelledObject]
 
 
 def read(scan: Scan, files: list[str]) -> DataSet:
@@ -50,7 +50,7 @@ def read(scan: Scan, files: list[str]) -> DataSet:
 def _load_xml(scan: Scan, file: str, notes: list[str]) -> Element:
     """Return the file's root element, with all tags in lower case and without a namespace."""
     # A file that was saved again as Unicode keeps its old declaration, so only a declared code page is passed on.
-    declared = re.search(rb"(?i)<\?xml[^>]*encoding=.(?!utf)([\w-]+)", scan.start_of(file, 200))
+    declared = re.search(rb"(?i)<\?xml[^>]*encoding=.(?!utf)([\w-]+)", scan.first_bytes(file, 200))
     text, depth = scan.text(file, MAX_BYTES, notes, declared[1].decode() if declared else None), 0
     try:
         for event, element in iterparse(io.StringIO(re.sub(r"^\s*<\?xml[^>]*>", "", text)), ("start", "end")):
@@ -85,7 +85,7 @@ def _parse(root: Element) -> _VocFile:
         else:
             raise ValueError(f"object {count} needs a name, and a bndbox with {', '.join(_CORNERS)}")
         objects = voc.rotated if degrees or "robndbox" in fields else voc.upright
-        objects.append(Labelled(name, rotated(box, degrees), crowd=is_ignored(fields)))
+        objects.append(LabelledObject(name, rotated(box, degrees), crowd=is_ignored(fields)))
     if any(0 < one.box[2] < 1 for one in voc.upright) and all(max(one.box) <= 1 for one in voc.upright):
         raise ValueError("its boxes lie between 0 and 1, and VOC's are in pixels")
     return voc

@@ -58,7 +58,7 @@ def find_config(scan: Scan, notes: list[str]) -> Config | None:
 
 
 def _containing(scan: Scan, files: list[str], pattern: bytes) -> list[str]:
-    return [file for file in files if re.search(b"(?im)" + pattern, scan.start_of(file, MAX_BYTES))]
+    return [file for file in files if re.search(b"(?im)" + pattern, scan.first_bytes(file, MAX_BYTES))]
 
 
 def _parse(text: str, file: str, path: str) -> Config:

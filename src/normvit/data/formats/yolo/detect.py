@@ -46,4 +46,4 @@ def has_only_empty_labels(scan: Scan) -> bool:
 
 def _start(scan: Scan, file: str) -> bytes:
     """Return a file's first bytes, without white space or a byte order mark."""
-    return scan.start_of(file, 400).strip(b" \t\r\n\xef\xbb\xbf\xff\xfe")
+    return scan.first_bytes(file, 400).strip(b" \t\r\n\xef\xbb\xbf\xff\xfe")

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from normvit.data.labels.boxes import around, number
-from normvit.data.labels.object_collector import Labelled
+from normvit.data.labels.boxes import bounding_box, number
+from normvit.data.labels.object_collector import LabelledObject
 
 # Labelling tools let a box run a little over the edge. Past this, the numbers are not fractions.
 _MAX_COORDINATE = 1.5
@@ -49,10 +49,10 @@ def _coordinates(numbers: list[float], keypoint_values: int, changes: Counter[st
     return numbers
 
 
-def in_pixels(name: str, coordinates: list[float], size: tuple[int, int]) -> Labelled:
+def in_pixels(name: str, coordinates: list[float], size: tuple[int, int]) -> LabelledObject:
     """Return a parsed box or polygon as an object of the class `name`, in an image of this size."""
     pixels = [value * size[i % 2] for i, value in enumerate(coordinates)]
     if len(pixels) > 4:
-        return Labelled(name, around([pixels]), [pixels])
+        return LabelledObject(name, bounding_box([pixels]), [pixels])
     x, y, width, height = pixels
-    return Labelled(name, (x - width / 2, y - height / 2, x + width / 2, y + height / 2))
+    return LabelledObject(name, (x - width / 2, y - height / 2, x + width / 2, y + height / 2))

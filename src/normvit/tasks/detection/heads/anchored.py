@@ -11,7 +11,7 @@ from torchvision.models.detection.transform import GeneralizedRCNNTransform
 from torchvision.ops.feature_pyramid_network import ExtraFPNBlock, FeaturePyramidNetwork
 
 from normvit.data.labels.dataset import DataSet
-from normvit.models.pyramid import Levels
+from normvit.models.pyramid import FeatureMaps
 from normvit.recipes.settings import Settings
 from normvit.tasks.detection.heads.head import DetectionHead
 from normvit_runtime.card import Card
@@ -54,7 +54,7 @@ class AnchoredHead(DetectionHead):
 class PyramidBackbone(nn.Module):
     """A feature pyramid on a timm model, in the form that torchvision's detectors take."""
 
-    def __init__(self, levels: Levels, width: int, extra: ExtraFPNBlock) -> None:
+    def __init__(self, levels: FeatureMaps, width: int, extra: ExtraFPNBlock) -> None:
         super().__init__()
         self.levels, self.out_channels = levels, width
         self.fpn = FeaturePyramidNetwork(levels.channels, width, extra)

@@ -49,7 +49,7 @@ class DetectionHead(ABC):
 
     @abstractmethod
     def build(self, body: nn.Module) -> nn.Module:
-        """Return the whole detector, which must hold the timm model `body` in a `Levels` named `levels`."""
+        """Return the whole detector, which must hold the timm model `body` in a `FeatureMaps` named `levels`."""
 
     @abstractmethod
     def loss(self, model: Any, images: list[Tensor], targets: list[dict[str, Tensor]]) -> Tensor:

@@ -12,7 +12,7 @@ from torchvision.ops.feature_pyramid_network import LastLevelMaxPool
 from torchvision.ops.poolers import LevelMapper
 
 from normvit.data.labels.dataset import DataSet
-from normvit.models.pyramid import STRIDES, Levels
+from normvit.models.pyramid import STRIDES, FeatureMaps
 from normvit.tasks.dense import FULL_WIDTH
 from normvit.tasks.detection.heads.anchored import ASPECT_RATIOS, AnchoredHead, PyramidBackbone, adapted
 from normvit.weights.class_rows import ClassLayer
@@ -45,7 +45,7 @@ class FasterRCNN(AnchoredHead):
         if self.mask_size:
             parts["mask_head"] = MaskRCNNHeads(width, [width] * 4, 1)
             parts["mask_predictor"] = MaskRCNNPredictor(width, width, classes)
-        backbone = PyramidBackbone(Levels(body, 4), width, LastLevelMaxPool())
+        backbone = PyramidBackbone(FeatureMaps(body, 4), width, LastLevelMaxPool())
         model = (detection.MaskRCNN if self.mask_size else detection.FasterRCNN)(backbone, **parts)
         for pool in filter(None, (model.roi_heads.box_roi_pool, model.roi_heads.mask_roi_pool)):
             # torchvision would guess these from the first image, wrongly if much of it is padding, and keep them.

@@ -9,7 +9,7 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.retinanet import RetinaNetHead
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
-from normvit.models.pyramid import Levels
+from normvit.models.pyramid import FeatureMaps
 from normvit.tasks.dense import FULL_WIDTH
 from normvit.tasks.detection.heads.anchored import ASPECT_RATIOS, AnchoredHead, PyramidBackbone, adapted
 from normvit.weights.class_rows import ClassLayer
@@ -29,7 +29,7 @@ class RetinaNet(AnchoredHead):
         narrow = width < FULL_WIDTH
         head = RetinaNetHead(width, _ANCHORS, classes, partial(nn.GroupNorm, width // 8) if narrow else None)
         head.regression_head._loss_type = "giou" if narrow else "l1"
-        levels = Levels(body, 3)
+        levels = FeatureMaps(body, 3)
         extra = LastLevelP6P7(levels.channels[-1], width)
         extra.use_P5 = False
         model = detection.RetinaNet(

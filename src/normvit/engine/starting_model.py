@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from normvit.adapt import calibrate
-from normvit.adapt.surgery import start_as_the_paper
+from normvit.adapt.surgery import set_alphas_to_one
 from normvit.data.batches.cache import Reader
 from normvit.data.batches.loader import generators_restored, seed_generators
 from normvit.data.batches.sampler import Sampler, derive_seed
@@ -50,14 +50,14 @@ def start_objective(job: Job, objective: Objective) -> None:
 def _first_body(job: Job) -> nn.Module:
     """Build the backbone with its starting weights and retrofits, and calibrate any new batch statistics."""
     card, start, sample = job.task.card, job.start, functools.partial(_sample, job, job.settings.seed)
-    body = start.first_body(card)
+    body = start.initial_body(card)
     if fitted := job.world.on_main(lambda: _fitted_weights(job, body)):
         body.load_state_dict(body.state_dict() | fitted)
     body = bodies.retrofitted(body, card)
     earlier = start.trained_head()
     has_new_norms = bool(card.mvn) and not (earlier and earlier.card.mvn)
     if has_new_norms and job.settings.norm_init == "paper":
-        start_as_the_paper(body, card.mvn)
+        set_alphas_to_one(body, card.mvn)
     if has_new_norms or start.needs_calibration:
         calibrate(body, sample(_CALIBRATION_BATCHES))
     return body
