@@ -8,10 +8,12 @@ int main() {
   const auto add = []<class Math>(Math) {
     typename Math::Vector sum{};
     Math::add(sum, sum, sum);
+    return sum[0];
   };
-  add(Float32{}), add(Int8Pairs{}), add(Int8Dot{}), add(BFloat16Pairs{});
+  // Every result is used, or an optimizing compiler would drop the assembly.
+  const float sums = add(Float32{}) + add(Int8Pairs{}) + add(Int8Dot{}) + add(BFloat16Pairs{});
   float values[2 * kLanes] = {};
   BFloat16 halves[kLanes];
   store(halves, BFloat16Pairs::pack_row(values, 2 * kLanes));
-  return has_int8_dot() + has_bfloat16() + instruction_sets().size();
+  return sums + halves[0].bits + has_int8_dot() + has_bfloat16() + instruction_sets().size();
 }
