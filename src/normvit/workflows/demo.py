@@ -11,9 +11,7 @@ from normvit.workflows.evaluate import evaluate
 from normvit.workflows.predict import load
 from normvit.workflows.report import report
 from normvit.workflows.train import train
-from normvit_runtime.drawing.files import encoded
 from normvit_runtime.errors import NormvitError
-from normvit_runtime.files import atomic
 from normvit_runtime.files.listing import is_system_file
 from normvit_runtime.files.outputs import FOLDER_MARK, mark_folder
 
@@ -35,8 +33,9 @@ def write_digits(folder: Path) -> None:
     for label in range(10):
         for number, pixels in enumerate(digits.images[digits.target == label]):
             path = folder / ("train" if number % 5 else "val") / str(label) / f"{number:03d}.png"
-            if not path.exists():
-                atomic.write_bytes(path, encoded(Image.fromarray((pixels * 255 / 16).round().astype(np.uint8)), "PNG"))
+            if not path.exists() or not path.stat().st_size:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                Image.fromarray((pixels * 255 / 16).round().astype(np.uint8)).save(path)
 
 
 def demo(out: str | os.PathLike[str]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
@@ -47,7 +46,10 @@ def demo(out: str | os.PathLike[str]) -> tuple[dict[str, Any], list[dict[str, An
     if not is_empty and not any((folder / mark).exists() for mark in (FOLDER_MARK, ".normvit-demo")):
         raise NormvitError(f"{folder} is not empty. Give --out a new or empty folder.")
     mark_folder(folder)
-    write_digits(data)
+    try:
+        write_digits(data)
+    except OSError as error:
+        raise NormvitError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from error
     train(data, run, **SETTINGS)
     report(run)
     return evaluate(run, data), load(run).predict([data / "val" / str(label) / "000.png" for label in range(10)])
