@@ -29,7 +29,7 @@ def compare(groups: dict[str, list[History]], metric: str, title: str) -> Figure
         axes.set(xlabel="epoch", ylabel=label)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     if len(groups) > 1 and any(groups.values()):
-        figure.axes[0].legend(fontsize=9)
+        figure.legend(handles=figure.axes[0].lines, loc="outside right center", fontsize=9)
     return figure
 
 
