@@ -55,6 +55,7 @@ nav:
       - models.md
       - bundled-weights.md
       - recipes.md
+      - studies.md
       - runs.md
       - onnx.md
       - speed.md
@@ -63,5 +64,3 @@ nav:
   - Project:
       - changelog.md
       - contributing.md
-
-not_in_nav: /studies.md
