@@ -79,13 +79,34 @@ def test_many_copies_of_a_photo_are_on_one_side(tmp_path, monkeypatch, shrink, e
         assert (len(train), len(val)) == (6, 2)
 
 
-@pytest.mark.parametrize("sizes", [[128], [128, 96, 64]])
-def test_a_fixed_cameras_frames_are_split_and_their_copies_are_not(tmp_path, sizes):
+COPIES = {
+    "commented": lambda image, j: ("jpg", encoded(image, "JPEG", comment=str(j))),
+    "saved again": lambda image, j: ("jpg", encoded(image, "JPEG", quality=70 + j // 2, comment=str(j))),
+    "other types": lambda image, j: (
+        kind := ("png", "bmp", "webp", "jpeg")[j % 4],
+        encoded(image, kind, quality=70 + j),
+    ),
+    "turned": lambda image, j: ("jpg", encoded(image.transpose(j % 7) if j else image, "JPEG", quality=70 + j)),
+}
+
+
+@pytest.mark.parametrize(("kind", "count"), [*((kind, 20) for kind in COPIES), ("turned", 2), ("turned", 8)])
+def test_copies_of_one_size_are_on_one_side(tmp_path, kind, count):
+    for n, j in np.ndindex(8, count):
+        suffix, content = COPIES[kind](photo(n), j)
+        write(tmp_path / f"{n % 2}/{n}-{j}.{suffix}", content)
+    for train, val in sides(tmp_path, lambda name: name[2]):
+        assert (len(train), len(val)) == (6, 2)
+
+
+@pytest.mark.parametrize("forms", [[], ["96.jpg", "64.jpg"], ["128.png"], ["128.turned.jpg"]])
+def test_a_fixed_cameras_frames_are_split_and_their_copies_are_not(tmp_path, forms):
     for n in range(40):
         pixels, (x, y) = np.array(photo(0)), divmod(n, 7)
         pixels[8 + 16 * y :][:6, 8 + 16 * x :][:, :6] ^= 128
-        for size in sizes:
-            write(tmp_path / f"{n % 2}/{n}-{size}.jpg", encoded(Image.fromarray(pixels).resize((size, size)), "JPEG"))
+        for form in ("128.jpg", *forms):
+            image = Image.fromarray(np.rot90(pixels, "turned" in form)).resize((int(form.partition(".")[0]),) * 2)
+            write(tmp_path / f"{n % 2}/{n}-{form}", encoded(image, "PNG" if form.endswith("png") else "JPEG"))
     for train, val in sides(tmp_path, lambda name: name.partition("-")[0]):
         assert (len(train), len(val)) == (30, 10)
 

@@ -100,7 +100,7 @@ def held_out_by(card: Card, split: Split) -> np.ndarray:
 
 
 def _v2_copies(split: Split, thumbnails: np.ndarray) -> list[np.ndarray]:
-    return near_identical_clusters(thumbnails)[0] if len(split) <= _MAX_COMPARED_IMAGES else []
+    return near_identical_clusters(thumbnails, turned=False)[0] if len(split) <= _MAX_COMPARED_IMAGES else []
 
 
 def _stamp(source: ImageSource, name: str, sampled: bool) -> str:

@@ -1,9 +1,10 @@
-"""Finds resized or re-saved copies of a photo, and similar images, by comparing thumbnails."""
+"""Finds resized, flipped or re-saved copies of a photo, and similar images, by comparing thumbnails."""
 
 import contextlib
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import compress
 
 import numpy as np
 from PIL import Image
@@ -18,6 +19,9 @@ _SIDE, _BLOCK, _THREADS, _SORT_ORDERS = 16, 512, 4, 8
 _COPY_ERROR, _COPY_CORRELATION = 0.1, 0.99
 # A larger cluster of near-identical images may be the frames of a fixed camera.
 _SMALL_CLUSTER = 16
+# The order of a thumbnail's pixels in each of the eight ways to turn or mirror it, starting with the upright one.
+_GRID = np.arange(_SIDE * _SIDE).reshape(_SIDE, _SIDE)
+_TURNS = np.array([np.rot90(grid, quarters).ravel() for grid in (_GRID, _GRID.T) for quarters in range(4)])
 
 
 def thumbnails_of(split: Split) -> np.ndarray:
@@ -62,38 +66,69 @@ def _similarity_orders(vectors: np.ndarray) -> Iterator[np.ndarray]:
         yield np.argsort(np.packbits(vectors @ planes > 0, axis=1).view(">u4").ravel(), kind="stable")
 
 
-def near_identical_clusters(thumbnails: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """Return the indices in each cluster of near-identical images: first the small clusters, then the large ones."""
+def near_identical_clusters(thumbnails: np.ndarray, turned: bool = True) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Return the indices in each cluster of near-identical images: first the small clusters, then the large ones.
+
+    With `turned`, an image also matches its mirror images and its quarter turns.
+    """
+    candidates = correlated_pairs(thumbnails, _COPY_CORRELATION)
+    if turned:
+        # Turning an image only exchanges pixels within each of these sets of eight, so sorting them undoes it.
+        orbits = np.unique(np.sort(_TURNS.T), axis=0)
+        unturned = np.sort(thumbnails.reshape(len(thumbnails), -1, 3)[:, orbits], axis=2)
+        candidates = np.unique(np.concatenate([candidates, correlated_pairs(unturned, _COPY_CORRELATION)]), axis=0)
     pairs = [np.empty((0, 2), int)]
-    for block in _blocks(correlated_pairs(thumbnails, _COPY_CORRELATION)):
-        one, other = thumbnails[block.T]
-        error = np.sqrt(np.square(one.astype(np.int32) - other).mean((1, 2, 3)))
-        pairs.append(block[error <= _COPY_ERROR * one.mean(3).std((1, 2)) + 0.5])
+    for block in _blocks(candidates):
+        pairs.append(block[_match(*thumbnails[block.T], _TURNS if turned else _TURNS[:1]).any(0)])
     labels = components(len(thumbnails), np.concatenate(pairs))
     clusters = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
     limit = min(_SMALL_CLUSTER, max(2, len(thumbnails) // 3))
     return [each for each in clusters if 1 < len(each) <= limit], [each for each in clusters if len(each) > limit]
 
 
+def _match(originals: np.ndarray, others: np.ndarray, turns: np.ndarray) -> np.ndarray:
+    """Return whether thumbnails are near-identical to their originals, with a row for each way to turn them."""
+    limit = _COPY_ERROR * originals.mean(3).std((1, 2)) + 0.5
+    originals, others = (each.reshape(len(each), -1, 3).astype(np.int32) for each in (originals, others))
+    return np.array([np.sqrt(np.square(originals - others[:, turn]).mean((1, 2))) <= limit for turn in turns])
+
+
 def copies(split: Split, thumbnails: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield the indices of each set of copies of one photo. A fixed camera's frames count as different photos."""
+    """Yield the indices of each set of copies of one photo.
+
+    A fixed camera's frames are near-identical too. They are only told apart where they make up over a third of a
+    class, as keeping them together would then leave too little to hold out, or to train on.
+    """
     small, large = near_identical_clusters(thumbnails)
     yield from small
+    strata = split.strata()
+    sizes = np.bincount(strata)
     for cluster in large:
-        sizes = [split.size(index) for index in cluster.tolist()]
-        counts = Counter(sizes)
-        usual = max(counts, key=lambda size: (counts[size], size))
-        is_frame = np.array([size == usual for size in sizes])
-        frames, resized = cluster[is_frame], cluster[~is_frame]
-        # A camera writes all its frames at one size and quality, whereas copies differ in one or the other.
-        lengths = np.array([split.source.size(split.files[index]) or 0 for index in frames.tolist()])
-        if (abs(lengths - np.median(lengths)) <= 0.1 * lengths).sum() <= min(_SMALL_CLUSTER, len(cluster) // 2):
-            yield cluster
-            continue
-        originals = thumbnails[frames].reshape(len(frames), -1) - (centre := thumbnails[frames[0]].ravel() * 1.0)
-        for block in _blocks(resized):
-            products = (thumbnails[block].reshape(len(block), -1) - centre) @ originals.T
-            yield from np.stack([frames[(np.square(originals).sum(1) - 2 * products).argmin(1)], block], 1)
+        fills_a_class = (3 * np.bincount(strata[cluster], minlength=len(sizes)) > sizes).any()
+        yield from _copies_of_frames(split, cluster, thumbnails[cluster]) if fills_a_class else [cluster]
+
+
+def _copies_of_frames(split: Split, cluster: np.ndarray, thumbnails: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield each copy in a cluster with the camera's frame nearest to it, or the whole cluster if it has no frames."""
+    turns = np.concatenate([_match(thumbnails[:1], block, _TURNS).argmax(0) for block in _blocks(thumbnails)])
+    # A camera writes all its frames at one size, type, orientation and quality, whereas copies differ in some.
+    names = [split.files[index] for index in cluster.tolist()]
+    forms = list(
+        zip(map(split.size, cluster.tolist()), (name.rpartition(".")[2] for name in names), turns, strict=True)
+    )
+    counts = Counter(forms)
+    usual = max(counts, key=lambda form: (counts[form], form))
+    is_frame = np.array([form == usual for form in forms])
+    lengths = np.array([split.source.size(name) or 0 for name in compress(names, is_frame)])
+    if (abs(lengths - np.median(lengths)) <= 0.1 * lengths).sum() <= min(_SMALL_CLUSTER, len(cluster) // 2):
+        yield cluster
+        return
+    pixels = np.take_along_axis(thumbnails.reshape(len(cluster), -1, 3), _TURNS[turns, :, None], 1)
+    frames = (pixels[is_frame] - (centre := pixels[0] * 1.0)).reshape(len(lengths), -1)
+    for block in _blocks(np.flatnonzero(~is_frame)):
+        products = (pixels[block] - centre).reshape(len(block), -1) @ frames.T
+        nearest = (np.square(frames).sum(1) - 2 * products).argmin(1)
+        yield from np.stack([cluster[is_frame][nearest], cluster[block]], 1)
 
 
 def components(count: int, pairs: np.ndarray) -> np.ndarray:
