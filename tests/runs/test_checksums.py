@@ -1,5 +1,6 @@
 """One changed bit in a saved model, a checkpoint or an exported file never gives a result."""
 
+import json
 import shutil
 import struct
 
@@ -11,6 +12,7 @@ from samples import TINY, flags
 
 import normvit
 from normvit.runs.checkpoints import Checkpoints
+from normvit.runs.folder import RunFolder
 from normvit.weights import conversions
 
 
@@ -35,6 +37,36 @@ def test_a_changed_model_is_refused_wherever_it_is_read(refused, trained, colour
     ):
         assert "its checksum does not match" in refused(*words), words
     assert normvit.load(run, last=True).predict(colours / "val/red/0.png")[0]["label"] == "red"
+
+
+def test_a_changed_card_is_refused_until_its_checksum_is_deleted(refused, trained, colours, tmp_path):
+    file = shutil.copytree(trained / "best", tmp_path / "best") / "config.json"
+    config = json.loads(file.read_text())
+    file.write_text(json.dumps(config, sort_keys=True, indent=8))
+    assert "red" in normvit.load(file.parent).classes
+    file.write_text(file.read_text().replace('"red"', '"rod"'))
+    assert "checksum does not match" in refused("predict", file.parent, colours)
+    config = json.loads(file.read_text())
+    del config["normvit"]["sha256"]
+    file.write_text(json.dumps(config))
+    assert "rod" in normvit.load(file.parent).classes
+
+
+def test_a_changed_setting_is_not_resumed_with(refused, trained, colours, tmp_path):
+    run = shutil.copytree(trained, tmp_path / "run")
+    config = json.loads((run / "config.json").read_text())
+    config["settings"]["weight_decay"] += 0.01
+    (run / "config.json").write_text(json.dumps(config))
+    assert "checksum does not match" in refused("train", colours, "--out", run, *flags(**TINY))
+
+
+@pytest.mark.parametrize("damage", [lambda text: text.replace('"loss": ', '"loss": -'), lambda text: f"{text}5\n"])
+def test_changed_metrics_are_not_plotted_and_training_restores_them(refused, trained, colours, tmp_path, damage):
+    run = RunFolder(shutil.copytree(trained, tmp_path / "run"))
+    run.metrics.write_text(damage(run.metrics.read_text()))
+    assert "metrics.jsonl is damaged" in refused("report", run.path)
+    normvit.train(colours, run.path, **run.read_config().requested)
+    assert run.read_metrics() == RunFolder(trained).read_metrics()
 
 
 def test_weights_saved_again_by_the_user_open(trained, colours, tmp_path):

@@ -27,5 +27,7 @@ class RunConfig(BaseModel):
     digests: dict[str, str] = {}
     manifest_sha256: str | None = None
     finished: bool = False
+    # Of the rows in metrics.jsonl when the run finished.
+    metrics_sha256: str | None = None
     # The best model's scores on the test split, if they were computed at the end of training.
     test: dict[str, Any] | None = None

@@ -1,5 +1,6 @@
 """Locates, reads and writes the files of a run folder."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -21,7 +22,7 @@ from normvit_runtime.errors import NormvitError
 from normvit_runtime.files import atomic
 from normvit_runtime.files.content import read_bytes, read_json
 from normvit_runtime.files.listing import is_system_file
-from normvit_runtime.version import parse_document
+from normvit_runtime.version import json_sha256, parse_document, with_checksum
 
 
 class RunFolder:
@@ -39,7 +40,7 @@ class RunFolder:
         return parse_document(RunConfig, read_json(self.config), self.config)
 
     def write_config(self, config: RunConfig) -> None:
-        atomic.write_json(self.config, config.model_dump(mode="json"))
+        atomic.write_json(self.config, with_checksum(config.model_dump(mode="json")))
 
     def create(self, config: RunConfig, manifest_content: bytes) -> None:
         """Write a new run's manifest, and then its config."""
@@ -106,10 +107,18 @@ class RunFolder:
         atomic.write_bytes(self.metrics, "".join(f"{json.dumps(row)}\n" for row in history).encode())
 
     def read_metrics(self) -> list[dict[str, Any]]:
-        try:
-            return [json.loads(line) for line in self.metrics.read_text().splitlines()] if self.metrics.exists() else []
-        except ValueError as error:
-            raise NormvitError(f"{self.metrics} is damaged. Run its train command again to restore it.") from error
+        """Return a row for each epoch. Raise if the file is damaged, or has changed since the run finished."""
+        if not self.metrics.exists():
+            return []
+        with contextlib.suppress(ValueError):
+            rows, config = [json.loads(line) for line in read_bytes(self.metrics).splitlines()], self.read_config()
+            is_unchanged = not config.finished or config.metrics_sha256 in (None, json_sha256(rows))
+            if is_unchanged and all(isinstance(row, dict) and {"epoch", "step"} <= row.keys() for row in rows):
+                return rows
+        raise NormvitError(f"{self.metrics} is damaged. Run its train command again to restore it, or delete it.")
+
+    def mark_finished(self) -> None:
+        self.update_config(finished=True, metrics_sha256=json_sha256(self.read_metrics()))
 
     def open_model(self, last: bool = False) -> SavedModel:
         """Return the best model, or with `last` the model in the newest checkpoint."""

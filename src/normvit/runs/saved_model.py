@@ -14,6 +14,7 @@ from normvit_runtime.errors import NormvitError
 from normvit_runtime.files import atomic, checksum
 from normvit_runtime.files.content import read_json
 from normvit_runtime.migration import FORMAT_VERSION
+from normvit_runtime.version import with_checksum
 
 WEIGHTS = "model.safetensors"
 
@@ -47,7 +48,7 @@ def save(folder: Path, card: Card, weights: dict[str, Tensor], best: BestScores)
 def _config(card: Card) -> dict[str, Any]:
     """Return the contents of config.json: our card, and timm's own config if timm can build the model."""
     timm_cfg, steps = default_cfg(card.architecture), card.preprocessing
-    own = {"normvit": {"format_version": FORMAT_VERSION, "card": card.model_dump(mode="json")}}
+    own = {"normvit": with_checksum({"format_version": FORMAT_VERSION, "card": card.model_dump(mode="json")})}
     if card.head or card.mvn or card.binorm:
         # timm would build the unmodified model, and for BiNorm would even load the weights without an error.
         return {"architecture": "open_with_normvit.load"} | own

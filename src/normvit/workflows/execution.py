@@ -97,7 +97,7 @@ def _train(
     progress = Trainer(before_training(job, learner.objective, run), learner, run).fit()
     if progress.best is None:
         raise Diverged("No epoch ended with a finite loss, so there is no model. Start again with a lower --lr.")
-    world.on_main(lambda: run.update_config(finished=True))
+    world.on_main(run.mark_finished)
     return progress.best | {"skipped_images": len(progress.unreadable)}
 
 
