@@ -6,6 +6,7 @@ import time
 import zipfile
 
 import pytest
+from layout_writers import parquet
 
 from normvit.data.sources import LooseFiles, open_archive
 from normvit.data.splits import hashes
@@ -38,6 +39,14 @@ def test_a_hash_is_remembered_until_the_file_changes(tmp_path, monkeypatch, in_z
         patch.setattr(hashes, "_sha256", lambda *_: b"")
         assert_hash(source, BEFORE)
     assert_hash(stored(tmp_path, AFTER, in_zip), AFTER)
+
+
+def test_a_parquet_file_that_was_edited_is_read_again(tmp_path):
+    for content in (b"one", b"two"):
+        os.utime(path := parquet(tmp_path / "a.parquet", [{"image": content}]), (1e9, 1e9))
+        time.sleep(0.03)
+        (found,) = hashes.file_hashes(source := open_archive(path), source.images())
+        assert found == f"sha256:{hashlib.sha256(content).hexdigest()}"
 
 
 def test_a_damaged_or_unwritable_cache_is_harmless(tmp_path, monkeypatch):

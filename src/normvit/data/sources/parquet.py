@@ -44,7 +44,8 @@ class Parquet(Archive):
                 self.rows = Names(self._row_names(file))
         except OSError as error:
             raise NormvitError(f"{path}: {error}. Fetch it again.") from None
-        self._identity = os.path.abspath(path), os.stat(path).st_mtime_ns, os.stat(path).st_size
+        status = os.stat(path)
+        self._identity = os.path.abspath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
         columns = enumerate(self.image_columns)
         super().__init__(path, ((f"{c}/{name}", (0, i, row)) for i, c in columns for row, name in enumerate(self.rows)))
 

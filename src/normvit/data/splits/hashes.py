@@ -71,9 +71,9 @@ def _path_and_version(source: ImageSource, name: str) -> tuple[bytes, bytes] | N
     except (OSError, ValueError):
         return None
     # A file that is edited again within the same tick of the file system's clock keeps its times.
-    tick = 20_000_000 if status.st_ctime_ns % 10**9 else 2 * 10**9
-    if abs(time.time_ns() - status.st_ctime_ns) < tick:
-        return None
+    for changed in (status.st_mtime_ns, status.st_ctime_ns):
+        if abs(time.time_ns() - changed) < (20_000_000 if changed % 10**9 else 2 * 10**9):
+            return None
     version = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
     return path.encode(errors="surrogatepass"), repr(version).encode()
 
