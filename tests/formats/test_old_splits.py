@@ -72,6 +72,18 @@ def test_other_labels_are_refused_with_a_command_that_works(tmp_path, cli, refus
     assert program == "normvit" and "--init" in words and cli(*words)[0] == 0
 
 
+def test_a_val_fraction_that_was_ignored_is_no_obstacle(tmp_path, cli, refused):
+    run, data, settings = half_finished(tmp_path, "v2")
+    config, given = json.loads((run / "config.json").read_text()), {"val_fraction": 0.3}
+    (run / "config.json").write_text(
+        json.dumps(config | {key: config[key] | given for key in ("requested", "settings")})
+    )
+    assert normvit.train(data, run, **settings | given)["count"] == 2
+    (data / "train/red/0.png").unlink()
+    message = refused("train", data, "--out", run, *flags(**settings | given))
+    assert cli(*shlex.split(message.splitlines()[-1])[1:], "--dry-run")[0] == 0
+
+
 def test_the_whole_file_checksums_of_format_2_are_verified(tmp_path, refused):
     run, data, settings = half_finished(tmp_path, "v2")
     (run / "data.crc32").write_bytes(b"crc!" + (run / "data.crc32").read_bytes()[4:])

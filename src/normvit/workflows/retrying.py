@@ -35,9 +35,12 @@ def suggesting_init(
         assert run is not None
         out = next(path for n in itertools.count(2) if not os.path.lexists(path := f"{run.path.resolve()}-{n}"))
         words = ["normvit", command, *map(os.fspath, data), "--init", str(run.path), "--out", out]
+        left_out = ["init", "weights", "pretrained", "teacher_cache"]
+        # Release 0.1.0 ignored --val-fraction beside a val split, where a new run refuses it.
+        left_out += [] if run.read_config().card.holdout else ["val_fraction"]
         for name, value in options.items():
             flag = name.replace("_", "-")
-            if value is None or name in ("init", "weights", "pretrained", "teacher_cache"):
+            if value is None or name in left_out:
                 continue
             if isinstance(value, bool):
                 words.append(f"--{flag}" if value else f"--no-{flag}")
