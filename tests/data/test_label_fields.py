@@ -85,9 +85,13 @@ def test_what_coco_leaves_ambiguous_is_refused(tmp_path):
     coco(tmp_path, {"bbox": [20, 16, 16, 4, 0.5]})
     with pytest.raises(NormvitError, match="bbox_mode"):
         open_dataset(tmp_path)
-    coco(tmp_path, {}, files=["a.png", "a.png"])
-    with pytest.raises(NormvitError, match="labelled twice"):
-        open_dataset(tmp_path)
+
+
+def test_an_image_that_coco_lists_twice_counts_twice_as_in_pycocotools(tmp_path):
+    coco(tmp_path, {"image_id": 1}, files=["a.png", "a.png"])
+    dataset = open_dataset(tmp_path)
+    assert list(dataset.splits["all"].files) == ["a.png", "a.png"] and "listed again" in dataset.notes[0]
+    assert [(entry.image_id, entry.boxes[0, 0]) for entry in dataset.splits["all"].targets] == [(0, 0), (1, 12)]
 
 
 def test_a_frame_of_another_clip_does_not_stand_in_for_a_missing_one(tmp_path):

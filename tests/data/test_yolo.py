@@ -157,3 +157,13 @@ def test_labels_that_are_all_empty_are_refused(tmp_path, rows, places):
 def test_one_stray_empty_file_leaves_class_folders_alone(tmp_path):
     write(photos(tmp_path, "cat/a.png", "cat/b.png", "dog/c.png") / "cat/a.txt", "")
     assert open_dataset(tmp_path).classes == ["cat", "dog"]
+
+
+@pytest.mark.parametrize("blank", ["", "\ufeff\r\n"])
+@pytest.mark.parametrize("real", ["classes.txt", "labels/train/classes.txt", None])
+def test_an_empty_class_list_is_as_good_as_none(tmp_path, blank, real):
+    write(yolo(tmp_path) / "labels/val/classes.txt", blank)
+    if real:
+        write(tmp_path / real, "nut\nbolt\n")
+    dataset = open_dataset(tmp_path)
+    assert names(dataset, "train") == names(dataset, "val") == ["nut" if real else "0"]

@@ -2,12 +2,14 @@
 
 import gzip
 import json
+import shlex
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import scenes
+from layout_writers import photos, voc_xml, write
 from PIL import Image
 from samples import TINY, assert_same_run, contents, flags, stopped
 
@@ -61,6 +63,21 @@ def test_renumbered_categories_are_refused(refused, dense_data, tmp_path):
     for file in data.rglob("*.json"):
         file.write_text(file.read_text().replace('id": 17', 'id": 1017'))
     assert "numbered otherwise: green" in refused("train", data, "--out", tmp_path / "run", *flags(**scenes.DENSE))
+
+
+def test_boxes_that_are_read_otherwise_are_refused_and_the_run_still_predicts(cli, tmp_path, monkeypatch):
+    data, run = photos(tmp_path / "data", *(f"{n}.png" for n in range(5))), tmp_path / "run"
+    for n in range(5):
+        xml = voc_xml([("nut", 2, 2, 20, 20), ("nut", 22, 2, 38, 20)])
+        write(data / f"{n}.xml", xml.replace("</name>", f"</name><difficult>{int(n == 3)}</difficult>", 1))
+    with monkeypatch.context() as patch:
+        # Release 0.1.0 learned difficult objects like any other.
+        patch.setattr("normvit.data.formats.voc.parse.is_ignored", lambda fields: False)
+        stopped(1, normvit.train, data, run, **scenes.DENSE)
+    status, _, err = cli("train", data, "--out", run, *flags(**scenes.DENSE))
+    assert status == 2 and "1 relabelled: 3.png" in err and "difficult" in err
+    assert len(normvit.load(run).predict(data / "3.png")) == 1
+    assert cli(*shlex.split(err.splitlines()[-1])[1:], "--dry-run")[0] == 0
 
 
 @pytest.mark.parametrize("folder", ["masks", "images"])

@@ -59,7 +59,7 @@ def distinct_names(names: Mapping[int, str]) -> dict[int, str]:
 
 
 def nearest_class_lists(scan: Scan, folders: Iterable[str]) -> dict[str, str | None]:
-    """Return the class list in or nearest above each folder. Where the data is one split, that may lie beside it."""
+    """Return the nearest class list that is not empty, in or above each folder, or beside data that is one split."""
     found: dict[str, str | None] = {}
 
     def nearest(folder: str) -> str | None:
@@ -71,7 +71,8 @@ def nearest_class_lists(scan: Scan, folders: Iterable[str]) -> dict[str, str | N
                 files += [f"../{name}" for name in _NAMES]
             # A folder that data.yaml names outside the root takes no list from the root.
             is_top = not folder or (not contents and (not parent or folder.endswith("..")))
-            found[folder] = next(filter(scan.source.is_file, files), None) or (None if is_top else nearest(parent))
+            file = next((file for file in files if scan.text_start(file)), None)
+            found[folder] = file or (None if is_top else nearest(parent))
         return found[folder]
 
     return {folder: nearest(folder) for folder in folders}

@@ -64,6 +64,10 @@ class Scan(NamedTuple):
         except OSError:
             return b""
 
+    def text_start(self, name: str) -> bytes:
+        """Return a file's first bytes without white space or a byte order mark, so nothing for a blank file."""
+        return self.first_bytes(name, 400).strip(b" \t\r\n\xef\xbb\xbf\xff\xfe")
+
 
 def once_per_scan(find: Callable[[Scan], T]) -> Callable[[Scan], T]:
     """Cache a costly search that several formats need."""

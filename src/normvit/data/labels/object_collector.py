@@ -42,7 +42,7 @@ def is_ignored(fields: Mapping[str, Any]) -> bool:
 class ObjectCollector:
     """Collects each image's objects, clips their boxes and numbers their classes.
 
-    With `lenient`, repeated objects are kept, as pycocotools scores them, and any number of boxes may overrun.
+    With `lenient`, repeated images and objects are kept, as pycocotools scores them, and any boxes may overrun.
     """
 
     def __init__(self, source: ImageSource, lenient: bool = False) -> None:
@@ -52,7 +52,8 @@ class ObjectCollector:
         # How often each change was made to the labels, by a phrase that follows the count in a note.
         self.changes = Counter[str]()
         self._positions: dict[str, int] = {}
-        self._entries: dict[tuple[str | None, str], Annotations] = {}
+        self._entries: list[tuple[str | None, str, Annotations]] = []
+        self._added: set[tuple[str | None, str]] = set()
         self._box_count, self._overrun_images = 0, list[str]()
 
     @contextlib.contextmanager
@@ -78,11 +79,16 @@ class ObjectCollector:
         image_id: Any = None,
     ) -> None:
         """Add an image, whose objects are labelled for this `size`. Without `split`, the file's folders give it."""
-        if (split, file) in self._entries:
-            self.faults.append(f"{self.source.path(file)} is labelled twice, in two files or entries. Keep one.")
+        if (split, file) in self._added and self.lenient:
+            self.changes["images are listed again under another id, and count again with that id's objects"] += 1
+        elif (split, file) in self._added:
+            self.faults.append(f"{self.source.path(file)} has two label files. Keep one.")
+        self._added.add((split, file))
         kept: dict[Any, tuple[LabelledObject, bytes | None]] = {}
         for index, one in enumerate(objects):
             self._box_count += 1
+            if one.crowd and not self.lenient:
+                self.changes["objects are marked as crowds, ignored or difficult, and are not learned or scored"] += 1
             self._overrun_images += [file] if size and not self.lenient and overruns(one.box, size) else []
             if box := clipped(one.box, size, self.changes):
                 shape = pickle.dumps(one.shape) if one.shape else None
@@ -91,7 +97,7 @@ class ObjectCollector:
                 if kept.pop(key, None):
                     self.changes["objects repeat another exactly and are dropped"] += 1
                 kept[key] = one._replace(box=box), shape
-        self._entries[split, file] = Annotations(
+        entry = Annotations(
             len(self._entries) + 1 if image_id is None else image_id,
             size,
             np.array([one.box for one, _ in kept.values()], np.float32).reshape(-1, 4),
@@ -99,6 +105,7 @@ class ObjectCollector:
             np.array([one.crowd for one, _ in kept.values()], bool),
             tuple(shape for _, shape in kept.values()),
         )
+        self._entries.append((split, file, entry))
 
     def dataset(self, layout: str, label_files: Iterable[str], limit: OverrunLimit = OVERRUN_LIMIT) -> DataSet:
         """Return the data set. It has a fault if the boxes that overrun their image reach the `limit`."""
@@ -116,10 +123,8 @@ class ObjectCollector:
         order, has_masks = {name: index for index, name in enumerate(ids)}, _has_masks(members.values(), notes)
         position, splits = np.array([order[name] for name in self._positions], np.int32), dict[str, Split]()
         for split, own in members.items():
-            entries = [
-                e._replace(labels=position[e.labels], shapes=e.shapes if has_masks else None) for e in own.values()
-            ]
-            splits[split] = ObjectSplit(self.source, Names(own), objects_array(entries))
+            entries = [e._replace(labels=position[e.labels], shapes=e.shapes if has_masks else None) for _, e in own]
+            splits[split] = ObjectSplit(self.source, Names(file for file, _ in own), objects_array(entries))
             check_sizes(splits[split], self.faults, notes)
             if all(entry.crowd.all() for entry in entries):
                 self.faults.append(
@@ -130,21 +135,21 @@ class ObjectCollector:
         found = layout, self.source.root, list(ids), splits, notes, self.faults, list(ids.values())
         return DataSet(*found, has_masks=has_masks, label_files=Names(label_files))
 
-    def _by_split(self, notes: list[str]) -> dict[str, dict[str, Annotations]]:
+    def _by_split(self, notes: list[str]) -> dict[str, list[tuple[str, Annotations]]]:
         """Return the images of each split that has any object."""
-        by_folder = splits_of(parent_of(file) for _, file in self._entries)
-        members: dict[str, dict[str, Annotations]] = {}
-        for (stated, file), entry in self._entries.items():
+        by_folder = splits_of(parent_of(file) for _, file, _ in self._entries)
+        members: dict[str, list[tuple[str, Annotations]]] = {}
+        for stated, file, entry in self._entries:
             if split := stated or by_folder[parent_of(file)]:
-                members.setdefault(split, {})[file] = entry
-        empty = [split for split, own in members.items() if not any(len(entry.labels) for entry in own.values())]
+                members.setdefault(split, []).append((file, entry))
+        empty = [split for split, own in members.items() if not any(len(entry.labels) for _, entry in own)]
         notes += [f"the {split} split has no objects and is left out" for split in empty if split != "all"]
         return {split: own for split, own in members.items() if split not in empty}
 
 
-def _has_masks(splits: Iterable[dict[str, Annotations]], notes: list[str]) -> bool:
+def _has_masks(splits: Iterable[list[tuple[str, Annotations]]], notes: list[str]) -> bool:
     """Return whether masks are learned: at least half the objects have one, and some in every split."""
-    masked = [[bool(shape) for entry in own.values() for shape in entry.shapes or ()] for own in splits]
+    masked = [[bool(shape) for _, entry in own for shape in entry.shapes or ()] for own in splits]
     count, total = sum(map(sum, masked)), sum(map(len, masked))
     if (learned := 2 * count >= total and all(map(any, masked))) and count < total:
         notes.append(f"{total - count:,} objects have no mask, so their box stands in")

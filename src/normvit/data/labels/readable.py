@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from normvit.data.labels.dataset import Split
+from normvit.data.labels.masks import MaskSplit
 from normvit.data.labels.objects import ObjectSplit
 from normvit.data.labels.tags import TagSplit
 from normvit_runtime.console import some_of
@@ -45,11 +46,14 @@ def require_readable_classes(train: Split, classes: Sequence[str]) -> None:
 
 
 def _occurrences(split: Split) -> tuple[np.ndarray, np.ndarray]:
-    """Return the image index and the class index of every label. Masks, which are kept in files, give none."""
+    """Return the image index and the class index of every label."""
     if isinstance(split, ObjectSplit):
         own = [entry.labels for entry in split.targets]
         return np.repeat(np.arange(len(own)), list(map(len, own))), np.concatenate(own)
     if isinstance(split, TagSplit):
         images, labels = np.nonzero(split.targets)
         return images, labels
+    if isinstance(split, MaskSplit):
+        images, values = np.nonzero(split.pixels * (split.table >= 0))
+        return images, split.table[values]
     return (np.arange(len(split)), split.targets) if split.labels is Split else (np.zeros(0, int), np.zeros(0, int))

@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from normvit.data.labels.image_sizes import orientation_notes, turn_keeps_size
+from normvit.data.labels.image_sizes import orientation_notes, size_and_orientation, size_fault, turn_keeps_size
 from normvit.data.labels.mask_files import GREY, WrongMask, flat_pixels, in_channel, read_mask
 from normvit.data.sources import ImageSource
 from normvit_runtime.errors import UnreadableImage
-from normvit_runtime.images.reader import opened, orientation
 from normvit_runtime.images.strips import strips
 from normvit_runtime.read_options import Channel
 
@@ -76,21 +75,20 @@ class Survey:
 
     def _measure(self, pair: tuple[str, list[str]]) -> MaskStats | None:
         """Return the statistics of a photo's masks, or None if they cannot be read."""
-        photo, file, *further = map(self.source.image, [pair[0], *pair[1]])
+        photo, (file, *further) = pair[0], map(self.source.image, pair[1])
         try:
             mask = read_mask(file, *further)
-            with opened(photo) as image:
-                turn, size = orientation(image), image.size
         except UnreadableImage as error:
             # A damaged file is skipped when it is read. A mask of the wrong kind is the labels' fault.
             self.faults += [f"{error}."] if isinstance(error.__cause__, WrongMask) else []
             return None
         height, width = mask.codes.shape
-        if (width, height) not in (size, size[::-1] if turn > 4 else size):
-            upright = size[::-1] if turn > 4 else size
-            self.faults.append(f"{file.name} is {width} x {height}, but its image is {upright[0]} x {upright[1]}.")
+        # The mask of an unreadable photo counts too, to show if a class has no other.
+        size, turn = size_and_orientation(self.source, photo) or ((width, height), mask.turn)
+        if size_fault((width, height), size, turn):
+            self.faults.append(f"{file.name} is {width} x {height}, but its image is {size[0]} x {size[1]}.")
         elif mask.turn != turn and turn_keeps_size(size, turn):
-            self._ambiguous.append(photo.name)
+            self._ambiguous.append(self.source.path(photo))
         stored, alpha, visible = _histogram(mask.codes, mask.coloured, mask.lossy), None, None
         if mask.alpha is not None:
             alpha = _histogram(mask.alpha, False, False)

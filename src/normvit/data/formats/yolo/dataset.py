@@ -46,8 +46,9 @@ def read(scan: Scan) -> DataSet:
         notes.append(f"{len(lost):,} label files have no image file and are left out: {some_of(lost, 3)}")
     numbers = {image: {label for label, _ in own} for image, own in rows.items()}
     names, class_files = class_names(scan, config.names if config else {}, texts, numbers, collector)
-    for image in images:
-        size, own = collector.size(image), rows.get(image, [])
+    sizes = {image: collector.size(image) for image in images}
+    for image, size in sizes.items():
+        own = rows.get(image, [])
         if unnamed := [label for label, _ in own if label not in names[image]]:
             fault = f"class {unnamed[0]} is not among the {len(names[image])} that are named"
             collector.faults.append(f"{scan.source.path(texts[image])}: {fault}.")
@@ -57,7 +58,20 @@ def read(scan: Scan) -> DataSet:
     ascending = Counter(len(xs) == 4 and xs[0] < xs[2] and xs[1] < xs[3] for own in rows.values() for _, xs in own)
     limit = _CORNERS if ascending[True] >= 9 * ascending[False] else _NOT_CENTRES
     used = [*texts.values(), *lists, *class_files, *([config.file] if config else ())]
-    return with_listed_splits(collector.dataset("YOLO", used, limit), scan)
+    dataset = with_listed_splits(collector.dataset("YOLO", used, limit), scan)
+    _check_readable(
+        dataset, {image: {*map(names[image].get, own)} for image, own in numbers.items() if not sizes[image]}
+    )
+    return dataset
+
+
+def _check_readable(dataset: DataSet, unreadable: dict[str, set[str | None]]) -> None:
+    """Add a fault for classes that only `unreadable` training images have. Without a size, those get no boxes."""
+    if unreadable and (train := dataset.splits.get("train", dataset.splits.get("all"))):
+        dropped = {name for image in train.files for name in unreadable.get(image, ())}
+        counts = zip(dataset.classes, train.counts(len(dataset.classes)), strict=True)
+        if lost := [name for name, count in counts if name in dropped and not count]:
+            dataset.faults.append(f"No training image of {some_of(lost)} can be read. Convert or restore the images.")
 
 
 def _label_file_of_each(

@@ -22,7 +22,7 @@ def has_label_lines(scan: Scan) -> bool:
     """Return whether a sample of the text files holds a line of a class number and four coordinates."""
     folders = [item for item in scan.inventory.folders.items() if item[1].suffixes[".txt"]]
     for folder, contents in folders[:: -(-len(folders) // _MAX_SAMPLED) or 1]:
-        starts = (_start(scan, join(folder, name)) for name in contents.others() if name.lower().endswith(".txt"))
+        starts = (scan.text_start(join(folder, name)) for name in contents.others() if name.lower().endswith(".txt"))
         if any(map(_LINE.search, islice(filter(None, starts), _SAMPLED_IN_A_FOLDER))):
             return True
     return False
@@ -32,18 +32,13 @@ def orphans(scan: Scan) -> list[str]:
     """Return the label files that lie among the paired ones, but have no image of their name."""
     folders = {*map(parent_of, paired := label_files(scan))}
     unpaired = (file for file in scan.inventory.ending_in(".txt") if file not in paired and parent_of(file) in folders)
-    return [file for file in unpaired if _LINE.search(_start(scan, file))]
+    return [file for file in unpaired if _LINE.search(scan.text_start(file))]
 
 
 def has_only_empty_labels(scan: Scan) -> bool:
     """Return whether the images' text files are all empty, and too many or too well placed to be strays."""
-    if all(_start(scan, file) for file in islice(scan.inventory.ending_in(".txt"), _MAX_SAMPLED)):
+    if all(scan.text_start(file) for file in islice(scan.inventory.ending_in(".txt"), _MAX_SAMPLED)):
         return False
     files = label_files(scan)
     meant = 2 * len(files) >= scan.inventory.image_count() or any("labels" in file.split("/") for file in files)
-    return bool(files) and meant and not any(_start(scan, file) for file in files)
-
-
-def _start(scan: Scan, file: str) -> bytes:
-    """Return a file's first bytes, without white space or a byte order mark."""
-    return scan.first_bytes(file, 400).strip(b" \t\r\n\xef\xbb\xbf\xff\xfe")
+    return bool(files) and meant and not any(scan.text_start(file) for file in files)
