@@ -25,6 +25,9 @@ def migrated(document: dict[str, Any]) -> dict[str, Any]:
         card["holdout"]["rule"] = rule
     if "settings" in document and not document.get("start"):
         document["start"] = _start_of_format_1(document["settings"], card)
+    if card["task"] == "classification" and document.get("settings", {}).get("teacher") and not card.get("details"):
+        # Format 1 distilled a ViT's feature maps, not its tokens, and a run resumes with the loss that it began with.
+        card["details"] = {"distils_feature_maps": True}
     return document
 
 
