@@ -8,7 +8,7 @@ import numpy as np
 from normvit import __version__
 from normvit.data.labels.dataset import DataSet, Split
 from normvit.data.splits import manifest
-from normvit.data.splits.holdout import among, concatenated
+from normvit.data.splits.holdout import among, concatenated, divide
 from normvit.planning.resume import CannotResume
 from normvit.planning.splits import TrainingData, training_split_name
 from normvit.runs.config import RunConfig
@@ -32,8 +32,7 @@ def for_resuming(
             test_name = "test"
             del splits["test"]
         whole = concatenated(list(splits.values()))
-        is_val = among(whole, files["val"])
-        sides = {"train": whole.subset(np.flatnonzero(~is_val)), "val": whole.subset(np.flatnonzero(is_val))}
+        sides = dict(zip(files, divide(whole, among(whole, files["val"])), strict=True))
     else:
         whole = dataset.splits[source]
         val_name = next((name for name in ("val", "test") if name in dataset.splits), None)

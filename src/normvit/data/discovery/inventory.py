@@ -38,7 +38,7 @@ class Inventory:
 
     def __init__(self, source: ImageSource) -> None:
         self.source = source
-        # A cache of results that formats share, keyed by the function that found them.
+        # A cache of results that formats share, such as a search's result under its function.
         self.findings: dict[Any, Any] = {}
 
     @cached_property

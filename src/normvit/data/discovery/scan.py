@@ -44,11 +44,11 @@ class Scan(NamedTuple):
         if given or decoded.encoding.startswith(("ascii", "utf")):
             return decoded.text
         # Files with one suffix share a code page, or one class would get several names.
-        kind = textfile.decode, name.rpartition(".")[2].lower()
-        if (known := declared or self.inventory.findings.get(kind, decoded.encoding)) != decoded.encoding:
+        key = "encoding", name.rpartition(".")[2].lower()
+        if (known := declared or self.inventory.findings.get(key, decoded.encoding)) != decoded.encoding:
             with contextlib.suppress(NormvitError):
                 decoded = textfile.decode(content, path, known)
-        self.inventory.findings.setdefault(kind, decoded.encoding)
+        self.inventory.findings.setdefault(key, decoded.encoding)
         if notes is not None:
             notes.append(
                 f"{path} is not UTF-8 and is read as {decoded.encoding}; if names look wrong, give --encoding "

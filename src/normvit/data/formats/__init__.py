@@ -1,18 +1,16 @@
 """The data formats. Each is a package whose `detect` finds evidence and whose `parse` reads, and a line in FORMATS."""
 
 from normvit.data.discovery.scan import Format, Match, NearMiss, Scan, Strength
-from normvit.data.formats import (
-    box_table,
-    class_folders,
-    coco,
-    instance_masks,
-    label_table,
-    labelme,
-    mask_folders,
-    voc,
-    webdataset,
-    yolo,
-)
+from normvit.data.formats.box_table import detect as box_table
+from normvit.data.formats.class_folders import detect as class_folders
+from normvit.data.formats.coco import detect as coco
+from normvit.data.formats.instance_masks import detect as instance_masks
+from normvit.data.formats.label_table import detect as label_table
+from normvit.data.formats.labelme import detect as labelme
+from normvit.data.formats.mask_folders import detect as mask_folders
+from normvit.data.formats.voc import detect as voc
+from normvit.data.formats.webdataset import detect as webdataset
+from normvit.data.formats.yolo import detect as yolo
 
 __all__ = ["FORMATS", "Format", "Match", "NearMiss", "Scan", "Strength"]
 

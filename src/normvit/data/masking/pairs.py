@@ -53,7 +53,7 @@ class MaskSet(NamedTuple):
 class Pairs(NamedTuple):
     """A data set's sets of masks, the likeliest first. `beside` is whether those lie in their photos' folders."""
 
-    layers: list[MaskSet]
+    sets: list[MaskSet]
     every_mask: frozenset[str]
     beside: bool
 

@@ -18,7 +18,8 @@ from normvit_runtime.errors import NormvitError
 def held_out(split: Split, fraction: float, seed: int) -> np.ndarray:
     """Return a boolean mask of the images to hold out: about `fraction` of each class, in whole groups.
 
-    Every class keeps a training image, and gives up at least one image if its groups allow.
+    Every class keeps a training image, and gives up at least one image if its groups allow. The split's groups, if it
+    has any, are the numbers that `grouped` gives.
     """
     files, strata, groups = split.files, split.strata(), split.groups
     # A hash, so that the split never changes with a library's random numbers.
@@ -27,9 +28,7 @@ def held_out(split: Split, fraction: float, seed: int) -> np.ndarray:
     classes = np.split(order, np.flatnonzero(np.diff(strata[order])) + 1)
     wanted = [min(max(round(fraction * len(members)), 1), len(members) - 1) for members in classes]
     if groups is not None:
-        # An image whose group is blank is a group of its own.
-        own = [f"{group}" if group != "" else f"\0{index}" for index, group in enumerate(groups.tolist())]
-        return _whole_groups(classes, wanted, np.unique(np.array(own, object), return_inverse=True)[1])
+        return _whole_groups(classes, wanted, groups)
     held = np.zeros(len(files), bool)
     for members, count in zip(classes, wanted, strict=True):
         held[members[:count]] = True

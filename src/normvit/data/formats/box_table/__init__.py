@@ -1,3 +1,1 @@
 """Tables with a row for each box, or with each image's boxes in a list, as on the Hub."""
-
-from normvit.data.formats.box_table.detect import matches as matches

@@ -22,7 +22,7 @@ from normvit_runtime.images.reader import MAX_PIXELS
 _LARGEST_FRACTION = 1.5
 
 
-class _Written(NamedTuple):
+class _RawBox(NamedTuple):
     """A box with its four numbers as the table has them."""
 
     name: str
@@ -33,7 +33,7 @@ class _Written(NamedTuple):
 def read(scan: Scan, found: list[tuple[Table, BoxColumns]], notes: list[str]) -> DataSet:
     """Read these tables into one data set."""
     rows, collector = RowReader(scan), ObjectCollector(scan.source)
-    images: dict[str, tuple[str, Form, list[_Written]]] = {}
+    images: dict[str, tuple[str, Form, list[_RawBox]]] = {}
     stated: dict[str, tuple[int, int] | None] = {}
     for table, boxes in found:
         label, earlier = label_column(scan, table, boxes), set(images)
@@ -91,7 +91,7 @@ def _check_corner_or_centre(found: list[tuple[Table, BoxColumns]], fractions: li
                 )
 
 
-def _stated_size(table: Table, boxes: BoxColumns, row: list[str], raws: list[_Written]) -> tuple[int, int] | None:
+def _stated_size(table: Table, boxes: BoxColumns, row: list[str], raws: list[_RawBox]) -> tuple[int, int] | None:
     """Return the image size that a row states, or None if its width and height are those of the box."""
     sides = [table.named(f"image{side} img{side} {side}") for side in ("width", "height")]
     sides_given = [row[i] for columns in sides for i in columns[:1] if i not in boxes.columns]
@@ -102,7 +102,7 @@ def _stated_size(table: Table, boxes: BoxColumns, row: list[str], raws: list[_Wr
     return None if is_own or not 0 < width * height <= MAX_PIXELS else (width, height)
 
 
-def _boxes(table: Table, columns: BoxColumns, label: int | None, row: list[str]) -> Iterator[_Written]:
+def _boxes(table: Table, columns: BoxColumns, label: int | None, row: list[str]) -> Iterator[_RawBox]:
     """Yield a row's boxes: none if it has no numbers. Raises ValueError."""
     if all(map(cells.is_missing, texts := [row[i] for i in columns.columns])):
         return
@@ -122,7 +122,7 @@ def _boxes(table: Table, columns: BoxColumns, label: int | None, row: list[str])
     for box, written, crowd in zip(boxes, names, crowds, strict=True):
         if not (name := cells.label(written, table.declared.get(label or 0, ()))) or len(box) != 4:
             raise ValueError("a box needs four numbers and a label")
-        yield _Written(name, list(map(number, box)), bool(cells.as_bool(str(crowd))))
+        yield _RawBox(name, list(map(number, box)), bool(cells.as_bool(str(crowd))))
 
 
 def _per_box(cell: str, count: int) -> list[Any]:

@@ -22,7 +22,7 @@ def matches(scan: Scan) -> list[Match]:
         return []
     # Masks inside the class folders leave the task open, unless each folder holds just one image and its mask.
     masked = {one.label for one in found if masks and any(name in masks for name in scan.inventory.images(one.folder))}
-    equal = pairs and pairs.beside and len(masked) > 1 and len(pairs.layers[0].masks) > len(found)
+    equal = pairs and pairs.beside and len(masked) > 1 and len(pairs.sets[0].masks) > len(found)
     evidence = f"{len(classes):,} folders of images: {some_of(classes, 4)}"
     strength = Strength.CERTAIN if equal else Strength.NAMES
     return [Match(evidence, Split, lambda: read(scan, found, masks, notes), strength)]

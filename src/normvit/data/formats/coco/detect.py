@@ -2,10 +2,13 @@
 
 import re
 
-from normvit.data.discovery.scan import Scan
+from normvit.data.discovery.scan import Match, Scan
 from normvit.data.discovery.sidecars import LABELME_PATTERN
+from normvit.data.formats.coco.dataset import read
+from normvit.data.labels.objects import ObjectSplit
 from normvit.data.labels.split_names import split_in
 from normvit.data.sources.names import join
+from normvit_runtime.console import some_of
 
 _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
 _KEYS = (b'"images"', b'"annotations"', b'"categories"', b'"file_name"', b'"image_id"')
@@ -14,7 +17,12 @@ _COCO_NAME = re.compile(r"coco(?!_.*\d{6})|instances", re.IGNORECASE)
 _MAX_FILES = 50
 
 
-def coco_files(scan: Scan) -> list[str]:
+def matches(scan: Scan) -> list[Match]:
+    files = _coco_files(scan)
+    return [Match(f"COCO JSON in {some_of(files)}", ObjectSplit, lambda: read(scan, files))] if files else []
+
+
+def _coco_files(scan: Scan) -> list[str]:
     """Return the COCO files in the root, and in the folders of annotations and of splits."""
     if scan.file:
         return [scan.file] if scan.file.lower().endswith(".json") else []

@@ -1,3 +1,1 @@
 """WebDataset's KEY.jpg beside KEY.cls, in shards or loose. KEY.json is read as a table."""
-
-from normvit.data.formats.webdataset.detect import matches as matches

@@ -19,7 +19,7 @@ def read(scan: Scan, folders: list[str]) -> DataSet:
     """Read these shards or folders. A list of classes, if there is one, names the numbers."""
     collector, faults, used = ClassCollector(scan.source), [], Names()
     listed = find_class_list(scan, folders, collector.notes)
-    names = dict(zip(map(str, listed.values or range(len(listed.names))), listed.names, strict=True)) if listed else {}
+    names = {str(value): name for value, name in listed.by_value().items()} if listed else {}
     labels: dict[bytes, str] = {}
     for folder, split in ((folder, split) for folder, split in splits_of(folders).items() if split):
         images, unlabelled = _one_label_each(scan, folder, collector.notes), 0

@@ -2,18 +2,18 @@
 
 from collections import Counter
 
-from normvit.data.discovery.scan import Scan
+from normvit.data.discovery.pairing import pair
+from normvit.data.discovery.scan import Scan, once_per_scan
 from normvit.data.discovery.split_lists import with_listed_splits
 from normvit.data.formats.yolo.class_names import class_names
 from normvit.data.formats.yolo.config import find_config
-from normvit.data.formats.yolo.detect import label_files, orphans
-from normvit.data.formats.yolo.parse import in_pixels, parse
+from normvit.data.formats.yolo.parse import LINE, in_pixels, parse
 from normvit.data.formats.yolo.splits import listed_splits
 from normvit.data.labels.boxes import OverrunLimit
 from normvit.data.labels.dataset import DataSet
 from normvit.data.labels.object_collector import ObjectCollector
 from normvit.data.labels.split_names import split_in, splits_of
-from normvit.data.sources.names import parent_of
+from normvit.data.sources.names import image_stem_of, parent_of
 from normvit_runtime.console import some_of
 from normvit_runtime.errors import NormvitError
 
@@ -42,7 +42,7 @@ def read(scan: Scan) -> DataSet:
     images = [file for file in splits or scan.inventory.images() if (splits.get(file) or parent_of(file)) in labelled]
     if bare := [image for image in images if image not in texts and scan.source.is_file(image)]:
         notes.append(f"{len(bare):,} images have no label file and count as showing nothing: {some_of(bare, 3)}")
-    if lost := orphans(scan):
+    if lost := _orphans(scan):
         notes.append(f"{len(lost):,} label files have no image file and are left out: {some_of(lost, 3)}")
     numbers = {image: {label for label, _ in own} for image, own in rows.items()}
     names, class_files = class_names(scan, config.names if config else {}, texts, numbers, collector)
@@ -72,6 +72,20 @@ def _check_readable(dataset: DataSet, unreadable: dict[str, set[str | None]]) ->
         counts = zip(dataset.classes, train.counts(len(dataset.classes)), strict=True)
         if lost := [name for name, count in counts if name in dropped and not count]:
             dataset.faults.append(f"No training image of {some_of(lost)} can be read. Convert or restore the images.")
+
+
+@once_per_scan
+def label_files(scan: Scan) -> dict[str, list[str]]:
+    """Return each text file that has the name of an image, with the images that it could be for."""
+    fitting = pair(scan.inventory.images(), scan.inventory.ending_in(".txt"), label_key=image_stem_of)
+    return {text: images for text, images in fitting.items() if images}
+
+
+def _orphans(scan: Scan) -> list[str]:
+    """Return the label files that lie among the paired ones, but have no image of their name."""
+    folders = {*map(parent_of, paired := label_files(scan))}
+    unpaired = (file for file in scan.inventory.ending_in(".txt") if file not in paired and parent_of(file) in folders)
+    return [file for file in unpaired if LINE.search(scan.text_start(file))]
 
 
 def _label_file_of_each(

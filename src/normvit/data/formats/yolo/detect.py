@@ -1,41 +1,42 @@
 """Finds the text files that look like YOLO labels."""
 
-import re
 from itertools import islice
 
-from normvit.data.discovery.pairing import pair
-from normvit.data.discovery.scan import Scan, once_per_scan
-from normvit.data.sources.names import image_stem_of, join, parent_of
+from normvit.data.discovery.scan import Match, NearMiss, Scan, Strength
+from normvit.data.formats.yolo.config import SUFFIXES
+from normvit.data.formats.yolo.dataset import label_files, read
+from normvit.data.formats.yolo.parse import LINE
+from normvit.data.labels.objects import ObjectSplit
+from normvit.data.sources.names import join
 
-_LINE = re.compile(rb"^\W*\d+(\.0*)?([ \t,;]+-?[\d.,]+([eE][-+]?\d+)?){4}", re.MULTILINE)
 _MAX_SAMPLED, _SAMPLED_IN_A_FOLDER = 200, 30
 
 
-@once_per_scan
-def label_files(scan: Scan) -> dict[str, list[str]]:
-    """Return each text file that has the name of an image, with the images that it could be for."""
-    fitting = pair(scan.inventory.images(), scan.inventory.ending_in(".txt"), label_key=image_stem_of)
-    return {text: images for text, images in fitting.items() if images}
+def matches(scan: Scan) -> list[Match]:
+    def match(evidence: str, strength: Strength = Strength.CERTAIN) -> list[Match]:
+        return [Match(evidence, ObjectSplit, lambda: read(scan), strength)]
+
+    if scan.file:
+        return match(f"the YOLO settings in {scan.file}") if scan.file.lower().endswith(SUFFIXES) else []
+    if not _has_label_lines(scan):
+        # Reading empty labels fails, which keeps their folders from being taken for classes.
+        return match("empty YOLO label files", Strength.LIKELY) if _has_only_empty_labels(scan) else []
+    if not (files := label_files(scan)):
+        raise NearMiss(f"No YOLO label file under {scan.source.root} has the name of an image.")
+    return match(f"{len(files):,} YOLO label files, such as {next(iter(files))}")
 
 
-def has_label_lines(scan: Scan) -> bool:
+def _has_label_lines(scan: Scan) -> bool:
     """Return whether a sample of the text files holds a line of a class number and four coordinates."""
     folders = [item for item in scan.inventory.folders.items() if item[1].suffixes[".txt"]]
     for folder, contents in folders[:: -(-len(folders) // _MAX_SAMPLED) or 1]:
         starts = (scan.text_start(join(folder, name)) for name in contents.others() if name.lower().endswith(".txt"))
-        if any(map(_LINE.search, islice(filter(None, starts), _SAMPLED_IN_A_FOLDER))):
+        if any(map(LINE.search, islice(filter(None, starts), _SAMPLED_IN_A_FOLDER))):
             return True
     return False
 
 
-def orphans(scan: Scan) -> list[str]:
-    """Return the label files that lie among the paired ones, but have no image of their name."""
-    folders = {*map(parent_of, paired := label_files(scan))}
-    unpaired = (file for file in scan.inventory.ending_in(".txt") if file not in paired and parent_of(file) in folders)
-    return [file for file in unpaired if _LINE.search(scan.text_start(file))]
-
-
-def has_only_empty_labels(scan: Scan) -> bool:
+def _has_only_empty_labels(scan: Scan) -> bool:
     """Return whether the images' text files are all empty, and too many or too well placed to be strays."""
     if all(scan.text_start(file) for file in islice(scan.inventory.ending_in(".txt"), _MAX_SAMPLED)):
         return False

@@ -1,10 +1,13 @@
 """Parses the text of one YOLO label file."""
 
+import re
 from collections import Counter
 
 from normvit.data.labels.boxes import bounding_box, number
 from normvit.data.labels.object_collector import LabelledObject
 
+# The start of a label line: a class number and four coordinates.
+LINE = re.compile(rb"^\W*\d+(\.0*)?([ \t,;]+-?[\d.,]+([eE][-+]?\d+)?){4}", re.MULTILINE)
 # Labelling tools let a box run a little over the edge. Past this, the numbers are not fractions.
 _MAX_COORDINATE = 1.5
 
