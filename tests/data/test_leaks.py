@@ -111,6 +111,14 @@ def test_a_fixed_cameras_frames_are_split_and_their_copies_are_not(tmp_path, for
         assert (len(train), len(val)) == (30, 10)
 
 
+def test_each_of_several_cameras_that_sees_both_classes_is_trained_on(tmp_path):
+    for camera, n in np.ndindex(4, 20):
+        pixels = np.array(photo(camera, 32))
+        pixels[n, n] ^= 64
+        write(tmp_path / f"{n % 2}/{camera}-{n}.png", encoded(pixels))
+    assert all(len(train) == 4 for train, _ in sides(tmp_path, lambda name: name[2]))
+
+
 def test_a_group_in_two_given_splits_is_noted(tmp_path):
     rows = [("a.png", "p1", "x", "train"), ("b.png", "p1", "x", "val")]
     table(photos(tmp_path, "a.png", "b.png") / "labels.csv", ("file", "patient", "label", "split"), *rows)

@@ -17,8 +17,8 @@ MAX_EXHAUSTIVE = 30_000
 _SIDE, _BLOCK, _THREADS, _SORT_ORDERS = 16, 512, 4, 8
 # A copy that was resized or saved again differs by less than this share of its contrast, plus half a level.
 _COPY_ERROR, _COPY_CORRELATION = 0.1, 0.99
-# A larger cluster of near-identical images may be the frames of a fixed camera.
-_SMALL_CLUSTER = 16
+# Near-identical images are copies if there are at most 16. Over 100 are more likely a fixed camera's frames.
+_SMALL_CLUSTER, _MAX_COPIES = 16, 100
 # The order of a thumbnail's pixels in each of the eight ways to turn or mirror it, starting with the upright one.
 _GRID = np.arange(_SIDE * _SIDE).reshape(_SIDE, _SIDE)
 _TURNS = np.array([np.rot90(grid, quarters).ravel() for grid in (_GRID, _GRID.T) for quarters in range(4)])
@@ -79,7 +79,8 @@ def near_identical_clusters(thumbnails: np.ndarray, turned: bool = True) -> tupl
         candidates = np.unique(np.concatenate([candidates, correlated_pairs(unturned, _COPY_CORRELATION)]), axis=0)
     pairs = [np.empty((0, 2), int)]
     for block in _blocks(candidates):
-        pairs.append(block[_match(*thumbnails[block.T], _TURNS if turned else _TURNS[:1]).any(0)])
+        one, other = thumbnails[block.T]
+        pairs.append(block[_match(one, other, _TURNS if turned else _TURNS[:1]).any(0)])
     labels = components(len(thumbnails), np.concatenate(pairs))
     clusters = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
     limit = min(_SMALL_CLUSTER, max(2, len(thumbnails) // 3))
@@ -96,16 +97,19 @@ def _match(originals: np.ndarray, others: np.ndarray, turns: np.ndarray) -> np.n
 def copies(split: Split, thumbnails: np.ndarray) -> Iterator[np.ndarray]:
     """Yield the indices of each set of copies of one photo.
 
-    A fixed camera's frames are near-identical too. They are only told apart where they make up over a third of a
-    class, as keeping them together would then leave too little to hold out, or to train on.
+    A fixed camera's frames are near-identical too. They are looked for only in a cluster that is too large for copies,
+    mixes classes, or makes up over a third of a class. Any other is cheap to keep together.
     """
     small, large = near_identical_clusters(thumbnails)
     yield from small
     strata = split.strata()
     sizes = np.bincount(strata)
     for cluster in large:
-        fills_a_class = (3 * np.bincount(strata[cluster], minlength=len(sizes)) > sizes).any()
-        yield from _copies_of_frames(split, cluster, thumbnails[cluster]) if fills_a_class else [cluster]
+        own = strata[cluster]
+        if len(cluster) > _MAX_COPIES or (own != own[0]).any() or 3 * len(cluster) > sizes[own[0]]:
+            yield from _copies_of_frames(split, cluster, thumbnails[cluster])
+        else:
+            yield cluster
 
 
 def _copies_of_frames(split: Split, cluster: np.ndarray, thumbnails: np.ndarray) -> Iterator[np.ndarray]:
