@@ -27,10 +27,10 @@ def images(side=64):
     return torch.cat([agreement.trial_images(1, side, side), flat, checkerboard, noise])
 
 
-def amplified(model):
+def amplified(model, gain=5):
     for name, parameter in model.named_parameters():
         if ".blocks." in name and parameter.dim() > 1:
-            parameter.data *= 5
+            parameter.data *= gain
     return model
 
 
@@ -61,6 +61,31 @@ def test_every_way_to_run_it_agrees_before_the_statistics_have_settled(kernels, 
         assert_near(found[:1], wanted, 1e-3)
     if library().has_int8:
         assert normvit.optimize(model, "int8", [x])(x).isfinite().all()
+    assert not without_limits(model)(x).isfinite().all()
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_under_autocast(backend, dtype):
+    model, x = amplified(timm.create_model("mvformer_s", num_classes=5, **DEEP), 10).eval(), images(32)
+    with torch.no_grad():
+        assert max(y.abs().max() for y in model.forward_intermediates(x)[1]) > torch.finfo(torch.float16).max
+        with torch.autocast("cpu", dtype):
+            assert model(x).isfinite().all()
+
+
+def test_its_torchscript():
+    model, x = amplified(timm.create_model("mvformer_s", num_classes=5, **DEEP)).eval(), images()[:1]
+    assert_near(torch.jit.script(model)(x), model(x), 1e-3)
+
+
+def test_a_model_that_a_user_builds_from_the_layers(backend):
+    def block():
+        norm, widen, narrow = normvit.MultiViewNorm(16), torch.nn.Linear(16, 64), torch.nn.Linear(64, 16)
+        return norm, widen, normvit.StarReLU(scale=4), narrow
+
+    model = torch.nn.Sequential(*(layer for _ in range(16) for layer in block())).eval()
+    x = torch.randn(2, 8, 8, 16)
+    assert model(x).isfinite().all()
     assert not without_limits(model)(x).isfinite().all()
 
 

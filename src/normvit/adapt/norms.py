@@ -79,9 +79,9 @@ def to_mvn(norm: Any, channels: int, layout: str, like: Tensor) -> MultiViewNorm
 
 
 def limit_if_views_are_mixed(mvn: Any, *_: object) -> None:
-    """Limit the batch view of an MVN that replaced a BatchNorm, if its alphas started at 1 as in the paper.
+    """Give MVFormer's limit on the batch view to an MVN that replaced a BatchNorm, if its alphas started at 1.
 
-    Its running statistics then no longer fit. From the identity start it has no limit, so that its outputs are kept.
+    Its running statistics then no longer fit. From the identity start, that limit could change its outputs.
     """
     if mvn.alpha_ln.mean() > 0.5:
         mvn.batch_view_limit = BATCH_VIEW_LIMIT

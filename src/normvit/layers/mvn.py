@@ -1,6 +1,5 @@
 """Multi-view normalization (MVN): a learned mix of batch, layer and instance normalization."""
 
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -40,7 +39,8 @@ class MultiViewNorm(nn.Module):
         momentum: The share of a batch in the running statistics, or None for a cumulative average.
         views: Which of "bn", "ln" and "in" to mix. The alpha of a view that is left out is None.
         batch_view_limit: With running statistics, a sample's channel whose BN(x) has a larger root mean square than
-            this is scaled down to it. MVFormer sets 64. Batch statistics are never limited.
+            this is scaled down to it. The default is just enough to keep a deep model finite in float32 and bfloat16.
+            MVFormer sets 64. Batch statistics are never limited.
         device: Where the parameters are made.
         dtype: The parameters' type.
     """
@@ -57,7 +57,7 @@ class MultiViewNorm(nn.Module):
         momentum: float | None = 0.1,
         *,
         views: Sequence[str] = VIEWS,
-        batch_view_limit: float = math.inf,
+        batch_view_limit: float = 1e5,
         device: Any = None,
         dtype: Any = None,
     ) -> None:

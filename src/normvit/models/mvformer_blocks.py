@@ -15,7 +15,7 @@ from normvit.models.backbone import initialize
 from normvit.ops import description
 from normvit.ops.branches.mvformer import add_branch
 from normvit.ops.description import Branch, Conv, match_square_conv
-from normvit.ops.dispatch import may_fuse_layers
+from normvit.ops.dispatch import may_fuse_layers, overflowed_fp16
 from normvit.ops.layer_norm import layer_norm
 from normvit.ops.matching import CannotFuse, is_fusable, match, require
 from normvit.ops.recompute import project
@@ -144,6 +144,15 @@ class Stage(nn.Module):
         self.grad_checkpointing = False
 
     def forward(self, x: Tensor) -> Tensor:
+        y = self._run(x)
+        if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a branch on this test alone
+            # With running statistics that do not fit an image, the features are finite, but too large for float16.
+            if not self.training and overflowed_fp16(y) and next(self.parameters()).dtype == torch.float32:
+                with torch.autocast(x.device.type, enabled=False):
+                    y = self._run(x.float())
+        return y
+
+    def _run(self, x: Tensor) -> Tensor:
         x = self.downsample(x.permute(0, 2, 3, 1))
         for block in self.blocks:
             if self.grad_checkpointing and not torch.jit.is_scripting():

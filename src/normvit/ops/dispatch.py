@@ -119,6 +119,18 @@ def to_kernel_dtype(x: torch.Tensor) -> torch.Tensor:
     return x.float() if x.dtype == torch.float16 and x.is_cpu and _Choice.name != "triton" else x
 
 
+def is_fp16_autocast(device: torch.device) -> bool:
+    """Return whether float16 autocast is on for this device."""
+    return torch.is_autocast_enabled(device.type) and torch.get_autocast_dtype(device.type) == torch.float16
+
+
+def overflowed_fp16(x: torch.Tensor) -> bool:
+    """Return whether x was computed under float16 autocast and is not finite. A graph being recorded cannot tell."""
+    if is_traced() or not is_readable(x) or not is_fp16_autocast(x.device) or _needs_torch_operators():
+        return False
+    return not (x.is_cuda and torch.cuda.is_current_stream_capturing()) and not x.isfinite().all()
+
+
 def uses_vibid_kernels() -> bool:
     """Return whether ViBid runs on the CPU kernels. The portable build's are slow, so `auto` avoids them."""
     return cpu.has_wide_vectors() or requested() == "cpu"

@@ -12,7 +12,6 @@ from normvit.ops import reference
 from normvit.ops.launch import binorm, kernels, mvn, star_relu
 
 _TOLERANCES = {torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
-_EPS = [1e-5] * 3
 
 
 def passes(device: torch.device, dtype: torch.dtype, binorm_tile: tuple[int, int] | None = None) -> bool:
@@ -62,8 +61,8 @@ def _results(
         found = [y, *op.backward(grad, *tensors, *constants[:1], *statistics, *constants[1:], "triton")]
         return found, [wanted, *torch.autograd.grad(wanted, exact, grad.cpu().double())]
 
-    def normalized(running: Tensor | None) -> Callable[..., Tensor]:
-        return lambda x, rows: reference.mvn(x, rows, None if running is None else running.cpu(), _EPS, 0, "")[0]
+    def normalized(running: Tensor | None, eps: list[float]) -> Callable[..., Tensor]:
+        return lambda x, rows: reference.mvn(x, rows, None if running is None else running.cpu(), eps, 0, "")[0]
 
     if binorm_tile:
         d, e = binorm_tile
@@ -71,8 +70,9 @@ def _results(
         yield "BiNorm", *compare(binorm, reference.binorm_tokens_first, list(qkv))
         return
     x, parameters, affine = noise(3, 75, 80), noise(5, 80, dtype=torch.float32), noise(2, dtype=torch.float32)
-    for stored in (None, parameters[:2].abs() + 1):
-        yield "MVN", *compare(mvn, normalized(stored), [x, parameters], stored, _EPS, 0, "")
+    # With running statistics, this relative eps limits the batch view of some channels, and not of others.
+    for stored, eps in ((None, [1e-5] * 3), (parameters[:2].abs() + 1, [1e-5] * 3 + [0.5])):
+        yield "MVN", *compare(mvn, normalized(stored, eps), [x, parameters], stored, eps, 0, "")
     yield "StarReLU", *compare(star_relu, reference.star_relu, [x, affine])
     running, batch = torch.zeros(2, 80, device=device), noise(3, 80, dtype=torch.float64).abs() + 2
     kernels("triton").mvn_track(batch, 0.5, *running)

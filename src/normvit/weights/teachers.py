@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from normvit.models import hub, timm_models
+from normvit.ops.dispatch import is_fp16_autocast
 from normvit.runs.folder import RunFolder
 from normvit.weights import bodies, hashing
 from normvit_runtime.errors import NormvitError
@@ -50,8 +51,7 @@ class Teacher:
     @staticmethod
     def without_fp16(device: torch.device) -> AbstractContextManager[object]:
         """Return a context that turns fp16 autocast off, since a large teacher's activations overflow it."""
-        is_fp16 = torch.is_autocast_enabled(device.type) and torch.get_autocast_dtype(device.type) == torch.float16
-        return torch.autocast(device.type, enabled=False) if is_fp16 else nullcontext()
+        return torch.autocast(device.type, enabled=False) if is_fp16_autocast(device) else nullcontext()
 
     def on(self, device: torch.device) -> Any:
         """Move the model to a device, and return it."""
