@@ -44,6 +44,15 @@ def test_gradients_that_overflow_at_every_scale_leave_no_model(cli, colours, tmp
     assert not (tmp_path / "best").exists()
 
 
+def test_a_step_is_not_redone_if_its_failure_leaves_the_loss_scale_as_it_is(cli, colours, tmp_path, monkeypatch):
+    # Finite gradients can have an infinite norm, which the scaler does not see.
+    scale_gradients(monkeypatch, 1e-4)
+    norms = iter([torch.tensor(torch.inf)] * 2)
+    monkeypatch.setattr(torch.nn.utils, "get_total_norm", lambda _: next(norms))
+    status, _, err = cli("train", colours, "--out", tmp_path, *flags(**FP16 | {"batch_size": 24}))
+    assert status == 2 and "for 2 steps in a row" in err
+
+
 @pytest.mark.parametrize(("command", "more"), [("train", {}), ("pretrain", {"teacher_cache_gb": 0})])
 def test_a_teacher_never_runs_in_fp16(colours, trained, tmp_path, monkeypatch, command, more):
     open_teacher, dtypes = first_model.open_teacher, []

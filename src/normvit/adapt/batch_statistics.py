@@ -1,11 +1,17 @@
-"""Contexts for running a model without training it, and for measuring its batch statistics again."""
+"""Runs a model without training it, and measures or restores its batch statistics."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import nn
+
+
+def buffer_restorer(model: nn.Module) -> Callable[[], object]:
+    """Copy the model's buffers, and return a function that puts those values back."""
+    copies = [(buffer, buffer.clone()) for buffer in model.buffers()]
+    return lambda: [buffer.copy_(copy) for buffer, copy in copies]
 
 
 @contextlib.contextmanager

@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 from normvit.bench import workloads as run
-from normvit.bench.race import Work, peak_memory, race
+from normvit.bench.race import Work, race
 from normvit.bench.runtimes import in_runtimes, is_installed, turn_off_telemetry
-from normvit.engine.machine import kept_for_backward
+from normvit.engine.machine import kept_for_backward, peak_memory
 from normvit.inference import optimize
 from normvit.layers import MultiViewNorm
 from normvit.ops import backend
@@ -155,7 +155,9 @@ class Bench:
             }
             case = f"{name} forward and backward, batch {batch}, {self.side} px"
             if not self.on_cpu:
-                peaks = {label: peak_memory(work, self.device) / 1e6 for label, work in entries.items()}
+                for work in entries.values():
+                    work()  # A first call also allocates gradients and workspaces.
+                peaks = {label: peak_memory(self.device, work) / 1e6 for label, work in entries.items()}
                 yield Result(f"{case}: peak memory", "MB", f"{peer} eager", peaks)
             # Compiling takes minutes a model, so on a GPU it is spent on this pair alone.
             if self.compilers and not self.on_cpu and name.startswith("mvformer"):

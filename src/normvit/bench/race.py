@@ -34,13 +34,3 @@ def race(calls: Mapping[str, Work], seconds: float, device: torch.device) -> dic
             if pause:
                 time.sleep(pause)
     return {name: 1000 * statistics.median(taken) for name, taken in times.items()}
-
-
-def peak_memory(work: Work, device: torch.device) -> int:
-    """Return the peak GPU memory of a call in bytes, beyond what was allocated before it."""
-    work()
-    torch.cuda.synchronize(device)
-    torch.cuda.reset_peak_memory_stats(device)
-    before = torch.cuda.memory_allocated(device)
-    work()
-    return torch.cuda.max_memory_allocated(device) - before

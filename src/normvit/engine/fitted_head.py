@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from normvit.adapt.batch_statistics import evaluating, measuring
+from normvit.adapt.batch_statistics import buffer_restorer, evaluating, measuring
 from normvit.data.batches.cache import Reader
 from normvit.data.batches.loader import loading
 from normvit.data.batches.sampler import derive_seed, rank_within_class
@@ -40,15 +40,14 @@ def fit_head(job: Job, model: nn.Module, known: list[int]) -> None:
     with evaluating(model):
         fits = _fits(job, model, layers, indices, known)
         if norms and not known:
-            stored = [(buffer, buffer.clone()) for norm in norms for buffer in norm.buffers()]
+            restore_buffers = buffer_restorer(model)
             with measuring(model, norms):
                 _forward(job, model, indices[:_IMAGES_FOR_STATISTICS], least=2)
             refreshed = _fits(job, model, layers, indices, known)
             if fits and refreshed and refreshed[0].loss < fits[0].loss:
                 fits = refreshed
             else:
-                for buffer, copy in stored:
-                    buffer.copy_(copy)
+                restore_buffers()
         for layer, fit in zip(layers, fits, strict=False):
             layer.weight.copy_(torch.from_numpy(fit.weight).view_as(layer.weight))
             layer.bias.copy_(torch.from_numpy(fit.bias))

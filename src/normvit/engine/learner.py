@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils._pytree import tree_map_only
 
+from normvit.adapt.batch_statistics import buffer_restorer
 from normvit.data.batches.loader import TrainingBatch, seed_generators
 from normvit.data.batches.sampler import derive_seed
 from normvit.engine import batch_stats
@@ -80,7 +81,7 @@ class Learner:
 
     def step(self, step: int, rate: float, batches: Iterator[TrainingBatch], count: int) -> StepResult:
         """Train on the next `count` micro-batches. If the loss or a gradient is not finite, no rank's model changes."""
-        before = self._copy_buffers()
+        restore_buffers = buffer_restorer(self.objective)
         loss = torch.zeros((), device=self.world.device)
         for turn, batch in zip(range(count), batches, strict=False):
             seed = derive_seed(self.settings.seed, "model", step, turn, self.world.rank)
@@ -97,13 +98,17 @@ class Learner:
         if applied:
             self._apply(rate, norm)
         else:
-            self._restore_buffers(before)
-        overflowed = not applied and math.isfinite(total) and self.scaler.is_enabled()
-        overflowed = overflowed and self.scaler.get_scale() > _LOWEST_SCALE
-        # A lower scale cannot mend any other failure, and would round later gradients to zero.
-        self.scaler.update(None if applied or overflowed else self.scaler.get_scale())
+            restore_buffers()
+        overflowed = not applied and self._lower_scale(total)
         self.optimizer.zero_grad()
         return StepResult(total, applied, overflowed)
+
+    def _lower_scale(self, loss: float) -> bool:
+        """Update fp16's loss scale after a failed step, and return whether it went down."""
+        scale = self.scaler.get_scale()
+        # A lower scale cannot mend a loss that is not finite, and would round later gradients to zero.
+        self.scaler.update(None if math.isfinite(loss) and scale > _LOWEST_SCALE else scale)
+        return self.scaler.get_scale() < scale
 
     def _loss(self, run: Any, batch: TrainingBatch, seed: int) -> Tensor:
         device = self.world.device
@@ -117,19 +122,19 @@ class Learner:
     @torch.no_grad()
     def trial_loss(self, batches: Sequence[TrainingBatch]) -> float:
         """Return the training loss on these batches, summed over the ranks, without changing the model."""
-        before = self._copy_buffers()
+        restore_buffers = buffer_restorer(self.objective)
         loss = torch.stack([self._loss(self.objective, batch, seed) for seed, batch in enumerate(batches)]).sum()
-        self._restore_buffers(before)
+        restore_buffers()
         return float(self.world.sum(loss))
 
     def backward(self, batch: TrainingBatch, seed: int) -> Tensor:
         """Add one micro-batch's gradients, and return its share of the loss."""
         loss = self._loss(self._run, batch, seed)
         # Checkpointing runs BatchNorm forward a second time.
-        counted_once = self._copy_buffers() if self.settings.grad_checkpointing else []
+        restore_buffers = buffer_restorer(self.objective) if self.settings.grad_checkpointing else lambda: None
         # DDP averages over ranks, and the shares already add up to one.
         self.scaler.scale(loss * self.world.size).backward()
-        self._restore_buffers(counted_once)
+        restore_buffers()
         return loss.detach()
 
     def _apply(self, rate: float, norm: Tensor) -> None:
@@ -138,6 +143,7 @@ class Learner:
         for group in self.optimizer.param_groups:
             group["lr"] = rate * group["lr_scale"]
         self.scaler.step(self.optimizer)
+        self.scaler.update()
         if self.ema is not None:
             self.ema.update(self.objective)
 
@@ -145,13 +151,6 @@ class Learner:
         """Set the moving average to the current weights."""
         if self.ema is not None:
             self.ema.module.load_state_dict(self.objective.state_dict())
-
-    def _copy_buffers(self) -> list[tuple[Tensor, Tensor]]:
-        return [(buffer, buffer.clone()) for buffer in self.objective.buffers()]
-
-    def _restore_buffers(self, copies: list[tuple[Tensor, Tensor]]) -> None:
-        for buffer, copy in copies:
-            buffer.copy_(copy)
 
     def candidates(self) -> dict[str, dict[str, Tensor]]:
         """Return the weights to score, the same on every rank: "live", and "ema" if there is a moving average."""

@@ -1,58 +1,47 @@
-"""Shows speed and time left: as a bar on a terminal, as a line now and then in a log."""
+"""How far a run has come: its steps, its losses, and the scores of its epochs."""
 
-import logging
-import sys
-import time
-from datetime import timedelta
+from dataclasses import dataclass, field
+from typing import Any
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
-
-from normvit_runtime.console import logger, say
-
-_SECONDS_BETWEEN_LINES = 30
+from normvit.engine.learner import StepResult
+from normvit_runtime.console import warn
 
 
-class Meter:
-    """The progress display of a training run."""
+@dataclass
+class Progress:
+    """The state of the training loop, which each checkpoint stores."""
 
-    def __init__(self, first_step: int, total_steps: int, images_per_step: int, shown: bool) -> None:
-        self.first, self.total, self.images_per_step = first_step, total_steps, images_per_step
-        self.step, self.started = first_step, time.monotonic()
-        self._last_line, self._steps, self._seconds = self.started, 0, 0.0
-        self._live = shown and sys.stderr.isatty() and logger.isEnabledFor(logging.INFO)
-        columns = BarColumn(20), TextColumn("{task.description}", markup=False)
-        self._bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
-        self._task = self._bar.add_task("starting", total=total_steps, completed=first_step)
-
-    def __enter__(self) -> "Meter":
-        if self._live:
-            self._bar.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._live:
-            self._bar.stop()
+    step: int = 0
+    # Over the applied steps of this epoch.
+    loss_sum: float = 0.0
+    loss_count: int = 0
+    skipped_steps: int = 0
+    # Steps since the last applied one whose loss or gradients were not finite, apart from fp16's overflows.
+    bad_streak: int = 0
+    unreadable: list[str] = field(default_factory=list)
+    history: list[dict[str, Any]] = field(default_factory=list)
+    best: dict[str, Any] | None = None
+    # The card's `details` as tuned for the live weights at the last epoch's end.
+    details: dict[str, Any] = field(default_factory=dict)
 
     @property
-    def images_per_second(self) -> float:
-        """The training speed in this epoch so far, without validation."""
-        return self._steps * self.images_per_step / self._seconds if self._seconds else 0.0
+    def epoch(self) -> int:
+        """The number of the last finished epoch."""
+        return self.history[-1]["epoch"] if self.history else 0
 
-    def pace(self) -> str:
-        """Return the speed and the estimated time left, as text."""
-        left = (time.monotonic() - self.started) / max(self.step - self.first, 1) * (self.total - self.step)
-        return f"{self.images_per_second:,.0f} images/s  {timedelta(seconds=round(left))} left"
+    def may_skip_step(self, epoch_steps: range) -> bool:
+        """Return whether more than half of this epoch's steps can still be applied if the next one is skipped."""
+        skipped = self.step - epoch_steps.start - self.loss_count
+        return 2 * (skipped + 1) < len(epoch_steps)
 
-    def advance(self, label: str, loss: float, seconds: float) -> None:
-        self.step, self._steps, self._seconds = self.step + 1, self._steps + 1, self._seconds + seconds
-        text = f"{label}  loss {loss:.3f}  {self.pace()}"
-        if self._live:
-            self._bar.update(self._task, completed=self.step, description=text)
-        elif time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
-            self._last_line = time.monotonic()
-            say(f"  {text}  (step {self.step:,} of {self.total:,})")
-
-    def end_epoch(self, text: str) -> None:
-        say(f"{text}  {self.pace()}" if self.step else text)
-        self._last_line, self._steps, self._seconds = time.monotonic(), 0, 0.0
+    def count(self, result: StepResult) -> None:
+        """Record a step's result, and warn at the first of a run of non-finite steps."""
+        self.step += 1
+        if result.applied:
+            self.loss_sum, self.loss_count, self.bad_streak = self.loss_sum + result.loss, self.loss_count + 1, 0
+            return
+        self.skipped_steps += 1
+        if not result.overflowed:
+            self.bad_streak += 1
+            if self.bad_streak == 1:
+                warn(f"step {self.step:,} was skipped: its loss or gradients are not finite")

@@ -1,4 +1,4 @@
-"""The model that a job's training starts from."""
+"""Builds the model that a job's training starts from, and fits its new layers."""
 
 import functools
 from collections.abc import Iterator
@@ -11,7 +11,9 @@ from normvit.adapt.surgery import set_alphas_to_one
 from normvit.data.batches.cache import Reader
 from normvit.data.batches.loader import generators_restored, seed_generators
 from normvit.data.batches.sampler import Sampler, derive_seed
+from normvit.engine.fitted_head import fit_head, temper_head
 from normvit.engine.job import Job
+from normvit.engine.learner import Learner
 from normvit.engine.machine import autocast
 from normvit.tasks.task import Objective
 from normvit.weights import bodies
@@ -37,8 +39,21 @@ def make_objective(job: Job) -> Objective:
     return task.objective(model, settings)
 
 
-def start_objective(job: Job, objective: Objective) -> None:
-    """Let a new run's objective initialize its own layers on training images, if it asks for any."""
+def fit_new_layers(job: Job, learner: Learner) -> None:
+    """Before a new run's first step, fit its classifier and its loss's own layers on training images."""
+    card, settings = job.task.card, job.settings
+    trained = set(job.start.trained_classes(card) if settings.fit_head else [])
+    needs_head = settings.fit_head and len(trained) < len(card.classes)
+    if needs_head:
+        fit_head(job, learner.objective.model, [i for i, name in enumerate(card.classes) if name in trained])
+    _start_objective(job, learner.objective)
+    # Tempering scales the trained rows too, and at a rate of 0 they must come out as they went in.
+    if needs_head and (settings.lr > 0 or not trained):
+        temper_head(job, learner)
+    learner.restart_average()
+
+
+def _start_objective(job: Job, objective: Objective) -> None:
     if objective.sample_size:
         device = job.world.device
         batches = _sample(job, job.settings.seed, -(-min(objective.sample_size, len(job.train)) // SAMPLE_BATCH))

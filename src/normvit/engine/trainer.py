@@ -4,7 +4,7 @@ import math
 import signal
 import time
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from typing import Any, NoReturn
 
 import torch
@@ -15,47 +15,25 @@ from normvit.data.batches.loader import TrainingBatch, loading
 from normvit.engine import patience, tensorboard
 from normvit.engine.backend import TorchBackend
 from normvit.engine.feeding import LoaderWatch
-from normvit.engine.fitted_head import fit_head, temper_head
 from normvit.engine.job import Job
-from normvit.engine.learner import Learner, StepResult
+from normvit.engine.learner import Learner
+from normvit.engine.meter import Meter
 from normvit.engine.optimizer import learning_rate
-from normvit.engine.progress import Meter
+from normvit.engine.progress import Progress
 from normvit.engine.scoring import Scored, score
 from normvit.engine.signals import StopRequest
-from normvit.engine.starting_model import start_objective
+from normvit.engine.starting_model import fit_new_layers
 from normvit.errors import Diverged, Interrupted
 from normvit.runs import model_card, saved_model
 from normvit.runs.folder import RunFolder
 from normvit.runs.scores import BestScores
 from normvit_runtime.card import Card
-from normvit_runtime.console import say, warn
+from normvit_runtime.console import say
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.migration import FORMAT_VERSION
 from normvit_runtime.prepared import SkippedImages
 
 _MOST_BAD_STEPS = 20
-
-
-@dataclass
-class Progress:
-    """The state of the training loop, which each checkpoint stores."""
-
-    step: int = 0
-    # Over the applied steps of this epoch.
-    loss_sum: float = 0.0
-    loss_count: int = 0
-    skipped_steps: int = 0
-    bad_streak: int = 0
-    unreadable: list[str] = field(default_factory=list)
-    history: list[dict[str, Any]] = field(default_factory=list)
-    best: dict[str, Any] | None = None
-    # The card's `details` as tuned for the live weights at the last epoch's end.
-    details: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def epoch(self) -> int:
-        """The number of the last finished epoch."""
-        return self.history[-1]["epoch"] if self.history else 0
 
 
 class Trainer:
@@ -93,7 +71,7 @@ class Trainer:
                     self._end_epoch(0, meter)
                 while not self._is_finished:
                     epoch = self.progress.epoch + 1
-                    while self.progress.step < min(epoch * self.sampler.steps_per_epoch, self.total_steps):
+                    while self.progress.step < self._steps_of(epoch).stop:
                         self._step(self._checked(batches), epoch, meter)
                     self._end_epoch(epoch, meter)
             if self.progress.epoch < self.epochs:
@@ -108,7 +86,8 @@ class Trainer:
     def _resume_or_begin(self) -> None:
         state = self.world.on_main(lambda: self.run.checkpoints.load(set_damaged_aside=True))
         if state is None:
-            return self._begin()
+            fit_new_layers(self.job, self.learner)
+            return self._save()
         self.learner.load_state_dict(state)
         self.progress = Progress(**state["record"])
         self.unreadable.seen = set(self.progress.unreadable)
@@ -118,20 +97,6 @@ class Trainer:
             if self._is_finished
             else f"resuming at step {self.progress.step:,} of {self.total_steps:,}"
         )
-
-    def _begin(self) -> None:
-        """Fit a new run's classifier layer if it needs one, and save the first checkpoint."""
-        classes = self.task.card.classes
-        trained = set(self.job.start.trained_classes(self.task.card) if self.settings.fit_head else [])
-        needs_head = self.settings.fit_head and len(trained) < len(classes)
-        if needs_head:
-            fit_head(self.job, self.learner.objective.model, [i for i, name in enumerate(classes) if name in trained])
-        start_objective(self.job, self.learner.objective)
-        # Tempering scales the trained rows too, and at a rate of 0 they must come out as they went in.
-        if needs_head and (self.settings.lr > 0 or not trained):
-            temper_head(self.job, self.learner)
-        self.learner.restart_average()
-        self._save()
 
     def _checked(self, batches: Iterator[TrainingBatch]) -> Iterator[TrainingBatch]:
         """Yield one step's batches, noting unreadable images."""
@@ -145,10 +110,12 @@ class Trainer:
         started, step = time.monotonic(), self.progress.step
         self.job.start.before_step(self.learner.objective.model, step / self.total_steps)
         result = self.learner.step(step, self._rate(step), batches, self.sampler.accumulation)
-        while result.overflowed and self._has_skipped_too_many(epoch):
+        while result.overflowed and not self.progress.may_skip_step(self._steps_of(epoch)):
+            # The loss scale has been lowered, so the same batches may fit now.
             again = map(self.batches.__getitem__, self.sampler.micro_batches(step, step + 1))
             result = self.learner.step(step, self._rate(step), again, self.sampler.accumulation)
-        self._count(result)
+        self.progress.count(result)
+        self._raise_if_diverged()
         self.watch.end_step(time.monotonic() - started)
         meter.advance(f"epoch {epoch}/{self.epochs}", result.loss, time.monotonic() - started)
         due = time.monotonic() - self._saved_at >= 60 * self.settings.checkpoint_minutes
@@ -159,29 +126,15 @@ class Trainer:
         if saving:
             self._save()
 
-    def _has_skipped_too_many(self, epoch: int) -> bool:
-        """Return whether skipping this step would lose half of the epoch, so that an fp16 overflow must be redone."""
-        first = (epoch - 1) * self.sampler.steps_per_epoch
-        skipped = self.progress.step + 1 - first - self.progress.loss_count
-        return 2 * skipped >= min(self.sampler.steps_per_epoch, self.total_steps - first)
+    def _steps_of(self, epoch: int) -> range:
+        length = self.sampler.steps_per_epoch
+        return range((epoch - 1) * length, min(epoch * length, self.total_steps))
 
     def _rate(self, step: int) -> float:
         return learning_rate(self.settings, step, self.sampler.steps_per_epoch)
 
-    def _count(self, result: StepResult) -> None:
-        """Record a step's result, and raise `Diverged` after too many non-finite steps in a row."""
+    def _raise_if_diverged(self) -> None:
         progress = self.progress
-        progress.step += 1
-        if result.applied:
-            progress.loss_sum, progress.loss_count = progress.loss_sum + result.loss, progress.loss_count + 1
-            progress.bad_streak = 0
-            return
-        progress.skipped_steps += 1
-        if result.overflowed:
-            return
-        progress.bad_streak += 1
-        if progress.bad_streak == 1:
-            warn(f"step {progress.step:,} was skipped: its loss or gradients are not finite")
         if progress.bad_streak >= min(_MOST_BAD_STEPS, max(2, self.total_steps // 4)):
             raise Diverged(
                 f"The loss or its gradients were NaN or infinite for {progress.bad_streak} steps in a row, so training "

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from normvit.adapt.batch_statistics import evaluating
 from normvit.adapt.least_squares import regress
 from normvit.tasks.classification.distillation import Distillation
 from normvit.tasks.classification.loss import logits_of
@@ -42,13 +43,8 @@ class TokenDistillation(Distillation):
     @torch.no_grad()
     def start_from(self, batches: Iterable[Tensor]) -> None:
         """Fit the projections by least squares, since random ones would send noise into a trained student."""
-        modes = {module: module.training for module in self.model.modules()}
-        self.model.eval()
-        pairs = [
-            _aligned(self._features(self.model, images)[1], self._teacher_outputs(images)[1]) for images in batches
-        ]
-        for module, training in modes.items():
-            module.training = training
+        with evaluating(self.model):
+            pairs = [_aligned(self._features(self.model, x)[1], self._teacher_outputs(x)[1]) for x in batches]
         for index, by_batch in enumerate(zip(*pairs, strict=True)):
             with torch.autocast(self.variances.device.type, enabled=False):
                 weight, bias = regress(by_batch, _RIDGES[index])
