@@ -32,6 +32,14 @@ def test_each_filter_goes_to_the_group_that_fits_it():
     assert remainder.abs().max() < 1e-6
 
 
+@pytest.mark.parametrize("name", ["act1", "filters.local", "filters.local.0", "remainder"])
+def test_a_hook_in_a_converted_mixer_is_called(backend, name):
+    mixer, calls = normvit.from_convformer(small_convformer()).stages[0].blocks[0].token_mixer, []
+    mixer.get_submodule(name).register_forward_hook(lambda *_: calls.append(name))
+    mixer(torch.randn(1, 5, 5, mixer.pwconv1.in_features))
+    assert calls == [name]
+
+
 def test_another_model_is_refused():
     for name in ("test_resnet", "caformer_s18"):
         with pytest.raises(normvit.NormvitError, match="ConvFormer"):

@@ -22,6 +22,15 @@ def forbid(event, arguments):
     assert not (writes and {folder!r} in str(arguments[0])), f"rank 1 wrote {{arguments[0]}}"
 sys.addaudithook(forbid)
 """
+OVERFLOWS = """
+from normvit.tasks.classification.loss import CrossEntropy
+real = CrossEntropy.forward
+def forward(self, batch):
+    loss = real(self, batch)
+    loss.register_hook(lambda gradient: gradient * float("inf") if gradient > 2**12 else gradient)
+    return loss
+CrossEntropy.forward = forward
+"""
 
 
 def assert_close_weights(run, wanted):
@@ -57,6 +66,14 @@ def test_local_statistics_differ_and_three_ranks_resume_to_the_same_bits(colours
     assert [rank.wait() for rank in stopped] == [143] * 3
     assert [rank.wait() for rank in job("broken")] == [0] * 3
     assert_same_run(tmp_path / "broken", tmp_path / "unbroken")
+
+
+def test_an_fp16_overflow_on_one_rank_is_redone_by_all(colours, tmp_path):
+    settings = TINY | {"precision": "fp16", "batch_size": 24, "epochs": 1}
+    for rank in ranks(2, "train", colours, "--out", tmp_path, *flags(**settings), preludes={1: OVERFLOWS}):
+        rank.succeeds()
+    state = last_state(tmp_path)
+    assert state["scaler"]["scale"] <= 2**12 and state["record"]["skipped_steps"] == 0
 
 
 @pytest.mark.parametrize("batch_size", [2, 64])

@@ -1,8 +1,10 @@
 """Runs that start from a ViT: ViBid-S, and the ViT itself with BiNorm. The source is tiny and random."""
 
+import json
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -16,11 +18,15 @@ import normvit
 from normvit.engine.learner import Learner
 from normvit.errors import Interrupted
 from normvit.models import dinov2
+from normvit.runs.config import RunConfig
+from normvit.tasks import task_for
 from normvit.tasks.classification.classifier import Classifier
 from normvit.tasks.classification.task import Classification
+from normvit.tasks.classification.token_distillation import TokenDistillation
 from normvit.weights import conversions, starts
 from normvit.weights.starts import vit
-from normvit.weights.teachers import default_size
+from normvit.weights.teachers import default_size, open_teacher
+from normvit_runtime.migration import migrated
 
 SIZE = {"depth": 2, "dim": 32, "attn_dim": 16, "num_heads": 2}
 VIBID = TINY | {"model": "vibid_s", "model_args": SIZE, "pretrained": True, "img_size": 32, "fit_head": False}
@@ -175,3 +181,13 @@ def test_what_cannot_be_converted_is_refused(refused, colours, kept, tmp_path, m
 @pytest.mark.parametrize(("size", "wanted"), [(32, 84), (128, 112), (200, 182)])
 def test_a_dinov2_teacher_gets_the_students_tokens(size, wanted):
     assert default_size("facebook/dinov2-small", size) == wanted and default_size("resnet18", size) is None
+
+
+@pytest.mark.parametrize(("version", "learns_tokens"), [(1, False), (3, True)])
+def test_a_run_resumes_with_the_loss_that_its_format_had_for_a_vit_teacher(saved_vit, version, learns_tokens):
+    document = json.loads((Path(__file__).parents[1] / f"formats/v{version}/run/config.json").read_text())
+    document["settings"]["teacher"] = saved_vit
+    config = RunConfig.model_validate(migrated(document))
+    task = task_for(config.card)
+    objective = task.objective(task.build_model(), config.settings, open_teacher(saved_vit, 28))
+    assert isinstance(objective, TokenDistillation) is learns_tokens

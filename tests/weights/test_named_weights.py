@@ -39,6 +39,12 @@ def test_a_tag_names_weights(colours, name, more, wanted):
     assert normvit.train(colours, dry_run=True, model=name, **more)["pretrained"] is wanted
 
 
+@pytest.mark.parametrize("name", ["timm/vit_small_patch14_dinov2.lvd142m", "vit_small_patch14_reg4_dinov2.lvd142m"])
+def test_dinov2_has_its_defaults_under_timms_names_too(colours, name):
+    found = normvit.train(colours, dry_run=True, model=name)
+    assert (found["pretrained"], found["img_size"], found["freeze_stages"], found["lr"]) == (True, 112, 8, 1.4e-5)
+
+
 def test_a_run_that_took_a_tagged_name_from_scratch_resumes_so(colours, tmp_path, monkeypatch):
     settings = TINY | {"model": "timm/test_resnet.r160_in1k", "model_args": {}, "img_size": 64}
     with monkeypatch.context() as as_released:

@@ -13,10 +13,12 @@ import torch.nn.functional as F
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 
+from normvit.adapt.surgery import substitute
 from normvit.layers import MultiViewNorm, MultiViewTokenMixer
 from normvit.layers.mvtm import depthwise_conv
 from normvit.models import MVFormer
-from normvit.ops.depthwise import can_fuse, depthwise
+from normvit.ops.depthwise import depthwise
+from normvit.ops.matching import is_depthwise_filter
 from normvit_runtime.errors import NormvitError
 
 CONVFORMERS = {"mvformer_t": "convformer_s18", "mvformer_s": "convformer_s36", "mvformer_b": "convformer_m36"}
@@ -44,7 +46,7 @@ class WarmMixer(nn.Module):
         if self.faded:
             return mixer(x)
         hidden = self.pwconv1(x)
-        if can_fuse(hidden, [*mixer.groups(), [self.remainder]]):
+        if self.act1 is mixer.act1 and mixer.can_fuse(hidden) and is_depthwise_filter(self.remainder):
             affine = mixer.affine()
             own = depthwise(hidden, mixer.groups(), affine, "squared_relu")
             return self.pwconv2(own + depthwise(hidden, [[self.remainder]], affine * self.share, "squared_relu"))
@@ -168,10 +170,8 @@ def fade_remainder(model: nn.Module, share: float) -> nn.Module:
     if not 0 <= share <= 1:
         raise NormvitError(f"The remainder's share must be from 0 to 1, not {share}.")
     set_remainder(model, share)
-    for parent in list(model.modules()) if share == 0 else ():
-        for name, child in parent.named_children():
-            if isinstance(child, WarmMixer):
-                setattr(parent, name, child.wrapped[0].train(child.training))
+    if share == 0:
+        substitute(model, {x: x.wrapped[0].train(x.training) for x in model.modules() if isinstance(x, WarmMixer)})
     return model
 
 

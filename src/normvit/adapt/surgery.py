@@ -94,7 +94,7 @@ def set_alphas_to_one(model: nn.Module, names: Iterable[str]) -> None:
 
 def swap_attention(model: nn.Module) -> None:
     """Replace each timm `Attention` in the model with BiNorm attention on the same weights."""
-    _substitute(
+    substitute(
         model, {module: RetrofittedAttention(module) for module in model.modules() if is_softmax_attention(module)}
     )
 
@@ -107,7 +107,7 @@ def swap_norms(model: nn.Module, plan: Plan) -> dict[nn.Module, nn.Module]:
         original = model.get_submodule(name)
         if not isinstance(original, MultiViewNorm):
             swaps[original] = norms.to_mvn(original, channels, layout, like)
-    _substitute(model, swaps)
+    substitute(model, swaps)
     for module in model.modules():
         if isinstance(module, nn.TransformerEncoderLayer) and isinstance(module.norm1, MultiViewNorm):
             # Its fused inference path would read the norms' weights and never call them.
@@ -115,7 +115,8 @@ def swap_norms(model: nn.Module, plan: Plan) -> dict[nn.Module, nn.Module]:
     return swaps
 
 
-def _substitute(model: nn.Module, swaps: dict[nn.Module, nn.Module]) -> None:
+def substitute(model: nn.Module, swaps: dict[nn.Module, nn.Module]) -> None:
+    """Replace each key of `swaps` with its value, wherever it is in the model."""
     for parent in list(model.modules()):
         for name, child in list(parent._modules.items()):
             if child in swaps:
@@ -138,7 +139,7 @@ def _replace_norms(model: nn.Module, example: Tensor | None, report: Report) -> 
         before = _outputs(model, example)
         swaps = swap_norms(model, report.plan)
         if fault := _difference(model, example, before):
-            _substitute(model, {new: old for old, new in swaps.items()})
+            substitute(model, {new: old for old, new in swaps.items()})
             raise RetrofitError(
                 f"{type(model).__name__} does not keep its outputs with MVN, so it is unchanged: {fault}."
             )

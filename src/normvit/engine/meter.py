@@ -45,6 +45,7 @@ class Meter:
         return f"{self.images_per_second:,.0f} images/s  {timedelta(seconds=round(left))} left"
 
     def advance(self, label: str, loss: float, seconds: float) -> None:
+        """Count a step that took `seconds`, and show it."""
         self.step, self._steps, self._seconds = self.step + 1, self._steps + 1, self._seconds + seconds
         text = f"{label}  loss {loss:.3f}  {self.pace()}"
         if self._live:

@@ -15,7 +15,7 @@ _MOMENTUM = 0.95
 _STEP_SIZE = 0.4
 
 
-def suits(weight: Tensor) -> bool:
+def can_orthogonalize(weight: Tensor) -> bool:
     """Return whether Muon should update a weight. Depthwise filters, RGB stems and small classifiers are too thin."""
     return weight.dim() > 1 and weight.shape[0] > 8 and weight.shape[1] > 3
 

@@ -19,7 +19,7 @@ def create_optimizer(objective: Objective, settings: Settings) -> torch.optim.Op
     for name, parameter in objective.named_parameters():
         if parameter.requires_grad:
             decay = 0.0 if parameter.dim() <= 1 or name in exempt else settings.weight_decay
-            orthogonal = settings.optimizer == "muon" and name not in exempt and muon.suits(parameter)
+            orthogonal = settings.optimizer == "muon" and name not in exempt and muon.can_orthogonalize(parameter)
             groups.setdefault((decay, scales.get(name, 1.0), orthogonal), []).append(parameter)
     options: Any = [
         {"params": parameters, "weight_decay": decay, "lr_scale": scale, "orthogonal": orthogonal}

@@ -73,12 +73,16 @@ class MultiViewTokenMixer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if not torch.jit.is_scripting():
-            if select(x) == "cpu" and is_fusable(self.act1, StarReLU) and self._has_fusable_filters():
+            if self.can_fuse(x):
                 hidden = project(self.pwconv1, x)
                 return project(self.pwconv2, depthwise(hidden, self.groups(), self.affine(), "squared_relu"))
             return self._mix(project(self.pwconv1, x))
         else:
             return self._mix(self.pwconv1(x))
+
+    def can_fuse(self, x: Tensor) -> bool:
+        """Return whether the depthwise kernel may replace the calls of the activation and the filters."""
+        return select(x) == "cpu" and is_fusable(self.act1, StarReLU) and self._has_fusable_filters()
 
     def _mix(self, hidden: Tensor) -> Tensor:
         """Run the layers after `pwconv1` one by one."""

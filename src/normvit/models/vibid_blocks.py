@@ -17,9 +17,9 @@ from normvit.models.checkpointing import checkpoint_once
 from normvit.ops import description
 from normvit.ops.batch_norm import run_with_fused_batch_norms
 from normvit.ops.branches.vibid import add_branch
-from normvit.ops.depthwise import can_fuse, depthwise
+from normvit.ops.depthwise import depthwise
 from normvit.ops.description import Conv, match_square_conv
-from normvit.ops.dispatch import may_fuse_layers, uses_vibid_kernels
+from normvit.ops.dispatch import may_fuse_layers, select, uses_vibid_kernels
 from normvit.ops.matching import CannotFuse, is_depthwise_filter, is_fusable, match, require
 
 _BATCH_NORMS = (nn.BatchNorm2d, nn.SyncBatchNorm, FrozenBatchNorm2d)
@@ -113,8 +113,9 @@ class LocalConvs(nn.Module):
         return self.conv2(self.bn(self.act(self.conv1(x.permute(0, 3, 1, 2))))).permute(0, 2, 3, 1)
 
     def _fuses(self, x: Tensor) -> bool:
-        fusable = can_fuse(x, [[self.conv1], [self.conv2]])
-        return fusable and self.conv1.bias is not None and self.conv2.bias is not None and uses_vibid_kernels()
+        convs = self.conv1, self.conv2
+        on_kernels = select(x) == "cpu" and uses_vibid_kernels()
+        return on_kernels and all(is_depthwise_filter(conv) and conv.bias is not None for conv in convs)
 
     def describe(self) -> description.LocalConvs:
         require(is_depthwise_filter(self.conv1) and is_fusable(self.act, nn.GELU) and is_depthwise_filter(self.conv2))

@@ -10,15 +10,9 @@ from normvit.ops import reference
 from normvit.ops.dispatch import select, to_kernel_dtype
 from normvit.ops.fused import fused_op
 from normvit.ops.launch import depthwise as launch
-from normvit.ops.matching import is_depthwise_filter
 
 # For each group of channels, one filter, or a filter and the 1 x k strip that follows it.
 Groups = Sequence[Any]
-
-
-def can_fuse(x: Tensor, groups: Groups) -> bool:
-    """Return whether `depthwise` may replace the calls of these convolutions on x."""
-    return select(x) == "cpu" and all(is_depthwise_filter(conv) for group in groups for conv in group)
 
 
 def layout_of(groups: Groups) -> list[int]:
@@ -30,7 +24,7 @@ def layout_of(groups: Groups) -> list[int]:
 
 
 def depthwise(x: Tensor, groups: Groups, affine: Tensor, activation: str = "none") -> Tensor:
-    """Return filters(scale * activation(x) + shift) + bias, for inputs that `can_fuse` accepts.
+    """Return filters(scale * activation(x) + shift) + bias, for convolutions that are `is_depthwise_filter`.
 
     Args:
         x: (N, H, W, C).

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from normvit.data.labels.dataset import DataSet, Split
 from normvit.models import bundled, dinov2, timm_models
@@ -15,8 +15,9 @@ from normvit_runtime.card import Card
 class RunContext:
     """A new run's request, data, model and machine."""
 
-    # The user's settings with the rest at the values in `Settings`, and only those that the user gave.
+    # The user's settings, with all others at their values in `Settings`.
     asked: Settings
+    # Only the settings that the user gave.
     given: dict[str, Any]
     dataset: DataSet
     train: Split
@@ -25,8 +26,8 @@ class RunContext:
     on_cpu: bool
     # The card of the run that --init names.
     earlier: Card | None
-    # The image size that the bundled weights were trained at.
-    bundled_size: int = bundled.SIZE
+    # The image size at which the bundled weights work best, for modules that must not import torch.
+    bundled_size: ClassVar[int] = bundled.SIZE
 
     def median_side(self, side: Callable[[tuple[int, int]], int], step: int) -> int:
         """Return the median of the images' short (`min`) or long (`max`) side, rounded to a multiple of `step`."""
@@ -58,5 +59,5 @@ class RunContext:
     def dinov2_blocks(self) -> int | None:
         """The model's number of blocks if it starts from a DINOv2's weights or from a run of one, or else None."""
         asked = self.asked
-        architecture = dinov2.architecture_of(asked.model) or (asked.model if asked.init else "")
-        return dinov2.DEPTHS.get(architecture) if asked.starts_trained else None
+        architecture = (dinov2.architecture_of(asked.model) or asked.model).partition(".")[0].replace("_reg4", "")
+        return dinov2.DEPTHS.get(architecture) if asked.starts_trained and "depth" not in asked.model_args else None

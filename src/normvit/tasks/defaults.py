@@ -28,7 +28,7 @@ class Defaults(ABC):
         return "mvformer_nano"
 
     def _vertical_flips(self) -> dict[str, Any]:
-        """Return the setting for surfaces, in which no direction is up, unless the user turned mirror images off."""
+        """Return the setting that flips images top to bottom too, unless the user turned mirror images off."""
         return {"vflip": 0.5} if self.context.asked.hflip else {}
 
     @abstractmethod

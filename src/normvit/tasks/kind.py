@@ -28,8 +28,9 @@ class TaskKind:
     defaults: type[Defaults]
     # What a class's count is a number of: images, objects or pixels.
     unit: str = "images"
-    # Each is given an image's labels and the class names: to draw them over the image, or to put them in words.
+    # Draws an image's labels over it, given the class names.
     draw_labels: DrawLabels | None = None
+    # Puts an image's labels in words, given the class names.
     name_labels: Callable[[Any, Sequence[str]], str] | None = None
     # What `check` should warn of, given each image's width and height.
     size_warnings: Callable[[Sequence[tuple[int, int]]], list[str]] = lambda _: []

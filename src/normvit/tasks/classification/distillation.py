@@ -71,10 +71,10 @@ class Distillation(Objective):
     def forward(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         images, targets = batch
         logits, maps = self._features(self.model, images)
-        taught, hints = self._teacher_outputs(images)
-        teacher_loss = self._feature_loss(maps, hints)
+        teacher_logits, teacher_maps = self._teacher_outputs(images)
+        teacher_loss = self._feature_loss(maps, teacher_maps)
         if self.columns is not None:
-            soft = (taught[:, self.columns] / TEMPERATURE).softmax(1)
+            soft = (teacher_logits[:, self.columns] / TEMPERATURE).softmax(1)
             divergence = F.kl_div((logits / TEMPERATURE).log_softmax(1), soft, reduction="batchmean")
             teacher_loss = teacher_loss + TEMPERATURE**2 * divergence
         return F.cross_entropy(logits, targets) + self.weight * teacher_loss

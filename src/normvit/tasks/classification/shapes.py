@@ -1,4 +1,4 @@
-"""Whether a centre crop suits a set of images."""
+"""Warns of images that are too far from square for a centre crop."""
 
 import statistics
 from collections.abc import Sequence

@@ -23,7 +23,6 @@ from normvit.tasks.classification.token_distillation import TokenDistillation
 from normvit.tasks.linear_fit import LinearFit, Rows, fit_classes
 from normvit.tasks.task import Objective, ScoredImages
 from normvit.weights.teachers import Teacher
-from normvit_runtime.card import Card
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.tasks.classification.pipeline import ClassificationPipeline
 from normvit_runtime.tasks.classification.prediction import TopClasses
@@ -42,12 +41,6 @@ class Classification(Classifier):
         if len(classes) < 2:
             raise NormvitError(f"{dataset.name} has one class, {classes[0]}. A classifier needs at least two.")
         return classes
-
-    @classmethod
-    def completed(cls, card: Card, settings: Settings, dataset: DataSet, train: Split, earlier: Card | None) -> Card:
-        # A run whose card lacks this flag resumes with the feature-map loss that it began with, even under a ViT.
-        details = {"learns_tokens": True} if settings.teacher else {}
-        return super().completed(card, settings, dataset, train, earlier).model_copy(update={"details": details})
 
     def fit_head(self, features: np.ndarray, targets: Sequence[int], settings: Settings, kept: Rows) -> LinearFit:
         return fit_classes(features, np.array(targets), len(self.card.classes), bool(settings.balance), kept)
@@ -68,7 +61,7 @@ class Classification(Classifier):
     def objective(self, model: nn.Module, settings: Settings, teacher: Teacher | None = None) -> Objective:
         if teacher is None:
             return CrossEntropy(model)
-        by_tokens = self.card.details.get("learns_tokens") and isinstance(teacher.model, VisionTransformer)
+        by_tokens = isinstance(teacher.model, VisionTransformer) and not self.card.details.get("distils_feature_maps")
         return (TokenDistillation if by_tokens else Distillation)(model, self.card, teacher, settings.teacher_weight)
 
     def compare(self, prediction: TopClasses, target: int) -> Outcome:

@@ -89,7 +89,7 @@ class CosineLoss(Objective):
         if self.targets is None:
             wanted = batch.images.new_ones(len(batch.images), self.layout.length)
         else:
-            is_kept = batch.targets.is_floating_point()
-            wanted = self.targets.standardized(batch.targets if is_kept else self.targets.of_pixels(batch.targets))
+            is_cached = batch.targets.is_floating_point()
+            wanted = self.targets.standardized(batch.targets if is_cached else self.targets.of_pixels(batch.targets))
         pooled, tokens = similarities(self.model(batch.images), wanted, self.layout, batch.placements)
         return 1 - (pooled + tokens).mean() / 2

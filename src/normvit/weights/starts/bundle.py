@@ -50,6 +50,7 @@ def fits(name: str, arguments: dict[str, Any]) -> bool:
 
 
 def _cfg(name: str) -> Any:
+    """Return timm's config of the bundled weights, which holds their tag and their file."""
     return timm.get_pretrained_cfg(name)
 
 

@@ -83,7 +83,7 @@ def _has_own_filters(path: str) -> bool:
     """Return whether a file holds an MVFormer's weights. One with only 7x7 filters is a renamed ConvFormer."""
     try:
         weights = read_weights(path).weights
-    except NormvitError:  # Said when they are needed.
+    except NormvitError:  # `trained` reports the error when it reads the file.
         return False
     return any(
         ".filters." in name and value.dim() == 4 and value.shape[2:] != (7, 7) for name, value in weights.items()

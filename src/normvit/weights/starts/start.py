@@ -11,7 +11,7 @@ from normvit.runs.saved_model import SavedModel
 from normvit.weights import bodies
 from normvit_runtime.card import Card
 
-# Gives this many batches of the run's training images, preprocessed. The same on every rank.
+# Takes a count, and yields that many batches of preprocessed training images, the same on every rank.
 SampleBatches = Callable[[int], Iterator[Tensor]]
 SAMPLE_BATCH = 16
 
