@@ -51,4 +51,5 @@ class Job:
 
     def batches(self) -> TrainingBatches:
         augmentation = self.task.augmentation(self.settings)
-        return TrainingBatches(Reader(self.train_samples, augmentation.min_side), augmentation)
+        read = Reader(self.train_samples, augmentation.min_side)
+        return TrainingBatches(read, augmentation, self.settings.mosaic, self.total_steps)

@@ -53,6 +53,7 @@ class Settings(BaseModel):
     short_side: int | None = _setting("data", None, "boxes and masks: also limit the short side", ge=4, le=4096)
     crop_size: int | None = _setting("data", None, "boxes and masks: train on square crops", ge=32, le=4096)
     scale_jitter: float = _setting("data", 1.25, "boxes and masks: zoom in or out by up to this", ge=1, le=8)
+    mosaic: float = _setting("data", 0.0, "boxes: chance of joining four images; off for the last quarter", ge=0, le=1)
     tile: int | None = _setting("data", None, "boxes and masks: cut large images into tiles of this side", ge=32)
     max_objects: int | None = _setting("data", None, "boxes: the most to find in an image, if not 100", ge=1, le=10**5)
     resize: Literal["crop", "squash", "pad"] = _setting("data", "crop", "how a classifier's image is made square")

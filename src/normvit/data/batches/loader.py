@@ -18,6 +18,8 @@ from normvit.data.batches.sampler import MicroBatch, derive_seed
 from normvit_runtime.errors import UnreadableImage
 
 _MAX_REPLACEMENTS = 100
+# A run ends on whole images, like those that the model will see.
+_SHARE_OF_RUN_WITH_MOSAICS = 0.75
 # Windows cannot fork, and on macOS the system's libraries may crash after it.
 _START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 
@@ -66,30 +68,44 @@ def generators_restored() -> Iterator[None]:
 class TrainingBatches(Dataset[TrainingBatch]):
     """Reads, augments and collates the micro-batch that it is indexed with.
 
-    An unreadable image is replaced by another, so that every rank keeps its share of the step.
+    An unreadable image is replaced by another, so that every rank keeps its share of the step. `mosaic` is
+    the chance that a sample is made of four images, by the augmentation's method `mosaic`.
     """
 
-    def __init__(self, read: Reader, augmentation: Augmentation) -> None:
-        self.read, self.augmentation = read, augmentation
+    def __init__(self, read: Reader, augmentation: Augmentation, mosaic: float = 0.0, total_steps: int = 0) -> None:
+        self.read = read
+        self.augmentation: Any = augmentation
+        self.mosaic, self.mosaic_steps = mosaic, _SHARE_OF_RUN_WITH_MOSAICS * total_steps
 
     def __getitem__(self, micro_batch: MicroBatch) -> TrainingBatch:
-        samples, unreadable, started = [], [], time.monotonic()
+        samples, started = [], time.monotonic()
+        unreadable: list[str] = []
         for index, seed in zip(micro_batch.indices, micro_batch.seeds, strict=True):
-            for attempt in range(_MAX_REPLACEMENTS):
-                try:
-                    image, target = self.read(index)
-                except UnreadableImage as error:
-                    unreadable.append(str(error))
-                    index = derive_seed(seed, attempt) % len(self.read.split)
-                    continue
-                seed_generators(seed)
-                samples.append(self.augmentation(image, target))
-                break
-            else:
+            indices = [index, *self._mosaic_partners(seed, micro_batch.step)]
+            sources = [self._read_or_replace(index, seed, unreadable) for index in indices]
+            if not all(sources):
                 return TrainingBatch(None, micro_batch.share, unreadable)
+            seed_generators(seed)
+            samples.append(self.augmentation.mosaic(sources) if len(sources) > 1 else self.augmentation(*sources[0]))
         seed_generators(derive_seed(micro_batch.seeds[0], "batch"))
         content = self.augmentation.collate(samples)
         return TrainingBatch(content, micro_batch.share, unreadable, time.monotonic() - started)
+
+    def _mosaic_partners(self, seed: int, step: int) -> list[int]:
+        """Return the three images that a sample is joined with, or none."""
+        if step >= self.mosaic_steps or derive_seed(seed, "mosaic") >= self.mosaic * 2**32:
+            return []
+        return [derive_seed(seed, "mosaic", part) % len(self.read.split) for part in range(3)]
+
+    def _read_or_replace(self, index: int, seed: int, unreadable: list[str]) -> Any:
+        """Return an image and its target, or None if no replacement can be read either. Errors go to `unreadable`."""
+        for attempt in range(_MAX_REPLACEMENTS):
+            try:
+                return self.read(index)
+            except UnreadableImage as error:
+                unreadable.append(str(error))
+                index = derive_seed(seed, attempt) % len(self.read.split)
+        return None
 
 
 @contextmanager

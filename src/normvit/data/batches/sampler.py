@@ -26,6 +26,7 @@ class MicroBatch(NamedTuple):
     indices: list[int]
     seeds: list[int]
     share: float
+    step: int = 0
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Sampler:
             for slots in parts:
                 indices = shuffle[(within * self.step_size + slots) % self.images].tolist()
                 seeds = [derive_seed(self.seed, "image", step, slot) for slot in slots.tolist()]
-                yield MicroBatch(indices, seeds, len(slots) / self.step_size)
+                yield MicroBatch(indices, seeds, len(slots) / self.step_size, step)
 
     def _order(self, epoch: int) -> np.ndarray:
         # RandomState's stream is frozen across NumPy's versions; Generator's is not.
