@@ -41,6 +41,8 @@ class Card(BaseModel):
     head: str | None = None
     head_width: int = 256
     anchor_size: int = 32
+    # Whether a light head also finds masks.
+    has_masks: bool = False
     # The user's own category ids or mask values.
     ids: list[int] = []
     ignore_index: int | None = None
@@ -52,6 +54,8 @@ class Card(BaseModel):
     unseen_classes: list[str] = []
     # The most objects to find in an image. Without it, 100 in each image or tile.
     max_objects: int | None = None
+    # The IoU above which NMS drops the weaker of two boxes, if not the head's own.
+    nms_iou: float | None = None
     # How the training data was read. Other data for this model is read the same way.
     read_options: ReadOptions = ReadOptions()
     # Values that only one task uses, such as tuned thresholds.

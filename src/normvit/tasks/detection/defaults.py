@@ -3,18 +3,32 @@
 import math
 from typing import Any
 
+from normvit.recipes.settings import Settings
 from normvit.tasks.dense_defaults import DenseDefaults
 from normvit_runtime.tasks.detection.pipeline import USUAL_LIMIT
 
+# Mosaics are against overfitting, which a short run does not reach.
+_LEAST_EPOCHS_FOR_MOSAICS = 30
+
 
 class DetectionDefaults(DenseDefaults):
-    """The dense defaults, with a higher `max_objects` for crowded images."""
+    """The dense defaults, with a higher `max_objects` for crowded images, and the light head's own schedule."""
 
-    chosen = DenseDefaults.chosen | {"max_objects"}
+    chosen = DenseDefaults.chosen | {"max_objects", "mosaic"}
 
     def choose(self) -> dict[str, Any]:
         chosen, most = super().choose(), max(len(entry.labels) for entry in self.context.train.targets)
         if most > USUAL_LIMIT and "tile" not in chosen:
             # Half as many again, since false alarms take up places too.
             chosen["max_objects"] = USUAL_LIMIT * math.ceil(1.5 * most / USUAL_LIMIT)
+        if self.context.asked.head == "light":
+            if self.context.on_cpu and self.context.asked.starts_trained:
+                # About ten minutes of one core, or less, for a few hundred images.
+                chosen["epochs"] = max(round(chosen["epochs"] * 2 / 3), 12)
+            if self.context.given.get("epochs", chosen["epochs"]) >= _LEAST_EPOCHS_FOR_MOSAICS:
+                chosen["mosaic"] = 0.5
         return chosen
+
+    def learning_rate(self, settings: Settings) -> float:
+        is_light_nano = settings.head == "light" and settings.optimizer == "muon" and self.context.is_distilled_nano
+        return super().learning_rate(settings) * (4 if is_light_nano else 1)

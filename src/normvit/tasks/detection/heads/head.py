@@ -28,9 +28,14 @@ class DetectionHead(ABC):
     float_nodes: ClassVar[tuple[str, ...]] = ()
     # Objects that score less are dropped inside the model.
     min_score: ClassVar[float] = 0.05
+    # Of two boxes of a class that overlap by more, NMS drops the weaker. --nms-iou overrides it.
+    default_nms_iou: ClassVar[float] = 0.5
+    # Whether the `masks` of `loss` are squares of `mask_size` over each box, from 0 to 255, and not image-sized.
+    learns_box_masks: ClassVar[bool] = False
 
     def __init__(self, card: Card) -> None:
         self.card, self.max_objects = card, limit_of(card)
+        self.nms_iou = self.default_nms_iou if card.nms_iou is None else card.nms_iou
 
     @classmethod
     def name_for(cls, dataset: DataSet) -> str:
@@ -53,7 +58,7 @@ class DetectionHead(ABC):
 
     @abstractmethod
     def loss(self, model: Any, images: list[Tensor], targets: list[dict[str, Tensor]]) -> Tensor:
-        """Return a batch's loss. Images differ in size; each has `boxes`, `labels` and any image-sized `masks`."""
+        """Return a batch's loss. Images differ in size; each has `boxes`, `labels` and any `masks`."""
 
     @abstractmethod
     def detect(self, model: Any, image: Tensor, min_score: float | Tensor) -> dict[str, Tensor]:

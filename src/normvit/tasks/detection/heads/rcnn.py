@@ -37,6 +37,7 @@ class FasterRCNN(AnchoredHead):
             "box_head": TwoMLPHead(width * 49, 4 * width),
             "box_predictor": FastRCNNPredictor(4 * width, classes),
             "box_detections_per_img": self.max_objects,
+            "box_nms_thresh": self.nms_iou,
             "rpn_pre_nms_top_n_test": max(500 if narrow else 1000, 5 * self.max_objects),
             "rpn_post_nms_top_n_test": max(300 if narrow else 1000, 3 * self.max_objects),
         }

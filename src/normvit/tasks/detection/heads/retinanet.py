@@ -38,6 +38,7 @@ class RetinaNet(AnchoredHead):
             anchor_generator=AnchorGenerator(sizes, ASPECT_RATIOS),
             head=head,
             detections_per_img=self.max_objects,
+            nms_thresh=self.nms_iou,
             topk_candidates=max(1000, 10 * self.max_objects),
         )
         return adapted(model, head)
