@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     add_model_options(parser)
     add_arguments(parser)
     arguments = parser.parse_args(argv)
-    given = {name: getattr(arguments, name) for name in ("threads", "tile", "img_size", "max_objects")}
+    given = {name: getattr(arguments, name) for name in ("threads", "tile", "img_size", "max_objects", "nms_iou")}
     return run_command(lambda: predict(load(arguments.model, **given), arguments))
 
 
@@ -37,6 +37,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--img-size", type=int, metavar="N", help="run at this size instead of the model's own")
     parser.add_argument("--tile", type=_tile, metavar="N|none", help="boxes and masks: run on tiles of this side")
     parser.add_argument("--max-objects", type=int, metavar="N", help="boxes: the most to find in an image")
+    parser.add_argument("--nms-iou", type=float, metavar="X", help="boxes: of two that overlap by more, keep the best")
 
 
 def _tile(text: str) -> int | str:
@@ -51,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON Lines, one line an image or frame")
     parser.add_argument("--csv", nargs="?", const=_STDOUT, metavar="FILE", help="write a table, or print it")
     parser.add_argument("--out", metavar="DIR", help="for overlays and masks (a segmenter's default: runs/predict)")
-    text = "the least score of an object (%(default)s), or of each of several labels (its own threshold)"
+    text = "the least score of an object or of each of several labels (default: each class's own threshold)"
     parser.add_argument("--min-score", type=float, default=_MIN_SCORE_NOT_GIVEN, metavar="X", help=text)
     parser.add_argument("--coco", metavar="FILE", help="write a COCO result file, with objects of every score")
     parser.add_argument("--image-ids", metavar="FILE", help="the COCO JSON that gives its image and category ids")

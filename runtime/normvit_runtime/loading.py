@@ -23,6 +23,7 @@ def load(
     tile: Tile = None,
     img_size: int | None = None,
     max_objects: int | None = None,
+    nms_iou: float | None = None,
 ) -> "Predictor":
     """Open an exported model, to predict with.
 
@@ -33,6 +34,7 @@ def load(
             runs it whole.
         img_size: The size that an image or a tile is run at, if not the one that the model was trained at.
         max_objects: For boxes: the most to find in an image. An ONNX file accepts only the one it was exported with.
+        nms_iou: For boxes: the IoU above which the weaker of two is dropped. It too is fixed at export.
     """
     # Imported here so that `normvit --help`, which needs only this package's errors, starts quickly.
     from normvit_runtime.backends.onnx import open_onnx
@@ -44,5 +46,7 @@ def load(
     card, backend = open_onnx(Path(path).expanduser(), threads)
     if max_objects not in (None, card.max_objects):
         raise NormvitError("An ONNX file's --max-objects is fixed. Give the run folder that it came from.")
-    overrides = Overrides(tile, img_size, max_objects)
-    return Predictor(pipeline_for(card).overridden(overrides, backend.has_fixed_size), backend)
+    pipeline = pipeline_for(card).overridden(Overrides(tile, img_size, max_objects, nms_iou), backend.has_fixed_size)
+    if nms_iou not in (None, card.nms_iou):
+        raise NormvitError("An ONNX file's --nms-iou is fixed. Export the run again with --nms-iou.")
+    return Predictor(pipeline, backend)

@@ -47,8 +47,8 @@ class Predictor:
             **options: Any of these.
                 batch_size: Images at once.
                 strict: Raise at an unreadable image.
-                min_score: Objects below this, by default 0.25, are left out of the results and overlays, but not of
-                    the COCO file. For several labels, it stands in for each label's own threshold.
+                min_score: Replaces each class's own threshold, for objects or for several labels. Objects below it
+                    are left out of the results and overlays, but not of the COCO file.
                 out: A folder for overlays and masks.
                 coco: A COCO result file to write.
                 image_ids: The annotation file that gives those results' image and category ids.

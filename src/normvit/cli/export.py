@@ -15,13 +15,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--last", action="store_true", help="use the last checkpoint instead of the best model")
     parser.add_argument("--int8", action="store_true", help="quantize, and report score, size and speed both ways")
     parser.add_argument("--data", metavar="DATA", help="the images for --int8 (default: the run's own)")
+    parser.add_argument("--nms-iou", type=float, metavar="X", help="boxes: the IoU of the graph's NMS")
     options.add_json(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from normvit.workflows.export import export
 
-    result = export(arguments.run, arguments.out, last=arguments.last, int8=arguments.int8, data=arguments.data)
+    given = {name: getattr(arguments, name) for name in ("last", "int8", "data", "nms_iou")}
+    result = export(arguments.run, arguments.out, **given)
     metric = result.get("metric")
     if metric and (loss := result["float32"][metric] - result["int8"][metric]) > _NOTABLE_LOSS:
         warn(f"int8 loses {100 * loss:.1f} points of {metric}; export without --int8 to keep them")

@@ -31,8 +31,8 @@ def add_model_use(parser: argparse.ArgumentParser) -> None:
 
 
 def given_sizes(arguments: argparse.Namespace) -> dict[str, Any]:
-    """Return the values of --img-size, --tile and --max-objects."""
-    return {name: getattr(arguments, name) for name in ("img_size", "tile", "max_objects")}
+    """Return the values of --img-size, --tile, --max-objects and --nms-iou."""
+    return {name: getattr(arguments, name) for name in ("img_size", "tile", "max_objects", "nms_iou")}
 
 
 READ_OPTIONS = ("format", "path_column", "label_column", "encoding", "ignore_index")

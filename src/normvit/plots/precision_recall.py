@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -27,6 +27,8 @@ class Curve(NamedTuple):
     precision: np.ndarray
     # The recall and precision at the model's threshold, or None if it never predicts this class.
     point: tuple[float, float] | None
+    # The threshold, to write beside the point.
+    threshold: float | None = None
 
 
 def precision_recall(curves: Iterable[Curve | None], score: str, note: str) -> list[Section]:
@@ -72,6 +74,12 @@ def _panels(curves: Sequence[Curve], score: str) -> Figure:
         axes.step(curve.recall, curve.precision, where="pre", color=OURS, linewidth=1.3)
         if curve.point is not None:
             axes.plot(*curve.point, "o", color=THEIRS, markersize=5)
+        if curve.point is not None and curve.threshold is not None:
+            # Towards the middle of the panel, so that the text stays inside it.
+            x, y = (6 if value < 0.3 else -6 for value in curve.point)
+            align: Any = {"ha": "left" if x > 0 else "right", "va": "bottom" if y > 0 else "top"}
+            text = f"{curve.threshold:.2f}"
+            axes.annotate(text, curve.point, (x, y), textcoords="offset points", color=THEIRS, fontsize=8, **align)
         axes.set_title(f"{literal(shortened(curve.name, 22))}\n{score} {curve.score:.2f}", fontsize=9)
         axes.set(xlim=(-0.04, 1.04), ylim=(-0.04, 1.04), xticks=(0, 0.5, 1), yticks=(0, 0.5, 1))
         axes.tick_params(labelsize=8, labelleft=index % columns == 0)

@@ -30,6 +30,7 @@ def evaluate(
     tile: Tile = None,
     img_size: int | None = None,
     max_objects: int | None = None,
+    nms_iou: float | None = None,
     format: str | None = None,
     path_column: str | None = None,
     label_column: str | None = None,
@@ -53,6 +54,7 @@ def evaluate(
         tile: As for `load`.
         img_size: As for `load`.
         max_objects: As for `load`.
+        nms_iou: As for `load`.
         format: The format, if the files can be read in several ways.
         path_column: A table's column of images.
         label_column: Its column of labels, or its one-hot columns joined by commas.
@@ -65,7 +67,7 @@ def evaluate(
     """
     if devices < 1 or (batch_size is not None and batch_size < 1) or (workers or 0) < 0:
         raise NormvitError("--devices and --batch-size must be at least 1, and --workers at least 0.")
-    sizes: dict[str, Any] = {"tile": tile, "img_size": img_size, "max_objects": max_objects}
+    sizes: dict[str, Any] = {"tile": tile, "img_size": img_size, "max_objects": max_objects, "nms_iou": nms_iou}
     read_options: dict[str, Any] = {
         "format": format,
         "path_column": path_column,

@@ -22,6 +22,7 @@ from normvit_runtime.errors import NormvitError
 from normvit_runtime.files import atomic, checksum
 from normvit_runtime.files.content import read_bytes
 from normvit_runtime.loading import is_exported
+from normvit_runtime.overrides import Overrides
 from normvit_runtime.predictor import Predictor
 
 Location = str | os.PathLike[str]
@@ -31,7 +32,13 @@ _CPU = torch.device("cpu")
 
 
 def export(
-    run: Location, out: Location, *, last: bool = False, int8: bool = False, data: Location | None = None
+    run: Location,
+    out: Location,
+    *,
+    last: bool = False,
+    int8: bool = False,
+    data: Location | None = None,
+    nms_iou: float | None = None,
 ) -> dict[str, Any]:
     """Write a trained model as one ONNX file.
 
@@ -41,6 +48,7 @@ def export(
         last: Take the run's last checkpoint instead of its best model.
         int8: Quantize it, calibrating on training images.
         data: The data set for `int8`, by default the run's own.
+        nms_iou: For boxes: the IoU of the graph's NMS, if not the head's own.
 
     Returns:
         `path`, `bytes`, and `error`, the float graph's largest difference from PyTorch. `int8` adds `float32` and
@@ -55,7 +63,7 @@ def export(
     if data is not None and not int8:
         raise NormvitError("--data names the images that --int8 calibrates on. Add --int8, or leave it out.")
     _check_target(path)
-    predictor = load_run(run, device="cpu", last=last)
+    predictor = load_run(run, device="cpu", last=last, overrides=Overrides(nms_iou=nms_iou))
     card, exporter = predictor.task.card, predictor.task.exporter()
     dataset = evaluation.open_for(predictor.task, data or RunFolder(run).data()) if int8 else None
     validation = evaluation.for_evaluation(dataset, card, None, RunFolder(run))[0] if dataset else None

@@ -17,6 +17,7 @@ def load(
     tile: Tile = None,
     img_size: int | None = None,
     max_objects: int | None = None,
+    nms_iou: float | None = None,
     precision: str = "fp32",
 ) -> Predictor:
     """Open a trained model, to predict with.
@@ -29,16 +30,17 @@ def load(
             runs it whole.
         img_size: The size that an image or a tile is run at, if not the one that the model was trained at.
         max_objects: For boxes: the most to find in an image.
+        nms_iou: For boxes: of two of one class whose IoU is above this, the weaker is dropped.
         precision: fp32, or int8 for an MVFormer or ViBid on the CPU, which the device auto then means. It calibrates
             on a few of the run's training images if they are still there, and else works without.
     """
     if is_exported(run):
         _check_onnx_options(device, last, precision)
-        return normvit_runtime.load(run, tile=tile, img_size=img_size, max_objects=max_objects)
+        return normvit_runtime.load(run, tile=tile, img_size=img_size, max_objects=max_objects, nms_iou=nms_iou)
     # Imported here so that an exported file runs without torch.
     from normvit.serving.loading import load_run
 
-    return load_run(run, device, last, Overrides(tile, img_size, max_objects), precision)
+    return load_run(run, device, last, Overrides(tile, img_size, max_objects, nms_iou), precision)
 
 
 def _check_onnx_options(device: str, last: bool, precision: str) -> None:

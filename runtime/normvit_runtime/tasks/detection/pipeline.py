@@ -6,9 +6,11 @@ import numpy as np
 
 from normvit_runtime.backends import Backend
 from normvit_runtime.card import Card
+from normvit_runtime.overrides import Overrides
 from normvit_runtime.tasks.dense import DensePipeline, Input, Resized
 from normvit_runtime.tasks.detection import masks, seams
 from normvit_runtime.tasks.detection.prediction import Found, FoundObjects, xywh
+from normvit_runtime.tasks.prediction import MIN_SCORE
 
 USUAL_LIMIT = 100
 
@@ -20,7 +22,16 @@ def limit_of(card: Card) -> int:
 
 class DetectionPipeline(DensePipeline):
     prediction = FoundObjects
-    overridable = DensePipeline.overridable | {"max_objects"}
+    overridable = DensePipeline.overridable | {"max_objects", "nms_iou"}
+
+    @property
+    def thresholds(self) -> list[float]:
+        """The least score at which an object of each class is reported."""
+        return self.card.details.get("thresholds", [MIN_SCORE] * len(self.card.classes))
+
+    def _overridden_card(self, overrides: Overrides) -> Card:
+        card = super()._overridden_card(overrides)
+        return card if overrides.nms_iou is None else card.model_copy(update={"nms_iou": overrides.nms_iou})
 
     def predict(self, backend: Backend, inputs: Sequence[Input]) -> list[FoundObjects]:
         return [self._prediction(backend, image) for image in inputs]
@@ -28,10 +39,13 @@ class DetectionPipeline(DensePipeline):
     def _prediction(self, backend: Backend, image: Input) -> FoundObjects:
         found, limit = [self._found(backend, piece) for piece in self.pieces(image)], self.card.max_objects
         cuts = [objects[-1].score for objects in found if len(objects) == limit_of(self.card)]
-        objects = found[0] if isinstance(image, Resized) else seams.joined(self.tile_boxes(image), found, image.size)
+        if isinstance(image, Resized):
+            objects = found[0]
+        else:
+            objects = seams.joined(self.tile_boxes(image), found, image.size, self.card.nms_iou)
         if limit and len(objects) > limit:
             objects, cuts = objects[:limit], [*cuts, objects[limit].score]
-        return FoundObjects(self.card.classes, self.card.ids, objects, max(cuts, default=None))
+        return FoundObjects(self.card.classes, self.card.ids, objects, max(cuts, default=None), self.thresholds)
 
     def _found(self, backend: Backend, image: Resized) -> list[Found]:
         """Return the objects in one image or tile. Rows with a score of 0 are padding."""

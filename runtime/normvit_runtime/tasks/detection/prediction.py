@@ -12,7 +12,7 @@ from PIL import Image
 from normvit_runtime.drawing.objects import with_objects
 from normvit_runtime.masks.outlines import Outline, traced
 from normvit_runtime.masks.run_lengths import Patch
-from normvit_runtime.tasks.prediction import MIN_SCORE, Prediction
+from normvit_runtime.tasks.prediction import Prediction
 
 
 class Found(NamedTuple):
@@ -52,6 +52,8 @@ class FoundObjects(Prediction):
     objects: list[Found]
     # If --max-objects cut the list short, the score at which it did.
     cut_at: float | None = None
+    # The least score at which each class is shown by default.
+    thresholds: Sequence[float] = ()
 
     def as_dict(self) -> dict[str, Any]:
         return {
@@ -72,11 +74,10 @@ class FoundObjects(Prediction):
         return with_objects(image, self.as_dict()["objects"], self.classes)
 
     def above(self, min_score: float | None) -> Self:
-        min_score = MIN_SCORE if min_score is None else min_score
-        objects = [found for found in self.objects if found.score >= min_score]
-        return dataclasses.replace(
-            self, objects=objects, cut_at=None if (self.cut_at or 0) < min_score else self.cut_at
-        )
+        least = self.thresholds if min_score is None else [min_score] * len(self.classes)
+        objects = [found for found in self.objects if found.score >= least[found.label]]
+        cut_at = None if (self.cut_at or 0) < min(least) else self.cut_at
+        return dataclasses.replace(self, objects=objects, cut_at=cut_at)
 
     def warning(self) -> str | None:
         if self.cut_at is None:

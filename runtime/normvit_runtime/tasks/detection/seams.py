@@ -24,7 +24,9 @@ _MARGIN = 0.02
 _RIM = 0.1
 
 
-def joined(tiles: Sequence[Box], found: Sequence[Sequence[Found]], size: tuple[int, int]) -> list[Found]:
+def joined(
+    tiles: Sequence[Box], found: Sequence[Sequence[Found]], size: tuple[int, int], nms_iou: float | None = None
+) -> list[Found]:
     """Merge each tile's objects into one list in the image's coordinates, the highest score first."""
     objects = [entry for entries in found for entry in entries]
     if not objects:
@@ -44,7 +46,7 @@ def joined(tiles: Sequence[Box], found: Sequence[Sequence[Found]], size: tuple[i
         box = [*boxes[parts, :2].min(0).tolist(), *boxes[parts, 2:].max(0).tolist()]
         masks = [_placed(mask, tiles[tile_of[i]], size) for i in parts if (mask := objects[i].mask) is not None]
         merged.append(objects[group[0]]._replace(bbox=xywh(box), mask=_union(masks) if masks else None))
-    return _without_repeats(merged)
+    return _without_repeats(merged, _SAME_OBJECT_IOU if nms_iou is None else nms_iou)
 
 
 def _groups(
@@ -70,11 +72,9 @@ def _groups(
     return [group for index, group in group_of.items() if index == group[0]]
 
 
-def _without_repeats(objects: list[Found]) -> list[Found]:
+def _without_repeats(objects: list[Found], max_iou: float) -> list[Found]:
     boxes, scores = np.array([entry.box for entry in objects]), np.array([entry.score for entry in objects])
-    return [
-        objects[index] for index in nms(boxes, scores, np.array([entry.label for entry in objects]), _SAME_OBJECT_IOU)
-    ]
+    return [objects[index] for index in nms(boxes, scores, np.array([entry.label for entry in objects]), max_iou)]
 
 
 def _placed(mask: Any, tile: Box, size: tuple[int, int]) -> Any:

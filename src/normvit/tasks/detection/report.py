@@ -1,8 +1,8 @@
 """A detector's part of the report: precision-recall curves, missed objects and false alarms."""
 
 import functools
-from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +11,10 @@ from PIL import Image, ImageDraw
 from normvit.data.batches.sampler import rank_within_class
 from normvit.plots.precision_recall import Curve, precision_recall
 from normvit.plots.sections import Example, Gallery, Section
-from normvit.tasks.detection.metrics import LEAST_IOU, Scene, overlaps, precisions
+from normvit.tasks.detection.metrics import LEAST_IOU, Scene, precisions
+from normvit.tasks.detection.thresholds import match, scores_at
 from normvit.tasks.task import ScoredImages
 from normvit_runtime.drawing import overlays
-from normvit_runtime.tasks.prediction import MIN_SCORE
 
 _SHOWN, _THUMBNAIL = 18, 164
 # A thumbnail's side over its object's, and the least that it covers.
@@ -31,44 +31,37 @@ class Mistake(NamedTuple):
     score: float | None
 
 
-def mistakes(image: int, scene: Scene) -> tuple[list[Mistake], list[Mistake]]:
-    """Return an image's misses and false alarms at `predict`'s threshold, matched by COCO's rules."""
-    scene = scene._replace(found=[entry for entry in scene.found if entry["score"] >= MIN_SCORE])
-    labels = np.array([entry["category_id"] for entry in scene.truth], int)
-    is_crowd = np.array([entry["iscrowd"] for entry in scene.truth], bool)
-    is_missed, false_alarms = ~is_crowd, []
-    for entry, row in zip(scene.found, overlaps(scene), strict=True):
-        fits = (row >= LEAST_IOU) & (labels == entry["category_id"])
-        if (fits & is_missed).any():
-            is_missed[np.argmax(row * (fits & is_missed))] = False
-        elif not (fits & is_crowd).any():
-            false_alarms.append(Mistake(image, entry["category_id"], entry["bbox"], entry["score"]))
-    misses = [Mistake(image, int(labels[i]), scene.truth[i]["bbox"], None) for i in np.flatnonzero(is_missed)]
+def mistakes(image: int, scene: Scene, thresholds: Sequence[float]) -> tuple[list[Mistake], list[Mistake]]:
+    """Return an image's misses and false alarms at each class's threshold."""
+    found = [entry for entry in scene.found if entry["score"] >= thresholds[entry["category_id"]]]
+    matching = match(scene._replace(found=found))
+    misses, false_alarms = (
+        [Mistake(image, entry["category_id"], entry["bbox"], entry.get("score")) for entry in compress(side, is_wrong)]
+        for side, is_wrong in ((scene.truth, matching.is_missed), (found, matching.is_false_alarm))
+    )
     return misses, false_alarms
 
 
-def sections(scored: ScoredImages, classes: Sequence[str]) -> list[Section]:
-    each = [mistakes(index, scene) for index, scene in scored.outcomes.items()]
+def sections(scored: ScoredImages, classes: Sequence[str], thresholds: Sequence[float]) -> list[Section]:
+    each = [mistakes(index, scene, thresholds) for index, scene in scored.outcomes.items()]
     misses, false_alarms = ([mistake for pair in each for mistake in pair[side]] for side in (0, 1))
     misses.sort(key=lambda miss: -miss.bbox[2] * miss.bbox[3])
     false_alarms.sort(key=lambda alarm: -(alarm.score or 0))
-    curves = _curves(list(scored.outcomes.values()), classes, misses, false_alarms)
-    rule = f"at a score of {MIN_SCORE} and an IoU of {LEAST_IOU}"
+    curves = _curves(list(scored.outcomes.values()), classes, thresholds)
+    rule = f"at each class's threshold and an IoU of {LEAST_IOU}"
     return [
-        *precision_recall(curves, "AP50", f"Of boxes. The dot is {rule}."),
+        *precision_recall(curves, "AP50", f"Of boxes, at an IoU of {LEAST_IOU}. The dot marks the class's threshold."),
         _gallery("Misses", f"{rule}, the largest of each class first.", misses, scored, classes),
         _gallery("False alarms", f"{rule}, the surest first. Some may lack a label.", false_alarms, scored, classes),
     ]
 
 
-def _curves(scenes: list[Scene], classes: Sequence[str], misses: list[Mistake], alarms: list[Mistake]) -> list[Curve]:
-    counts = Counter(entry["category_id"] for scene in scenes for entry in scene.truth if not entry["iscrowd"])
-    missed, wrong = Counter(miss.label for miss in misses), Counter(alarm.label for alarm in alarms)
-    precision, curves = precisions(scenes, len(classes), "bbox")[0], []
-    for label, count in counts.items():
-        hits, line = count - missed[label], precision[:, label]
-        point = (hits / count, hits / (hits + wrong[label])) if hits + wrong[label] else None
-        curves.append(Curve(classes[label], float(line.mean()), np.linspace(0, 1, len(line)), line, point))
+def _curves(scenes: list[Scene], classes: Sequence[str], thresholds: Sequence[float]) -> list[Curve]:
+    lines, curves = precisions(scenes, len(classes), "bbox")[0].T, []
+    for line, (name, row) in zip(lines, scores_at(scenes, classes, thresholds).per_class.items(), strict=True):
+        if row["recall"] is not None:
+            point = None if row["precision"] is None else (row["recall"], row["precision"])
+            curves.append(Curve(name, float(line.mean()), np.linspace(0, 1, len(line)), line, point, row["threshold"]))
     return curves
 
 

@@ -1,6 +1,7 @@
 """Trains, scores and exports a detector with any `DetectionHead`."""
 
 from collections.abc import Sequence
+from typing import Self
 
 from torch import Tensor, nn
 
@@ -17,6 +18,7 @@ from normvit.tasks.detection.augmentation import DetectionAugmentation
 from normvit.tasks.detection.drawing import draw_labels
 from normvit.tasks.detection.heads import HEADS, DetectionHead
 from normvit.tasks.detection.metrics import Scene, summarize
+from normvit.tasks.detection.thresholds import best_thresholds, scores_at
 from normvit.tasks.scenes import some_scenes
 from normvit.tasks.task import Objective, ScoredImages
 from normvit.weights.class_rows import load_matching
@@ -26,7 +28,6 @@ from normvit_runtime.console import warn
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.tasks.detection.pipeline import DetectionPipeline
 from normvit_runtime.tasks.detection.prediction import FoundObjects, xywh
-from normvit_runtime.tasks.prediction import MIN_SCORE
 
 
 class DetectorLoss(Objective):
@@ -43,10 +44,11 @@ class DetectorLoss(Objective):
 class Detection(Dense):
     """The task of finding objects. All that depends on the kind of detector is in `head`."""
 
+    pipeline: DetectionPipeline
     pipeline_type = DetectionPipeline
     exporter_name = "normvit.tasks.detection.export:DetectorExporter"
     heads = HEADS
-    task_settings = Dense.task_settings | {"max_objects"}
+    task_settings = Dense.task_settings | {"max_objects", "mosaic"}
 
     def __init__(self, card: Card) -> None:
         if card.head not in HEADS:
@@ -55,7 +57,7 @@ class Detection(Dense):
             )
         self.head = HEADS[card.head](card)
         kinds = ("box", "mask") if self.head.mask_size else ("box",)
-        self.metrics = [f"{kind}_ap{threshold}" for kind in kinds for threshold in ("", "50", "75")]
+        self.metrics = [f"{kind}_ap{threshold}" for kind in kinds for threshold in ("", "50", "75")] + ["f1"]
         super().__init__(card)
 
     @classmethod
@@ -75,7 +77,8 @@ class Detection(Dense):
             load_matching(model, self.card.classes, earlier, self.head.class_layers)
 
     def augmentation(self, settings: Settings) -> Augmentation:
-        return DetectionAugmentation(self.card.preprocessing, settings, bool(self.head.mask_size))
+        box_mask_size = self.head.mask_size if self.head.learns_box_masks else None
+        return DetectionAugmentation(self.card.preprocessing, settings, bool(self.head.mask_size), box_mask_size)
 
     def objective(self, model: nn.Module, settings: Settings, teacher: Teacher | None = None) -> Objective:
         return DetectorLoss(model, self.head)
@@ -95,9 +98,12 @@ class Detection(Dense):
         # Reaching the limit loses objects only if the image has more labelled ones than the limit.
         cut_at, found = prediction.cut_at, [entry.as_coco(entry.label) for entry in prediction.objects]
         is_crowded = len(truth) > self.head.max_objects and cut_at is not None
-        return Scene(
-            target.image_id, truth, found, is_crowded and (len(truth) > len(found) or (cut_at or 0) >= MIN_SCORE)
-        )
+        loses_objects = len(truth) > len(found) or (cut_at or 0) >= min(self.pipeline.thresholds)
+        return Scene(target.image_id, truth, found, is_crowded and loses_objects)
+
+    def tuned(self, outcomes: Sequence[Scene]) -> Self:
+        thresholds = best_thresholds(outcomes, len(self.card.classes), self.head.min_score)
+        return type(self)(self.card.model_copy(update={"details": self.card.details | {"thresholds": thresholds}}))
 
     def summarize(self, outcomes: Sequence[Scene]) -> Scores:
         if cut := sum(scene.is_cut_short for scene in outcomes):
@@ -105,7 +111,11 @@ class Detection(Dense):
                 f"{cut:,} crowded image(s) reached the limit of {self.head.max_objects:,} objects; raise --max-objects"
             )
         labelled = all("segmentation" in entry for scene in outcomes for entry in scene.truth)
-        return summarize(outcomes, self.card.classes, bool(self.head.mask_size) and labelled)
+        ap = summarize(outcomes, self.card.classes, bool(self.head.mask_size) and labelled)
+        rates = scores_at(outcomes, self.card.classes, self.pipeline.thresholds)
+        per_class = {name: row | rates.per_class[name] for name, row in ap.per_class.items()}
+        return Scores(ap.figures | rates.figures, per_class)
 
     def report_sections(self, scored: ScoredImages) -> list[Section]:
-        return [*report.sections(scored, self.card.classes), some_scenes(scored, self.card.classes, draw_labels)]
+        classes = self.card.classes
+        return [*report.sections(scored, classes, self.pipeline.thresholds), some_scenes(scored, classes, draw_labels)]
