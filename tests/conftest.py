@@ -108,7 +108,7 @@ def dense_data(tmp_path_factory):
     """A data set for each head. Shared, so leave them as they are."""
     objects, boxes = (scenes.coco_folder(tmp_path_factory.mktemp("coco"), masks) for masks in (True, False))
     masks = scenes.mask_folders(tmp_path_factory.mktemp("masks"))
-    return {"mask-rcnn": objects, "faster-rcnn": boxes, "retinanet": boxes, "semantic-fpn": masks}
+    return {"light": objects, "mask-rcnn": objects, "faster-rcnn": boxes, "retinanet": boxes, "semantic-fpn": masks}
 
 
 @pytest.fixture(scope="session")

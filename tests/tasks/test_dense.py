@@ -27,7 +27,7 @@ from normvit_runtime.preprocessing import Preprocessing
 from normvit_runtime.tasks.detection.prediction import Found, FoundObjects
 from normvit_runtime.tasks.segmentation.prediction import PixelClasses
 
-HEADS = ["mask-rcnn", "retinanet", "semantic-fpn"]
+HEADS = ["light", "mask-rcnn", "retinanet", "semantic-fpn"]
 
 
 def card(head, classes, architecture="mvformer_nano", **more):
@@ -47,7 +47,9 @@ def test_parameter_counts_are_the_papers(head, classes, millions):
         assert sum(p.numel() for p in model.parameters()) / 1e6 == pytest.approx(wanted, abs=1)
 
 
-@pytest.mark.parametrize(("head", "metric"), list(zip(HEADS, ["mask_ap50", "box_ap50", "miou"], strict=True)))
+@pytest.mark.parametrize(
+    ("head", "metric"), list(zip(HEADS, ["mask_ap50", "mask_ap50", "box_ap50", "miou"], strict=True))
+)
 def test_each_head_learns(dense_run, dense_data, head, metric):
     scores = normvit.evaluate(dense_run(head), dense_data[head])
     assert scores["count"] == 3 and scores[metric] > 0.7

@@ -221,6 +221,6 @@ def test_misses_and_false_alarms():
         [dict(zip(("category_id", "bbox", key), row, strict=True)) for row in rows]
         for key, rows in (("iscrowd", truth), ("score", found))
     )
-    misses, false_alarms = report.mistakes(0, metrics.Scene(1, *sides))
+    misses, false_alarms = report.mistakes(0, metrics.Scene(1, *sides), [0.25, 0.25])
     assert [miss.bbox[0] for miss in misses] == [20, 40] and [alarm.score for alarm in false_alarms] == [0.8, 0.7]
-    assert report.mistakes(0, metrics.Scene(1, [], [])) == ([], [])
+    assert report.mistakes(0, metrics.Scene(1, [], []), [0.25, 0.25]) == ([], [])
