@@ -13,6 +13,7 @@ from PIL import Image
 
 from normvit_runtime import NormvitError, video
 from normvit_runtime.card import Card
+from normvit_runtime.files.listing import walk_all
 from normvit_runtime.images.pixels import Decoding
 from normvit_runtime.predictor import Predictor
 from normvit_runtime.read_options import ReadOptions
@@ -157,3 +158,16 @@ def test_an_archive_is_to_be_unpacked(tmp_path, suffix):
     Image.fromarray(flat(0)).save(photo := tmp_path / "a.png")
     assert [result["path"] for result in brightest().predict(tmp_path)] == [str(photo)]
     assert "Unpack" in brightest().predict([photo, archive])[1]["error"]
+
+
+@pytest.mark.parametrize(("writer", "label"), [("yolo", "labels/image-0.txt"), ("labelme", "image-0.json")])
+@pytest.mark.parametrize("change", ["edit", "add", "delete"])
+def test_predicted_labels_become_data_once_the_user_changes_them(tmp_path, writer, label, change):
+    brightest("segmentation").predict([flat(0), flat(1)], **{writer: (folder := tmp_path / "batch")})
+    (folder / ".DS_Store").touch()
+    assert not list(walk_all(tmp_path))
+    if change == "delete":
+        (folder / label).unlink()
+    else:
+        (folder / (label if change == "edit" else "mine.png")).write_text("the user's")
+    assert sum(name.endswith(("image-0.png", "image-1.png")) for name in walk_all(tmp_path)) == 2

@@ -74,3 +74,9 @@ def test_an_output_folder_that_is_named_is_read(tmp_path):
     put(tmp_path, "out/images/1.png")
     assert listing(tmp_path / "out") == (["images", "masks"], [])
     assert list(walk_all(tmp_path / "out")) == ["images/1.png"]
+
+
+def test_the_unmarked_pictures_of_the_first_release_are_not_data(tmp_path):
+    put(tmp_path, "runs/check/samples.png", "runs/study/loss.png", "runs/study/results.json")
+    put(tmp_path, "check/samples.png", "cat/loss.png", "speed/bench.png", "speed/bench.json")
+    assert [name for name in walk_all(tmp_path) if name.endswith(".png")] == ["cat/loss.png", "check/samples.png"]

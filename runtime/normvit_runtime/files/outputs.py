@@ -16,6 +16,7 @@ from normvit_runtime.errors import NormvitError
 from normvit_runtime.files import atomic
 
 LOG = ".normvit-written"
+# Walks from above skip a folder that has this file. In a folder of predicted labels it is also the log.
 FOLDER_MARK = ".normvit-output"
 
 
@@ -25,17 +26,23 @@ def mark_folder(folder: Path) -> None:
         atomic.write_bytes(folder / FOLDER_MARK, b"")
 
 
+def parse_log(content: bytes) -> Iterator[tuple[str, str]]:
+    """Yield the relative path and the SHA-256 in each line of a log."""
+    for line in content.splitlines():
+        with contextlib.suppress(ValueError, TypeError):  # A line that a kill cut short.
+            name, digest = json.loads(line)
+            yield str(name), str(digest)
+
+
 class WriteLog:
     """The hashes of the files that we wrote below one folder."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, log_name: str = LOG) -> None:
+        self.folder, self.path = folder, folder / log_name
         # By the name of the folder's own entry, and then by each file's relative path.
         self.entries: dict[str, dict[str, set[str]]] = {}
-        is_readable = os.path.isfile(folder / LOG) and os.access(folder / LOG, os.R_OK)
-        for line in (folder / LOG).read_bytes().splitlines() if is_readable else ():
-            with contextlib.suppress(ValueError, TypeError, AttributeError):  # A line that a kill cut short.
-                name, digest = json.loads(line)
+        if os.path.isfile(self.path) and os.access(self.path, os.R_OK):
+            for name, digest in parse_log(self.path.read_bytes()):
                 self._hashes(name).add(digest)
 
     def _hashes(self, name: str) -> set[str]:
@@ -44,7 +51,7 @@ class WriteLog:
     def add(self, name: str, content: Path) -> None:
         """Record that the file at the relative path `name` is about to get the bytes of `content`."""
         if (digest := _sha256(content)) not in self._hashes(name):
-            with (self.folder / LOG).open("ab") as log:
+            with self.path.open("ab") as log:
                 log.write(f"\n{json.dumps([name, digest])}".encode())
             self._hashes(name).add(digest)
 
@@ -63,8 +70,9 @@ class WriteLog:
 class OutputFolder:
     """A folder that a command writes to. Names are relative to it, with forward slashes."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path, self._logs = Path(path).expanduser(), dict[Path, WriteLog]()
+    def __init__(self, path: str | os.PathLike[str], log_name: str = LOG) -> None:
+        self.path = Path(path).expanduser()
+        self._logs = {self.path: WriteLog(self.path, log_name)}
 
     def _locate(self, name: str) -> tuple[WriteLog, str]:
         """Return a file's log and its name in it. A subfolder that the user made has a log of its own."""

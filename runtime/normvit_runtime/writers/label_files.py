@@ -11,10 +11,9 @@ import yaml
 from normvit_runtime.card import Card
 from normvit_runtime.drawing.files import encoded
 from normvit_runtime.errors import NormvitError
-from normvit_runtime.files import atomic
 from normvit_runtime.files.content import read_bytes
 from normvit_runtime.files.listing import is_image, is_system_file
-from normvit_runtime.files.outputs import mark_folder
+from normvit_runtime.files.outputs import FOLDER_MARK, OutputFolder
 from normvit_runtime.images.reader import upright_size
 from normvit_runtime.inputs.arrays import read_input
 from normvit_runtime.inputs.feed import Input
@@ -28,19 +27,20 @@ class LabelFolder(ABC):
         # Even labels of our own are not replaced, since they are meant to be corrected.
         if os.path.lexists(folder) and not (folder.is_dir() and all(map(is_system_file, os.listdir(folder)))):
             raise NormvitError(f"{folder} is not empty, and is left alone. Give the labels a new folder.")
-        self.folder, self.classes, self.decoding = folder, card.classes, card.decoding
+        if os.path.isfile(folder / FOLDER_MARK):  # It lists labels that have been deleted since.
+            (folder / FOLDER_MARK).unlink()
+        self.folder, self.classes, self.decoding = OutputFolder(folder, FOLDER_MARK), card.classes, card.decoding
 
     @abstractmethod
     def write(self, entry: Input, outlines: list[Outline]) -> None: ...
 
-    def _copy_image(self, entry: Input, folder: Path) -> tuple[Path, tuple[int, int]]:
-        """Copy an image into a folder, and return the copy's path and upright size."""
+    def _copy_image(self, entry: Input, prefix: str = "") -> tuple[Path, tuple[int, int]]:
+        """Copy an image to `prefix` plus its stem, and return the copy's path and upright size."""
         if isinstance(entry.image, str) and is_image(entry.image):
             suffix, content = os.path.splitext(entry.image)[1], read_bytes(Path(entry.image))
         else:
             suffix, content = ".png", encoded(read_input(entry.image, None, self.decoding), "PNG")
-        mark_folder(self.folder)
-        atomic.write_bytes(path := folder / f"{entry.own_stem}{suffix}", content)
+        path = Path(self.folder.write(f"{prefix}{entry.own_stem}{suffix}", content))
         return path, upright_size(path)
 
 
@@ -48,12 +48,12 @@ class YoloFolder(LabelFolder):
     def write(self, entry: Input, outlines: list[Outline]) -> None:
         if os.path.basename(entry.stem).casefold() == "classes":  # Its label file would pass for the class list.
             entry = entry._replace(stem=f"{entry.stem}-image")
-        if not (config := self.folder / "data.yaml").exists():
+        if not (self.folder.path / "data.yaml").exists():
             document = {"train": "images", "val": "images", "names": dict(enumerate(self.classes))}
-            atomic.write_bytes(config, yaml.safe_dump(document, allow_unicode=True, sort_keys=False).encode())
+            self.folder.write("data.yaml", yaml.safe_dump(document, allow_unicode=True, sort_keys=False).encode())
             names = "".join(f"{' '.join(name.split())}\n" for name in self.classes)
-            atomic.write_bytes(self.folder / "classes.txt", names.encode(errors="replace"))
-        _, size = self._copy_image(entry, self.folder / "images")
+            self.folder.write("classes.txt", names.encode(errors="replace"))
+        _, size = self._copy_image(entry, "images/")
         lines = []
         for label, (x1, y1, x2, y2), polygons in outlines:
             points = (
@@ -61,7 +61,7 @@ class YoloFolder(LabelFolder):
             )
             lines.append(" ".join([str(label), *(f"{value:.6f}" for value in (points / size).clip(0, 1).ravel())]))
         text = "".join(f"{line}\n" for line in lines)
-        atomic.write_bytes(self.folder / "labels" / f"{entry.own_stem}.txt", text.encode())
+        self.folder.write(f"labels/{entry.own_stem}.txt", text.encode())
 
 
 def _one_polygon(polygons: list[np.ndarray]) -> np.ndarray:
@@ -72,7 +72,7 @@ def _one_polygon(polygons: list[np.ndarray]) -> np.ndarray:
 
 class LabelMeFolder(LabelFolder):
     def write(self, entry: Input, outlines: list[Outline]) -> None:
-        image, (width, height) = self._copy_image(entry, self.folder)
+        image, (width, height) = self._copy_image(entry)
         shapes = [
             {
                 "label": self.classes[label],
@@ -86,7 +86,7 @@ class LabelMeFolder(LabelFolder):
         ]
         about = {"imagePath": image.name, "imageData": None, "imageHeight": height, "imageWidth": width}
         document = {"version": "5.0.1", "flags": {}, "shapes": shapes} | about
-        atomic.write_bytes(self.folder / f"{entry.own_stem}.json", json.dumps(document, indent=2).encode())
+        self.folder.write(f"{entry.own_stem}.json", json.dumps(document, indent=2).encode())
 
 
 WRITERS: dict[str, type[LabelFolder]] = {"yolo": YoloFolder, "labelme": LabelMeFolder}
