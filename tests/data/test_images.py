@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageFile
 
 from normvit_runtime.errors import UnreadableImage
-from normvit_runtime.files.listing import walk
+from normvit_runtime.files.listing import is_image, walk_all
 from normvit_runtime.images.reader import read_image
 
 RAMP = np.tile(np.arange(256), (4, 1))
@@ -22,7 +22,7 @@ def reread(image, path, **options):
 def test_every_format_in_any_case(tmp_path, suffix):
     pixels = reread(Image.new("RGB", (9, 7), (200, 40, 90)), tmp_path / f"a.{suffix}")
     assert pixels.shape == (7, 9, 3) and np.abs(pixels - (200, 40, 90)).max() <= 4
-    assert list(walk(tmp_path)) == [f"a.{suffix}"]
+    assert list(filter(is_image, walk_all(tmp_path))) == [f"a.{suffix}"]
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif", "avif"])
@@ -101,7 +101,7 @@ def test_a_large_jpeg_is_decoded_at_a_size_that_is_enough(tmp_path):
 
 def test_every_awkward_file_reads_and_the_exif_set_agrees(real_data):
     root = real_data("awkward")
-    images = {name: read_image(root / name) for name in walk(root)}
+    images = {name: read_image(root / name) for name in filter(is_image, walk_all(root))}
     assert len(images) > 30 and {image.mode for image in images.values()} == {"RGB"}
     landscapes = [np.asarray(image.resize((30, 20)), float) for name, image in images.items() if "Landscape" in name]
     assert len(landscapes) >= 8 and max(np.abs(x - landscapes[0]).mean() for x in landscapes) < 5

@@ -1,5 +1,6 @@
 """Lazy feeds, arrays and video, through a model that needs no training: it gives the brightest channel."""
 
+import contextlib
 import itertools
 import json
 import weakref
@@ -171,3 +172,41 @@ def test_predicted_labels_become_data_once_the_user_changes_them(tmp_path, write
     else:
         (folder / (label if change == "edit" else "mine.png")).write_text("the user's")
     assert sum(name.endswith(("image-0.png", "image-1.png")) for name in walk_all(tmp_path)) == 2
+
+
+def test_a_video_that_is_left_early_keeps_the_frames_that_were_drawn(tmp_path):
+    path = clip(tmp_path / "a.mp4")
+    with contextlib.closing(brightest().stream(path, out=tmp_path / "early")) as results:
+        _, second = itertools.islice(results, 2)
+    assert len(list(video.read(second["overlay"]))) == 2
+    (bad := tmp_path / "bad.jpg").write_text("damaged")
+    with pytest.raises(NormvitError, match=r"bad\.jpg"):
+        brightest().predict([path, bad], out=tmp_path / "strict", strict=True, batch_size=1)
+    assert len(list(video.read(str(tmp_path / "strict/overlays/a.mp4")))) == 5
+
+
+def test_a_video_that_cannot_be_written_is_an_error_and_leaves_no_file(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    path = clip(tmp_path / "a.mp4")
+    monkeypatch.setattr(video, "writing", lambda *_: contextlib.nullcontext(full))
+    with pytest.raises(NormvitError, match="No space left"):
+        brightest().predict(path, out=tmp_path / "out")
+    assert not list(tmp_path.glob("out/overlays/*"))
+
+
+def test_stream_names_the_outputs_of_any_collection_of_paths_as_a_lists(tmp_path):
+    paths = dict.fromkeys(tmp_path / name / "1.png" for name in ("cat", "dog"))
+    for path in paths:
+        path.parent.mkdir()
+        Image.fromarray(flat(0)).save(path)
+    overlays = [result["overlay"] for result in brightest().stream(paths, out=tmp_path / "out")]
+    assert overlays == [str(tmp_path / "out/overlays" / name / "1.jpg") for name in ("cat", "dog")]
+
+
+def test_a_translucent_picture_as_floats_gives_its_files_scores(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 200, (20, 30, 4), np.uint8)
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    file, floats = brightest().predict([tmp_path / "a.png", pixels / 255])
+    assert floats["top"] == file["top"]

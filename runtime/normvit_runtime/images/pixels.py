@@ -89,7 +89,7 @@ def deep_to_rgb(
     if values.shape[2:] in ((2,), (4,)):
         opaque = 1 if values.dtype.kind == "f" else np.iinfo(values.dtype).max
         last = mapped(lambda x: (np.nan_to_num(x / opaque).clip(0, 1) * 255).round().astype(np.uint8), values[..., -1])
-        if (tags is None or _is_alpha(last, tags)) and (values.dtype.kind != "f" or values[..., -1].max() == 1):
+        if tags is None or (_is_alpha(last, tags) and (values.dtype.kind != "f" or values[..., -1].max() == 1)):
             return _on_white(rgb, Image.fromarray(last))
     return rgb
 

@@ -62,5 +62,5 @@ def _from_array(array: np.ndarray, decoding: Decoding) -> Image.Image:
             f"This model takes values from {black:g} to {white:g}, so floats from 0 to 1 would all look alike. Give "
             "the values as its training files hold them."
         )
-    # The fourth band of a deep array may be infrared, so it is judged as a TIFF's is.
-    return deep_to_rgb(array, decoding, None if array.dtype == np.uint8 else TAGGED_AS_ALPHA)
+    # For a model of deep images a fourth band may be infrared, so it is judged as a TIFF's is.
+    return deep_to_rgb(array, decoding, TAGGED_AS_ALPHA if decoding.scale and array.dtype != np.uint8 else None)

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,7 +40,7 @@ class Feed:
     Args:
         images: What the user gave.
         decoding: The model's decoding rules.
-        is_lazy: Without it, an iterable of paths counts as a list.
+        is_lazy: Whether a generator of paths is read only as needed too. Otherwise it counts as a list.
         suffix_bytes: The longest suffix that an output file adds to a stem.
     """
 
@@ -48,8 +48,8 @@ class Feed:
         is_single = _is_path(images) or (_is_in_memory(images) and getattr(images, "ndim", 0) != 4)
         if is_single or isinstance(images, bytes) or not isinstance(images, Iterable):
             images = [images]
-        if not isinstance(images, list | tuple):
-            images = iter(images) if is_lazy and not _is_in_memory(images) else _listed_if_paths(iter(images))
+        if not isinstance(images, list | tuple) and (isinstance(images, Collection) or not is_lazy):
+            images = _listed_if_paths(iter(images))
         self.decoding, self.suffix_bytes, self.is_list = decoding, suffix_bytes, isinstance(images, list | tuple)
         items = list(_expanded(images)) if self.is_list else []
         # Among images, an archive is skipped like any other unreadable file.
@@ -92,6 +92,7 @@ def _is_in_memory(item: Any) -> bool:
 
 
 def _listed_if_paths(items: Iterator[Any]) -> Iterable[Any]:
+    """Return a list if all the items are paths. Reading stops at the first image, which may be in a reused buffer."""
     paths: list[Any] = []
     for item in items:
         if not _is_path(item):
@@ -101,6 +102,7 @@ def _listed_if_paths(items: Iterator[Any]) -> Iterable[Any]:
 
 
 def _expanded(items: Iterable[Any]) -> Iterator[Any]:
+    """Yield the items, with each folder or glob replaced by its files."""
     for item in items:
         if not _is_path(item) and not _is_in_memory(item):
             raise NormvitError(f"Cannot predict on a {type(item).__name__}. Give paths, PIL images or arrays.")

@@ -23,7 +23,9 @@ class Stems:
     def take(self, path: str, suffix_bytes: int) -> str:
         """Return a stem that no earlier file got, and that is short enough to add `suffix_bytes` to."""
         stem, suffix = os.path.splitext(os.path.relpath(path, self._root) if self._root else os.path.basename(path))
-        choices = itertools.chain([stem, f"{stem}-{suffix[1:]}"], (f"{stem}-{n}" for n in itertools.count(2)))
+        # Counting from the start would get ever slower for a camera that keeps rewriting one file.
+        numbers = itertools.count(len(self._taken))
+        choices = itertools.chain([stem, f"{stem}-{suffix[1:]}"], (f"{stem}-{number}" for number in numbers))
         while True:
             choice = _shortened(Path(next(choices)), MAX_NAME_BYTES - suffix_bytes)
             # A label file may be called a.txt or a.png.txt, so the stems a and a.png would claim the same one.

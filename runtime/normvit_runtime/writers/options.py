@@ -66,7 +66,7 @@ def writing(options: Options, feed: Feed, pipeline: Pipeline) -> Iterator[Callab
         files = pictures.write(entry, prediction) if pictures else {}
         return Result(entry.path, prediction, files=files, frame=entry.frame)
 
-    with pictures or contextlib.nullcontext():
+    with contextlib.closing(pictures) if pictures else contextlib.nullcontext():
         yield write
     if coco_file:
         coco_file.close()

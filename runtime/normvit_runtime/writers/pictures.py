@@ -4,7 +4,8 @@ import contextlib
 import glob
 import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Generator, Iterator
+from fractions import Fraction
 from pathlib import Path
 
 from PIL import Image
@@ -18,6 +19,7 @@ from normvit_runtime.inputs.paths import is_video
 from normvit_runtime.tasks.prediction import Prediction
 
 _LONGEST_JPEG_SIDE = 65_000
+_VideoWriter = Generator[None, tuple[Image.Image, float], None]
 
 
 def fresh_folder(stem: str) -> Path:
@@ -26,13 +28,12 @@ def fresh_folder(stem: str) -> Path:
     return Path(next(name for name in names if not os.path.lexists(name)))
 
 
-class PictureFolder(contextlib.ExitStack):
-    """The output folder. It is a context manager, as a video stays open until its last frame."""
+class PictureFolder:
+    """The folder for overlays and masks. Call `close` at the end, as a video stays open for more frames."""
 
     def __init__(self, path: Path, feed: Feed, has_masks: bool) -> None:
-        super().__init__()
         self.folder, self.decoding = OutputFolder(path), feed.decoding
-        self._add_frame: Callable[[Image.Image, float], None]
+        self._video: _VideoWriter | None = None
         if has_masks:
             # Predicted masks among the user's own would pass for labels.
             self.folder.check_subfolder("masks")
@@ -60,9 +61,24 @@ class PictureFolder(contextlib.ExitStack):
         return written
 
     def _write_frame(self, name: str, image: Image.Image, frame: video.Frame) -> str:
-        if frame.number == 0:
+        if frame.number == 0 or self._video is None:
             self.close()
-            partial = self.enter_context(self.folder.writing(name))
-            self._add_frame = self.enter_context(video.writing(partial, image.size, frame.rate))
-        self._add_frame(image, frame.time)
+            self._video = self._video_writer(name, image.size, frame.rate)
+            next(self._video)
+        self._video.send((image, frame.time))
         return str(self.folder.path / name)
+
+    def _video_writer(self, name: str, size: tuple[int, int], rate: Fraction) -> _VideoWriter:
+        """Write each image and time that is sent. Only an error in writing discards the video."""
+        with (
+            self.folder.writing(name) as partial,
+            video.writing(partial, size, rate) as add_frame,
+            contextlib.suppress(GeneratorExit),
+        ):
+            while True:
+                add_frame(*(yield))
+
+    def close(self) -> None:
+        """Finish the open video, with the frames that it has so far."""
+        if self._video:
+            self._video.close()
