@@ -149,6 +149,8 @@ def test_the_recipe_gives_the_scale_of_16_bit_images():
 def test_an_export_replaces_only_an_unedited_export(refused, trained, tmp_path):
     path = shutil.copy(Path(__file__).parents[1] / "formats/v2/multilabel.onnx", tmp_path / "model.onnx")
     normvit.export(trained, path)
+    (link := tmp_path / "latest.onnx").symlink_to(path)
+    assert "left alone" in refused("export", trained, "--out", link) and link.is_symlink()
     edited = onnx.load(path)
     onnx.helper.set_model_props(edited, {p.key: p.value for p in edited.metadata_props if p.key != "checksum"})
     onnx.save(edited, path)

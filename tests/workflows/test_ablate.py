@@ -56,6 +56,17 @@ def test_a_study_goes_on_from_its_results_file_alone(cli, begun, colours, tmp_pa
     assert new == old.model_copy(update={"seed": 1}) and new.hflip == 0.3 and not new.starts_trained
 
 
+def test_notes_and_another_commands_runs_stay_in_the_results_file(begun, colours, tmp_path, monkeypatch):
+    file, step = tmp_path / "results.json", Learner.step
+    theirs = json.loads((begun / "results.json").read_text()) | {"notes": "mine"}
+    theirs["runs"][0]["notes"] = "the fan failed"
+    file.write_text(json.dumps(theirs | {"runs": []}))
+    monkeypatch.setattr(Learner, "step", lambda *given: (file.write_text(json.dumps(theirs)), step(*given))[1])
+    results = normvit.ablate("mvformer-table5", colours, tmp_path, seeds=1, variants=["mvtm"], tensorboard=False)
+    assert results == json.loads(file.read_text()) and results["notes"] == "mine"
+    assert results["runs"][:2] == theirs["runs"] and [len(row["scores"]) for row in results["rows"]] == [1, 1, 1]
+
+
 def test_other_settings_data_and_studies_are_refused(refused, begun, colours, tmp_path):
     before, options = contents(begun), ("--out", tmp_path / "out", "--results", begun / "results.json")
     assert "epochs: 1 in the study, 2 now" in refused("ablate", "mvformer-table5", colours, *options, "--epochs", 2)

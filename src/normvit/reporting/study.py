@@ -37,7 +37,7 @@ def summarize(record: StudyRecord, variants: Sequence[str], seeds: int) -> dict[
         "seeds": max(seeds, len({run.seed for run in record.runs})),
         "rows": rows,
         "claims": claims,
-    } | record.model_dump()
+    } | record.model_dump(include=set(StudyRecord.model_fields))
 
 
 def _scores(record: StudyRecord, variant: str) -> dict[int, float]:

@@ -13,7 +13,7 @@ from normvit_runtime.files.content import read_json
 UNSTORED = MACHINE - {"precision"}
 
 
-class StudyRun(BaseModel):
+class StudyRun(BaseModel, extra="allow"):
     """One variant trained with one seed."""
 
     variant: str
@@ -28,8 +28,8 @@ class StudyRun(BaseModel):
     curve: list[dict[str, int | float | None]]
 
 
-class StudyRecord(BaseModel):
-    """The recipe, the data and the finished runs of a study. The rest of its file is computed from these."""
+class StudyRecord(BaseModel, extra="allow"):
+    """The recipe, the data and the finished runs of a study. Other keys are computed, or the user's notes."""
 
     study: str
     metric: str = ""
@@ -38,6 +38,9 @@ class StudyRecord(BaseModel):
     # Of the images' names, labels and contents.
     data_sha256: str = ""
     runs: list[StudyRun] = []
+
+    def has_run(self, variant: str, seed: int) -> bool:
+        return any((run.variant, run.seed) == (variant, seed) for run in self.runs)
 
     def recipe(self) -> dict[str, Any]:
         """Return arguments for `train` that leave it nothing to choose from the machine or the model."""

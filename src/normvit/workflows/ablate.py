@@ -65,8 +65,7 @@ def ablate(
     """
     request = gather(recipe, config, settings)
     chosen = _choose(study, variants, seeds, request.values)
-    folder = OutputFolder(out)
-    path = folder.path / "results.json" if results is None else Path(results).expanduser()
+    path = Path(Path(out, "results.json") if results is None else results).expanduser()
     record = read_record(path, study)
     if record.settings:
         _check_settings(record, request, path)
@@ -80,24 +79,35 @@ def ablate(
     flags = settings | {"recipe": recipe, "config": config}
     record.settings = record.settings or _resolve(study, chosen[0], data, out, request, flags)
     shared = record.recipe() | {name: value for name, value in request.values.items() if name in MACHINE}
-
-    def save() -> dict[str, Any]:
-        summary = summarize(record, [variant.name for variant in chosen], seeds)
-        atomic.write_json(path, summary)
-        folder.write(folder.free_name("loss.png"), png(curves.study(summary)))
-        return summary
-
-    summary = save()
+    summary, plot = _save(record, chosen, seeds, path, out)
     # Seed by seed, so that a study that is stopped early has pairs to compare.
     for seed in range(shared["seed"], shared["seed"] + seeds):
         for variant in chosen:
-            if not any((run.variant, run.seed) == (variant.name, seed) for run in record.runs):
+            if not record.has_run(variant.name, seed):
                 say(f"\n{variant.name}, seed {seed}")
-                own = shared | _apart(variant, shared["model_args"]) | {"seed": seed, "recipe": request.recipe}
-                _train(record, variant.name, data, _folder(out, variant, seed), own)
-                summary = save()
-    say(f"\nwrote {path} and {folder.path / folder.free_name('loss.png')}")
+                own = _variant_settings(variant, shared["model_args"]) | {"seed": seed, "recipe": request.recipe}
+                _train(record, variant.name, data, _folder(out, variant, seed), shared | own)
+                summary, plot = _save(record, chosen, seeds, path, out)
+    say(f"\nwrote {path} and {plot}")
     return summary
+
+
+def _save(
+    record: StudyRecord, variants: list[Variant], seeds: int, path: Path, out: Location
+) -> tuple[dict[str, Any], str]:
+    """Update the results file and the plot, and return the results and the plot's path.
+
+    The file is read again, to keep the user's notes in it, and the runs of a command that trains other variants.
+    """
+    stored = read_record(path, record.study)
+    if stored.runs and (stored.settings, stored.data_sha256) != (record.settings, record.data_sha256):
+        raise NormvitError(f"{path} now holds runs with other settings or data. Give another --results.")
+    record.runs = stored.runs + [run for run in record.runs if not stored.has_run(run.variant, run.seed)]
+    summary = summarize(record, [variant.name for variant in variants], seeds)
+    summary |= {key: value for key, value in stored.model_dump().items() if key not in summary}
+    atomic.write_json(path.resolve(), summary)
+    folder = OutputFolder(out)
+    return summary, folder.write(folder.free_name("loss.png"), png(curves.study(summary)))
 
 
 def _choose(name: str, variants: Sequence[str] | None, seeds: int, asked: dict[str, Any]) -> list[Variant]:
@@ -125,7 +135,7 @@ def _resolve(
     """Return the settings for all variants: those that were asked for, and what `train` chooses for the first."""
     own = _AS_THE_PAPERS | ({"model": f"{family}_nano"} if (family := STUDIES[study].family) else {})
     own = {name: request.values.get(name, value) for name, value in own.items()}
-    run, apart = _folder(out, first, request.settings.seed), _apart(first, request.settings.model_args)
+    run, apart = _folder(out, first, request.settings.seed), _variant_settings(first, request.settings.model_args)
     resolved = validated(train(data, run.path, dry_run=True, **flags | own | apart))
     picked = resolved.model_dump(exclude_defaults=True, exclude={*UNSTORED, *apart, "val_fraction"})
     return picked | own | _stated(request)
@@ -162,7 +172,7 @@ def _folder(out: Location, variant: Variant, seed: int) -> RunFolder:
     return RunFolder(os.path.join(out, variant.name, f"seed-{seed}"))
 
 
-def _apart(variant: Variant, model_args: dict[str, Any]) -> dict[str, Any]:
+def _variant_settings(variant: Variant, model_args: dict[str, Any]) -> dict[str, Any]:
     """Return the settings that set a variant apart from the others."""
     return {**variant.settings, "model_args": model_args | variant.model_args}
 

@@ -93,10 +93,12 @@ def _check_target(path: Path) -> None:
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise NormvitError(f"--out must name a file that ends in .onnx, and {path} does not.")
     # An export's own checksum shows that we wrote it and that it is unedited, wherever it has been moved.
-    if os.path.lexists(path):
-        content = read_bytes(path, MAX_BYTES)
-        if content and not checksum.is_intact(content, if_unsealed=False):
-            raise NormvitError(f"{path} is not an unedited export of ours, and is left alone. Give --out a new name.")
+    content = read_bytes(path, MAX_BYTES) if os.path.exists(path) else b""
+    if os.path.islink(path) or (content and not checksum.is_intact(content, if_unsealed=False)):
+        raise NormvitError(
+            f"{path} is a link, an edited export, or a file without normvit's checksum, and is left alone. "
+            "Move it away, or give --out a new name."
+        )
 
 
 def _compare(task: Task, files: dict[str, bytes], images: Split) -> dict[str, Any]:
