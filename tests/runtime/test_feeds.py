@@ -210,3 +210,9 @@ def test_a_translucent_picture_as_floats_gives_its_files_scores(tmp_path):
     Image.fromarray(pixels).save(tmp_path / "a.png")
     file, floats = brightest().predict([tmp_path / "a.png", pixels / 255])
     assert floats["top"] == file["top"]
+
+
+def test_an_array_and_a_file_never_share_an_output(tmp_path):
+    Image.fromarray(flat(0)).save(path := tmp_path / "image-1.png")
+    results = brightest("segmentation").predict([path, flat(1)], out=tmp_path / "out")
+    assert [Image.open(result["mask_path"]).getpixel((0, 0)) for result in results] == [0, 1]

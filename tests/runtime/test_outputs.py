@@ -80,3 +80,14 @@ def test_the_unmarked_pictures_of_the_first_release_are_not_data(tmp_path):
     put(tmp_path, "runs/check/samples.png", "runs/study/loss.png", "runs/study/results.json")
     put(tmp_path, "check/samples.png", "cat/loss.png", "speed/bench.png", "speed/bench.json")
     assert [name for name in walk_all(tmp_path) if name.endswith(".png")] == ["cat/loss.png", "check/samples.png"]
+
+
+def test_another_users_log_does_not_stop_a_write(tmp_path, monkeypatch):
+    def refusing(path, *arguments, **options):
+        if path.name == LOG:
+            raise PermissionError
+        return open(path, *arguments, **options)
+
+    monkeypatch.setattr(type(tmp_path), "open", refusing)
+    OutputFile(tmp_path / "a.csv").write(b"ours")
+    assert (tmp_path / "a.csv").read_bytes() == b"ours"

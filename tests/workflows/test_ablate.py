@@ -20,7 +20,9 @@ SHORT = TINY | {"epochs": 1}
 def begun(tmp_path_factory, colours):
     """The folder of a study with one seed of two variants."""
     out = tmp_path_factory.mktemp("begun")
-    normvit.ablate("mvformer-table5", colours, out, seeds=1, variants=["baseline", "mvn"], **SHORT, hflip=0.3)
+    # A tuple, which the results file turns into a list.
+    settings = SHORT | {"hflip": 0.3, "model_args": TINY["model_args"] | {"depths": (1, 1, 1, 1)}}
+    normvit.ablate("mvformer-table5", colours, out, seeds=1, variants=["baseline", "mvn"], **settings)
     return out
 
 

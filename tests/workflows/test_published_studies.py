@@ -36,4 +36,4 @@ def test_cifar10_continues_a_published_study(real_data, tmp_path, monkeypatch):
     [run] = tmp_path.glob("mvn/seed-*")
     settings = RunFolder(run).read_config().settings
     assert (settings.epochs, settings.lr, settings.optimizer, settings.precision) == (5, 0.003, "muon", "fp32")
-    assert settings.model_args["dims"] == [16, 32, 64, 96] and not settings.is_warm and not settings.teacher
+    assert settings.model_args["dims"] == [16, 32, 64, 96] and not settings.starts_trained and not settings.teacher

@@ -51,7 +51,8 @@ class WriteLog:
     def add(self, name: str, content: Path) -> None:
         """Record that the file at the relative path `name` is about to get the bytes of `content`."""
         if (digest := _sha256(content)) not in self._hashes(name):
-            with self.path.open("ab") as log:
+            # In a shared folder the log may be another user's. The file then counts as not ours, which loses nothing.
+            with contextlib.suppress(PermissionError), self.path.open("ab") as log:
                 log.write(f"\n{json.dumps([name, digest])}".encode())
             self._hashes(name).add(digest)
 

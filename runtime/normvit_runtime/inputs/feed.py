@@ -67,9 +67,10 @@ class Feed:
                 if is_video(item):
                     video.require_pyav()
                 room = self.suffix_bytes + is_video(item) * len(_FRAME_SUFFIX.format(0))
-                yield Input(item, self._stems.take(item, room), item)
+                yield Input(item, self._stems.for_file(item, room), item)
             else:
-                yield Input(item, f"image-{index}")
+                # An endless feed reserves no names, to stay in constant memory.
+                yield Input(item, self._stems.take(f"image-{index}") if self.is_list else f"image-{index}")
 
     def __iter__(self) -> Iterator[Input]:
         """Yield each image and video frame. One in memory is copied at once, as a camera may reuse its buffer."""

@@ -20,9 +20,13 @@ class Stems:
         folders = {os.path.dirname(os.path.abspath(path)) for path in paths}
         self._root, self._taken = os.path.commonpath(list(folders)) if folders else None, set[str]()
 
-    def take(self, path: str, suffix_bytes: int) -> str:
-        """Return a stem that no earlier file got, and that is short enough to add `suffix_bytes` to."""
-        stem, suffix = os.path.splitext(os.path.relpath(path, self._root) if self._root else os.path.basename(path))
+    def for_file(self, path: str, suffix_bytes: int) -> str:
+        """Return a stem that no earlier input got, and that is short enough to add `suffix_bytes` to."""
+        name = os.path.relpath(path, self._root) if self._root else os.path.basename(path)
+        return self.take(*os.path.splitext(name), suffix_bytes)
+
+    def take(self, stem: str, suffix: str = ".png", suffix_bytes: int = 0) -> str:
+        """Reserve and return `stem`, or if it is taken, the same with the input's suffix or a number added."""
         # Counting from the start would get ever slower for a camera that keeps rewriting one file.
         numbers = itertools.count(len(self._taken))
         choices = itertools.chain([stem, f"{stem}-{suffix[1:]}"], (f"{stem}-{number}" for number in numbers))

@@ -99,8 +99,8 @@ def _save(
 
     The file is read again, to keep the user's notes in it, and the runs of a command that trains other variants.
     """
-    stored = read_record(path, record.study)
-    if stored.runs and (stored.settings, stored.data_sha256) != (record.settings, record.data_sha256):
+    stored, recipe = read_record(path, record.study), {"settings", "data_sha256"}
+    if stored.runs and stored.model_dump(include=recipe) != record.model_dump(mode="json", include=recipe):
         raise NormvitError(f"{path} now holds runs with other settings or data. Give another --results.")
     record.runs = stored.runs + [run for run in record.runs if not stored.has_run(run.variant, run.seed)]
     summary = summarize(record, [variant.name for variant in variants], seeds)
