@@ -9,7 +9,7 @@ from normvit_runtime import load
 from normvit_runtime.command import run_command
 from normvit_runtime.console import is_first_rank, printable, say, warn
 from normvit_runtime.errors import NormvitError
-from normvit_runtime.files.outputs import OutputFile
+from normvit_runtime.files.outputs import OutputFile, fresh_folder
 
 if TYPE_CHECKING:
     from normvit_runtime.predictor import Predictor
@@ -63,7 +63,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def predict(predictor: "Predictor", arguments: argparse.Namespace) -> None:
     """Run a loaded model on the command's inputs, and print and write the results."""
     # Imported here so that --help starts quickly.
-    from normvit_runtime.writers.pictures import fresh_folder
     from normvit_runtime.writers.table import Table
 
     if arguments.csv == _STDOUT and arguments.json:
@@ -75,7 +74,7 @@ def predict(predictor: "Predictor", arguments: argparse.Namespace) -> None:
         name: getattr(arguments, name) for name in ("batch_size", "strict", "coco", "image_ids", "yolo", "labelme")
     }
     given["min_score"] = None if arguments.min_score is _MIN_SCORE_NOT_GIVEN else arguments.min_score
-    out, total, unreadable = arguments.out or (fresh_folder("runs/predict") if kind.needs_folder else None), 0, 0
+    out, total, unreadable = arguments.out or (fresh_folder("runs/predict") if kind.has_mask else None), 0, 0
     for result in predictor.results(arguments.inputs, out=out, **given):
         if arguments.csv:
             table.add(result)

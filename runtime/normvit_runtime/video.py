@@ -1,7 +1,6 @@
 """Reads and writes video through PyAV, which is the optional `video` extra."""
 
 import contextlib
-import importlib.util
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
-from normvit_runtime.errors import NormvitError, UnreadableImage
+from normvit_runtime.errors import UnreadableImage
 from normvit_runtime.images.reader import MAX_PIXELS, open_file
 
 # FFmpeg goes by a file's content, and would follow a playlist to other files and hosts.
@@ -26,11 +25,6 @@ class Frame(NamedTuple):
     time: float
     # The video's average frames a second.
     rate: Fraction
-
-
-def require_pyav() -> None:
-    if importlib.util.find_spec("av") is None:
-        raise NormvitError("Video needs normvit's video extra. Install it, or: pip install av")
 
 
 def read(path: str) -> Iterator[tuple[Image.Image, Frame]]:

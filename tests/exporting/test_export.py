@@ -13,6 +13,8 @@ from samples import TINY, TINY_MVFORMER, TINY_VIBID
 
 import normvit
 from normvit.exporting import folding, graph, tracing
+from normvit.runs import model_card, saved_model
+from normvit.runs.folder import RunFolder
 from normvit_runtime.card import Card
 from normvit_runtime.images.pixels import Decoding
 from normvit_runtime.preprocessing import Preprocessing
@@ -139,11 +141,14 @@ def test_mistakes(refused, trained, colours, tmp_path):
     assert other.read_bytes() == b"someone's model"
 
 
-def test_the_recipe_gives_the_scale_of_16_bit_images():
-    card = exporter_of("vibid_nano").card
+def test_the_recipe_gives_the_scale_of_16_bit_images(trained):
+    config = RunFolder(trained).read_config()
+    card = config.card
     card.read_options = ReadOptions(decoding=Decoding((7000.0, 7900.0)))
     assert json.loads(graph._metadata(card)["preprocessing"])["scale"] == [7000, 7900]
-    assert "7000 (black) to 7900 (white)" in pipeline_for(card).describe_resizing()
+    best = saved_model.read_scores(trained / "best")
+    text = model_card._markdown(config, best, 1, pipeline_for(card).describe_resizing())
+    assert "map 7000 to 0 and 7900 to 255" in text and text.count("7900") == 1
 
 
 def test_an_export_replaces_only_an_unedited_export(refused, trained, tmp_path):

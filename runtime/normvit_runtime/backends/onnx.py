@@ -1,7 +1,6 @@
 """Runs an ONNX file in ONNX Runtime, and reads the card in its metadata."""
 
 import ctypes
-import importlib.util
 import json
 import os
 import weakref
@@ -12,7 +11,7 @@ import numpy as np
 
 from normvit_runtime.card import Card, parse_card
 from normvit_runtime.cores import default_threads
-from normvit_runtime.errors import NormvitError
+from normvit_runtime.errors import NormvitError, require_extra
 from normvit_runtime.files import checksum
 from normvit_runtime.files.content import read_bytes
 
@@ -30,12 +29,6 @@ def _keep_sessions_for_ever() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_keep_sessions_for_ever)
-
-
-def require_packages(*packages: str) -> None:
-    """Raise unless these packages of the optional `onnx` extra are installed."""
-    if missing := [name for name in packages if importlib.util.find_spec(name) is None]:
-        raise NormvitError(f"ONNX files need normvit's onnx extra. Install it, or: pip install {' '.join(missing)}")
 
 
 class OnnxBackend:
@@ -76,7 +69,7 @@ class OnnxBackend:
 
 def open_onnx(path: Path, threads: int | None = None) -> tuple[Card, OnnxBackend]:
     """Verify a file that `normvit export` wrote, and return its card and a backend that runs it."""
-    require_packages("onnxruntime")
+    require_extra("onnx", "onnxruntime")
     content = read_bytes(path, MAX_BYTES)
     try:
         backend = OnnxBackend(content, threads)

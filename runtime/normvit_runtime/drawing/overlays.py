@@ -54,12 +54,18 @@ def tag(canvas: Image.Image, at: tuple[float, float], text: str, fill: tuple[int
     return y + height + 1
 
 
+def with_long_side(image: Image.Image, side: int) -> Image.Image:
+    """Shrink or enlarge an image so that its long side is `side`."""
+    width, height = (max(1, round(length * side / max(image.size))) for length in image.size)
+    return image.resize((width, height))
+
+
 def sheet(cells: Sequence[tuple[Image.Image, str]], side: int, columns: int) -> Image.Image:
     """Lay captioned images out in a grid, each with a long side of `side`."""
     step_x, step_y, face = side + 8, max(min(side, side * i.height // i.width) for i, _ in cells) + 26, font(12)
     page = Image.new("RGB", (min(columns, len(cells)) * step_x, -(-len(cells) // columns) * step_y), "white")
     for index, (image, caption) in enumerate(cells):
-        x, y, scale = index % columns * step_x + 4, index // columns * step_y + 4, side / max(image.size)
-        page.paste(image.resize([max(1, int(length * scale)) for length in image.size]), (x, y + 16))
+        x, y = index % columns * step_x + 4, index // columns * step_y + 4
+        page.paste(with_long_side(image, side), (x, y + 16))
         ImageDraw.Draw(page).text((x, y), shortened(caption, side // 7), "black", face)
     return page

@@ -14,7 +14,7 @@ def sealed(content: bytes) -> bytes:
 
 
 def is_intact(content: bytes, if_unsealed: bool = True) -> bool:
-    """Return whether a file matches its checksum, or `if_unsealed` where it has none, as in format 1."""
+    """Return whether a file matches its checksum, or `if_unsealed` for a file that has none (format 1)."""
     if (mark := content.find(_MARK)) < 0:
         return if_unsealed
     start, view = mark + len(_MARK), memoryview(content)

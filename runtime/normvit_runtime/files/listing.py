@@ -74,7 +74,7 @@ def listing(folder: str | Path, with_masks: bool = True) -> tuple[list[str], lis
 
 
 def _was_written_in(folder: Path) -> Callable[[str], bool]:
-    """Return a test of whether an entry of this folder is our output."""
+    """Return a function that says whether we wrote the file or subfolder of a given name in this folder."""
     log, has_old_mark = WriteLog(folder), os.path.exists(folder / _OLD_MARK)
 
     def was_written(name: str) -> bool:

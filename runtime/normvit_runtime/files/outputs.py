@@ -64,7 +64,7 @@ class WriteLog:
         return False
 
     def owns(self, entry: str) -> bool:
-        """Return whether an entry of the folder is an unedited file of ours, or a folder that we made for some."""
+        """Return whether this name is an unedited file of ours, or a subfolder that we made and that still has one."""
         return any(map(self.is_unedited, self.entries.get(entry, ())))
 
 
@@ -107,10 +107,7 @@ class OutputFolder:
 
     def free_name(self, name: str) -> str:
         """Return the first of name.ext, name-2.ext, name-3.ext and so on that may be written."""
-        stem, suffix = os.path.splitext(name)
-        return next(
-            filter(self.may_write, itertools.chain([name], (f"{stem}-{n}{suffix}" for n in itertools.count(2))))
-        )
+        return next(filter(self.may_write, _numbered(name)))
 
     @contextlib.contextmanager
     def writing(self, name: str) -> Iterator[Path]:
@@ -141,6 +138,16 @@ class OutputFile:
     def write(self, content: bytes) -> str:
         """Write the file, and return its path."""
         return self.folder.write(self.name, content)
+
+
+def fresh_folder(name: str) -> Path:
+    """Return the first of name, name-2, name-3 and so on that does not exist."""
+    return Path(next(itertools.filterfalse(os.path.lexists, _numbered(name))))
+
+
+def _numbered(name: str) -> Iterator[str]:
+    stem, suffix = os.path.splitext(name)
+    return itertools.chain([name], (f"{stem}-{number}{suffix}" for number in itertools.count(2)))
 
 
 def _sha256(path: Path) -> str:

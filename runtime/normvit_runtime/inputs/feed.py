@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from normvit_runtime import video
-from normvit_runtime.errors import NormvitError, UnreadableImage
+from normvit_runtime.errors import NormvitError, UnreadableImage, require_extra
 from normvit_runtime.images.pixels import Decoding
 from normvit_runtime.inputs.arrays import is_tensor, read_input
 from normvit_runtime.inputs.names import Stems
@@ -65,7 +65,7 @@ class Feed:
         for index, item in enumerate(items):
             if isinstance(item, str):
                 if is_video(item):
-                    video.require_pyav()
+                    require_extra("video", "av")
                 room = self.suffix_bytes + is_video(item) * len(_FRAME_SUFFIX.format(0))
                 yield Input(item, self._stems.for_file(item, room), item)
             else:

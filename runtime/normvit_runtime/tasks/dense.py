@@ -82,7 +82,7 @@ class DensePipeline(Pipeline):
             prepared = self.resized(prepared.crop(boxes[len(boxes) // 2]))
         return super().as_batch(prepared.pixels)
 
-    def _resizing_sentence(self) -> str:
+    def describe_resizing(self) -> str:
         own = self.card.preprocessing
         limit = f", or the short side to {own.short_side} px if that is smaller" if own.short_side else ""
         if own.tile:

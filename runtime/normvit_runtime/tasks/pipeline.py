@@ -51,7 +51,7 @@ class Pipeline(ABC):
         return self.card.model_copy(update={"preprocessing": resized})
 
     def check_can_predict(self) -> None:  # noqa: B027 - nearly every model can
-        """Raise if the model gives features only, and no predictions."""
+        """Raise if the model gives only features, as one from `pretrain` does."""
 
     def prepare(self, image: Image.Image) -> Any:
         """Resize one RGB image for `predict`. This part may run in a loader's worker."""
@@ -66,14 +66,7 @@ class Pipeline(ABC):
         """Run the model on prepared images, and return a `prediction` for each."""
 
     def describe_resizing(self) -> str:
-        """Return the model card's sentences on how a file's values are scaled and its image resized."""
-        if self.card.decoding.scale is None:
-            return self._resizing_sentence()
-        black, white = self.card.decoding.scale
-        scaling = f"Map 16-bit or float values from {black:.10g} (black) to {white:.10g} (white) onto 0 to 255, clipped"
-        return f"{scaling}. {self._resizing_sentence()}"
-
-    def _resizing_sentence(self) -> str:
+        """Return the model card's sentence on how an image is brought to the model's size."""
         own = self.card.preprocessing
         if own.resize == "squash":
             return f"Resize both sides to {own.size} px"

@@ -17,7 +17,7 @@ class Prediction(ABC):
     # The columns that `predict --csv` writes, between `path` and `error`.
     columns: ClassVar[tuple[str, ...]]
     # Whether `images` gives a mask, which the command line then always writes to a folder.
-    needs_folder: ClassVar[bool] = False
+    has_mask: ClassVar[bool] = False
     has_coco_results: ClassVar[bool] = False
     has_outlines: ClassVar[bool] = False
     # Whether `above` does anything.

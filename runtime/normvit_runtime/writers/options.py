@@ -53,7 +53,7 @@ def writing(options: Options, feed: Feed, pipeline: Pipeline) -> Iterator[Callab
     card = pipeline.card
     label_folders = [make(path, card) for name, make in WRITERS.items() if (path := _path(options.get(name)))]
     coco_file = CocoResults(coco, ids, feed, card) if coco else None
-    pictures = PictureFolder(out, feed, pipeline.prediction.needs_folder) if out else None
+    pictures = PictureFolder(out, feed, pipeline.prediction.has_mask) if out else None
 
     def write(entry: Input, prediction: Prediction) -> Result:
         if coco_file:

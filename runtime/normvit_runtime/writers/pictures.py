@@ -2,8 +2,6 @@
 
 import contextlib
 import glob
-import itertools
-import os
 from collections.abc import Generator, Iterator
 from fractions import Fraction
 from pathlib import Path
@@ -20,12 +18,6 @@ from normvit_runtime.tasks.prediction import Prediction
 
 _LONGEST_JPEG_SIDE = 65_000
 _VideoWriter = Generator[None, tuple[Image.Image, float], None]
-
-
-def fresh_folder(stem: str) -> Path:
-    """Return the first of stem, stem-2, stem-3 and so on that does not exist."""
-    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    return Path(next(name for name in names if not os.path.lexists(name)))
 
 
 class PictureFolder:

@@ -6,6 +6,7 @@ from normvit.cli import options
 from normvit.cli.output import show_json, show_label
 from normvit_runtime.console import say
 from normvit_runtime.errors import NormvitError
+from normvit_runtime.files.outputs import fresh_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from normvit.workflows.explain import explain
-    from normvit_runtime.writers.pictures import fresh_folder
 
     out = arguments.out or fresh_folder("runs/explain")
     given = {name: getattr(arguments, name) for name in ("compare", "label", "stage", "last", "device", "strict")}

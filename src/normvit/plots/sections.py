@@ -8,6 +8,7 @@ from PIL import Image
 
 from normvit.plots.style import png
 from normvit_runtime.drawing.files import encoded
+from normvit_runtime.drawing.overlays import with_long_side
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,7 @@ class Example:
 
     @classmethod
     def of(cls, image: Image.Image, side: int, file: str, title: str, note: str = "") -> "Example":
-        width, height = (max(1, round(length * side / max(image.size))) for length in image.size)
-        return cls(Picture(encoded(image.resize((width, height)), "JPEG"), "image/jpeg", file), title, note, file)
+        return cls(Picture(encoded(with_long_side(image, side), "JPEG"), "image/jpeg", file), title, note, file)
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ from normvit_runtime.errors import NormvitError, suggestion
 from normvit_runtime.files import atomic
 from normvit_runtime.files.outputs import OutputFolder
 
-# `train` would choose these from the data.
+# Fixed as in the papers, since `train` would otherwise choose them from the data.
 _AS_THE_PAPERS = {"optimizer": "adamw", "balance": None, "resize": "crop", "teacher": None}
 
 

@@ -83,7 +83,8 @@ def explain(
             unreadable.note([str(error)])
             results.append(result | {"error": str(error)})
             continue
-        explanations, shown = [_explain_one(model, image, label, stage) for model in models], _at_panel_size(image)
+        explanations = [_explain_one(model, image, label, stage) for model in models]
+        shown = overlays.with_long_side(image, _PANEL)
         panels = [
             (
                 _with_heat(shown, explanation.heat, model),
@@ -124,11 +125,6 @@ def _explain_one(model: TorchPredictor, image: Image.Image, label: str | None, s
     index = int(scores.argmax()) if label is None else model.classes.index(label)
     values = grad_cam(model.model, inputs, lambda output: task.explained(output)[1][0, index], stage)
     return _Explanation(model.classes[index], float(scores[index]), values, inputs)
-
-
-def _at_panel_size(image: Image.Image) -> Image.Image:
-    width, height = (max(1, round(side * _PANEL / max(image.size))) for side in image.size)
-    return image.resize((width, height))
 
 
 def _with_heat(shown: Image.Image, values: np.ndarray, model: TorchPredictor) -> Image.Image:

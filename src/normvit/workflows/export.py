@@ -16,9 +16,9 @@ from normvit.runs.folder import RunFolder
 from normvit.serving.loading import load_run
 from normvit.serving.scoring import score_predictor
 from normvit.tasks.task import Task
-from normvit_runtime.backends.onnx import MAX_BYTES, OnnxBackend, require_packages
+from normvit_runtime.backends.onnx import MAX_BYTES, OnnxBackend
 from normvit_runtime.console import say, warn
-from normvit_runtime.errors import NormvitError
+from normvit_runtime.errors import NormvitError, require_extra
 from normvit_runtime.files import atomic, checksum
 from normvit_runtime.files.content import read_bytes
 from normvit_runtime.loading import is_exported
@@ -54,7 +54,7 @@ def export(
         `path`, `bytes`, and `error`, the float graph's largest difference from PyTorch. `int8` adds `float32` and
         `int8`: each one's score on the validation images, its bytes, and its milliseconds an image.
     """
-    require_packages("onnx", "onnxruntime", "onnxscript")
+    require_extra("onnx", "onnx", "onnxruntime", "onnxscript")
     from normvit.exporting import graph
 
     path = Path(out).expanduser()

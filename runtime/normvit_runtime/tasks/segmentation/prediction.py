@@ -26,7 +26,7 @@ def _percent(share: float) -> str:
 @dataclass(frozen=True)
 class PixelClasses(Prediction):
     columns = ("label", "share", "mask")
-    needs_folder = has_outlines = True
+    has_mask = has_outlines = True
 
     classes: list[str]
     # The value that each class has in the user's own masks.
