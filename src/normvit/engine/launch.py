@@ -1,7 +1,6 @@
 """Runs a workflow as several ranks on this machine, and ends them all when one fails."""
 
 import contextlib
-import importlib
 import os
 import pickle
 import signal
@@ -38,7 +37,7 @@ def launch(ranks: int, workflow: Callable[..., Any], **arguments: Any) -> Any:
     elif sys.platform == "win32":
         shared["USE_LIBUV"] = 0  # torch is built without it there.
     with tempfile.TemporaryDirectory() as folder, StopRequest() as stop:
-        Path(folder, "job").write_bytes(pickle.dumps((workflow.__module__, workflow.__name__, arguments, logger.level)))
+        Path(folder, "job").write_bytes(pickle.dumps((workflow, arguments, logger.level)))
         processes = []
         for rank in range(ranks):
             env = os.environ | {key: str(value) for key, value in (shared | {"RANK": rank, "LOCAL_RANK": rank}).items()}
@@ -88,10 +87,10 @@ def _die_with(parent: int) -> None:
 def _run_rank(folder: str, parent: str) -> int:
     """Run the workflow that is pickled in `folder`, write its result there, and return an exit status."""
     threading.Thread(target=_die_with, args=(int(parent),), daemon=True).start()
-    module, name, arguments, level = pickle.loads(Path(folder, "job").read_bytes())
+    workflow, arguments, level = pickle.loads(Path(folder, "job").read_bytes())
     logger.setLevel(level)
     try:
-        outcome = getattr(importlib.import_module(module), name)(**arguments)
+        outcome = workflow(**arguments)
     except (NormvitError, Interrupted) as error:
         outcome = error
     except KeyboardInterrupt:

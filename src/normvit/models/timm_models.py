@@ -86,7 +86,7 @@ def any_size_arguments(name: str) -> dict[str, Any]:
     raise NormvitError(f"{name} takes one image size only, so it cannot carry a dense head. Choose another --model.")
 
 
-def create(name: str, pretrained: bool, drop_path: float, **arguments: Any) -> nn.Module:
+def create(name: str, pretrained: bool = False, drop_path: float = 0.0, **arguments: Any) -> nn.Module:
     """Build a timm model by any name that --model takes."""
     default_cfg(name)
     if drop_path:

@@ -46,7 +46,7 @@ class RunContext:
     @property
     def is_batch_normed(self) -> bool:
         """Whether the model has BatchNorm layers and no LayerNorm."""
-        kinds = [type(module).__name__ for module in timm_models.create(self.asked.model, False, 0.0).modules()]
+        kinds = [type(module).__name__ for module in timm_models.create(self.asked.model).modules()]
         return any("BatchNorm" in kind for kind in kinds) and not any("LayerNorm" in kind for kind in kinds)
 
     @property

@@ -100,4 +100,4 @@ def _from_timm(name: str, size: int | None) -> tuple[nn.Module, Preprocessing, l
     cfg = timm_models.default_cfg(name)
     preprocessing = Preprocessing(size=size or cfg.input_size[-1], mean=cfg.mean, std=cfg.std)
     arguments = timm_models.size_arguments(name, preprocessing.size, keep_stem=True)
-    return timm_models.create(name, True, 0.0, **arguments), preprocessing, []
+    return timm_models.create(name, pretrained=True, **arguments), preprocessing, []

@@ -43,7 +43,7 @@ class FromBundle(Start):
 def fits(name: str, arguments: dict[str, Any]) -> bool:
     """Return whether the bundled weights fit a model built with `arguments`, apart from its classifier."""
     with torch.device("meta"):
-        own = timm_models.create(name, False, 0.0, **arguments).state_dict()
+        own = timm_models.create(name, **arguments).state_dict()
     with safetensors.safe_open(_cfg(name).file, "pt") as file:
         saved = {key: file.get_slice(key).get_shape() for key in file.keys()}  # noqa: SIM118 - it is no dict
     return _backbone_shapes({key: list(x.shape) for key, x in own.items()}) == _backbone_shapes(saved)

@@ -43,7 +43,9 @@ class FromConvFormer(FromFile):
                 f"{' or '.join(convformer.CONVFORMERS)}, give a ConvFormer of this size with --weights FILE, or learn "
                 "from a pretrained model with --teacher resnet50."
             )
-        return WeightsFile(timm_models.create(convformer.CONVFORMERS[self.settings.model], True, 0.0).state_dict(), [])
+        return WeightsFile(
+            timm_models.create(convformer.CONVFORMERS[self.settings.model], pretrained=True).state_dict(), []
+        )
 
     def model_arguments(self) -> dict[str, Any]:
         stem = self._body_weights().get("stem.conv.weight") if self.settings.weights else None

@@ -22,7 +22,7 @@ class FromHub(Start):
         body = bodies.timm_model(card, self.settings.drop_path, self.settings.model)
         if self.trained_classes(card):
             # timm keeps a classifier by its size, whatever its rows stand for.
-            weights = timm_models.create(self.settings.model, True, 0.0).state_dict()
+            weights = timm_models.create(self.settings.model, pretrained=True).state_dict()
             body.load_state_dict(class_rows(body, WeightsFile(weights, self._classes()), card), strict=False)
         return body
 

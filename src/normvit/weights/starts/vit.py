@@ -72,8 +72,8 @@ class FromViT(Start):
     ) -> dict[str, Tensor]:
         grid = math.ceil(next(sample(1)).shape[-1] / STRIDE)
         source, count = self._source(grid), conversions.images_needed(grid**2)
-        arguments = card.arguments | {"img_size": STRIDE * grid, "global_pool": "avg", "num_classes": 0}
-        vibid = timm_models.create(card.architecture, False, 0.0, **arguments).eval().to(device)
+        arguments: dict[str, Any] = card.arguments | {"img_size": STRIDE * grid, "global_pool": "avg", "num_classes": 0}
+        vibid = timm_models.create(card.architecture, **arguments).eval().to(device)
         _check_fit(vibid, source)
         preprocessing = card.preprocessing.model_copy(update={"size": STRIDE * grid})
 
