@@ -144,7 +144,10 @@ def test_a_run_from_before_conversions_resumes_as_it_began(colours, kept, saved_
     settings |= {"teacher": saved_vit, "teacher_size": 28}
     with monkeypatch.context() as patch:
         patch.setattr(starts, "STARTS", [start for start in starts.STARTS if start is not starts.WithBiNorm])
-        patch.setattr(Classification, "completed", Classifier.completed)
+        migrated_details = {"details": {"distils_feature_maps": True}}
+        patch.setattr(
+            Classification, "completed", lambda *x: Classifier.completed(*x).model_copy(update=migrated_details)
+        )
         normvit.train(colours, tmp_path / "old", **settings)
         step = Learner.step
 
