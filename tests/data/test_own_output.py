@@ -54,3 +54,6 @@ def test_predicted_labels_are_data_only_when_given(tmp_path, writer):
     for stored in storages(data / "predicted"):
         dataset = inspect_dataset(stored)
         assert dataset.format == writer and dataset.classes == ["nut"]
+    label = next((data / "predicted").rglob("a.txt" if writer == "yolo" else "a.json"))
+    label.write_text(label.read_text() + "\n")
+    assert [len(open_unlabelled([stored])) for stored in storages(data)] == [4, 4, 4]
