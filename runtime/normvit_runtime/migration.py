@@ -1,4 +1,4 @@
-"""Migrates the JSON documents of formats 1 and 2 to the current format, which is all that other code sees.
+"""Upgrades run configs, model configs and export metadata from format versions 1 and 2 to the current one.
 
 An old run's list of images is migrated in normvit.runs.migration, as that needs the images themselves.
 """

@@ -67,7 +67,7 @@ class Predictor:
         return (result.as_dict() for result in self.results(images, **options))
 
     def results(self, images: Any, **options: Unpack[Options]) -> Iterator[Result]:
-        """Do as `stream` does, but yield `Result` objects.
+        """Yield a `Result` for each image as it is ready: its path, and its prediction or why it was unreadable.
 
         Args:
             images: As for `stream`.

@@ -157,7 +157,10 @@ def _outputs(model: nn.Module, example: Tensor) -> list[Tensor]:
 
 
 def _difference(model: nn.Module, example: Tensor, before: list[Tensor]) -> str | None:
-    """Return why the model's outputs are no longer `before`, or None. A parent may read a norm without calling it."""
+    """Rerun the model after its norms are swapped, and return why it fails or differs from `before`, or None.
+
+    A parent module may read a norm's parameters without calling it, which only a rerun shows.
+    """
     try:
         after = _outputs(model, example)
     except (AttributeError, RuntimeError, TypeError, ValueError) as error:

@@ -69,7 +69,7 @@ class Packer:
         return [Call("int8_linear", packed(part), *rest, *smoothing) for part, *rest in slices]
 
     def int8_if_accurate(self, weights: LinearWeights) -> "Packer":
-        """Return this packer if calibration shows that the layer loses little in int8, and else a float32 one."""
+        """Return a layer's weight packer: this int8 one if its rounding noise is low, or else a float32 one."""
         if self.is_int8 and weights.samples is not None:
             noise = int8.relative_noise(weights.weight, weights.samples, _rounded(weights, centre=True))
             return self if noise <= _MAX_NOISE else Packer()

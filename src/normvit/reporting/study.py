@@ -11,7 +11,7 @@ from normvit.runs.study import StudyRecord
 
 
 def summarize(record: StudyRecord, variants: Sequence[str], seeds: int) -> dict[str, Any]:
-    """Return the content of the results file. It has a row for each of `variants`, and for any other that has a run."""
+    """Return an ablation study's results: each variant's scores, mean and spread, and checks of the paper's claims."""
     study, shown = STUDIES[record.study], {*variants, *(run.variant for run in record.runs)}
     named = {variant.name: variant for variant in study.variants if variant.name in shown}
     rows = []

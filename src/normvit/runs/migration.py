@@ -31,7 +31,7 @@ _MAX_COMPARED_IMAGES = 30_000
 
 
 def migrated_rows(rows: list[Row], folder: Path, splits: Iterable[Split]) -> list[Row]:
-    """Return a manifest's rows with hashes in place of stamps, for each image that is found unchanged in `splits`.
+    """Return an old run's image list, with each unchanged image's size and partial CRC replaced by its hash.
 
     In format 2 the run's `folder` also has data.crc32: a CRC of each row's files, or over 4 GB of its mask alone.
     """

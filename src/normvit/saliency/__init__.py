@@ -1,1 +1,1 @@
-"""The maps that `explain` draws: Grad-CAM, class attention, and an image under each norm."""
+"""The pictures that `explain` draws: Grad-CAM, class-token attention, and the input under each of MVN's norms."""

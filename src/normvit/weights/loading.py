@@ -56,7 +56,7 @@ def other_model_remedy(trained: WeightsFile, card: Card) -> str | None:
 
 
 def class_rows(body: Any, trained: WeightsFile, card: Card) -> dict[str, Tensor]:
-    """Return the body's classifier weights, with the trained row for each class of the same name."""
+    """Return a timm model's classifier weights, with rows copied from `trained` for classes whose names match."""
     weights, layers = bodies.split_weights(trained.weights)[0], _classifiers(card)
     return {
         name: ClassLayer(name).merged(fresh, card.classes, weights[name], trained.classes)

@@ -102,7 +102,7 @@ class Finder:
         return self._by_stem.get(base) or (self._by_number.get(number.lstrip("0"), []) if number.isdigit() else [])
 
     def _traits(self, folder: str, split: str | None) -> tuple[bool, bool, bool]:
-        """Return whether a folder's name suggests original photos, this split, and images in general."""
+        """Return three flags for a folder's path: no word for derived images, names `split`, names an image folder."""
         if (folder, split) not in self._traits_cache:
             parts = folder.split("/")
             splits = set(filter(None, map(split_in, parts)))

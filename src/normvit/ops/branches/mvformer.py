@@ -20,7 +20,7 @@ from normvit.ops.mvn import is_recomputing
 
 
 def add_branch(x: Tensor, branch: description.Branch, recompute: bool) -> Tensor:
-    """Return x plus the branch's output, or raise `CannotFuse` before anything has run.
+    """Return x + branch(x), run as one fused autograd op. Raise `CannotFuse`, before any work, if it cannot be.
 
     Args:
         x: (N, H, W, C), for which `dispatch.may_fuse_layers` holds.

@@ -1,4 +1,4 @@
-"""The batches and the loss of a multi-label classifier."""
+"""Multi-label training: mixes images and their smoothed targets into batches, and applies binary cross-entropy."""
 
 import numpy as np
 import torch

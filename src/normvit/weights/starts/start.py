@@ -30,7 +30,7 @@ class Start:
 
     @classmethod
     def name(cls) -> str:
-        """Return the name that a run's config records, which is the module's."""
+        """Return the name of this source of starting weights, such as "hub": the name of its Python module."""
         return cls.__module__.rpartition(".")[2]
 
     @classmethod
