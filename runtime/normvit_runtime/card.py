@@ -83,5 +83,5 @@ class _WithCard(BaseModel):
 
 
 def parse_card(document: Any, path: Path) -> Card:
-    """Return the card in a stored JSON document of any format version. `path` is for error messages."""
+    """Parse a model's task, classes and preprocessing from JSON of any format version. `path` is for errors."""
     return parse_document(_WithCard, document, path).card

@@ -122,7 +122,7 @@ class Predictor:
         raise NormvitError("An exported file gives no features. Load the run that it came from to embed images.")
 
     def _batches(self, feed: Feed, size: int | None) -> Iterator[list[Prepared]]:
-        """Yield batches of images that are read and resized. Each one's key is its `Input`."""
+        """Yield batches of decoded, resized images. Each image's `key` is the `Input` that it was read from."""
         pipeline, entries = self.pipeline, iter(feed)
         if size is None:
             size = min(pipeline.batch_size, _MAX_VIDEO_BATCH) if feed.has_video else pipeline.batch_size

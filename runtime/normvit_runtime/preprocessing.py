@@ -33,7 +33,7 @@ class Preprocessing(BaseModel):
         return max(SMALLEST_REDUCTION, int(2 * self.size / self.crop_pct))
 
     def fitted(self, image_size: tuple[int, int]) -> tuple[int, int]:
-        """Return the width and height that fit `size`, `short_side` and `max_zoom` and keep the aspect ratio."""
+        """Return an image's size after scaling to the limits `size`, `short_side` and `max_zoom`, in proportion."""
         scale = min(self.size / max(image_size), (self.short_side or self.size) / min(image_size))
         scale = min(scale, self.max_zoom or scale)
         return max(1, round(image_size[0] * scale)), max(1, round(image_size[1] * scale))

@@ -19,7 +19,10 @@ def json_sha256(value: Any) -> str:
 
 
 def with_checksum(document: dict[str, Any]) -> dict[str, Any]:
-    """Return the document with a `sha256` of the parts that decide a result, which `parse_document` verifies."""
+    """Return a JSON document with a `sha256` added, of its format version, model card, settings and test scores.
+
+    Those are the parts that decide a result. `parse_document` verifies the hash.
+    """
     parts = [document.get(key) for key in ("format_version", "card", "settings", "test")]
     return document | {"sha256": json_sha256(parts)}
 

@@ -1,4 +1,4 @@
-"""Runs an ONNX file in ONNX Runtime, and reads the card in its metadata."""
+"""Runs an ONNX file in ONNX Runtime, and reads the model's task, classes and preprocessing from its metadata."""
 
 import ctypes
 import json
@@ -68,7 +68,7 @@ class OnnxBackend:
 
 
 def open_onnx(path: Path, threads: int | None = None) -> tuple[Card, OnnxBackend]:
-    """Verify a file that `normvit export` wrote, and return its card and a backend that runs it."""
+    """Verify an exported ONNX file, and return its `Card` (task, classes, preprocessing) and a backend to run it."""
     require_extra("onnx", "onnxruntime")
     content = read_bytes(path, MAX_BYTES)
     try:

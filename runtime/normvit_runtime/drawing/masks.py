@@ -39,7 +39,7 @@ def with_mask(image: Image.Image, indices: np.ndarray, classes: Sequence[str]) -
 
 
 def _painted(image: Image.Image, rows: np.ndarray, palette: np.ndarray) -> Image.Image:
-    """Tint and outline each class. An outline lies on the earlier class, so that a thin crack is not covered."""
+    """Tint and outline each class. A border is drawn on the lower index's side, so that a thin crack stays visible."""
     canvas, width = image.copy(), overlays.line_width(image)
     # Paler than the tints, since dark blue would be lost on a dark part.
     lines = palette + (255 - palette) // np.array([3, 3, 3, 1], np.uint8)

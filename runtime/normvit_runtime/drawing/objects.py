@@ -55,7 +55,7 @@ def with_objects(image: Image.Image, objects: Sequence[dict[str, Any]], classes:
 
 
 def _palette_indices(boxes: np.ndarray) -> np.ndarray:
-    """Give each box the colour that the fewest earlier boxes near it have, taking equal ones in turn."""
+    """Give each box the colour that is least used by the earlier boxes near it. Ties rotate through the palette."""
     reach = (boxes[:, 2:] - boxes[:, :2]) / 4
     starts, ends, chosen = boxes[:, :2] - reach, boxes[:, 2:] + reach, np.zeros(len(boxes), int)
     for index in range(len(boxes)):

@@ -33,7 +33,7 @@ def extent(values: np.ndarray, tags: Any) -> Range | None:
 
 
 def range_for_set(low: float, high: float, whole: bool) -> Range:
-    """Return the range that is mapped to 0..255, given a data set's extremes. `whole` says they are integers."""
+    """Return the range that is mapped to 0..255, given a data set's extreme values, which are integers if `whole`."""
     if not whole and low >= 0 and high <= 1.001:
         return 0.0, 1.0
     whites = [2**bits - 1 for bits in range(8, 17)] if whole else [255, 65535]

@@ -65,7 +65,7 @@ def decode_image(file: ImageFileLike, min_side: int | None, decoding: Decoding) 
 
 
 def reduced(image: Image.Image, min_side: int | None) -> Image.Image:
-    """Shrink an image by the largest whole factor that leaves its short side at least `min_side`."""
+    """Shrink an image by the largest integer factor that leaves its short side at least `min_side`."""
     factor = min(image.size) // min_side if min_side else 1
     return image.reduce(factor) if factor > 1 else image
 

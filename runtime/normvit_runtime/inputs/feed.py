@@ -30,7 +30,7 @@ class Input(NamedTuple):
 
     @property
     def own_stem(self) -> str:
-        """The stem, with a video frame's number added."""
+        """The name of this image's output files, without a suffix. A video frame's has its number added."""
         return self.stem + _FRAME_SUFFIX.format(self.frame.number) if self.frame else self.stem
 
 
@@ -93,7 +93,7 @@ def _is_in_memory(item: Any) -> bool:
 
 
 def _listed_if_paths(items: Iterator[Any]) -> Iterable[Any]:
-    """Return a list if all the items are paths. Reading stops at the first image, which may be in a reused buffer."""
+    """Return the items as a list if all are paths, and else as a lazy iterator, as images may share one buffer."""
     paths: list[Any] = []
     for item in items:
         if not _is_path(item):

@@ -11,7 +11,7 @@ from normvit_runtime.files.listing import canonical, is_image
 
 
 class Stems:
-    """Names a file by its path below the folder that holds all of `paths`, less its suffix.
+    """Makes unique names for output files, from each input's path below the common folder of `paths`.
 
     Without `paths`, as in a lazy feed, a file is named by its base name.
     """
@@ -21,12 +21,12 @@ class Stems:
         self._root, self._taken = os.path.commonpath(list(folders)) if folders else None, set[str]()
 
     def for_file(self, path: str, suffix_bytes: int) -> str:
-        """Return a stem that no earlier input got, and that is short enough to add `suffix_bytes` to."""
+        """Return an unused output name for an input file, short enough for a suffix of `suffix_bytes` bytes."""
         name = os.path.relpath(path, self._root) if self._root else os.path.basename(path)
         return self.take(*os.path.splitext(name), suffix_bytes)
 
     def take(self, stem: str, suffix: str = ".png", suffix_bytes: int = 0) -> str:
-        """Reserve and return `stem`, or if it is taken, the same with the input's suffix or a number added."""
+        """Reserve and return the output name `stem`, adding the input's suffix or a number if it is taken."""
         # Counting from the start would get ever slower for a camera that keeps rewriting one file.
         numbers = itertools.count(len(self._taken))
         choices = itertools.chain([stem, f"{stem}-{suffix[1:]}"], (f"{stem}-{number}" for number in numbers))

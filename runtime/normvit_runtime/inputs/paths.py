@@ -23,7 +23,7 @@ def is_video(item: object) -> bool:
 
 
 def files_named(name: str) -> list[str]:
-    """Return the file itself, or the images in a folder or glob. One without images gives its videos."""
+    """Return the file itself, or the images in a folder or glob, or its videos if it has no images."""
     if os.path.lexists(name) and not os.path.isdir(name):
         return [name]
     matches, files = [name] if os.path.isdir(name) else _matches(name), []
@@ -37,7 +37,7 @@ def files_named(name: str) -> list[str]:
 
 
 def _matches(pattern: str) -> list[str]:
-    """Return a glob's matches, less the system files and the output of ours that its wildcards reach."""
+    """Return a glob's matches, without the system files and normvit's own output that only a wildcard matched."""
     named = len(list(itertools.takewhile(lambda part: not glob.has_magic(part), Path(pattern).parts)))
     listed = functools.cache(lambda folder: set(itertools.chain(*listing(folder, with_masks=False))))
 

@@ -40,7 +40,7 @@ class DensePipeline(Pipeline):
         return 1 if self.card.preprocessing.tile else 4
 
     def _overridden_card(self, overrides: Overrides) -> Card:
-        """Apply the overrides to the card. A model trained on tiles keeps its scale when --tile changes."""
+        """Return the model's card with the user's sizes and object limit. --tile alone keeps a tiled model's zoom."""
         own = self.card.preprocessing
         tile = None if overrides.tile == "none" else overrides.tile or own.tile
         size = overrides.img_size or own.size

@@ -38,7 +38,10 @@ class Pipeline(ABC):
         return max(1, min(256, 32 * 224**2 // self.card.preprocessing.size**2))
 
     def overridden(self, overrides: Overrides, has_fixed_size: bool = False) -> Self:
-        """Return the pipeline with the user's overrides. `has_fixed_size` says that the model runs at one size only."""
+        """Return a copy with the user's image size, tile size and detection limits in place of the model's own.
+
+        `has_fixed_size` says that the model runs at one size only.
+        """
         overrides.check(self.card.task, self.overridable)
         size = self.card.preprocessing.size
         if has_fixed_size and overrides.img_size not in (None, size):
@@ -63,7 +66,7 @@ class Pipeline(ABC):
 
     @abstractmethod
     def predict(self, backend: Backend, inputs: Sequence[Any]) -> Sequence[Any]:
-        """Run the model on prepared images, and return a `prediction` for each."""
+        """Run the model on images from `prepare`, and return a prediction for each."""
 
     def describe_resizing(self) -> str:
         """Return the model card's sentence on how an image is brought to the model's size."""

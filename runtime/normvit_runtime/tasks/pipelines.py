@@ -17,7 +17,7 @@ PIPELINES: dict[str, type[Pipeline]] = {
 
 
 def pipeline_for(card: Card) -> Pipeline:
-    """Return the pipeline for the model that a card describes."""
+    """Return the preprocessing and postprocessing pipeline for a model's task."""
     if card.task not in PIPELINES:
         raise NormvitError(f"This model is for {card.task}, and this runtime runs {', '.join(PIPELINES)}. Upgrade it.")
     return PIPELINES[card.task](card)

@@ -25,7 +25,7 @@ class Prediction(ABC):
 
     @abstractmethod
     def as_dict(self) -> dict[str, Any]:
-        """Return the dict that `predict` gives. An array in it has the same key in `images`."""
+        """Return the prediction as the dict that `predict` gives. A mask has the same key here as in `images`."""
 
     @abstractmethod
     def rows(self) -> list[dict[str, Any]]:
@@ -44,7 +44,7 @@ class Prediction(ABC):
         return {}
 
     def above(self, min_score: float | None) -> Self:
-        """Return it without the objects or labels that score below `min_score`. None means the model's default."""
+        """Return the prediction without objects or labels that score below `min_score` (None: the model's default)."""
         return self
 
     def warning(self) -> str | None:

@@ -35,7 +35,7 @@ class LabelFolder(ABC):
     def write(self, entry: Input, outlines: list[Outline]) -> None: ...
 
     def _copy_image(self, entry: Input, prefix: str = "") -> tuple[Path, tuple[int, int]]:
-        """Copy an image to `prefix` plus its stem, and return the copy's path and upright size."""
+        """Copy an image into the output folder, with `prefix` before its name. Return its path and upright size."""
         if isinstance(entry.image, str) and is_image(entry.image):
             suffix, content = os.path.splitext(entry.image)[1], read_bytes(Path(entry.image))
         else:

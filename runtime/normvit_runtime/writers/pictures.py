@@ -32,7 +32,7 @@ class PictureFolder:
         self.folder.check(name for entry in feed.known for name in self._planned(entry, has_masks))
 
     def _planned(self, entry: Input, has_masks: bool) -> Iterator[str]:
-        """Yield the files that an input would replace."""
+        """Yield the paths of the overlay and masks that writing an input's results would overwrite."""
         yield f"overlays/{entry.stem}.{'mp4' if is_video(entry.path) else 'jpg'}"
         if has_masks and is_video(entry.path):
             pattern = f"masks/{glob.escape(entry.stem)}-[0-9]*.png"
@@ -61,7 +61,7 @@ class PictureFolder:
         return str(self.folder.path / name)
 
     def _video_writer(self, name: str, size: tuple[int, int], rate: Fraction) -> _VideoWriter:
-        """Write each image and time that is sent. Only an error in writing discards the video."""
+        """A coroutine that writes each (image, time) sent to it to a video. Only a write error discards the file."""
         with (
             self.folder.writing(name) as partial,
             video.writing(partial, size, rate) as add_frame,
