@@ -38,7 +38,7 @@ class Augmentation(Protocol):
 
 
 class TrainingBatch(NamedTuple):
-    """A collated micro-batch (None if no image could be read), its share of the step, and any read errors."""
+    """A collated micro-batch (None if no image was readable), its share of the step's images, and any read errors."""
 
     content: Any
     share: float
@@ -92,7 +92,7 @@ class TrainingBatches(Dataset[TrainingBatch]):
         return TrainingBatch(content, micro_batch.share, unreadable, time.monotonic() - started)
 
     def _mosaic_partners(self, seed: int, step: int) -> list[int]:
-        """Return the three images that a sample is joined with, or none."""
+        """Return the indices of the three images that share a mosaic with this sample, or [] for no mosaic."""
         if step >= self.mosaic_steps or derive_seed(seed, "mosaic") >= self.mosaic * 2**32:
             return []
         return [derive_seed(seed, "mosaic", part) % len(self.read.split) for part in range(3)]

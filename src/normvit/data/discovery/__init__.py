@@ -1,1 +1,1 @@
-"""What formats share to find their files: the inventory, image lookup, class lists and split lists."""
+"""What the data formats share to find their files: folder listings, image lookup, class lists and split lists."""

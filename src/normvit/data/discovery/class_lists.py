@@ -59,7 +59,10 @@ def distinct_names(names: Mapping[int, str]) -> dict[int, str]:
 
 
 def nearest_class_lists(scan: Scan, folders: Iterable[str]) -> dict[str, str | None]:
-    """Return the nearest class list that is not empty, in or above each folder, or beside data that is one split."""
+    """Map each folder to the nearest file of class names in or above it that is not empty, or to None.
+
+    If the data's own folder is named as a split, the folder above it is searched too.
+    """
     found: dict[str, str | None] = {}
 
     def nearest(folder: str) -> str | None:

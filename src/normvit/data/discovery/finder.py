@@ -28,7 +28,7 @@ class Finder:
 
     @classmethod
     def of(cls, inventory: Inventory) -> "Finder":
-        """Return the inventory's one Finder, since its index is costly to build."""
+        """Return the image index of these files, which is shared because it is costly to build."""
         return inventory.findings.setdefault(cls, cls(inventory))
 
     @cached_property
@@ -47,7 +47,7 @@ class Finder:
         return index
 
     def matches(self, name: str, beside: str = "", split: str | None = None, *, anywhere: bool = False) -> list[str]:
-        """Return the images that fit `name` best: the path from the folder `beside`, or else the longest common ending.
+        """Return the images that a path in a label file means: relative to `beside`, or else by how the paths end.
 
         A name with folders must share one with the file, unless it is from another machine, or with `anywhere`.
         """
@@ -70,13 +70,13 @@ class Finder:
         return ranked[max(ranked)]
 
     def holds_other_images(self, folder: str, home: str, split: str | None) -> bool:
-        """Return whether `folder` cannot stand in for `home`: it has masks, or another split's images of its names."""
+        """Return whether files in `folder` are not the images of `home`, but masks or another split's namesakes."""
         (original, in_split, _), (home_original, home_in_split, _) = (self._traits(f, split) for f in (folder, home))
         elsewhere = home_in_split and not in_split and any(map(split_in, folder.split("/")))
         return (home_original and not original) or (elsewhere and self._shares_names(folder, home))
 
     def _shares_names(self, one: str, other: str) -> bool:
-        """Return whether two folders have a file name in common. If not, a split may use both, as LVIS's does."""
+        """Return whether two folders have an image name in common. If not, one split may draw on both, as in LVIS."""
         folders = self.inventory.folders
         return one in folders and other in folders and not {*folders[one].images()}.isdisjoint(folders[other].images())
 
@@ -102,7 +102,7 @@ class Finder:
         return self._by_stem.get(base) or (self._by_number.get(number.lstrip("0"), []) if number.isdigit() else [])
 
     def _traits(self, folder: str, split: str | None) -> tuple[bool, bool, bool]:
-        """Return three flags for a folder's path: no word for derived images, names `split`, names an image folder."""
+        """Return whether a folder's path has no word like "masks", names `split`, and has a part like "images"."""
         if (folder, split) not in self._traits_cache:
             parts = folder.split("/")
             splits = set(filter(None, map(split_in, parts)))

@@ -1,4 +1,4 @@
-"""Lists a data set's files once, for all the formats to search."""
+"""Lists a data set's files once, for the detectors of all data formats to search."""
 
 import os
 from collections import Counter
@@ -68,7 +68,7 @@ class Inventory:
         return counts
 
     def inside(self, folder: str, source: ImageSource) -> "Inventory":
-        """Return the inventory of one folder without listing it again. `source` is rooted at that folder."""
+        """Return one subfolder's file listing without reading the disk again. `source` is rooted at that folder."""
         inner = Inventory(source)
         inner.folders = {here[len(folder) + 1 :]: contents for here, contents in self.below(folder)}
         return inner

@@ -1,4 +1,4 @@
-"""The interface of a format's detector: it is given a `Scan`, and returns a `Match` for each way to read it."""
+"""The interface of a data format's detector, which takes a data set's files and returns each way to read them."""
 
 import contextlib
 import functools
@@ -82,7 +82,7 @@ def once_per_scan(find: Callable[[Scan], T]) -> Callable[[Scan], T]:
 
 
 class Strength(IntEnum):
-    """How strong a match's evidence is. The strongest match is read, and a tie needs a flag."""
+    """How strong the evidence for a data format is. The strongest is read, and on a tie the user must choose."""
 
     # The only evidence is the names of folders.
     NAMES = 0

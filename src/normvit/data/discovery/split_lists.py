@@ -18,7 +18,7 @@ _TRAINVAL = "trainval"
 
 
 def with_listed_splits(dataset: DataSet, scan: Scan, folder: str = "main") -> DataSet:
-    """Split a data set that has no splits by its list files, if it has any. Those in `folder` are tried first."""
+    """Divide an unsplit data set by files such as train.txt, if it has any. Those in `folder` are tried first."""
     if list(dataset.splits) != ["all"] or scan.file:
         return dataset
     places: dict[str, dict[str, str]] = {}
@@ -41,7 +41,7 @@ def _endings(path: str) -> list[str]:
 
 
 def _divided(dataset: DataSet, scan: Scan, lists: list[tuple[str, str]]) -> DataSet | None:
-    """Split by these pairs of split and list file. Return None if they name no image of the set."""
+    """Divide a data set by (split name, text file of images) pairs. Return None if they name none of its images."""
     if not lists:
         return None
     whole = dataset.splits["all"]

@@ -37,7 +37,7 @@ class Split:
 
     @property
     def labels(self) -> type["Split"]:
-        """The Split class that stands for this kind of labels, which decides the task."""
+        """The kind of labels, given as `Split` or one of its subclasses. It decides the task."""
         return type(self)
 
     @property
@@ -113,7 +113,7 @@ class DataSet:
 
     @property
     def labels(self) -> type[Split]:
-        """The Split class that stands for its kind of labels."""
+        """The data set's kind of labels, given as `Split` or one of its subclasses."""
         return next(iter(self.splits.values())).labels
 
     def with_classes(self, known: Sequence[str], split: str) -> Split:

@@ -43,7 +43,7 @@ class Mask(NamedTuple):
 
 
 def in_channel(codes: np.ndarray, coloured: bool, palette: np.ndarray | None, channel: Channel) -> np.ndarray:
-    """Convert a mask's codes to colours or grey levels. For the channel "value", they stay as stored."""
+    """Convert a mask's pixel values to colours or grey levels, or leave them as stored if `channel` is "value"."""
     if channel == "value" or not (coloured or palette is not None or channel == "colour"):
         return codes
     colours = codes if coloured else codes.astype(np.int32) * GREY if palette is None else palette[codes]

@@ -20,7 +20,7 @@ IGNORED, UNKNOWN = -1, -2
 
 
 def positions(codes: np.ndarray, meaning: MaskMeaning) -> np.ndarray:
-    """Return each pixel value's index in `meaning.values`, or IGNORED, or UNKNOWN."""
+    """Return the class index of each mask value or colour in `codes`, or IGNORED, or UNKNOWN."""
     if meaning.channel != "colour":
         return _lookup(meaning)[codes]
     colours, inverse = np.unique(codes, return_inverse=True)
@@ -29,7 +29,7 @@ def positions(codes: np.ndarray, meaning: MaskMeaning) -> np.ndarray:
 
 @functools.lru_cache(8)
 def _lookup(meaning: MaskMeaning) -> np.ndarray:
-    """Return a table of `positions` for every possible mask value."""
+    """Return a lookup table from every possible mask value to its class index, IGNORED or UNKNOWN."""
     return _positions(np.arange(MASK_VALUES), meaning)
 
 

@@ -108,7 +108,7 @@ class ObjectCollector:
         self._entries.append((split, file, entry))
 
     def dataset(self, layout: str, label_files: Iterable[str], limit: OverrunLimit = OVERRUN_LIMIT) -> DataSet:
-        """Return the data set. It has a fault if the boxes that overrun their image reach the `limit`."""
+        """Build the data set, recording an error in it if too many boxes reach outside their image, by `limit`."""
         if len(self._overrun_images) >= max(limit.boxes, limit.share * self._box_count):
             self.faults.append(
                 f"{len(self._overrun_images):,} of {self._box_count:,} boxes reach far outside their image, as in "

@@ -1,4 +1,4 @@
-"""Finds the levels that a mask was drawn in, where soft edges or JPEG have added values between them."""
+"""Recovers a mask's original values or colours, where soft edges or JPEG have added others between them."""
 
 import numpy as np
 

@@ -28,7 +28,7 @@ class MeaningFinder:
         self.names, self.notes = listed.names if listed else [], list[str]()
 
     def find(self) -> MaskMeaning:
-        """Return the masks' meaning, and add what was assumed to `notes`."""
+        """Return which class each mask value or colour stands for, and add what was assumed to `notes`."""
         channel = self.survey.channel()
         if self.listed and self.listed.colours and any(f.palette is not None for f in self.survey.stats.values()):
             channel = "colour"
@@ -120,7 +120,7 @@ class MeaningFinder:
         return self._colour_meaning(present, [f"#{colour:06x}" for colour in present], void)
 
     def _colour_meaning(self, colours: Sequence[int], names: Sequence[str], void: int | None) -> MaskMeaning:
-        """Return a class for each colour but `void`. --ignore-index, if given, is the position of the one left out."""
+        """Map each colour but `void` to a class. --ignore-index, if given, is the index of the colour to ignore."""
         if self.ignore_index is not None and self.ignore_index != 255:
             void = colours[self.ignore_index] if 0 <= self.ignore_index < len(colours) else None
         return _meaning("colour", colours, names, void)

@@ -22,7 +22,7 @@ _PREFERRED = ("labeltrainids", "labelids", "annotations", "masks", "mask", "labe
 
 
 class MaskSet(NamedTuple):
-    """The masks that share the `words` of their folder and name, such as those in SegmentationClass."""
+    """A group of masks whose folder and file names have the same `words`, such as those in SegmentationClass."""
 
     words: tuple[str, ...]
     # Each photo's masks, in the order of the photos. Most photos have one.
@@ -36,7 +36,7 @@ class MaskSet(NamedTuple):
 
     @property
     def rank(self) -> tuple[int, int]:
-        """A sort key that puts the likeliest words first."""
+        """A sort key that puts first the group of masks whose name most suggests that they are the labels."""
         return next((i for i, word in enumerate(_PREFERRED) if word in self.words), len(_PREFERRED)), len(self.words)
 
     @property
@@ -51,7 +51,7 @@ class MaskSet(NamedTuple):
 
 
 class Pairs(NamedTuple):
-    """A data set's sets of masks, the likeliest first. `beside` is whether those lie in their photos' folders."""
+    """A data set's groups of masks, the likeliest first. `beside` is whether those lie in their photos' folders."""
 
     sets: list[MaskSet]
     every_mask: frozenset[str]

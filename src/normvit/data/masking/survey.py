@@ -105,7 +105,7 @@ class Survey:
         return totals
 
     def channel(self) -> Channel:
-        """Return where the masks keep their shapes: in stored values, grey levels, colours or alpha."""
+        """Return which part of the masks' pixels holds the labels: "value" (as stored), "grey", "colour" or "alpha"."""
         everything = self.stats.values()
         clear = [stats for stats in everything if stats.alpha]
         # If each mask has one colour throughout, its shapes can only be in alpha.

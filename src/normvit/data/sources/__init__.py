@@ -1,4 +1,4 @@
-"""Storages of files: folders, zip, tar and Parquet. A new one is an `ImageSource` and a line in ARCHIVES."""
+"""Reads files from folders, zip, tar and Parquet. To add a kind, write an `ImageSource` and list it in ARCHIVES."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -29,7 +29,7 @@ def open_archive(path: Path, encoding: str | None = None) -> ImageSource:
 
 
 def mount(loose: ImageSource, archives: Iterable[str], encoding: str | None = None) -> Mounted:
-    """Return `loose` with each archive shown as a folder of its name, unless that folder exists already."""
+    """Return a folder's files with each archive shown as a subfolder of its name, unless that subfolder exists."""
     mounts: dict[str, ImageSource] = {}
     for name in archives:
         folder = name[: -len(_suffix(name))]

@@ -86,7 +86,7 @@ class Archive(ImageSource):
         return None if (position := self.position(name)) is None else int(self.places[position, 0])
 
     def place(self, name: str) -> list[int]:
-        """Return a member's size and the numbers that locate its bytes. Raises OSError."""
+        """Return the size of a file in the archive, and the numbers that locate its bytes. Raises OSError."""
         if (position := self.position(name)) is None:
             raise FileNotFoundError("no such file in the archive")
         if self.places[position, 0] > MAX_MEMBER_BYTES:

@@ -11,7 +11,7 @@ _MAX_HOPS = 40
 def follow_links(
     files: Mapping[str, tuple[int, ...]], links: Mapping[str, str]
 ) -> Iterator[tuple[str, tuple[int, ...] | str]]:
-    """Yield each name that the links add, with its file's entry, or with "" if the link is broken."""
+    """Yield each path that an archive's symbolic links add, with its target's entry in `files`, or "" if broken."""
     names = sorted({*files, *links})
     pending = [(name, name, frozenset[str]()) for name in links]
     while pending:

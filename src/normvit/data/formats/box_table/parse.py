@@ -79,7 +79,7 @@ def read(scan: Scan, found: list[tuple[Table, BoxColumns]], notes: list[str]) ->
 
 
 def _check_corner_or_centre(found: list[tuple[Table, BoxColumns]], fractions: list[list[float]]) -> None:
-    """Raise if boxes from 0 to 1 in columns named x and y could be centres, as in YOLO, and not top-left corners."""
+    """Raise if the columns x and y of boxes scaled to 0..1 could be centres, as in YOLO, and not top-left corners."""
     for table, boxes in found:
         if boxes.form == "size" and spelling(table.header[boxes.columns[0]]) == "x":
             as_corner = sum(x + width > 1.01 or y + height > 1.01 for x, y, width, height in fractions)

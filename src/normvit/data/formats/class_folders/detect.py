@@ -1,4 +1,4 @@
-"""Finds class folders, and weighs them against any masks among the images."""
+"""Detects class folders, allowing for masks that may lie among the images."""
 
 from normvit.data.discovery.scan import Match, Scan, Strength
 from normvit.data.formats.class_folders.layout import Layout

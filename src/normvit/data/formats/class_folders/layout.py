@@ -18,7 +18,7 @@ _UNLABELLED |= {"predict", "pred", "prediction", "predictions", "inference", "to
 
 
 class Layout:
-    """Finds the class folders of a scan, adding a note for each folder that it leaves out."""
+    """Finds a data set's class folders, adding a note for each folder that it leaves out."""
 
     def __init__(self, scan: Scan, notes: list[str]) -> None:
         self.scan, self.inventory, self.path, self.notes = scan, scan.inventory, scan.source.path, notes
@@ -153,7 +153,7 @@ class Layout:
         return None
 
     def _is_class_named_like_split(self, folder: str) -> bool:
-        """Return True for `valid` beside `invalid`, and for a folder such as `test` that every split has."""
+        """Return whether a folder named like a split is a class: `valid` beside `invalid`, or `test` in each split."""
         parent, _, name = folder.rpartition("/")
         if split_named(name) == "val" and has_invalid_class(self.inventory.image_folders(parent)):
             return True

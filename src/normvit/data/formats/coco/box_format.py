@@ -14,7 +14,7 @@ _MIN_OUTSIDE = 3
 
 
 class BoxFormat(NamedTuple):
-    """Whether the boxes are x1, y1, x2, y2, or what is wrong with them. `fault` continues "The boxes ..."."""
+    """Whether a COCO file's boxes are x1, y1, x2, y2, or else `fault`: what is wrong, as "The boxes <fault>"."""
 
     corners: bool = False
     fault: str | None = None

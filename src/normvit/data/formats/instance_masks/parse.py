@@ -66,7 +66,10 @@ def _object_numbers(mask: Mask) -> list[int]:
 def _objects(
     mask: Mask, numbers: list[int], classes: Mask | None, listed: ClassList, is_cityscapes: bool
 ) -> Iterator[LabelledObject]:
-    """Yield an object for each number. Its class is the commonest under it in `classes`, or else the only one."""
+    """Yield an object for each id in an instance mask, with the commonest class under it in the mask `classes`.
+
+    Without that mask, all objects have one class, unless their ids are Cityscapes', which include the class.
+    """
     if classes and classes.codes.shape != mask.codes.shape:
         raise ValueError("its mask of classes has another size")
     codes, names = np.asfortranarray(mask.codes), listed.by_value()

@@ -40,5 +40,5 @@ def matches(scan: Scan) -> list[Match]:
 
 
 def _is_superseded(table: Table, columns: LabelColumns, other: Table) -> bool:
-    """Return whether a table whose label column is a guess gives way to `other`, whose label column is certain."""
+    """Return whether to skip a table with a guessed label column, as `other` has that column or covers its split."""
     return table.header[columns.columns[0]] in other.header or table.split in (None, other.split)

@@ -105,7 +105,7 @@ def _unlabelled_splits(entries: set[_Entry]) -> list[str]:
 
 
 def _dataset(scan: Scan, readers: list[RowLabels], entries: dict[str, _Entry], several: bool) -> DataSet:
-    """Build the data set from the entries: a multi-label one if `several`."""
+    """Build the data set from each image's split and classes: a multi-label one if `several`."""
     tables, splits = [labels.table for labels in readers], {entry.split for entry in entries.values()}
     first = tables[0]
     if {"all", "train"} <= splits:

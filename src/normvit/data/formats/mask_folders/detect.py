@@ -16,7 +16,7 @@ def matches(scan: Scan) -> list[Match]:
 
 
 def _class_mask_sets(scan: Scan) -> list[MaskSet]:
-    """Return the sets of masks that could hold classes, the likeliest first."""
+    """Return the groups of mask files that could be semantic masks, the likeliest first."""
     if not (pairs := find_pairs(scan)):
         if folder := not scan.file and next((f for f in scan.inventory.image_folders() if holds_masks(scan, f)), None):
             raise NearMiss(f"No image has a mask of the same name in {scan.source.path(folder)}.")

@@ -24,7 +24,7 @@ _MAX_SURVEYED = 3000
 
 
 def read(scan: Scan, chosen: MaskSet, others: list[MaskSet]) -> DataSet:
-    """Read the `chosen` masks. `others` are the data's other sets of masks, which are named if they compete."""
+    """Read the `chosen` masks as a data set, and add a note for each group of masks in `others` that is not read."""
     source, options, notes, faults = scan.source, scan.read_options, [*chosen.notes], [*chosen.faults]
     published = published_meaning(scan, chosen)
     survey = Survey(source, chosen.masks, _MAX_SURVEYED if published else None)
@@ -66,7 +66,7 @@ def read(scan: Scan, chosen: MaskSet, others: list[MaskSet]) -> DataSet:
 
 
 def _unknown_values(survey: Survey, meaning: MaskMeaning) -> list[str]:
-    """Return a fault for each value in the masks that is neither a class nor ignored."""
+    """Return an error message for each value in the masks that is neither a class nor ignored."""
     examples = survey.totals(meaning.channel).examples
     codes = np.array(sorted(examples))
     remedy = (

@@ -64,7 +64,7 @@ class RowReader:
         self._found = Counter[str]()
 
     def read(self, table: Table) -> Iterator[Row]:
-        """Yield the rows that name one image each. The others become faults."""
+        """Yield the rows that name exactly one image, and record an error message for each of the others."""
         splits, groups, named = split_column(table), group_column(self.scan, table), table.split
         if groups is not None and not self.scan.read_options.group_column:
             note = f"images that share a {table.header[groups]} are one group; --group-column names another column"
@@ -91,7 +91,7 @@ class RowReader:
                 yield Row(where, row, file, split)
 
     def finish(self, table: Table, labelled: int) -> None:
-        """Raise if the rows gave no `labelled` image, or if most of the images, or all of a split, are missing."""
+        """Raise if no image got a label, or if most listed images or a whole split are missing from the disk."""
         missing = list(self._missing.values())
         is_split_lost = any(not count for split, count in self._found.items() if split != "test")
         if not labelled or is_split_lost or len(missing) > self._found.total():

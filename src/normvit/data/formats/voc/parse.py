@@ -21,7 +21,7 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 class _VocFile(NamedTuple):
-    """The contents of one XML file. Only the `upright` boxes may count pixels from 1."""
+    """The contents of one VOC XML file. Rotated boxes are kept apart, since only upright ones may be 1-based."""
 
     image: str
     size: tuple[int, int] | None

@@ -91,7 +91,7 @@ def _orphans(scan: Scan) -> list[str]:
 def _label_file_of_each(
     scan: Scan, listed: dict[str, str], paired: dict[str, list[str]], faults: list[str]
 ) -> dict[str, str]:
-    """Return each image's label file: where YOLO itself looks for a `listed` image, and else the one paired with it."""
+    """Map each image to its label file: by YOLO's images/ to labels/ rule if it is `listed`, or else by its name."""
     defined, texts = dict[str, str](), dict[str, str]()
     for image in listed:
         beside = f"{image.rpartition('.')[0]}.txt"

@@ -37,7 +37,7 @@ def _has_label_lines(scan: Scan) -> bool:
 
 
 def _has_only_empty_labels(scan: Scan) -> bool:
-    """Return whether the images' text files are all empty, and too many or too well placed to be strays."""
+    """Return whether the images' text files are all empty, yet are in a labels folder or cover half the images."""
     if all(scan.text_start(file) for file in islice(scan.inventory.ending_in(".txt"), _MAX_SAMPLED)):
         return False
     files = label_files(scan)

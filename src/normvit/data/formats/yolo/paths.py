@@ -12,7 +12,10 @@ from normvit.data.sources.names import parent_of
 
 
 def resolve_entries(scan: Scan, config: Config) -> list[str | None]:
-    """Return the folder or list file of each entry, or None. All share one root, so two data sets never mix."""
+    """Return the folder or image list of each split in a data.yaml, or None where it is not found.
+
+    All are resolved from one root folder, so that two data sets never mix.
+    """
     names = (source_name(scan, root) for root in _roots(scan, config))
     roots = (name for name in names if name in scan.inventory.folders or os.path.isdir(scan.source.path(name)))
     choices = ([_locate(scan, root, entry) for _, entry in config.entries] for root in roots)
@@ -20,7 +23,7 @@ def resolve_entries(scan: Scan, config: Config) -> list[str | None]:
 
 
 def source_name(scan: Scan, path: str) -> str:
-    """Return a path as a name in the source. One that leads outside stays absolute, or starts with two dots."""
+    """Return a path relative to the data's folder. One that leads outside stays absolute, or starts with ".."."""
     if is_outside(name := posixpath.normpath(path)) and isinstance(scan.source, LooseFiles) and "\0" not in name:
         real, root = os.path.realpath(scan.source.path(name)), os.path.realpath(scan.source.root)
         name = os.path.relpath(real, root).replace(os.sep, "/") if (real + os.sep).startswith(root + os.sep) else name
@@ -33,7 +36,7 @@ def is_outside(name: str) -> bool:
 
 
 def _roots(scan: Scan, config: Config) -> Iterator[str]:
-    """Yield the folders that `path` may mean: where it leads, and then where a moved data set would be."""
+    """Yield the folders that a data.yaml's `path` may mean: as written, and then where a moved data set would be."""
     beside, path = parent_of(config.file), os.path.expanduser(config.path)
     yield posixpath.join(beside, path)
     if path:

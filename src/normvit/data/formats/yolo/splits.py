@@ -53,13 +53,13 @@ def listed_splits(scan: Scan, config: Config, labels: list[str], notes: list[str
 
 
 def _is_in_named_folder(label: str) -> bool:
-    """Return whether a label file lies under a folder with a name of its own, which may be another data set's."""
+    """Return whether a label file is under a folder such as birds/, not data/, and so may be another data set's."""
     above = takewhile(lambda part: part.lower() != "labels" and not split_in(part), label.split("/")[:-1])
     return not all(map(is_container, above))
 
 
 def _is_elsewhere(image: str, line: str) -> bool:
-    """Return whether an image is in another split, or another named folder, than the one that a list's line gives."""
+    """Return whether an image's split or folder contradicts the path that a line of an image list gives for it."""
     named = {posixpath.basename(parent_of(path)).lower() for path in (image, line)} - {"", "."}
     return in_different_splits(parent_of(image), parent_of(line)) or sum(not is_container(one) for one in named) > 1
 
