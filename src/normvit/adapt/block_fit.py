@@ -33,7 +33,7 @@ def deviation(x: Tensor) -> Tensor:
 def fit_attention(
     attention: Any, source: Any, normed: Tensor, stream: Tensor, wanted: Tensor, local: nn.Module | None = None
 ) -> None:
-    """Fit the attention, and `local` if it is given, so that the stream after them comes close to `wanted`.
+    """Fit BiNorm attention and any `local` branch, so that the residual stream after them is close to `wanted`.
 
     Args:
         attention: BiNorm attention with the layers `qkv` and `proj`.
@@ -102,7 +102,7 @@ def _train(attention: Any, local: Any, white: Tensor, scale: Tensor, stream: Ten
 
 @torch.no_grad()
 def refit_output(layer: nn.Linear, hidden: Any, stream: Tensor, wanted: Tensor) -> Tensor:
-    """Refit an MLP's last layer to make up for the new attention's error, and return the stream after the MLP.
+    """Refit an MLP's last layer to make up for the new attention's error. Return the residual stream after it.
 
     Args:
         layer: The last layer, with any layer scale folded in.

@@ -27,7 +27,7 @@ NORM_EPS = 1e-6
 
 
 class WarmMixer(nn.Module):
-    """A token mixer plus `share` times the remainder: the part of ConvFormer's 7x7 filters that it cannot hold."""
+    """An MVFormer token mixer plus `share` times the part of ConvFormer's 7x7 filters that its own cannot express."""
 
     share: Tensor
 
@@ -87,7 +87,7 @@ def from_convformer(convformer: nn.Module) -> MVFormer:
 
 
 def add_remainders(model: MVFormer) -> None:
-    """Wrap every token mixer of the model in a `WarmMixer`."""
+    """Give every token mixer an extra 7x7 filter, for the part of ConvFormer's filters that it cannot express."""
     stages: Any = model.stages
     for block in (block for stage in stages for block in stage.blocks):
         block.token_mixer = WarmMixer(block.token_mixer)
@@ -153,7 +153,7 @@ def _nearest(filters: Tensor, group: Any) -> tuple[Tensor, list[Tensor]]:
 
 
 def set_remainder(model: nn.Module, share: float) -> None:
-    """Set the share of the remainder in every `WarmMixer`, without replacing any module."""
+    """Scale the leftover ConvFormer filters in every token mixer by `share`, without replacing any module."""
     for mixer in model.modules():
         if isinstance(mixer, WarmMixer):
             mixer.share.fill_(share)
@@ -176,5 +176,5 @@ def fade_remainder(model: nn.Module, share: float) -> nn.Module:
 
 
 def without_remainder(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Return a state dict without the `WarmMixer` entries, for an ordinary MVFormer."""
+    """Return a state dict without the leftover ConvFormer filters, so that an ordinary MVFormer loads it."""
     return {key: value for key, value in state.items() if not key.endswith(("mixer.remainder.weight", "mixer.share"))}

@@ -34,7 +34,7 @@ class ActivatedNorm(MultiViewNorm):
 
 
 def view_of(module: nn.Module) -> str | None:
-    """Return which of MVN's views ("bn", "ln" or "in") this layer's class computes, or None."""
+    """Return whether a layer is a batch ("bn"), layer ("ln") or instance ("in") norm, or None if it is no such norm."""
     if isinstance(module, (_BatchNorm, *_FROZEN)):
         return "bn"
     if isinstance(module, _InstanceNorm):
@@ -43,7 +43,7 @@ def view_of(module: nn.Module) -> str | None:
 
 
 def to_mvn(norm: Any, channels: int, layout: str, like: Tensor) -> MultiViewNorm:
-    """Return an MVN with this norm's output: the norm's own view has an alpha of 1, and the other two have 0.
+    """Return an MVN with this norm's output: the alpha for its kind of norm is 1, and the other two alphas are 0.
 
     `like` gives the device and dtype if the norm has no weight.
     """
@@ -79,7 +79,7 @@ def to_mvn(norm: Any, channels: int, layout: str, like: Tensor) -> MultiViewNorm
 
 
 def limit_if_views_are_mixed(mvn: Any, *_: object) -> None:
-    """Give MVFormer's limit on the batch view to an MVN that replaced a BatchNorm, if its alphas started at 1.
+    """Cap the size of the batch norm term, as MVFormer does, in an MVN that replaced a BatchNorm with all alphas 1.
 
     Its running statistics then no longer fit. From the identity start, that limit could change its outputs.
     """

@@ -100,7 +100,7 @@ def swap_attention(model: nn.Module) -> None:
 
 
 def swap_norms(model: nn.Module, plan: Plan) -> dict[nn.Module, nn.Module]:
-    """Replace the norms that the plan lists with MVN, and return each old norm's replacement."""
+    """Replace the norms named in `plan` with MVN, and return each old norm's replacement."""
     like = next(model.parameters(), torch.zeros(()))
     swaps: dict[nn.Module, nn.Module] = {}
     for name, (layout, channels) in plan.items():

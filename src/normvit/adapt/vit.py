@@ -30,7 +30,7 @@ def is_standard_vit(model: nn.Module) -> bool:
 
 @torch.no_grad()
 def fit_vibid(vibid: Any, vit: Any, images: Tensor, vit_images: Tensor) -> Iterator[float]:
-    """Fit a ViBid's weights, except its classifier, to a ViT. Yield each block's `unexplained` variance.
+    """Fit a ViBid, except its classifier, to a ViT. Yield the share of the ViT's variance that each block misses.
 
     Args:
         vibid: A ViBid of the ViT's depth and width, in eval mode.
@@ -64,7 +64,7 @@ def fit_vibid(vibid: Any, vit: Any, images: Tensor, vit_images: Tensor) -> Itera
 
 
 def _fit_mixing(block: Any, source: Any, stream: Tensor, wanted: Tensor) -> Tensor:
-    """Fit a block's attention and local branch, and return the residual stream after them."""
+    """Fit a ViBid block's attention and depthwise filters to a ViT's, and return the residual stream after them."""
     attn, local = block.attn, block.local
     attn.norm.load_state_dict(source.norm1.state_dict())
     if local is not None:
@@ -82,7 +82,7 @@ def _fit_mixing(block: Any, source: Any, stream: Tensor, wanted: Tensor) -> Tens
 
 
 def _start_local(local: Any, stream: Tensor, scale: Tensor) -> None:
-    """Initialize a local branch to add nothing, with each standardized channel reaching its second filter."""
+    """Initialize ViBid's depthwise branch to output zero, with its first filter passing each channel through."""
     normed = F.layer_norm(stream[:_STATISTICS_IMAGES], stream.shape[-1:])
     local.norm.weight.copy_(1 / deviation(normed))
     local.norm.bias.copy_(-normed.mean((0, 1, 2)) * local.norm.weight)
@@ -106,7 +106,7 @@ def _remeasure(norm: Any, inputs: Tensor) -> None:
 
 @torch.no_grad()
 def fit_binorm(vit: Any, images: Tensor) -> Iterator[float]:
-    """Replace a ViT's attention with BiNorm that is fitted to it. Yield each block's `unexplained` variance.
+    """Replace a ViT's attention with BiNorm fitted to it. Yield the share of the variance that each block misses.
 
     Args:
         vit: A model that `is_standard_vit` accepts, in eval mode.
@@ -133,7 +133,7 @@ def fit_binorm(vit: Any, images: Tensor) -> Iterator[float]:
 
 
 def _restore_layer_scale(scale: Any, layer: nn.Linear, size: float | Tensor) -> None:
-    """Rescale a layer's weights to `size`, and put the inverse in its LayerScale, if the block has one."""
+    """Rescale a layer's weights to the root mean square `size`, and undo that in the block's LayerScale, if any."""
     if hasattr(scale, "gamma"):
         scale.gamma.copy_(resize_rows(layer, size))
 

@@ -15,7 +15,10 @@ from normvit.ops.matching import describe_for_inference
 
 
 def folded(model: nn.Module) -> nn.Module:
-    """Return a copy of the model for export, with its MVNs, mixers and MLPs folded. Changed layers stay as they are."""
+    """Return a copy of the model for export, with MVNs, token mixers and MLPs rewritten in fewer operators.
+
+    Layers that the user has changed stay as they are.
+    """
     model = copy.deepcopy(model).cpu().eval().requires_grad_(False)
     for parent in list(model.modules()):
         if mlp := describe_for_inference(parent, Mlp):

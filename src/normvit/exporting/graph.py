@@ -41,16 +41,16 @@ class Exporter:
         return model
 
     def trace(self, model: nn.Module, example: Tensor, tracer: str) -> onnx.ModelProto:
-        """Trace the network itself. This core of the graph is the part that int8 quantizes."""
+        """Trace the network, without postprocessing, to ONNX. This part, the core, is what int8 quantizes."""
         free_axes = (0, 2, 3) if self.takes_any_size else (0,)
         return tracing.logits_graph(self.wrapped(model), example, free_axes, tracer == "torchscript")
 
     def whole(self, core: onnx.ModelProto) -> onnx.ModelProto:
-        """Return the complete graph: the core, plus any postprocessing such as NMS."""
+        """Return the complete ONNX graph: the traced network `core`, plus any postprocessing such as NMS."""
         return core
 
     def core_input(self, images: Tensor) -> Any:
-        """Convert a batch of one image to the core's input."""
+        """Convert a batch of one image to the input of the traced network."""
         return images.contiguous().numpy()
 
     def error(self, core: onnx.ModelProto, model: nn.Module, images: Tensor) -> float:
@@ -60,7 +60,7 @@ class Exporter:
 
 @dataclass(frozen=True)
 class Graph:
-    """A traced core, with the exporter that completes it."""
+    """A network traced to ONNX, with the exporter that adds its postprocessing."""
 
     exporter: Exporter
     core: onnx.ModelProto
@@ -86,7 +86,10 @@ def checked_graph(model: nn.Module, exporter: Exporter) -> tuple[Graph, float]:
 
 
 def _traced(model: nn.Module, exporter: Exporter, tracer: str) -> tuple[Graph, float]:
-    """Trace with one exporter, then check the graph at the run's own size and at another batch and size."""
+    """Trace a model with `tracer`, and return the graph and its largest difference from PyTorch on test images.
+
+    It is checked at the run's own size, and at another batch and size.
+    """
     size, errors = exporter.card.preprocessing.size, []
     # The exporters take an axis of length 1 for a constant, so even the last feature map must be larger than that.
     example = agreement.trial_images(2, *((160, 224) if exporter.takes_any_size else (size, size)))

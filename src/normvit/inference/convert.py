@@ -100,7 +100,7 @@ def _fusable_parts(parent: nn.Module) -> Iterator[_Place]:
 
 
 def _fuse_all(places: Iterable[_Place], packer: Packer) -> None:
-    """Replace each part, in its parent, with native steps."""
+    """Replace each of these submodules with an equivalent that runs on the C++ kernels, where there is one."""
     for parent, name, part in places:
         try:
             setattr(parent, name, fuse(part, packer))

@@ -27,7 +27,7 @@ class Location:
 
 
 class FlatWeights:
-    """The flat buffers, one for each dtype, that a fused module's native steps read.
+    """Holds the weights that a fused module's C++ kernels read, in one flat buffer for each dtype.
 
     The steps hold raw addresses, and a parameter's storage can be moved or freed, as by `share_memory_`. So the steps
     read only these buffers, whose storages are never handed out.

@@ -54,7 +54,7 @@ def _best_divisor(weight: Tensor, samples: Tensor, largest: int) -> Tensor:
 
 
 def _floored(sizes: Tensor) -> Tensor:
-    """Raise each channel's size to half the median, so that one that was quiet in calibration is not magnified."""
+    """Clamp each channel's magnitude to half the median or more, so that one quiet in calibration is not magnified."""
     active = sizes[sizes > 0]
     return sizes.clamp_min(active.median() / 2) if len(active) else torch.ones_like(sizes)
 

@@ -31,7 +31,7 @@ def library() -> ModuleType:
 
 
 class Call:
-    """A deferred call of a function of `library()`. Unlike its result, it can be copied and pickled.
+    """A deferred call of a function of the C++ extension. Unlike its result, it can be copied and pickled.
 
     An argument may be a tensor, another call, a number or string, or a list of any of those. A tensor with no axes is
     passed as a number.
@@ -42,7 +42,7 @@ class Call:
 
 
 class _Built(NamedTuple):
-    """A fused module's native steps, their sequence, and the build of the extension that made them."""
+    """The C++ objects that run a fused module: the extension that made them, each step, and their sequence."""
 
     functions: ModuleType
     steps: list[Any]
@@ -66,7 +66,7 @@ class Workspace(threading.local):
 
 
 class Fused(nn.Module):
-    """A module that runs native steps on float32 maps: (N, C, H, W) if `channels_first`, and else (N, H, W, C)."""
+    """A module that runs in C++ on float32 maps: (N, C, H, W) if `channels_first`, and else (N, H, W, C)."""
 
     def __init__(self, steps: list[Call], workspace: Workspace, channels_first: bool) -> None:
         super().__init__()
@@ -80,7 +80,7 @@ class Fused(nn.Module):
         self.built()
 
     def _with_locations(self, value: Any, tensors: dict[Location, Tensor]) -> Any:
-        """Return the calls with each tensor replaced by its `Location`, and add the tensors to `tensors`."""
+        """Return deferred C++ calls with each tensor replaced by its place in the flat buffers, noted in `tensors`."""
         if isinstance(value, Call):
             return Call(value.function, *self._with_locations(value.arguments, tensors))
         if isinstance(value, list):
@@ -92,7 +92,7 @@ class Fused(nn.Module):
         return location
 
     def built(self) -> _Built:
-        """Return the native steps. They copy their weights, so they are built again after a parameter changes."""
+        """Return the C++ objects that run this module. They copy its weights, so a changed parameter rebuilds them."""
         last = self._built
         if last and last[0].is_unchanged(self):
             return last[1]
@@ -121,7 +121,7 @@ class Fused(nn.Module):
         return self.run(x)
 
     def run(self, x: Tensor, steps: _Built | None = None) -> Tensor:
-        """Run this module's native steps on x, or `steps` if they are given."""
+        """Run this module on x in the C++ kernels, or run the prebuilt `steps` if they are given."""
         if _is_traced_or_transformed(x):
             raise BackendError(_CANNOT_TRACE)
         if not x.is_cpu:

@@ -44,7 +44,7 @@ class LinearWeights:
 
 @dataclass(frozen=True)
 class Packer:
-    """Makes native linear layers in one precision. It also holds a model's calibration samples and workspace."""
+    """Packs layers' weights for the C++ kernels, in float32 or int8, and holds calibration samples and a workspace."""
 
     is_int8: bool = False
     samples: dict[nn.Module, Tensor] = field(default_factory=dict)
@@ -69,14 +69,14 @@ class Packer:
         return [Call("int8_linear", packed(part), *rest, *smoothing) for part, *rest in slices]
 
     def int8_if_accurate(self, weights: LinearWeights) -> "Packer":
-        """Return a layer's weight packer: this int8 one if its rounding noise is low, or else a float32 one."""
+        """Return this int8 weight packer if quantizing the layer adds little noise, or else a float32 packer."""
         if self.is_int8 and weights.samples is not None:
             noise = int8.relative_noise(weights.weight, weights.samples, _rounded(weights, centre=True))
             return self if noise <= _MAX_NOISE else Packer()
         return Packer()
 
     def conv(self, conv: Any, weights: LinearWeights, activation: str = "none") -> Call:
-        """Return the step for a convolution with the geometry of `conv` and these weights."""
+        """Return the call that builds a C++ convolution with these weights and `conv`'s size, stride and padding."""
         size, inputs = conv.kernel_size[0], weights.weight.shape[1]
         packer = self if conv.in_channels >= _MIN_INT8_CHANNELS else Packer()
         parts = weights.split_inputs(inputs if inputs <= _MAX_INPUTS else inputs // size)

@@ -20,7 +20,7 @@ _MIN_INT8_HEAD_WEIGHTS = 1 << 19
 
 
 def fuse(part: Any, packer: Packer) -> nn.Module:
-    """Return a module that gives the part's outputs from native steps."""
+    """Return a module that computes a stem's, block's or other model part's outputs in the C++ kernels."""
     steps = [native_step(described, packer) for described in part.describe()]
     if isinstance(part, vibid_blocks.ClassPool):
         return _FusedClassPool(steps, packer.workspace, channels_first=False)

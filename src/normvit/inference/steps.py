@@ -1,4 +1,4 @@
-"""Turns the descriptions of `ops.description` into the calls that build native inference steps."""
+"""Turns a block's list of layers (see `ops.description`) into the calls that build its C++ inference steps."""
 
 from dataclasses import replace
 from typing import Any
@@ -15,7 +15,7 @@ from normvit.ops.matching import require
 
 
 def native_step(part: Any, packer: Packer) -> Call:
-    """Return the step for a described convolution, branch, class pool or norm, or raise `CannotFuse`."""
+    """Return the call that builds a convolution, residual branch, class pooling or norm in C++, or raise CannotFuse."""
     match part:
         case description.Conv(conv, None, activation):
             return packer.conv(conv, packer.read(conv), activation)

@@ -85,7 +85,7 @@ class MultiViewNorm(nn.Module):
             nn.init.constant_(parameter, 0.0 if name == "bias" else 1.0)
 
     def stacked_parameters(self) -> Tensor:
-        """Return alpha_bn, alpha_ln, alpha_in, weight and bias as one (5, C) tensor. A missing view's alpha is 0."""
+        """Return alpha_bn, alpha_ln, alpha_in, weight and bias as one (5, C) tensor. A disabled norm's alpha is 0."""
         alpha_bn = torch.zeros_like(self.weight) if self.alpha_bn is None else self.alpha_bn
         alpha_ln = torch.zeros_like(self.weight) if self.alpha_ln is None else self.alpha_ln
         alpha_in = torch.zeros_like(self.weight) if self.alpha_in is None else self.alpha_in
@@ -97,12 +97,12 @@ class MultiViewNorm(nn.Module):
         return torch.stack([alpha_bn, alpha_ln, alpha_in, self.weight, bias])
 
     def epsilons(self) -> list[float]:
-        """Return the `eps` argument of `ops.mvn.mvn`."""
+        """Return the eps of the batch, layer and instance norms, then the relative eps that caps the batch norm."""
         uses_batch = hasattr(self.bn, "momentum") and self.bn.training
         return [self.bn.eps, self.layer_eps, self.eps, 0.0 if uses_batch else self.batch_view_limit**-2.0]
 
     def describe(self) -> "MultiViewNorm":
-        """Return this layer itself if it has running statistics, for `ops.matching.match`."""
+        """Return this layer for fusing, or raise `CannotFuse` if it has no running statistics."""
         require(getattr(self.bn, "running_var", None) is not None)
         return self
 

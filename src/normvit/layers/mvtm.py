@@ -97,7 +97,7 @@ class MultiViewTokenMixer(nn.Module):
         return list(self.filters.values())
 
     def affine(self) -> Tensor:
-        """Return StarReLU's scale and bias, and a row of zeros, as the depthwise kernel's (3, C) `affine`."""
+        """Return the (3, C) scale, shift and bias for the depthwise kernel: StarReLU's scale, its bias, and zeros."""
         return F.pad(torch.cat([self.act1.scale, self.act1.bias]), (0, 1))[:, None].expand(3, sum(self.widths))
 
     def describe(self) -> description.Mixer:

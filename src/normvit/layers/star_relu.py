@@ -30,7 +30,7 @@ class StarReLU(nn.Module):
         return star_relu(x, self.scale, self.bias)
 
     def describe(self) -> tuple[Tensor, Tensor]:
-        """Return the scale and the bias, for `ops.matching.match`."""
+        """Return the scale and the bias for a fused kernel, or raise `CannotFuse` unless both are scalars."""
         scale, bias = self.scale, self.bias
         require(scale.shape == bias.shape == (1,))
         return scale, bias

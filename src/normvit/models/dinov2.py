@@ -42,7 +42,7 @@ def saved_architecture(place: str) -> str | None:
 
 
 def download(name: str) -> dict[str, Tensor]:
-    """Download or read the weights of a model that `architecture_of` knows, under timm's names."""
+    """Download or read a DINOv2's weights, and return them under timm's parameter names."""
     local = _file_in(name.removeprefix("local-dir:")) if name.startswith("local-dir:") else None
     path = local or hf_hub_download(_repository(name), "model.safetensors")
     return in_timm_names(load_state_dict(str(path), weights_only=True))

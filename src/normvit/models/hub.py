@@ -30,7 +30,7 @@ def names_a_location(name: str) -> bool:
 
 
 def describe(name: str) -> HubModel:
-    """Read the configuration of a model for which `names_a_location` holds."""
+    """Read the architecture and configuration of a model on the Hugging Face hub or in a local folder."""
     if architecture := dinov2.architecture_of(name):
         cfg: Any = get_pretrained_cfg(architecture)
         return HubModel(architecture, {}, cfg)

@@ -118,7 +118,7 @@ class Block(nn.Module):
         return self.res_scale2(x, self.drop_path(self.mlp(self.norm2(x))))
 
     def describe(self) -> list[Branch]:
-        """Return the block's residual branches, in order, or raise `CannotFuse`. See `ops.description`."""
+        """Return the layers of each residual branch, in order, for fused kernels to run, or raise `CannotFuse`."""
         mixing = self._describe_branch(self.norm1, self.token_mixer, self.res_scale1)
         return [mixing, self._describe_branch(self.norm2, self.mlp, self.res_scale2)]
 
@@ -192,7 +192,7 @@ class Head(nn.Module):
         return x if pre_logits else self.fc(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
     def describe(self) -> MlpHead:
-        """Return the classifier's MLP if each of its layers is fusable, for `ops.matching.match`."""
+        """Return the classifier's MLP for fusing, or raise `CannotFuse` if any of its layers cannot be fused."""
         mlp = match(self.fc, MlpHead)
         layers = mlp.fc1, mlp.act, mlp.norm, mlp.head_drop, mlp.fc2
         require(all(map(is_fusable, layers, (nn.Linear, SquaredReLU, LayerNorm, nn.Dropout, nn.Linear))))

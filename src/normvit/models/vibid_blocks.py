@@ -67,7 +67,7 @@ class Stem(nn.Module):
         return self.convs(x)
 
     def describe(self) -> list[Conv]:
-        """Describe the convolutions. The position embedding is added after them."""
+        """Return each convolution with its BatchNorm and activation, for fusing. The position embedding is left out."""
         layers = list(match(self.convs, nn.Sequential))
         require(len(layers) == 11 and all(is_fusable(activation, nn.GELU) for activation in layers[2::3]))
         stages = zip(layers[0::3], layers[1::3], ("gelu", "gelu", "gelu", "none"), strict=True)
@@ -128,7 +128,7 @@ def _filter(x: Tensor, conv: Any) -> Tensor:
 
 
 class Branch(nn.Module):
-    """A residual branch without its sum: LayerNorm, the body, the affine, then stochastic depth."""
+    """A residual branch without its sum: LayerNorm, `body` (attention, filters or MLP), affine, stochastic depth."""
 
     def __init__(self, dim: int, body: nn.Module, affine_init: float, drop_path: float, **dd: Any) -> None:
         super().__init__()
@@ -196,7 +196,7 @@ class Block(nn.Module):
         return self.branches(x)
 
     def describe(self) -> list[description.Branch]:
-        """Return the block's residual branches, in order, or raise `CannotFuse`. See `ops.description`."""
+        """Return the layers of each residual branch, in order, for fused kernels to run, or raise `CannotFuse`."""
         return [match(branch, Branch) for branch in (self.attn, self.local, self.mlp) if branch is not None]
 
 

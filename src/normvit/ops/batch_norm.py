@@ -86,7 +86,7 @@ def run_with_fused_batch_norms(layers: Any, x: Tensor) -> Tensor:
 
 
 class _BatchNorm(NamedTuple):
-    """BatchNorm and an optional GELU as `FusedLayers`. The inputs are x, the weight and the bias."""
+    """The fused forward and backward of BatchNorm and an optional GELU. The inputs are x, the weight and the bias."""
 
     bn: Any
     training: bool

@@ -16,7 +16,7 @@ Groups = Sequence[Any]
 
 
 def layout_of(groups: Groups) -> list[int]:
-    """Return four numbers for each group: its channels, its filter's rows and columns, and its strip's length or 0."""
+    """Return each filter group's channels, kernel rows and columns, and the k of any 1 x k filter after it, or 0."""
     layout: list[int] = []
     for first, *strip in groups:
         layout += [first.out_channels, *first.kernel_size, strip[0].kernel_size[1] if strip else 0]

@@ -40,7 +40,7 @@ class Mixer(NamedTuple):
         return [group[0].out_channels for group in self.filters]
 
     def folded_scale(self) -> tuple[Tensor, float]:
-        """Return the factors of the first and of the second layer that take the place of StarReLU's scale.
+        """Split StarReLU's scale into a factor for the first linear layer's weights and a sign for the second's.
 
         StarReLU's bias, times the second factor, must stay where it is, because the filters pad with zeros.
         """
@@ -114,7 +114,7 @@ class ClassPool(NamedTuple):
 
 
 def match_square_conv(conv: Any) -> nn.Conv2d:
-    """Return the convolution if `Conv` can describe it, or raise `CannotFuse`."""
+    """Return a convolution if it is square, ungrouped and fusable, or raise `CannotFuse`."""
     match(conv, nn.Conv2d)
     require(all(rows == columns for rows, columns in (conv.kernel_size, conv.stride, conv.padding)))
     require(conv.groups == 1 and conv.padding[0] < conv.kernel_size[0])

@@ -77,7 +77,7 @@ def select(x: torch.Tensor, *others: torch.Tensor | None) -> str:
 
 
 def triton_works(device: torch.device, dtype: torch.dtype, binorm_tile: tuple[int, int] | None = None) -> bool:
-    """Return whether the Triton kernels pass `self_check.passes`, which runs once for each set of arguments."""
+    """Return whether the Triton kernels match the PyTorch reference, checking once for each set of arguments."""
     key = (device, dtype, binorm_tile)
     if key not in _check_results:
         if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
@@ -132,7 +132,7 @@ def overflowed_fp16(x: torch.Tensor) -> bool:
 
 
 def uses_vibid_kernels() -> bool:
-    """Return whether ViBid runs on the CPU kernels. The portable build's are slow, so `auto` avoids them."""
+    """Return whether ViBid runs on the C++ kernels. Without AVX2 or NEON they are slow, so `auto` avoids them."""
     return cpu.has_wide_vectors() or requested() == "cpu"
 
 

@@ -32,7 +32,7 @@ def run_fused(layers: FusedLayers, *inputs: Tensor | None) -> Tensor:
 
 
 class _Fused(torch.autograd.Function):
-    """The autograd step of a `FusedLayers`. Backward falls back to its reference where the kernels cannot run."""
+    """The autograd function of several fused layers. Backward falls back to PyTorch where the kernels cannot run."""
 
     @staticmethod
     def forward(ctx: Any, layers: FusedLayers, *inputs: Tensor | None) -> Tensor:

@@ -28,7 +28,7 @@ def layer_norm(x: Tensor, norm: Any) -> Tensor:
 
 
 class _LayerNorm(NamedTuple):
-    """LayerNorm as `FusedLayers`. Its inputs are x and the weight."""
+    """The fused forward and backward passes of a LayerNorm that outputs bfloat16. Its inputs are x and the weight."""
 
     eps: float
 

@@ -54,7 +54,7 @@ def is_depthwise_filter(conv: Any) -> bool:
 
 
 def match(module: Any, *kinds: type) -> Any:
-    """Return the description of a fusable module of one of `kinds`, or raise `CannotFuse`.
+    """Return a module's layers in the form that fused kernels take, or raise `CannotFuse`. It must be of `kinds`.
 
     A module made of several layers has a `describe` method. A single layer, such as `nn.Linear`, describes itself.
     """
@@ -63,7 +63,7 @@ def match(module: Any, *kinds: type) -> Any:
 
 
 def describe_for_inference(module: Any, *kinds: type) -> Any:
-    """Return `match`'s description if the module also has float32 weights on the CPU, and otherwise None."""
+    """Return a module's layers as fused kernels take them, or None unless it is fusable, float32 and on the CPU."""
     try:
         description = match(module, *kinds)
     except CannotFuse:

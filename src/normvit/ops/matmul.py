@@ -33,7 +33,10 @@ class Matmul(NamedTuple):
 
     @classmethod
     def for_rows(cls, x: Tensor, dtype: torch.dtype) -> "Matmul":
-        """Choose the faster products for an input like x. The caller has checked the tensors and float32 weights."""
+        """Choose our matmul kernels or PyTorch's, whichever is faster for x. The caller has checked the tensors.
+
+        The weights must be float32.
+        """
         # A fixed rule, not a timing, so that every run on a machine gives the same bits.
         ours = cpu.kernels
         if ours is None or not (ours.on_amd and cpu.has_wide_vectors()) or x.numel() < _MIN_ROWS * x.shape[-1]:
@@ -42,7 +45,7 @@ class Matmul(NamedTuple):
 
     @classmethod
     def checked(cls, x: Tensor, dtype: torch.dtype, weight: Tensor, *others: Tensor | None) -> "Matmul":
-        """Choose products as `for_rows` does, or PyTorch's if our kernels cannot read these tensors."""
+        """Choose our matmul kernels if they can read these tensors and are faster for x, and else PyTorch's."""
         if (
             torch.is_grad_enabled()
             or is_traced()

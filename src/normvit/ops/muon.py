@@ -14,7 +14,7 @@ _MAX_VALUES = 1 << 18
 
 
 def can_step(weight: Tensor, grad: Tensor, average: Tensor) -> bool:
-    """Return whether `step` can update this weight, given its gradient and the gradient's moving average."""
+    """Return whether the Muon kernel can update this weight, given its gradient and that one's moving average."""
     return (
         weight.is_cpu
         and weight.dtype == grad.dtype == average.dtype == torch.float32

@@ -1,4 +1,4 @@
-"""Multi-view normalization, and the running statistics of its batch view."""
+"""Multi-view normalization (MVN), and the running statistics of its batch norm."""
 
 import torch
 from torch import Tensor
@@ -22,7 +22,7 @@ def mvn(
     training: bool,
     group_name: str,
 ) -> Tensor:
-    """Run `reference.mvn` on the best backend, using or updating running statistics as BatchNorm does.
+    """Apply multi-view normalization on the best backend, using or updating running statistics as BatchNorm does.
 
     Args:
         x: (N, ..., C).

@@ -51,7 +51,7 @@ def project(layer: nn.Module, x: Tensor) -> Tensor:
 
 
 class _Linear(torch.autograd.Function):
-    """A linear layer whose backward pass computes its input again from a `_Source`."""
+    """A linear layer whose backward pass computes its input again instead of keeping it."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, source: _Source) -> Tensor:

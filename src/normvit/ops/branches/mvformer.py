@@ -1,4 +1,4 @@
-"""Trains a residual branch of MVFormer as one op: residual_scale * x + keep * body(MVN(x))."""
+"""Trains a residual branch of MVFormer as one op: residual_scale * x + drop_path(mixer or MLP of MVN(x))."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -47,7 +47,10 @@ def add_branch(x: Tensor, branch: description.Branch, recompute: bool) -> Tensor
 
 
 class _Branch(NamedTuple):
-    """The branch as `FusedLayers`. Its inputs are keep, x, residual_scale, MVN's five parameters, then the body's."""
+    """The fused forward and backward passes of one MVFormer residual branch.
+
+    Its inputs are stochastic depth's factors, x, residual_scale, MVN's five parameters, then the mixer's or MLP's.
+    """
 
     body: Body
     bn: Any

@@ -1,4 +1,4 @@
-"""The forward and backward passes of MVFormer's MLP and token mixer, as `Body`s of a fused branch.
+"""The hand-written forward and backward passes of MVFormer's MLP and token mixer, for a fused residual branch.
 
 The parameters of both start with the two linear layers' weights, then StarReLU's scale and bias.
 """
@@ -51,7 +51,7 @@ class MixerBody(NamedTuple):
     recompute: bool
 
     def _kernel_arguments(self, parameters: Tensors) -> tuple[Tensor, Tensor, list[int], str]:
-        """Return the depthwise kernel's taps, affine, layout and activation."""
+        """Return the depthwise kernel's arguments: filter weights, scale and shifts, filter sizes and activation."""
         first, _, scale, bias, *filters = parameters
         affine = F.pad(torch.cat([scale, bias]), (0, 1))[:, None].expand(3, len(first)).contiguous()
         return torch.cat([weight.flatten() for weight in filters]), affine, self.layout, "squared_relu"

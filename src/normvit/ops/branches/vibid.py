@@ -1,5 +1,6 @@
-"""Trains a residual branch of ViBid as one op: x + keep * (alpha * body(norm(x)) + beta).
+"""Trains a residual branch of ViBid as one op: x + drop_path(alpha * body(norm(x)) + beta).
 
+The body is the attention, the depthwise filters or the MLP.
 Backward computes the norm again, and derives alpha's gradient from the gradient of the body's last weight. So neither
 the norm's output nor the body's is kept.
 """
@@ -38,7 +39,7 @@ def add_branch(x: Tensor, branch: description.Branch) -> Tensor:
 
 
 def _body(x: Tensor, layers: Any) -> tuple[Body, torch.dtype, Sequence[Any]]:
-    """Return the fused body for a description, the dtype that it takes, and the layers whose parameters it reads."""
+    """Return the fused form of an MLP, attention or filter pair, its input dtype, and the layers that it reads."""
     dtype = autocast_dtype(x)
     match layers:
         case description.GeluMlp():
@@ -52,8 +53,9 @@ def _body(x: Tensor, layers: Any) -> tuple[Body, torch.dtype, Sequence[Any]]:
 
 
 class _Branch(NamedTuple):
-    """The branch as `FusedLayers`. Its inputs are keep, x, the norm's two parameters, alpha, beta, then the body's.
+    """The fused forward and backward passes of one ViBid residual branch.
 
+    Its inputs are stochastic depth's factors, x, the norm's two parameters, alpha, beta, then those of `body`.
     The body's last bias is added here, together with beta.
     """
 

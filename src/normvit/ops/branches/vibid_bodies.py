@@ -1,4 +1,4 @@
-"""The forward and backward passes of ViBid's MLP, attention and local filters, as `Body`s of a fused branch."""
+"""The hand-written forward and backward passes of ViBid's MLP, attention and filters, for a fused residual branch."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple

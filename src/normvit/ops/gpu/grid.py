@@ -32,7 +32,7 @@ def ceil_div(count: int, size: int) -> int:
 
 
 def spans(length: int, block: int, others: int, limit: int) -> tuple[int, int]:
-    """Return the number and length of the spans to cut a sum over `length` into, when `others` such sums run."""
+    """Return how many pieces to cut a sum of `length` terms into, and their length, when `others` such sums run."""
     wanted = min(ceil_div(_PROGRAMS, others), ceil_div(length, 2 * block), limit)
     span = block * ceil_div(length, block * wanted)
     return ceil_div(length, span), span

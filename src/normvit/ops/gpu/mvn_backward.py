@@ -31,7 +31,7 @@ def _sums(
     BLOCK_P: tl.constexpr,
     BLOCK_C: tl.constexpr,
 ) -> None:
-    """Store the sums of g, g * (x - pivot) and g * the layer view over one span of positions. g is `grad`."""
+    """Store the sums of grad, grad * (x - the sample's mean) and grad * LN(x) over one range of positions."""
     part, c = program_tile(C, BLOCK_C)
     pivot = tl.load(instance + part // S * 2 * C + c, c < C, 0.0).to(tl.float32)
     zeros = tl.zeros((BLOCK_P, BLOCK_C), tl.float32)
@@ -70,7 +70,7 @@ def _merge(
     BLOCK_N: tl.constexpr,
     BLOCK_C: tl.constexpr,
 ) -> None:
-    """Merge the spans' sums into sums for each sample and for the batch, and store the parameters' gradients."""
+    """Add up the partial sums for each sample and for the batch, and store the parameters' gradients."""
     channels = program() * BLOCK_C + tl.arange(0, BLOCK_C)
     c = channels[None, :]
     zeros = tl.zeros((BLOCK_N, BLOCK_C), tl.float64)
@@ -180,7 +180,7 @@ def mvn_input_gradient(
     batch_sums: Tensor | None,
     grad_x: Tensor,
 ) -> None:
-    """Write the gradient of x. `batch_sums` is None if the batch view used running statistics."""
+    """Write MVN's gradient of x. `batch_sums` is None if its batch norm used running statistics."""
     N, P, C = sizes(x)
     coefficients = fold(x, parameters, instance, batch, eps, sums, batch_sums)
     programs = N * ceil_div(P, TILE["BLOCK_P"])

@@ -87,7 +87,7 @@ def _apply(
     BLOCK_P: tl.constexpr,
     BLOCK_C: tl.constexpr,
 ) -> None:
-    """Store the output for one tile of positions, and their layer statistics for backward."""
+    """Store MVN's output for one tile of positions, and their layer norm statistics for backward."""
     n, p = program_tile(P, BLOCK_P)
     row = n * P + p
     origin = tl.zeros((BLOCK_P,), tl.float32)
@@ -151,7 +151,7 @@ def mvn_apply(
     layer_stats: Tensor,
     y: Tensor,
 ) -> None:
-    """Write MVN's output to y. The layer view is LayerNorm if `groups` is 0, and RMSNorm if it is -1."""
+    """Write MVN's output to y. Its layer norm is LayerNorm if `groups` is 0, and RMSNorm if it is -1."""
     N, P, C = sizes(x)
     coefficients = fold(x, parameters, instance, batch, eps)
     programs = N * ceil_div(P, TILE["BLOCK_P"])

@@ -25,7 +25,7 @@ def sizes(x: Tensor) -> tuple[int, int, int]:
 
 
 def pooled_epsilons(eps: list[float]) -> tuple[float, float, float]:
-    """Return the eps of the batch view and of the instance view, and the relative eps, as `pooled` takes them."""
+    """Return the batch norm's eps, the instance norm's eps, and the relative eps that caps the batch norm."""
     return eps[0], eps[2], eps[3] if len(eps) > 3 else 0.0
 
 
@@ -49,7 +49,10 @@ def pooled(
     eps_in: float,
     eps_relative: float,
 ) -> Any:
-    """Return the pivot, then the offset and rstd of the batch view and of the instance view, in float64."""
+    """Return, in float64, what writes MVN's batch and instance norms as (x - pivot + offset) * rstd.
+
+    These are the pivot, which is the sample's mean rounded to float32, then each norm's offset and rstd.
+    """
     mean = tl.load(instance + n * 2 * C + c, mask, 0.0)
     variance = tl.load(instance + (n * 2 + 1) * C + c, mask, 1.0)
     pivot = mean.to(tl.float32).to(tl.float64)
@@ -75,7 +78,7 @@ def _fold(
     eps_relative: float,
     BLOCK_C: tl.constexpr,
 ) -> None:
-    """Store `fold`'s coefficients for one sample and one tile of channels."""
+    """Store MVN's combined batch and instance norm coefficients for one sample and one tile of channels."""
     n, c = program_tile(C, BLOCK_C)
     views = pooled(instance, batch, n, c, c < C, P, C, eps_bn, eps_in, eps_relative)
     pivot, offset_bn, rstd_bn, offset_in, rstd_in = views
@@ -101,9 +104,9 @@ def _fold(
 
 
 def fold(x: Tensor, parameters: Tensor, instance: Tensor, batch: Tensor, eps: list[float], *sums: Any) -> Tensor:
-    """Return (N, 5, C) coefficients for the batch and instance views: pivot, scale, shift, layer gain and slope.
+    """Combine MVN's batch and instance norms into (N, 5, C) coefficients: pivot, scale, shift, layer gain, slope.
 
-    In forward, the views and the bias are (x - pivot) * scale + shift. In backward, which passes the samples' and the
+    In forward, the norms and the bias are (x - pivot) * scale + shift. In backward, which passes the samples' and the
     batch's `sums`, their gradient is g * scale + (x - pivot) * slope + shift.
     """
     (N, P, C), BLOCK_C = sizes(x), TILE["BLOCK_C"]
@@ -115,7 +118,7 @@ def fold(x: Tensor, parameters: Tensor, instance: Tensor, batch: Tensor, eps: li
 
 @triton.jit
 def layer_statistics(layer_stats: tl.tensor, row: tl.tensor, mask: tl.tensor) -> Any:
-    """Return the pivot, rstd and shift that give each position's layer view as (x - pivot) * rstd + shift."""
+    """Return the pivot, rstd and shift that give each position's layer norm as (x - pivot) * rstd + shift."""
     pivot = tl.load(layer_stats + 3 * row, mask, 0.0)
     rstd = tl.load(layer_stats + 3 * row + 1, mask, 0.0)
     return pivot[:, None], rstd[:, None], tl.load(layer_stats + 3 * row + 2, mask, 0.0)[:, None]

@@ -35,7 +35,7 @@ def forward(
 
 
 def recompute(*arguments: Any) -> Tensor:
-    """Return the output again from the saved statistics. The arguments are `backward`'s, from x to `backend`."""
+    """Compute MVN's output again from the saved statistics. It takes `backward`'s arguments from x to `backend`."""
     x, parameters, _, instance_stats, batch_stats, layer_stats, eps, groups, _, backend = arguments
     y = x.new_empty(x.shape)
     inputs = (tensor.contiguous() for tensor in (x, parameters, instance_stats, batch_stats))
