@@ -64,7 +64,7 @@ class Bench:
         return f"{name} optimized" if self.precision == "fp32" else f"{name} {self.precision}"
 
     def _race(self, case: str, baseline: str, entries: dict[str, Work], side: int | None = None) -> Result:
-        """Time the entries, leaving out with a warning any that fails to compile."""
+        """Time the calls in `entries` in turns, leaving out with a warning any that fails to compile."""
         for name in [name for name in entries if name.endswith("compiled")]:
             try:
                 entries[name]()

@@ -77,7 +77,7 @@ def add_settings(parser: argparse.ArgumentParser, labelled: bool = True) -> None
 
 
 def _default_note(name: str, labelled: bool) -> str:
-    """Return what --help says of a setting's default, for the tasks that take labels or else for pretraining."""
+    """Return the "(default: ...)" that --help shows for a setting: of `train` if `labelled`, else of `pretrain`."""
     kinds = [kind for kind in TASKS if (kind is not pretraining.KIND) == labelled]
     if any(name in kind.defaults.chosen for kind in kinds):
         return " (default: chosen for you)"

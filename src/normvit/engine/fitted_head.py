@@ -26,7 +26,7 @@ _TRIAL_BATCHES, _MOST_HALVINGS = 2, 16
 
 
 def fit_head(job: Job, model: nn.Module, known: list[int]) -> None:
-    """Set the classifier's last layer by logistic regression, except the rows of the classes in `known`.
+    """Fit the classifier's last layer by logistic regression, keeping the weights of the classes in `known`.
 
     Batch statistics from other images can be far off, so unless they are frozen or some rows are known, the layer is
     also fitted after measuring them again. The fit with the lower held-out loss is kept.

@@ -37,7 +37,7 @@ def score(
     should_stop: Callable[[], object] = bool,
     tune: bool = False,
 ) -> Scored | None:
-    """Predict and score every image of `read`, or return None if `should_stop` interrupted any rank.
+    """Predict and score every image of a split, or return None if `should_stop` interrupted any rank.
 
     With `tune`, the task first fits its thresholds to these images.
     """

@@ -63,7 +63,7 @@ def _start_objective(job: Job, objective: Objective) -> None:
 
 
 def _first_body(job: Job) -> nn.Module:
-    """Build the backbone with its starting weights and retrofits, and calibrate any new batch statistics."""
+    """Build the backbone with its starting weights and any MVN or BiNorm, and calibrate new batch statistics."""
     card, start, sample = job.task.card, job.start, functools.partial(_sample, job, job.settings.seed)
     body = start.initial_body(card)
     if fitted := job.world.on_main(lambda: _fitted_weights(job, body)):
@@ -79,7 +79,7 @@ def _first_body(job: Job) -> nn.Module:
 
 
 def _fitted_weights(job: Job, body: nn.Module) -> dict[str, Tensor]:
-    """Return the weights that the start fits on training images, leaving the random state as it was."""
+    """Return any starting weights that are fitted on training images, leaving the random state as it was."""
     # The run's random numbers must be the same on every rank, and whether or not the weights were made before.
     with generators_restored():
         # The same images for every seed, so that one run's weights can serve the next.

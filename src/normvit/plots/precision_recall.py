@@ -44,7 +44,7 @@ def precision_recall(curves: Iterable[Curve | None], score: str, note: str) -> l
 
 
 def points(matrix: np.ndarray, classes: Sequence[str]) -> list[Section]:
-    """Return a section that plots each class as one point, from a confusion matrix with true classes in rows."""
+    """Return a report section that plots each class's precision and recall. The matrix has true classes in rows."""
     hits, truths, predicted = matrix.diagonal(), matrix.sum(1), matrix.sum(0)
     if not truths.any():
         return []

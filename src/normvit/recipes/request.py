@@ -24,7 +24,7 @@ class Request:
 
     @property
     def settings(self) -> Settings:
-        """These settings with all others at their values in `Settings`, before any is chosen from the data."""
+        """The user's settings, with all others at their fixed defaults, before any is chosen from the data."""
         return validated(self.values)
 
 

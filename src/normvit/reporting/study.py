@@ -45,7 +45,7 @@ def _scores(record: StudyRecord, variant: str) -> dict[int, float]:
 
 
 def _difference(record: StudyRecord, variant: Variant, baseline: Variant) -> dict[str, Any]:
-    """Return the mean difference over the seeds that both finished, its Student's t interval, and the paper's."""
+    """Return a variant's mean score minus the baseline's over shared seeds, its 95% interval, and the paper's gap."""
     ours, theirs = _scores(record, variant.name), _scores(record, baseline.name)
     gaps = [ours[seed] - theirs[seed] for seed in ours if seed in theirs]
     mean, interval, paper = statistics.mean(gaps) if gaps else None, None, None

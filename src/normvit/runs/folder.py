@@ -43,12 +43,12 @@ class RunFolder:
         atomic.write_json(self.config, with_checksum(config.model_dump(mode="json")))
 
     def create(self, config: RunConfig, manifest_content: bytes) -> None:
-        """Write a new run's manifest, and then its config."""
+        """Write a new run's list of images (its manifest), and then its config."""
         atomic.write_bytes(self.manifest, manifest_content)
         self.write_config(config.model_copy(update={"manifest_sha256": hashlib.sha256(manifest_content).hexdigest()}))
 
     def read_manifest(self, splits: Iterable[Split]) -> list[manifest.Row]:
-        """Return the manifest's rows, or raise if it is damaged. An older format needs the images, in `splits`."""
+        """Return the run's list of images, or raise if it is damaged. Upgrading an older list reads `splits`."""
         content = read_bytes(self.manifest)
         try:
             rows = manifest.decode(content)
@@ -62,7 +62,7 @@ class RunFolder:
             ) from error
 
     def whole(self) -> "RunFolder | None":
-        """Return the run that this folder is, or whose `best/` it is. Return None for a model folder on its own."""
+        """Return the run folder that this path is, or whose `best/` it is, or None for a model folder on its own."""
         if not (self.path / saved_model.WEIGHTS).exists():
             return self
         parent = RunFolder(self.path.resolve().parent)

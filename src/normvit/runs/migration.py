@@ -1,4 +1,4 @@
-"""The part of the migration from formats 1 and 2 that needs the images. The rest is in normvit_runtime.migration.
+"""Upgrades runs of format versions 1 and 2 where that needs their images. normvit_runtime.migration does the rest.
 
 Those formats knew a file by its size and a CRC of its first and last 16 KB, called its stamp here.
 """
@@ -65,7 +65,7 @@ def migrated_rows(rows: list[Row], folder: Path, splits: Iterable[Split]) -> lis
 
 
 def migrate_teacher_cache(recipe_file: Path, images: Split, digest: str) -> None:
-    """If format 2 wrote this teacher's cache for `images`, record their new `digest` in its recipe.
+    """Upgrade a teacher cache that format version 2 wrote for `images`, by recording their new hash, `digest`.
 
     Its outputs have no checksums, so they are then computed again.
     """
@@ -80,7 +80,7 @@ def migrate_teacher_cache(recipe_file: Path, images: Split, digest: str) -> None
 
 
 def without_new_splits(card: Card, dataset: DataSet) -> DataSet:
-    """Return the data as one split, if an old run divided it itself because its reader did not see today's splits."""
+    """Merge the data's splits into one if an old run saw it as unsplit and held out its own validation images."""
     if card.holdout and card.holdout.rule and len(dataset.splits) > 1:
         whole = concatenated(list(dataset.splits.values()))
         for split in (whole, whole.subset(np.argsort(np.array(list(whole.files), object)))):
@@ -90,7 +90,10 @@ def without_new_splits(card: Card, dataset: DataSet) -> DataSet:
 
 
 def held_out_by(card: Card, split: Split) -> np.ndarray:
-    """Return a mask of the images that a model held out of `split`. Formats 1 and 2 stored only the rule's inputs."""
+    """Return a mask of the images of `split` that a model held out for validation. For old runs it is recomputed.
+
+    Format versions 1 and 2 stored only the share and the seed.
+    """
     assert card.holdout is not None
     if card.holdout.rule is None:
         return unpack_mask(card.holdout.mask, len(split))

@@ -34,7 +34,7 @@ def write(run: RunFolder, best: BestScores, training_images: int, resizing: str)
 
 
 def adopt(run: RunFolder, training_images: int) -> None:
-    """Record an unedited README.md of format 1 or 2 as normvit's own, so that `write` may replace it."""
+    """Mark an unedited README.md from format version 1 or 2 as written by normvit, so that it may be replaced."""
     with contextlib.suppress(OSError, ValueError, NormvitError):
         if not (run.best / LOG).exists() and (best := saved_model.read_scores(run.best)):
             start = _markdown(run.read_config(), best, training_images, "").partition("## Input")[0]

@@ -46,7 +46,7 @@ def save(folder: Path, card: Card, weights: dict[str, Tensor], best: BestScores)
 
 
 def _config(card: Card) -> dict[str, Any]:
-    """Return the contents of config.json: our card, and timm's own config if timm can build the model."""
+    """Return the contents of config.json: normvit's model card, and timm's config if timm can build the model."""
     timm_cfg, steps = default_cfg(card.architecture), card.preprocessing
     own = {"normvit": with_checksum({"format_version": FORMAT_VERSION, "card": card.model_dump(mode="json")})}
     if card.head or card.mvn or card.binorm:
@@ -92,7 +92,7 @@ def read_scores(folder: Path) -> BestScores | None:
 
 
 def is_replaceable(folder: Path, card: Card) -> bool:
-    """Return whether a model folder is as the run with this `card` saved it, so that a better model may replace it."""
+    """Return whether a model folder is unchanged since this run saved it, so that a better model may replace it."""
     saved, config = read_card(folder), read_json(folder / "config.json")
     is_unedited = config == json.loads(json.dumps(_config(saved))) | {"normvit": config["normvit"]}
     # The details are tuned for each epoch's weights.

@@ -29,7 +29,7 @@ class StudyRun(BaseModel, extra="allow"):
 
 
 class StudyRecord(BaseModel, extra="allow"):
-    """The recipe, the data and the finished runs of a study. Other keys are computed, or the user's notes."""
+    """An ablation study's shared settings, data hash and finished runs. Other keys are computed, or user's notes."""
 
     study: str
     metric: str = ""
@@ -43,7 +43,7 @@ class StudyRecord(BaseModel, extra="allow"):
         return any((run.variant, run.seed) == (variant, seed) for run in self.runs)
 
     def recipe(self) -> dict[str, Any]:
-        """Return arguments for `train` that leave it nothing to choose from the machine or the model."""
+        """Return the study's shared settings as arguments for `train`, so that none depends on the machine or model."""
         settings = validated(self.settings)
         # `train` refuses two lengths of the same thing, and a share to hold out where the data has its own split.
         unused = {
@@ -55,7 +55,7 @@ class StudyRecord(BaseModel, extra="allow"):
 
 
 def read_record(path: Path, study: str) -> StudyRecord:
-    """Return the study's record at `path`, or an empty one if there is no file."""
+    """Read an ablation study's settings and finished runs from `path`, or return an empty record if it is absent."""
     try:
         record = StudyRecord.model_validate(read_json(path) if path.exists() else {"study": study})
     except ValidationError:

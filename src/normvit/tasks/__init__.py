@@ -34,7 +34,7 @@ def kind_for(dataset: DataSet, name: str | None = None) -> TaskKind:
 
 
 def task_for(card: "Card") -> "Task":
-    """Return the `Task` of the model that a card describes."""
+    """Return the `Task` that builds, trains and scores a model, given its card (task, classes, preprocessing)."""
     return kind_named(card.task).implementation()(card)
 
 

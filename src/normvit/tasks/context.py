@@ -13,7 +13,7 @@ from normvit_runtime.card import Card
 
 @dataclass(frozen=True)
 class RunContext:
-    """A new run's request, data, model and machine."""
+    """What a new run's defaults are chosen from: the user's settings, the data, the model and the machine."""
 
     # The user's settings, with all others at their values in `Settings`.
     asked: Settings
@@ -51,7 +51,7 @@ class RunContext:
 
     @property
     def is_distilled_nano(self) -> bool:
-        """Whether the model is a nano that starts from the bundled weights, or from a run of `pretrain`."""
+        """Whether the model is one with bundled weights (a nano), and starts from those or from a `pretrain` run."""
         asked, is_pretraining = self.asked, self.earlier is not None and not self.earlier.classes
         return bundled.has_weights(asked.model) and (is_pretraining or (asked.pretrained and asked.weights is None))
 

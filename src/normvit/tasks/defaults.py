@@ -33,7 +33,7 @@ class Defaults(ABC):
 
     @abstractmethod
     def choose(self) -> dict[str, Any]:
-        """Return values for some of the settings in `chosen`: at least `img_size`, `batch_size` and `epochs`."""
+        """Return the defaults that depend on the data or machine: at least `img_size`, `batch_size` and `epochs`."""
 
     @abstractmethod
     def learning_rate(self, settings: Settings) -> float:

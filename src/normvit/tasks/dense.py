@@ -57,7 +57,7 @@ class Dense(Task):
 
     @property
     def square_side(self) -> int:
-        """224 px, which is a multiple of every stride and patch size."""
+        """The image side for converting and calibrating the backbone: 224, which every stride and patch divides."""
         return 224
 
     @property

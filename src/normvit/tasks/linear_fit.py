@@ -75,7 +75,7 @@ def _standardized(features: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
 def _cross_validate(
     inputs: np.ndarray, problems: list[tuple[np.ndarray, np.ndarray]], classes: int
 ) -> tuple[float, float]:
-    """Return the C with the lowest held-out loss over all (labels, image weights) `problems`, and that loss."""
+    """Return the inverse L2 penalty C with the lowest held-out loss over (labels, weights) pairs, and that loss."""
     losses, tried = np.zeros(len(_STRENGTHS)), 0.0
     for labels, weights in problems:
         for held in _held_out_parts(labels):

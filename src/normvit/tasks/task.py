@@ -58,7 +58,7 @@ class Objective(nn.Module):
 
 @dataclass(frozen=True)
 class ScoredImages:
-    """The input of a report: a split, what `Task.compare` gave for each image's index, and a way to predict."""
+    """The input of a report: a split, each image's scoring outcome by its index, and a function that predicts."""
 
     images: Split
     outcomes: Mapping[int, Any]
@@ -110,7 +110,7 @@ class Task(ABC):
 
     @classmethod
     def completed(cls, card: Card, settings: Settings, dataset: DataSet, train: Split, earlier: Card | None) -> Card:
-        """Return a new run's card with this task's fields filled in. `earlier` describes the starting weights."""
+        """Return a new model's card with the task's own fields filled in. `earlier` is the starting model's card."""
         return card
 
     # The model.
@@ -130,7 +130,7 @@ class Task(ABC):
         return body
 
     def build_model(self, drop_path: float = 0.0) -> nn.Module:
-        """Build the card's model with random weights."""
+        """Build the task's model with random weights."""
         return self.assemble(bodies.retrofitted(bodies.timm_model(self.card, drop_path), self.card))
 
     def load_head(self, model: nn.Module, earlier: SavedModel) -> None:
@@ -153,7 +153,7 @@ class Task(ABC):
 
     @abstractmethod
     def augmentation(self, settings: Settings) -> Augmentation:
-        """Return what turns training samples into the batches that the objective takes."""
+        """Return the augmentation that transforms training samples and collates them into batches for the loss."""
 
     @abstractmethod
     def objective(self, model: nn.Module, settings: Settings, teacher: Teacher | None = None) -> Objective:
@@ -177,14 +177,14 @@ class Task(ABC):
 
     @abstractmethod
     def compare(self, prediction: Any, target: Any) -> Any:
-        """Reduce one image's prediction and labels to the outcome that `summarize` takes."""
+        """Compare one image's prediction with its labels, and return what is needed to compute the metrics."""
 
     @abstractmethod
     def summarize(self, outcomes: Sequence[Any]) -> Scores:
         """Compute the metrics from every image's outcome."""
 
     def tuned(self, outcomes: Sequence[Any]) -> Self:
-        """Return the task with any thresholds fitted to these validation outcomes, in its card's `details`."""
+        """Return a copy of the task with any decision thresholds fitted to these validation outcomes."""
         return self
 
     # Reporting and export.

@@ -14,13 +14,13 @@ _INSIDE = "levels.body."
 
 
 def timm_model(card: Card, drop_path: float = 0.0, weights_of: str | None = None) -> nn.Module:
-    """Build the card's timm model, without retrofits. `weights_of` names a pretrained model to load."""
+    """Build the timm model that a card names, with no MVN or BiNorm put in. `weights_of` names weights to load."""
     arguments = card.arguments | {"num_classes": 0 if card.head else len(card.classes)}
     return timm_models.create(weights_of or card.architecture, weights_of is not None, drop_path, **arguments)
 
 
 def retrofitted(body: nn.Module, card: Card) -> nn.Module:
-    """Replace the body's norms and attention as the card says, unless that is done already."""
+    """Put MVN and BiNorm into a timm model where its card lists them, unless that is done already."""
     try:
         swap_norms(body, dict(card.mvn))
     except AttributeError as error:
@@ -33,12 +33,12 @@ def retrofitted(body: nn.Module, card: Card) -> nn.Module:
 
 
 def find(model: nn.Module) -> tuple[str, Any]:
-    """Return the prefix of the body's parameter names in a model, and the body."""
+    """Return the prefix of the timm backbone's parameter names, and the backbone. A classifier is its own."""
     bodies = ((f"{name}.", part) for name, part in model.named_modules() if f"{name}.".endswith(_INSIDE))
     return next(bodies, ("", model))
 
 
 def split_weights(weights: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-    """Split a state dict into the body's weights, with their prefix removed, and the head's."""
+    """Split a state dict into the timm backbone's weights, with their prefix removed, and the task head's."""
     body = {name.partition(_INSIDE)[2]: value for name, value in weights.items() if _INSIDE in name}
     return (body, {name: value for name, value in weights.items() if _INSIDE not in name}) if body else (weights, {})

@@ -19,7 +19,7 @@ class ClassLayer(NamedTuple):
     has_background: bool = False
 
     def merged(self, fresh: Tensor, classes: Sequence[str], trained: Tensor, known: Sequence[str]) -> Tensor:
-        """Return `fresh`, a tensor for `classes`, with each class that is in `known` taken from `trained`."""
+        """Return the weights `fresh`, with the rows of the classes that are also in `known` copied from `trained`."""
         first = int(self.has_background)
         position = {name: first + index for index, name in enumerate(known)}
         rows = dict.fromkeys(range(first), 0)
@@ -34,7 +34,7 @@ class ClassLayer(NamedTuple):
 def load_matching(
     model: nn.Module, classes: Sequence[str], earlier: SavedModel, class_layers: Sequence[ClassLayer] = ()
 ) -> None:
-    """Load an earlier model's head weights where names and shapes match, and `class_layers` row by row."""
+    """Load an earlier model's head weights where names and shapes match, and `class_layers` by class name."""
     own, fitting = model.state_dict(), {}
     for name, value in bodies.split_weights(earlier.weights)[1].items():
         layer = next((layer for layer in class_layers if name.startswith(layer.prefix)), None)

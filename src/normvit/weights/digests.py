@@ -12,7 +12,7 @@ from normvit_runtime.errors import NormvitError
 
 
 def of_files(settings: Settings) -> dict[str, str]:
-    """Return hashes under the keys `start` and `teacher`, for those that are readable local files or runs."""
+    """Hash a run's starting weights and teacher, as `start` and `teacher`, where they are readable local files."""
     teacher = settings.teacher if settings.teacher and names_a_run(settings.teacher) else None
     digests = {}
     for role, place in (("start", settings.init or settings.weights), ("teacher", teacher)):

@@ -1,4 +1,4 @@
-"""Reads a file of weights, with the class names and the card that are saved beside it."""
+"""Reads a file of weights, with any class names and model config that are saved beside it."""
 
 import os
 from pathlib import Path

@@ -36,7 +36,7 @@ class Classifier(Task):
 
     @abstractmethod
     def fit_head(self, features: np.ndarray, targets: Sequence[Any], settings: Settings, kept: Rows) -> LinearFit:
-        """Fit the model's last layer on its input features, leaving the rows in `kept` as they are."""
+        """Fit the model's last layer on its input features, leaving the classes' weights in `kept` as they are."""
 
     @abstractmethod
     def explained(self, output: Any) -> tuple[Tensor, Tensor]:

@@ -56,7 +56,7 @@ class ClassifierDefaults(Defaults):
         return chosen
 
     def _resizing(self, usual: str) -> dict[str, Any]:
-        """Return `resize` and the crops that go with it. A run from a model that saw whole images keeps seeing them."""
+        """Return the default resizing and crop settings. If the --init model squashed or padded, this run does too."""
         earlier = self.context.earlier.preprocessing.resize if self.context.earlier else None
         resize = self.context.given.get("resize", earlier if earlier in ("squash", "pad") else usual)
         # Crops stay large, since what gives an image its label may lie anywhere in it.
@@ -87,7 +87,7 @@ class ClassificationDefaults(ClassifierDefaults):
 
     @property
     def _is_inspection(self) -> bool:
-        """Whether most images are of one class. That is usually "normal", and the others have a flaw in one spot."""
+        """Whether the data looks like defect inspection: imbalanced, with most images of one ("normal") class."""
         counts = np.bincount(self.context.train.targets)
         return imbalance(counts) >= IMBALANCED and counts.max() > counts.sum() / 2
 

@@ -1,4 +1,4 @@
-"""The student's random crops of a view, each with its position, so that the teacher's tokens can be cut to match."""
+"""Takes the student's random crops from the teacher's, with their positions, so that tokens can be matched."""
 
 import random
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from normvit_runtime.preprocessing import Preprocessing
 
 
 class Crops(NamedTuple):
-    """A pretraining batch: the student's crops, where they lie in their views, and the targets."""
+    """A pretraining batch: the student's crops, where they lie in the teacher's crops, and the targets."""
 
     images: Tensor
     # (N, 2, 3): from each crop's coordinates to its view's, as `affine_grid` takes them.
@@ -26,7 +26,7 @@ class Crops(NamedTuple):
 
 
 class CropAugmentation:
-    """Takes a random, perhaps mirrored crop of a view. Without cached targets, it first draws the view."""
+    """Takes a random, perhaps mirrored crop of the teacher's crop, which it draws first if no target is cached."""
 
     min_side: int | None = None
 

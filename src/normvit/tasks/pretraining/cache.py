@@ -25,7 +25,7 @@ _IMAGES_PER_FILE = 256
 
 
 class Recipe(BaseModel):
-    """The inputs that a cache's outputs were computed from. `images` and `teacher` are hashes."""
+    """The inputs that a teacher's cached outputs were computed from. `images` and `teacher` are hashes."""
 
     images: str
     teacher: str
@@ -47,12 +47,12 @@ class StoredRow:
 
 
 def bytes_needed(views: Views, targets: Targets) -> int:
-    """Return the size on disk of the outputs for these views, in float16."""
+    """Return the size on disk of the teacher's outputs for these crops, in float16."""
     return 2 * len(views) * targets.layout.length
 
 
 class TeacherCache:
-    """A folder of numbered .npy files with the teacher's output for every view. Each file ends with a checksum."""
+    """A folder of numbered .npy files with the teacher's output for every crop. Each file ends with a checksum."""
 
     def __init__(self, folder: Path, views: Views, targets: Targets, recipe: Recipe) -> None:
         self.folder, self.views, self.targets, self.recipe = folder, views, targets, recipe
@@ -61,7 +61,7 @@ class TeacherCache:
         self._bytes_per_view = 2 * targets.layout.length
 
     def claim(self) -> list[int]:
-        """Check that the folder is empty or has the same recipe, and return the numbers of the files still to write."""
+        """Check that the cache is empty or was made from the same inputs. Return the numbers of the files to write."""
         path, recipe = self.recipe_file, self.recipe
         remedy = "It is left as it is. Give --teacher-cache another folder, or delete this one."
         if path.exists():
@@ -90,7 +90,7 @@ class TeacherCache:
         return [number for number in range(self._files) if not self._is_intact(number)]
 
     def write(self, number: int) -> None:
-        """Run the teacher on the views of one file, and write it."""
+        """Run the teacher on the crops that belong in the cache file of this number, and write that file."""
         buffer = io.BytesIO()
         np.save(buffer, self.targets.of_views(self.views, self._views_in(number)))
         buffer.write(self._checksum(number, buffer.getvalue()))
@@ -109,7 +109,7 @@ class TeacherCache:
         return content[-32:] == self._checksum(number, content[:-32])
 
     def _checksum(self, number: int, content: bytes) -> bytes:
-        """Hash a file's content with the recipe and its number, so that a file from elsewhere fails too."""
+        """Hash a cache file with its number and the cache's inputs, so that a file from elsewhere fails too."""
         return hashlib.sha256(f"{self.recipe.model_dump_json()}{number}".encode() + content).digest()
 
     def _path(self, number: int) -> Path:

@@ -1,4 +1,4 @@
-"""A teacher's outputs for a view, as one vector: its pooled features, then its tokens row by row."""
+"""A teacher's outputs for an image crop, as one vector: its pooled features, then its tokens row by row."""
 
 import contextlib
 from collections.abc import Sequence
@@ -48,7 +48,7 @@ def _features(model: Any, images: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class Targets:
-    """Computes a teacher's outputs, and standardizes each channel by its statistics over some `views`.
+    """Computes a teacher's outputs, and standardizes each channel by its statistics over a sample of crops.
 
     Otherwise a few channels would hold most of the variance.
     """
@@ -74,7 +74,7 @@ class Targets:
         return torch.cat([pooled, tokens.permute(0, 2, 3, 1).flatten(1)], 1)
 
     def of_views(self, views: Views, indices: Sequence[int]) -> np.ndarray:
-        """Return the teacher's output vectors for these views, in float16. An unreadable image's rows are zero."""
+        """Return the teacher's output vectors for these crops, in float16. An unreadable image's rows are zero."""
         rows = np.zeros((len(indices), self.layout.length), np.float16)
         for start in range(0, len(indices), _BATCH):
             pixels = {}

@@ -73,7 +73,7 @@ class Pretraining(Task):
         return {"pooled": pooled} | {f"map{level}": values for level, values in enumerate(maps)}
 
     def compare(self, prediction: Features, target: np.ndarray) -> tuple[float, float]:
-        """Return the pooled and the token similarity to `target`, the teacher's standardized output for the view."""
+        """Return the cosine similarity of the student's pooled features, and of its tokens, to the teacher's."""
         pooled, tokens = similarities(prediction, torch.from_numpy(target)[None], self.layout, torch.eye(2, 3)[None])
         return float(pooled), float(tokens)
 

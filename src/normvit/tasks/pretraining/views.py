@@ -45,13 +45,13 @@ def view_side(img_size: int) -> int:
 
 
 def numbered_view(image: Image.Image, index: int, number: int, side: int) -> Image.Image:
-    """Return view `number` of image `index`. It is the same in every run, so that runs can share a cache."""
+    """Return the teacher's crop `number` of image `index`. It is the same in every run, so runs can share a cache."""
     generator = random.Random(derive_seed("view", index, number))
     return _view(image, generator, _OTHER_AREA if number else _FIRST_AREA, side)
 
 
 def random_view(image: Image.Image, side: int) -> Image.Image:
-    """Return a new random view, for a teacher that runs at every step."""
+    """Return a new random square crop, for a teacher that runs at every step."""
     return _view(image, random.Random(random.random()), _OTHER_AREA, side)
 
 

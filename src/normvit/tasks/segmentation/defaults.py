@@ -16,7 +16,7 @@ _TILES_A_SIDE, _SMALLEST_TILE = 2.5, 96
 
 
 class SegmentationDefaults(DenseDefaults):
-    """The dense defaults, with rare classes balanced, and with tiles where nearly all pixels are background."""
+    """A segmenter's default settings, which balance rare classes, and tile images that are nearly all background."""
 
     chosen = DenseDefaults.chosen | {"balance", "vflip", "color_jitter"}
 

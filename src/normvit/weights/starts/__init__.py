@@ -18,12 +18,12 @@ STARTS: list[type[Start]] = [WithBiNorm, FromRun, FromBundle, FromConvFormer, Fr
 
 
 def start_for(settings: Settings, earlier: SavedModel | None = None) -> Start:
-    """Return the start that a new run's settings ask for. `earlier` is the model that --init names."""
+    """Return the source of starting weights that a new run's settings ask for. `earlier` is the --init model."""
     return next(start for start in STARTS if start.is_asked_for(settings))(settings, earlier)
 
 
 def start_taken(config: RunConfig, settings: Settings) -> Start:
-    """Return the start that created a resumed run. The files that it started from may be gone."""
+    """Return the source of starting weights that a resumed run first used. Its files may be gone."""
     return {start.name(): start for start in STARTS}[config.start](settings)
 
 

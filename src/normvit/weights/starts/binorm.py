@@ -26,7 +26,7 @@ from normvit_runtime.console import say
 
 
 class WithBiNorm(Start):
-    """The start for --attention binorm on trained weights. It wraps the start that loads them."""
+    """Starting weights for --attention binorm: a trained model's, with BiNorm fitted to its softmax attention."""
 
     @classmethod
     def is_asked_for(cls, settings: Settings) -> bool:
@@ -38,7 +38,7 @@ class WithBiNorm(Start):
 
     @functools.cached_property
     def _original(self) -> Start:
-        """The start that loads the model with its softmax attention."""
+        """The source of the trained weights, which still have softmax attention."""
         start = next(start for start in (FromRun, FromFile, FromHub) if start.is_asked_for(self.settings))
         return start(self.settings, self.earlier)
 

@@ -16,7 +16,7 @@ from normvit_runtime.errors import NormvitError
 
 
 class FromBundle(Start):
-    """The start for a pretrained nano model, which needs no download."""
+    """Starting weights that ship in the package, for a pretrained nano model. They need no download."""
 
     advice = (
         "--model facebook/dinov2-small would probably score higher. It is an 88 MB download, 15 times as large, "

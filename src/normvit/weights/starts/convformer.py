@@ -22,7 +22,7 @@ _FADE_ENDS = 0.5
 
 
 class FromConvFormer(FromFile):
-    """The start for an MVFormer with a ConvFormer's weights, from timm or from --weights."""
+    """Starting weights for an MVFormer, converted from a ConvFormer's in timm or in --weights."""
 
     needs_calibration = True
 

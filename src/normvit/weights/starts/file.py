@@ -17,7 +17,7 @@ from normvit_runtime.errors import NormvitError
 
 
 class FromFile(Start):
-    """The start for --weights."""
+    """Starting weights from the file that --weights names."""
 
     @classmethod
     def is_asked_for(cls, settings: Settings) -> bool:

@@ -12,7 +12,7 @@ from normvit_runtime.card import Card
 
 
 class FromHub(Start):
-    """The start for --pretrained, and for a model whose name picks its weights."""
+    """Starting weights that timm loads, for --pretrained or a model name that picks its weights."""
 
     @classmethod
     def is_asked_for(cls, settings: Settings) -> bool:

@@ -11,7 +11,7 @@ from normvit_runtime.card import Card
 
 
 class FromRun(Start):
-    """The start for --init."""
+    """Starting weights from the earlier run that --init names."""
 
     @classmethod
     def is_asked_for(cls, settings: Settings) -> bool:

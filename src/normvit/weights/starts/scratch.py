@@ -4,7 +4,7 @@ from normvit.weights.starts.start import Start
 
 
 class FromScratch(Start):
-    """The start when no trained weights are asked for."""
+    """Random starting weights, for when no trained ones are asked for."""
 
     advice = (
         "pretrained weights would probably score much higher. Without --model and --no-pretrained, train starts from "

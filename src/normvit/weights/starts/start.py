@@ -35,7 +35,7 @@ class Start:
 
     @classmethod
     def is_asked_for(cls, settings: Settings) -> bool:
-        """Return whether a new run with these settings takes this start."""
+        """Return whether a new run with these settings takes its starting weights from this source."""
         return True
 
     @classmethod
@@ -50,7 +50,7 @@ class Start:
         return f"from {place}" if place else "pretrained" if self.settings.pretrained else "from scratch"
 
     def trained_classes(self, card: Card) -> list[str]:
-        """Return the card's classes whose classifier rows come trained, and so must not be fitted again."""
+        """Return the classes that the starting classifier has already learned, which must not be fitted again."""
         earlier = self.earlier.card if self.earlier else None
         known = set(earlier.learned_classes if earlier and not earlier.head else [])
         return [name for name in card.classes if name in known]
@@ -70,7 +70,7 @@ class Start:
     def fitted_weights(
         self, body: nn.Module, card: Card, sample: SampleBatches, device: torch.device
     ) -> dict[str, Tensor]:
-        """Return any weights for `body` that are slow to compute. One rank computes them for all."""
+        """Return any starting weights for the timm model that are slow to compute. One rank computes them for all."""
         return {}
 
     def resumed_body(self, card: Card) -> nn.Module:

@@ -37,7 +37,7 @@ def freeze_mlps(blocks: Any) -> None:
 
 
 class FromViT(Start):
-    """The start for a pretrained ViBid, which is fitted to DINOv2 block by block."""
+    """Starting weights for a pretrained ViBid, which are fitted to DINOv2 block by block."""
 
     @classmethod
     def is_asked_for(cls, settings: Settings) -> bool:
@@ -86,7 +86,7 @@ class FromViT(Start):
         return conversions.converted(vibid, fit, images, count, made_from)
 
     def _source(self, grid: int) -> Teacher:
-        """Open the ViT at the size that gives it `grid` tokens a side."""
+        """Load the ViT to convert, at the image size that gives it `grid` tokens a side."""
         name = _source_of(self.settings)
         try:
             return open_teacher(name, timm_models.patch_size(name) * grid)
