@@ -78,7 +78,7 @@ class Start:
         return bodies.retrofitted(bodies.timm_model(card, self.settings.drop_path), card)
 
     def freeze(self, body: Any) -> None:
-        """Freeze those of the timm model's parameters that training must not change."""
+        """Freeze the layers whose starting weights must stay fixed, such as a converted ViT's MLPs. Default: none."""
 
     def before_step(self, model: nn.Module, progress: float) -> None:
         """Adjust the model before a step. `progress` is the share of the training that is done."""
