@@ -20,6 +20,8 @@ class Holdout(BaseModel):
     fingerprint: str
     # A bit for each of those images, set if it was held out: compressed with zlib, in base64.
     mask: str = ""
+    # A hash of the held-out images' bytes, for a model that is used without its run's manifest.
+    content: str = ""
     # Formats 1 and 2 stored no mask, so it is computed again by their rule.
     rule: Literal["v1", "v2"] | None = None
 
@@ -34,6 +36,8 @@ class Card(BaseModel):
     classes: list[str]
     preprocessing: Preprocessing
     holdout: Holdout | None = None
+    # Sentences on images that were both learned and scored, where the run could not avoid it.
+    leaks: list[str] = []
     # The norm layers that were replaced by MVN: each one's layout and number of channels, by its name.
     mvn: dict[str, tuple[Literal["channels last", "channels first"], int]] = {}
     binorm: bool = False

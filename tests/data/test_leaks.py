@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from layout_writers import encoded, photos, table, write
-from PIL import Image
-from samples import TINY, class_folders, picture
+from PIL import Image, ImageOps
+from samples import TINY, class_folders, flags, picture
 
 import normvit
 from normvit import NormvitError
@@ -86,11 +86,14 @@ COPIES = {
         kind := ("png", "bmp", "webp", "jpeg")[j % 4],
         encoded(image, kind, quality=70 + j),
     ),
+    "greyscale": lambda image, j: ("jpg", encoded(ImageOps.mirror(image).convert("L") if j else image, "JPEG")),
     "turned": lambda image, j: ("jpg", encoded(image.transpose(j % 7) if j else image, "JPEG", quality=70 + j)),
 }
 
 
-@pytest.mark.parametrize(("kind", "count"), [*((kind, 20) for kind in COPIES), ("turned", 2), ("turned", 8)])
+@pytest.mark.parametrize(
+    ("kind", "count"), [*((kind, 20) for kind in COPIES), ("greyscale", 2), ("turned", 2), ("turned", 8)]
+)
 def test_copies_of_one_size_are_on_one_side(tmp_path, kind, count):
     for n, j in np.ndindex(8, count):
         suffix, content = COPIES[kind](photo(n), j)
@@ -119,6 +122,15 @@ def test_each_of_several_cameras_that_sees_both_classes_is_trained_on(tmp_path):
     assert all(len(train) == 4 for train, _ in sides(tmp_path, lambda name: name[2]))
 
 
+def test_train_says_when_it_takes_copies_for_frames(tmp_path, cli):
+    for n, j in np.ndindex(4, 20):
+        write(tmp_path / f"{n % 2}/{n}-{j}.jpg", encoded(photo(n), "JPEG", comment=str(j)))
+    words = "train", tmp_path, "--dry-run", *flags(**TINY)
+    assert "80 near-identical images, such as 0/0-0.jpg, are taken for a fixed camera's" in cli(*words)[2]
+    status, _, err = cli(*words, "--group-similar", 0.99)
+    assert status == 0 and "fixed camera" not in err and "50% held out" in err
+
+
 def test_a_group_in_two_given_splits_is_noted(tmp_path):
     rows = [("a.png", "p1", "x", "train"), ("b.png", "p1", "x", "val")]
     table(photos(tmp_path, "a.png", "b.png") / "labels.csv", ("file", "patient", "label", "split"), *rows)
@@ -140,7 +152,8 @@ def test_evaluate_leaves_out_a_held_out_file_that_became_a_training_image(tmp_pa
     normvit.train(data, tmp_path / "run", **TINY | {"epochs": 1})
     files = {row.split: row.file for row in RunFolder(tmp_path / "run").read_manifest([])}
     shutil.copy(data / files["train"], data / files["val"])
-    assert normvit.evaluate(tmp_path / "run", data)["count"] == 2
+    for model in (tmp_path / "run", shutil.copytree(tmp_path / "run/best", tmp_path / "alone")):
+        assert normvit.evaluate(model, data)["count"] == 2
 
 
 def test_a_lone_model_of_format_2_is_scored_on_what_its_own_rule_held_out(tmp_path):

@@ -40,6 +40,7 @@ def make_card(kind: TaskKind, dataset: DataSet, settings: Settings, data: Traini
         classes=data.classes,
         preprocessing=_normalization(settings, source),
         holdout=data.holdout,
+        leaks=list(data.leaks),
         read_options=dataset.read_options.updated(decoding=data.train.decoding),
         binorm=bool(earlier and earlier.binorm),
         mvn=earlier.mvn if earlier else {},

@@ -8,7 +8,7 @@ import numpy as np
 from normvit.data.labels.dataset import DataSet, Split
 from normvit.data.opening.layouts import require_no_faults
 from normvit.data.splits.hashes import MISSING, file_hashes
-from normvit.data.splits.holdout import among, divide, fingerprint
+from normvit.data.splits.holdout import among, content_hash, divide, fingerprint
 from normvit.planning.opening import inspect_as_trained
 from normvit.planning.splits import training_split_name
 from normvit.runs.folder import RunFolder
@@ -101,6 +101,14 @@ def _find_holdout(
         held &= ~replaced
     elif has_same_names:
         held = held_out_by(card, images)
+        if card.holdout.content not in ("", content_hash(images.subset(np.flatnonzero(held)))):
+            hashes = np.array(list(file_hashes(images.source, images.files)))
+            replaced = held & np.isin(hashes, hashes[~held]) & (hashes != MISSING)
+            warn(
+                f"the held-out images have changed since the run began. {replaced.sum():,} are now identical to "
+                "training images, and are not scored"
+            )
+            held &= ~replaced
     elif known and known.trained.any() and 2 * (held := known.validated & ~known.trained).sum() >= len(known.val_files):
         warn(f"the data has changed since the run began, so only the {held.sum():,} images that it held out are scored")
     else:

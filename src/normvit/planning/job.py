@@ -9,6 +9,7 @@ from normvit.engine.world import World
 from normvit.ops.dispatch import describe_backend
 from normvit.planning import defaults, memory, resume, splits, warm_up
 from normvit.planning.cards import make_card
+from normvit.planning.earlier_runs import named_runs, seen_images
 from normvit.planning.resumed_splits import for_resuming
 from normvit.recipes import papers
 from normvit.recipes.request import Request
@@ -45,7 +46,8 @@ def plan_job(
         rows = world.on_main(lambda: run.read_manifest(dataset.splits.values()))
         data = for_resuming(run, existing, rows, kind, dataset)
     else:
-        data = splits.for_training(kind, dataset, given.get("val_fraction"), asked.seed)
+        seen = world.on_main(lambda: seen_images(asked, dataset))
+        data = splits.for_training(kind, dataset, given.get("val_fraction"), asked.seed, seen)
         require_readable_classes(data.train, data.classes)
     resuming = run is not None and world.on_main(lambda: bool(run.checkpoints.by_step()) or run.has_best())
     earlier = world.on_main(RunFolder(asked.init).open_model) if asked.init and not resuming else None
@@ -62,9 +64,18 @@ def plan_job(
         card = world.on_main(lambda: make_card(kind, dataset, settings, data, start_for(settings, earlier)))
     settings, task = defaults.for_this_machine(settings, world.device), task_for(card)
     start = start_taken(existing, settings) if existing and resuming else start_for(settings, earlier)
-    place = str(dataset.root.resolve())
+    config = RunConfig(
+        data=str(dataset.root.resolve()),
+        recipe=request.recipe,
+        requested=given,
+        settings=settings,
+        card=card,
+        start=start.name(),
+        earlier_runs=named_runs(settings),
+        left_out=list(data.left_out),
+    )
     job = Job(
-        RunConfig(data=place, recipe=request.recipe, requested=given, settings=settings, card=card, start=start.name()),
+        config,
         task,
         start,
         dataset,
@@ -84,6 +95,8 @@ def plan_job(
     _print_summary(job, parameters, data.description)
     for line in task.announcements(settings):
         say(line)
+    for leak in card.leaks:
+        warn(leak)
     return job, data.test
 
 

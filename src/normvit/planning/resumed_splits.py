@@ -28,7 +28,8 @@ def for_resuming(
     if card.holdout:
         # The run divided these images itself, whichever splits today's reader sees among them.
         splits = dict(dataset.splits)
-        if source != "test" and "test" in splits and not among(splits["test"], (row.file for row in rows)).any():
+        has_test = source != "test" and "test" in splits
+        if has_test and not (card.holdout.rule and among(splits["test"], (row.file for row in rows)).any()):
             test_name = "test"
             del splits["test"]
         whole = concatenated(list(splits.values()))
@@ -38,6 +39,8 @@ def for_resuming(
         val_name = next((name for name in ("val", "test") if name in dataset.splits), None)
         sides = {"train": whole} | ({"val": dataset.splits[val_name]} if val_name else {})
     classes = kind.implementation().classes_to_learn(dataset, whole)
+    if config.left_out:
+        sides["train"] = divide(sides["train"], among(sides["train"], config.left_out))[0]
     now = [row for name, side in sides.items() for row in manifest.rows_of(name, side, dataset.classes)]
     changes = {"Classes": _class_changes(card, classes, dataset), "Images": manifest.differences(rows, now)}
     if len(now) != len(rows) and not changes["Images"]:

@@ -1,12 +1,15 @@
 """Chooses the images that a run trains on, validates on and is tested on."""
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from normvit.data.labels.dataset import DataSet, Split
+from normvit.data.labels.readable import occurrences
 from normvit.data.splits.groups import grouped
-from normvit.data.splits.holdout import among, fingerprint, hold_out, pack_mask
+from normvit.data.splits.holdout import among, content_hash, divide, fingerprint, hold_out, pack_mask
+from normvit.data.splits.overlap import copied_from
 from normvit.tasks import TaskKind
 from normvit_runtime.card import Holdout
 from normvit_runtime.console import say, some_of, warn
@@ -24,6 +27,10 @@ class TrainingData(NamedTuple):
     val_name: str | None
     # Scored once, after training. Only for data that has a test split and no validation split.
     test: Split | None = None
+    # Training files that are not used, since another split holds copies of them.
+    left_out: Sequence[str] = ()
+    # Sentences on images that are both learned and scored.
+    leaks: Sequence[str] = ()
 
     @property
     def description(self) -> str:
@@ -40,9 +47,58 @@ def training_split_name(dataset: DataSet) -> str:
     return next(name for name in ("train", "all", *dataset.splits) if name in dataset.splits)
 
 
-def for_training(kind: TaskKind, dataset: DataSet, fraction: float | None, seed: int) -> TrainingData:
-    """Split the data for a new run. Data with no val split gives up `fraction`, by default the task's usual share."""
-    task, source = kind.implementation(), training_split_name(dataset)
+def for_training(
+    kind: TaskKind, dataset: DataSet, fraction: float | None, seed: int, seen: Mapping[str, np.ndarray] | None = None
+) -> TrainingData:
+    """Split the data for a new run, so that no image is both learned and scored if that can be avoided.
+
+    Args:
+        kind: The task.
+        dataset: The data.
+        fraction: The share to hold out of data with no val split, by default the task's usual one.
+        seed: The seed of the hold-out.
+        seen: For each split, a mask of the images that the starting weights or the teacher were trained on.
+    """
+    source, seen = training_split_name(dataset), seen or {}
+    data = _divided(kind, dataset, source, fraction, seed, seen.get(source))
+    scored = {name: mask for name, mask in seen.items() if name != source}
+    if data.holdout and seen:
+        scored["val"] = seen[source][among(dataset.splits[source], data.val.files)]
+    leaks = [
+        f"{mask.sum():,} of the run's {len(mask):,} {name} images were trained on by an earlier run that it builds "
+        f"on, so its {name} score is too high"
+        for name, mask in scored.items()
+        if mask.any()
+    ]
+    data = data._replace(leaks=leaks)
+    return _without_copies(data, dataset, source) if len(dataset.splits) > 1 else data
+
+
+def _without_copies(data: TrainingData, dataset: DataSet, source: str) -> TrainingData:
+    """Leave out the training images that another split holds too, except those of a class that has no others."""
+    if not (copied := copied_from(dataset, source)).any():
+        return data
+    is_copy = among(data.train, dataset.splits[source].subset(np.flatnonzero(copied)).files)
+    images, labels = occurrences(data.train)
+    needed = images[~np.isin(labels, labels[~is_copy[images]])]
+    unused = is_copy & ~among(data.train, data.train.subset(needed).files) & ~is_copy.all()
+    train, left_out = divide(data.train, unused)
+    others, leaks = " or ".join(name for name in dataset.splits if name != source), list(data.leaks)
+    if names := list(left_out.files):
+        warn(f"{len(names):,} training images are left out, as the {others} split has copies: {some_of(names, 3)}")
+    if kept := (is_copy & ~unused).sum():
+        leaks.append(
+            f"{kept:,} of the run's training images are also in its {others} split, so its score there is too high. "
+            "They are kept because their classes have no others"
+        )
+    return data._replace(train=train, left_out=names, leaks=leaks)
+
+
+def _divided(
+    kind: TaskKind, dataset: DataSet, source: str, fraction: float | None, seed: int, seen: np.ndarray | None
+) -> TrainingData:
+    """Take the data's own val split, or else hold images out of the split `source`."""
+    task = kind.implementation()
     others = dataset.splits.keys() - {source}
     if source not in ("train", "all"):
         if others:
@@ -69,7 +125,9 @@ def for_training(kind: TaskKind, dataset: DataSet, fraction: float | None, seed:
     for note in notes:
         say(f"data     {note}")
     fraction = fraction or task.held_out_share(len(whole))
-    train, val = hold_out(whole, fraction, seed)
+    train, val = hold_out(whole, fraction, seed, seen)
     mask = pack_mask(among(whole, val.files))
-    holdout = Holdout(fraction=fraction, seed=seed, fingerprint=fingerprint(whole), mask=mask)
+    holdout = Holdout(
+        fraction=fraction, seed=seed, fingerprint=fingerprint(whole), mask=mask, content=content_hash(val)
+    )
     return TrainingData(classes, train, val, holdout, None, test)

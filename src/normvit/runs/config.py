@@ -25,6 +25,10 @@ class RunConfig(BaseModel):
     start: str
     # Hashes of the teacher and of the starting weights, to notice on resuming that one was replaced.
     digests: dict[str, str] = {}
+    # The absolute paths of the runs that gave the starting weights or the teacher.
+    earlier_runs: list[str] = []
+    # Training files that are not used, since the val or test split holds copies of them.
+    left_out: list[str] = []
     manifest_sha256: str | None = None
     finished: bool = False
     # Of the rows in metrics.jsonl when the run finished.

@@ -102,8 +102,8 @@ def held_out_by(card: Card, split: Split) -> np.ndarray:
     return held_out(grouped(split, card.read_options, _v2_copies)[0], card.holdout.fraction, card.holdout.seed)
 
 
-def _v2_copies(split: Split, thumbnails: np.ndarray) -> list[np.ndarray]:
-    return near_identical_clusters(thumbnails, turned=False)[0] if len(split) <= _MAX_COMPARED_IMAGES else []
+def _v2_copies(split: Split, thumbnails: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    return near_identical_clusters(thumbnails, turned=False)[0] if len(split) <= _MAX_COMPARED_IMAGES else [], []
 
 
 def _stamp(source: ImageSource, name: str, sampled: bool) -> str:

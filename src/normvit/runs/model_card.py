@@ -71,6 +71,7 @@ def _markdown(config: RunConfig, best: BestScores, training_images: int, resizin
         "## Score",
         f"On the validation images at epoch {best.epoch}, with the {best.weights} weights. The epoch was "
         "chosen on these same images, so expect a little less on new ones.",
+        *(f"**Warning:** {_escaped(leak)}." for leak in card.leaks),
         _figures(scores),
         *[_table([("class", *scores.class_columns), *class_rows[:_MAX_CLASSES]])] * bool(class_rows),
         *[f"config.json names all {len(class_rows):,} classes."] * (len(class_rows) > _MAX_CLASSES),

@@ -9,7 +9,7 @@ import numpy as np
 from normvit import host
 from normvit.data.batches.sampler import rank_within_class
 from normvit.data.labels.dataset import DataSet
-from normvit.data.opening.audit import audit
+from normvit.data.splits.audit import audit
 from normvit.planning.opening import inspect_for, read_options_from
 from normvit.tasks import TaskKind, kind_for
 from normvit_runtime.console import say
@@ -72,7 +72,7 @@ def check(
         "duplicates": found.duplicates,
         "copies_within_a_class": found.copies_within_a_class,
         "missing_classes": {name: absent for name, absent in missing.items() if absent},
-        "notes": [*dataset.notes, *kind.size_warnings(found.sizes)],
+        "notes": [*dataset.notes, *found.notes, *kind.size_warnings(found.sizes)],
         "sheet": None if out is None else _write_sheet(dataset, kind, OutputFolder(out)),
     }
 

@@ -85,5 +85,7 @@ def evaluate(
         images, name = evaluation.for_evaluation(dataset, predictor.card, split, RunFolder(run))
         if name == "all" and split is None and predictor.card.holdout:
             warn(f"scoring all {len(images):,} images: the run held its validation images out of other data")
+        for leak in predictor.card.leaks:
+            warn(leak)
         scored = score_predictor(predictor, images, world, batch_size, workers, strict)
     return {"split": name, **scored.scores.as_dict(), "unreadable": scored.unreadable}

@@ -67,6 +67,7 @@ def _about(model: TorchPredictor, scores: Scores | None, origin: str) -> str:
     card, parameters = model.task.card, sum(p.numel() for p in model.model.parameters())
     about = f"{card.model_name}, {parameters / 1e6:.1f} M parameters, {card.preprocessing.size} px"
     about += f", {len(card.classes):,} classes." if card.classes else "."
+    about += "".join(f" Warning: {leak}." for leak in card.leaks)
     if scores is None:
         return about
     skipped = f" {scores.skipped:,} more could not be read." if scores.skipped else ""

@@ -20,7 +20,7 @@ def require_readable_classes(train: Split, classes: Sequence[str]) -> None:
 
     Each class's images are tried until one decodes, so a sound set costs at most one image per class.
     """
-    images, labels = _occurrences(train)
+    images, labels = occurrences(train)
     order = np.argsort(labels, kind="stable")
     present, starts = np.unique(labels[order], return_index=True)
     errors, lost = dict[int, str](), dict[str, str]()
@@ -45,7 +45,7 @@ def require_readable_classes(train: Split, classes: Sequence[str]) -> None:
         )
 
 
-def _occurrences(split: Split) -> tuple[np.ndarray, np.ndarray]:
+def occurrences(split: Split) -> tuple[np.ndarray, np.ndarray]:
     """Return the image index and the class index of every label."""
     if isinstance(split, ObjectSplit):
         own = [entry.labels for entry in split.targets]

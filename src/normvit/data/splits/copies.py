@@ -1,4 +1,4 @@
-"""Finds resized, flipped or re-saved copies of a photo, and similar images, by comparing thumbnails."""
+"""Finds resized, flipped, greyscale or re-saved copies of a photo, and similar images, by comparing thumbnails."""
 
 import contextlib
 from collections import Counter
@@ -22,16 +22,26 @@ _SMALL_CLUSTER, _MAX_COPIES = 16, 100
 # The order of a thumbnail's pixels in each of the eight ways to turn or mirror it, starting with the upright one.
 _GRID = np.arange(_SIDE * _SIDE).reshape(_SIDE, _SIDE)
 _TURNS = np.array([np.rot90(grid, quarters).ravel() for grid in (_GRID, _GRID.T) for quarters in range(4)])
+# The weights of red, green and blue in a greyscale copy (ITU-R 601).
+_LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
+
+
+def thumbnail(image: Image.Image) -> np.ndarray:
+    """Return an image at 16 x 16 pixels."""
+    return np.asarray(image.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR))
+
+
+def blank_thumbnails(count: int) -> np.ndarray:
+    return np.zeros((count, _SIDE, _SIDE, 3), np.uint8)
 
 
 def thumbnails_of(split: Split) -> np.ndarray:
-    """Return each image at 16 x 16 pixels. An unreadable image is black."""
-    thumbnails = np.zeros((len(split), _SIDE, _SIDE, 3), np.uint8)
+    """Return each image's thumbnail. An unreadable image is black."""
+    thumbnails = blank_thumbnails(len(split))
 
     def fill(index: int) -> None:
         with contextlib.suppress(UnreadableImage):
-            image = split.image(index, 8 * _SIDE)
-            thumbnails[index] = np.asarray(image.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR))
+            thumbnails[index] = thumbnail(split.image(index, 8 * _SIDE))
 
     with ThreadPoolExecutor(_THREADS) as pool:
         # An archive is quickest to read in the order of its names.
@@ -69,22 +79,35 @@ def _similarity_orders(vectors: np.ndarray) -> Iterator[np.ndarray]:
 def near_identical_clusters(thumbnails: np.ndarray, turned: bool = True) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """Return the indices in each cluster of near-identical images: first the small clusters, then the large ones.
 
-    With `turned`, an image also matches its mirror images and its quarter turns.
+    With `turned`, an image also matches its mirror images, its quarter turns and its greyscale version.
     """
     candidates = correlated_pairs(thumbnails, _COPY_CORRELATION)
     if turned:
         # Turning an image only exchanges pixels within each of these sets of eight, so sorting them undoes it.
         orbits = np.unique(np.sort(_TURNS.T), axis=0)
-        unturned = np.sort(thumbnails.reshape(len(thumbnails), -1, 3)[:, orbits], axis=2)
+        unturned = np.sort(
+            np.concatenate([*map(_grey, _blocks(thumbnails))]).reshape(len(thumbnails), -1, 1)[:, orbits], 2
+        )
         candidates = np.unique(np.concatenate([candidates, correlated_pairs(unturned, _COPY_CORRELATION)]), axis=0)
     pairs = [np.empty((0, 2), int)]
     for block in _blocks(candidates):
         one, other = thumbnails[block.T]
+        if turned:
+            has_grey = _is_grey(one) | _is_grey(other)
+            one[has_grey], other[has_grey] = _grey(one[has_grey]), _grey(other[has_grey])
         pairs.append(block[_match(one, other, _TURNS if turned else _TURNS[:1]).any(0)])
     labels = components(len(thumbnails), np.concatenate(pairs))
     clusters = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
     limit = min(_SMALL_CLUSTER, max(2, len(thumbnails) // 3))
     return [each for each in clusters if 1 < len(each) <= limit], [each for each in clusters if len(each) > limit]
+
+
+def _grey(thumbnails: np.ndarray) -> np.ndarray:
+    return (thumbnails @ _LUMA).round().astype(np.uint8)
+
+
+def _is_grey(thumbnails: np.ndarray) -> np.ndarray:
+    return (thumbnails == thumbnails[..., :1]).all((1, 2, 3))
 
 
 def _match(originals: np.ndarray, others: np.ndarray, turns: np.ndarray) -> np.ndarray:
@@ -94,26 +117,28 @@ def _match(originals: np.ndarray, others: np.ndarray, turns: np.ndarray) -> np.n
     return np.array([np.sqrt(np.square(originals - others[:, turn]).mean((1, 2))) <= limit for turn in turns])
 
 
-def copies(split: Split, thumbnails: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield the indices of each set of copies of one photo.
+def copies(split: Split, thumbnails: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Return the indices in each set of copies of one photo, and in each cluster taken for a fixed camera's frames.
 
-    A fixed camera's frames are near-identical too. They are looked for only in a cluster that is too large for copies,
+    Such frames are near-identical too. They are looked for only in a cluster that is too large for copies,
     mixes classes, or makes up over a third of a class. Any other is cheap to keep together.
     """
-    small, large = near_identical_clusters(thumbnails)
-    yield from small
-    strata = split.strata()
+    found, large = near_identical_clusters(thumbnails)
+    strata, frames = split.strata(), []
     sizes = np.bincount(strata)
     for cluster in large:
         own = strata[cluster]
-        if len(cluster) > _MAX_COPIES or (own != own[0]).any() or 3 * len(cluster) > sizes[own[0]]:
-            yield from _copies_of_frames(split, cluster, thumbnails[cluster])
+        may_be_frames = len(cluster) > _MAX_COPIES or (own != own[0]).any() or 3 * len(cluster) > sizes[own[0]]
+        if may_be_frames and (pairs := _copies_of_frames(split, cluster, thumbnails[cluster])) is not None:
+            found += pairs
+            frames.append(cluster)
         else:
-            yield cluster
+            found.append(cluster)
+    return found, frames
 
 
-def _copies_of_frames(split: Split, cluster: np.ndarray, thumbnails: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield each copy in a cluster with the camera's frame nearest to it, or the whole cluster if it has no frames."""
+def _copies_of_frames(split: Split, cluster: np.ndarray, thumbnails: np.ndarray) -> list[np.ndarray] | None:
+    """Pair each copy in a cluster with the camera's frame nearest to it. Return None if the cluster has no frames."""
     turns = np.concatenate([_match(thumbnails[:1], block, _TURNS).argmax(0) for block in _blocks(thumbnails)])
     # A camera writes all its frames at one size, type, orientation and quality, whereas copies differ in some.
     names = [split.files[index] for index in cluster.tolist()]
@@ -125,14 +150,15 @@ def _copies_of_frames(split: Split, cluster: np.ndarray, thumbnails: np.ndarray)
     is_frame = np.array([form == usual for form in forms])
     lengths = np.array([split.source.size(name) or 0 for name in compress(names, is_frame)])
     if (abs(lengths - np.median(lengths)) <= 0.1 * lengths).sum() <= min(_SMALL_CLUSTER, len(cluster) // 2):
-        yield cluster
-        return
+        return None
     pixels = np.take_along_axis(thumbnails.reshape(len(cluster), -1, 3), _TURNS[turns, :, None], 1)
     frames = (pixels[is_frame] - (centre := pixels[0] * 1.0)).reshape(len(lengths), -1)
+    pairs: list[np.ndarray] = []
     for block in _blocks(np.flatnonzero(~is_frame)):
         products = (pixels[block] - centre).reshape(len(block), -1) @ frames.T
         nearest = (np.square(frames).sum(1) - 2 * products).argmin(1)
-        yield from np.stack([cluster[is_frame][nearest], cluster[block]], 1)
+        pairs.extend(np.stack([cluster[is_frame][nearest], cluster[block]], 1))
+    return pairs
 
 
 def components(count: int, pairs: np.ndarray) -> np.ndarray:

@@ -12,14 +12,19 @@ import numpy as np
 
 from normvit.data.labels.dataset import Split
 from normvit.data.sources.names import Names
+from normvit.data.splits.hashes import file_hashes
 from normvit_runtime.errors import NormvitError
 
+# A class's hold-out may shrink to this many images, or to half its size, to avoid those that a model has seen.
+_ENOUGH_UNSEEN = 10
 
-def held_out(split: Split, fraction: float, seed: int) -> np.ndarray:
+
+def held_out(split: Split, fraction: float, seed: int, seen: np.ndarray | None = None) -> np.ndarray:
     """Return a boolean mask of the images to hold out: about `fraction` of each class, in whole groups.
 
     Every class keeps a training image, and gives up at least one image if its groups allow. The split's groups, if it
-    has any, are the numbers that `grouped` gives.
+    has any, are the numbers that `grouped` gives. Images in the mask `seen`, and their groups, are held out only where
+    a class has too few others.
     """
     files, strata, groups = split.files, split.strata(), split.groups
     # A hash, so that the split never changes with a library's random numbers.
@@ -27,15 +32,30 @@ def held_out(split: Split, fraction: float, seed: int) -> np.ndarray:
     order = np.lexsort((np.frombuffer(b"".join(keys), "<u8"), strata))
     classes = np.split(order, np.flatnonzero(np.diff(strata[order])) + 1)
     wanted = [min(max(round(fraction * len(members)), 1), len(members) - 1) for members in classes]
+    held = _draw(classes, wanted, groups, np.zeros(len(files), bool))
+    if seen is None or not seen.any():
+        return held
+    seen = seen if groups is None else np.isin(groups, groups[seen])
+    if not seen[held].any():
+        return held
+    barred = np.zeros(len(files), bool)
+    for members, count in zip(classes, wanted, strict=True):
+        barred[members] = seen[members] & ((~seen[members]).sum() >= min(count / 2, _ENOUGH_UNSEEN))
+    unseen_first = [members[np.argsort(seen[members], kind="stable")] for members in classes]
+    return _draw(unseen_first, wanted, groups, barred)
+
+
+def _draw(classes: list[np.ndarray], wanted: list[int], groups: np.ndarray | None, barred: np.ndarray) -> np.ndarray:
+    """Return a mask of the first `wanted` members of each class, less those that are `barred`."""
     if groups is not None:
-        return _whole_groups(classes, wanted, groups)
-    held = np.zeros(len(files), bool)
+        return _whole_groups(classes, wanted, groups, barred)
+    held = np.zeros(len(barred), bool)
     for members, count in zip(classes, wanted, strict=True):
         held[members[:count]] = True
-    return held
+    return held & ~barred
 
 
-def _whole_groups(classes: list[np.ndarray], wanted: list[int], groups: np.ndarray) -> np.ndarray:
+def _whole_groups(classes: list[np.ndarray], wanted: list[int], groups: np.ndarray, barred: np.ndarray) -> np.ndarray:
     """Hold out groups until each class has its `wanted` count. The rarest class goes first: groups can mix them."""
     class_of = np.empty(len(groups), int)
     for index, members in enumerate(classes):
@@ -43,6 +63,7 @@ def _whole_groups(classes: list[np.ndarray], wanted: list[int], groups: np.ndarr
     by_group = np.split(class_of[np.argsort(groups, kind="stable")], np.cumsum(np.bincount(groups))[:-1])
     sizes, held = np.array(list(map(len, classes))), np.zeros(len(classes), int)
     taken, decided = np.zeros(len(by_group), bool), np.zeros(len(by_group), bool)
+    decided[groups[barred]] = True
     for index in np.argsort(sizes, kind="stable"):
         own = groups[classes[index]]
         for group in dict.fromkeys(own[~decided[own]].tolist()):
@@ -57,9 +78,9 @@ def _whole_groups(classes: list[np.ndarray], wanted: list[int], groups: np.ndarr
     return taken[groups]
 
 
-def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split]:
-    """Divide a split into training and validation images. Raise if none can be held out."""
-    held = held_out(split, fraction, seed)
+def hold_out(split: Split, fraction: float, seed: int, seen: np.ndarray | None = None) -> tuple[Split, Split]:
+    """Divide a split into training and validation images, as `held_out` does. Raise if none can be held out."""
+    held = held_out(split, fraction, seed, seen)
     if not held.any() and split.groups is not None:
         raise NormvitError(
             f"The images of {split.root} are copies or belong together, so none can be held out. Add a validation "
@@ -103,6 +124,11 @@ def unpack_mask(text: str, count: int) -> np.ndarray:
 def among(split: Split, files: Iterable[str]) -> np.ndarray:
     """Return a boolean mask of the split's images whose names are in `files`."""
     return np.fromiter(map(set(files).__contains__, split.files), bool)
+
+
+def content_hash(split: Split) -> str:
+    """Return a hash of the bytes of the split's images, in order."""
+    return hashlib.sha256("".join(file_hashes(split.source, split.files)).encode()).hexdigest()
 
 
 def fingerprint(split: Split) -> str:

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from normvit.data.labels.dataset import DataSet, Split
+from normvit.data.splits.copies import blank_thumbnails, thumbnail
+from normvit.data.splits.overlap import shared_photos
 from normvit_runtime.errors import UnreadableImage
 
 _CHUNK = 1024
@@ -23,22 +25,32 @@ class Audit:
 
     sizes: list[tuple[int, int]] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
-    # Groups of {path, split, label} that have the same pixels, and span several splits or classes.
+    # Groups of {path, split, label} that have the same pixels in several classes, or are copies in several splits.
     duplicates: list[list[dict[str, Any]]] = field(default_factory=list)
     copies_within_a_class: int = 0
+    notes: list[str] = field(default_factory=list)
 
 
 def audit(dataset: DataSet, threads: int) -> Audit:
-    """Decode every image on this many threads, and group those with equal pixels."""
-    found, places = Audit(), defaultdict(list)
+    """Decode every image on this many threads, and group those with equal pixels, and copies in several splits."""
+    found, splits = Audit(), list(dataset.splits.values())
+    images = [(name, index) for name, split in dataset.splits.items() for index in range(len(split))]
+    keys: list[Any] = [None] * len(images)
+    thumbnails = blank_thumbnails(len(images))
     with ThreadPoolExecutor(threads) as pool:
-        for name, split in dataset.splits.items():
-            for index, outcome in enumerate(_digests(split, pool)):
-                if isinstance(outcome, str):
-                    found.unreadable.append(outcome)
-                else:
-                    found.sizes.append(outcome[0])
-                    places[outcome[1]].append((name, index))
+        for position, outcome in enumerate(outcome for split in splits for outcome in _digests(split, pool)):
+            if isinstance(outcome, str):
+                found.unreadable.append(outcome)
+            else:
+                size, keys[position], thumbnails[position] = outcome
+                found.sizes.append(size)
+    if len(splits) > 1:
+        photos, found.notes = shared_photos(splits, keys, thumbnails)
+        keys = [key if photo < 0 else photo for key, photo in zip(keys, photos.tolist(), strict=True)]
+    places = defaultdict(list)
+    for key, image in zip(keys, images, strict=True):
+        if key is not None:
+            places[key].append(image)
     for group in (group for group in places.values() if len(group) > 1):
         members = [_describe(dataset, name, index) for name, index in group]
         if len({(member["split"], member["label"]) for member in members}) > 1:
@@ -49,14 +61,15 @@ def audit(dataset: DataSet, threads: int) -> Audit:
 
 
 def _digests(split: Split, pool: ThreadPoolExecutor) -> Iterator[Any]:
-    """Yield each image's size and a hash of its pixels, or the message that says why it is unreadable."""
+    """Yield each image's size, a hash of its pixels and its thumbnail, or else why it is unreadable."""
 
     def digest(index: int) -> Any:
         try:
             image, size = split.read(index, _MIN_SIDE)[0], split.size(index)
         except UnreadableImage as error:
             return str(error)
-        return size, hashlib.blake2b(np.array(size).tobytes() + image.tobytes(), digest_size=16).digest()
+        pixels = hashlib.blake2b(np.array(size).tobytes() + image.tobytes(), digest_size=16).digest()
+        return size, pixels, thumbnail(image)
 
     for start in range(0, len(split), _CHUNK):
         yield from pool.map(digest, range(start, min(start + _CHUNK, len(split))))
