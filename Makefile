@@ -36,6 +36,11 @@ docs: install
 test: install
 	$(MAKE) -j 3 lint docs test-triton test-cpu
 
+# The tests of every layer that train little or nothing.
+QUICK := data formats inference layers ops planning plots recipes reporting runs runtime test_seams.py test_surface.py
+test-quick: install
+	$(BIN)/pytest -n 2 -m "not slow" $(addprefix tests/,$(QUICK)) --ignore-glob '*triton*'
+
 test-cpu: install
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not slow"
 

@@ -17,6 +17,7 @@ from normvit.cli import main
 from normvit.data.batches import loader
 from normvit.engine import scoring, trainer
 from normvit.runs import checkpoints, lock
+from normvit_runtime import command
 from normvit_runtime.files import atomic
 
 
@@ -95,6 +96,6 @@ def test_names_survive_a_pipe_with_a_windows_code_page(trained, tmp_path, monkey
     pipe = io.TextIOWrapper(io.BytesIO(), "cp1252")
     monkeypatch.setattr(sys, "stdout", pipe)
     monkeypatch.delenv("PYTHONIOENCODING", raising=False)
-    as_windows(monkeypatch, normvit.cli)
+    as_windows(monkeypatch, command)
     assert main(["predict", str(trained), str(picture(tmp_path / "猫.png")), "--csv"]) == 0
     assert "猫.png" in pipe.buffer.getvalue().decode()

@@ -16,7 +16,7 @@ ODD = [
     ("mvformer_nano", {"dims": [10, 18, 36, 150], "depths": [1, 1, 2, 1], "stem_stride": 2}),
     ("vibid_nano", {"depth": 2, "dim": 150, "attn_dim": 63, "num_heads": 3, "stem_stride": 4}),
 ]
-VARIANTS = [(f"{s.family}_nano", v.model_args) for s in STUDIES.values() for v in s.variants[:3]]
+VARIANTS = [(f"{s.family}_nano", v.model_args) for s in STUDIES.values() if s.family for v in s.variants[:3]]
 
 
 def count_fused(model):
