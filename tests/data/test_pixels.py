@@ -97,3 +97,22 @@ def test_16_bit_colour_is_scaled_as_grey_is_and_older_models_keep_their_pixels(t
 
 def test_a_ppm_is_white_at_its_own_maximum(tmp_path):
     assert seen(write(tmp_path / "a.ppm", b"P3 1 1 1023 1023 512 0")).tolist() == [[[255, 128, 0]]]
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "spots", "scale"),
+    [
+        (29000, 30000, [0], (29000, 30000)),
+        (29000, 30000, [0, 65535, 65000, 30500], (29000, 30500)),
+        (0, 4000, [65535], (0, 4095)),
+        # Bright stars that grade into the sky are no outliers, nor are spots on a flat ground.
+        (100, 400, [900, 2000, 5000, 12000], (0, 16383)),
+        (0, 0, [60000], (0, 65535)),
+    ],
+)
+def test_dead_and_hot_pixels_do_not_set_the_scale(tmp_path, low, high, spots, scale):
+    for name in "ab":
+        pixels = np.linspace(low, high, 64 * 64).astype(np.uint16).reshape(64, 64)
+        pixels[5, : len(spots)] = spots
+        write(tmp_path / name / "0.png", encoded(pixels))
+    assert open_dataset(tmp_path).read_options.decoding.scale == scale
