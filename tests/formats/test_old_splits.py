@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 from layout_writers import table
-from samples import flags
+from samples import assert_same_run, flags, stopped
+from scenes import DENSE, coco_folder
 
 import normvit
 from normvit.data.opening.layouts import open_dataset
@@ -66,10 +67,25 @@ def test_a_run_that_held_out_its_own_images_keeps_them_though_the_table_now_give
 def test_other_labels_are_refused_with_a_command_that_works(tmp_path, cli, refused):
     run, data, settings = half_finished(tmp_path, "v1", lambda row: [*row[:2], row[2].replace("red", "r?d"), row[3]])
     message = refused("train", data, "--out", run, *flags(**settings))
-    assert "3 relabelled: train/red/0.png (r?d -> red)" in message
+    assert "3 relabelled: train/red/0.png (r?d -> red)" in message and "though no file has changed" in message
     assert normvit.load(run).classes == ["blue", "red"]
     program, *words = shlex.split(message.splitlines()[-1])
     assert program == "normvit" and "--init" in words and cli(*words)[0] == 0
+
+
+def test_an_old_run_goes_on_learning_difficult_objects(tmp_path, refused):
+    data, run = coco_folder(tmp_path / "data", masks=False), RunFolder(tmp_path / "run")
+    settings = DENSE | {"head": "retinanet", "epochs": 2}
+    normvit.train(data, tmp_path / "whole", **settings)
+    stopped(1, normvit.train, data, run.path, **settings)
+    # Release 0.1.0 read these labels as they were without the flag.
+    document = json.loads((file := data / "annotations/instances_train.json").read_text())
+    document["annotations"][0]["difficult"] = 1
+    file.write_text(json.dumps(document))
+    assert "1 relabelled" in refused("train", data, "--out", run.path, *flags(**settings))
+    run.update_config(normvit_version="0.1.0")
+    normvit.train(data, run.path, **settings)
+    assert_same_run(run.path, tmp_path / "whole")
 
 
 def test_a_val_fraction_that_was_ignored_is_no_obstacle(tmp_path, cli, refused):

@@ -13,6 +13,7 @@ from normvit.planning.resume import CannotResume
 from normvit.planning.splits import TrainingData, training_split_name
 from normvit.runs.config import RunConfig
 from normvit.runs.folder import RunFolder
+from normvit.runs.migration import with_difficult_objects
 from normvit.tasks import TaskKind
 from normvit_runtime.card import Card
 from normvit_runtime.console import some_of
@@ -23,6 +24,8 @@ def for_resuming(
 ) -> TrainingData:
     """Return the images that the manifest's `rows` list, in their order. Raise if the data is no longer the same."""
     card = config.card
+    if config.normvit_version == "0.1.0":
+        dataset = with_difficult_objects(dataset, rows)
     files = {side: [row.file for row in rows if row.split == side] for side in ("train", "val")}
     source, val_name, test_name = training_split_name(dataset), None, None
     if card.holdout:
@@ -48,7 +51,10 @@ def for_resuming(
     if found := ["\n  ".join([f"{what} since then:", *lines]) for what, lines in changes.items() if lines]:
         heading = f"{run.path} holds a run on different data, and is left as it is."
         if config.normvit_version != __version__:
-            found.append(f"It began with normvit {config.normvit_version}, which may have read the files otherwise.")
+            found.append(
+                f"It began with normvit {config.normvit_version}. This version reads some labels differently, so they "
+                'can differ though no file has changed: see "Labels that are read differently" in the changelog.'
+            )
         raise CannotResume("\n".join([heading, *found, "If the data was changed, restore it to resume."]))
     ordered = dataclasses.replace(dataset, splits={name: _in_order(side, files[name]) for name, side in sides.items()})
     train, val = (ordered.with_classes(classes, name) for name in sides)

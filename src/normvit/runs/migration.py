@@ -14,7 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
-from normvit.data.labels.dataset import DataSet, Split
+from normvit.data.labels.dataset import DataSet, Split, objects_array
+from normvit.data.labels.objects import ObjectSplit
 from normvit.data.sources import ImageSource
 from normvit.data.splits.copies import near_identical_clusters
 from normvit.data.splits.groups import grouped
@@ -22,6 +23,7 @@ from normvit.data.splits.hashes import MISSING, PREFIX, file_hashes
 from normvit.data.splits.holdout import concatenated, fingerprint, held_out, unpack_mask
 from normvit.data.splits.manifest import Row
 from normvit_runtime.card import Card
+from normvit_runtime.console import warn
 from normvit_runtime.files import atomic
 
 # In a set of more images than this, a stamp was the file's size alone.
@@ -87,6 +89,22 @@ def without_new_splits(card: Card, dataset: DataSet) -> DataSet:
             if fingerprint(split) == card.holdout.fingerprint:
                 return dataclasses.replace(dataset, splits={"all": split})
     return dataset
+
+
+def with_difficult_objects(dataset: DataSet, rows: list[Row]) -> DataSet:
+    """Return the data with `difficult` and `ignore` cleared in each image that an old run's `rows` list that way."""
+    stored, splits, count = {(row.file, row.label) for row in rows}, dict(dataset.splits), 0
+    for name, split in splits.items():
+        if isinstance(split, ObjectSplit):
+            entries = [entry._replace(crowd=np.zeros_like(entry.crowd)) for entry in split.targets]
+            cleared, targets = dataclasses.replace(split, targets=objects_array(entries)), split.targets.copy()
+            for index, entry in enumerate(split.targets):
+                if entry.crowd.any() and (split.files[index], cleared.label_text(index, dataset.classes)) in stored:
+                    targets[index], count = entries[index], count + entry.crowd.sum()
+            splits[name] = dataclasses.replace(split, targets=targets)
+    if count:
+        warn(f"this run began before `difficult` and `ignore` were read, so it goes on using {count:,} such objects")
+    return dataclasses.replace(dataset, splits=splits)
 
 
 def held_out_by(card: Card, split: Split) -> np.ndarray:
