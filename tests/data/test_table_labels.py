@@ -154,3 +154,11 @@ def test_messages_name_the_table_that_was_given(tmp_path, monkeypatch):
     assert (open_dataset("t.csv").name, open_dataset(".").name) == ("t.csv", str(tmp_path))
     with pytest.raises(NormvitError, match=r"^t\.csv has images of dog"):
         open_dataset("t.csv").with_classes(["cat"], "all")
+
+
+def test_none_is_a_class_if_the_task_is_classification(tmp_path):
+    rows = [("a.png", "None"), ("b.png", "Mild"), ("c.png", "Severe"), ("d.png", "")]
+    table(photos(tmp_path, *dict(rows)) / "labels.csv", ("file", "label"), *rows)
+    assert "give --task classification" in inspect_dataset(tmp_path).faults[0]
+    dataset = inspect_dataset(tmp_path, labels=Split)
+    assert dataset.classes == ["Mild", "None", "Severe"] and len(dataset.faults) == 1 and "line 5" in dataset.faults[0]

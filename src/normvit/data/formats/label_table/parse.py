@@ -87,6 +87,7 @@ def _entries(scan: Scan, readers: list[RowLabels], rows: RowReader) -> tuple[dic
             entries[row.file] = distinct.setdefault(entry, entry)
             if not entry.tags:
                 blank[row.file] = f"{row.where} has no label{f' ({cell!r} is a missing value)' * bool(cell)}."
+                blank[row.file] += " If it is a class, give --task classification." * (cell in ("None", "NONE"))
     if hidden := _unlabelled_splits(set(distinct)):
         counts[f"images are left out, as {some_of(hidden)} has no labels"] = sum(
             e.split in hidden for e in entries.values()
@@ -97,9 +98,11 @@ def _entries(scan: Scan, readers: list[RowLabels], rows: RowReader) -> tuple[dic
 
 
 def _unlabelled_splits(entries: set[_Entry]) -> list[str]:
-    """Return the splits whose labels are withheld: all blank, or all -1 where training has no such class."""
+    """Return the splits whose labels are withheld: all blank, or all -1 or None where training has no such class."""
     training = "train" if any(entry.split == "train" for entry in entries) else "all"
-    withheld = {(), ("-1",)} - {entry.tags for entry in entries if entry.split == training and entry.tags}
+    withheld = {(), ("-1",), ("None",), ("NONE",)} - {
+        entry.tags for entry in entries if entry.split == training and entry.tags
+    }
     labelled = {entry.split for entry in entries if entry.tags not in withheld}
     return sorted({entry.split for entry in entries} - labelled - {training}) if labelled else []
 

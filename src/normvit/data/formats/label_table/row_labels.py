@@ -20,6 +20,8 @@ class RowLabels:
         self.one_hot_names = {
             i: canonical(table.header[i]) or f"column {i + 1}" for i in chosen.columns if chosen.one_hot
         }
+        # Python writes None for a missing value. But where each image has a class, it is one, as in None/Mild/Severe.
+        self._names = self.declared or (("None", "NONE") if scan.labels is Split else ())
         self.heading = table.header[chosen.columns[0]]
         self._agreed: dict[tuple[int, str], str] = {}
         plural = scan.labels is TagSplit or spelling(self.heading).endswith(("tags", "labels", "genres", "ids"))
@@ -51,7 +53,7 @@ class RowLabels:
         # A label that is also its image's folder name is taken as written, even NA.
         if cell == parent_of(row.file).rpartition("/")[2]:
             return (cell,) if cell else ()
-        return cells.labels_in(cell, self.separator, self.declared)
+        return cells.labels_in(cell, self.separator, self._names)
 
     def _is_set(self, row: Row, column: int) -> bool:
         cell = row.cells[column]
