@@ -132,6 +132,9 @@ class OutputFile:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         path = Path(path).expanduser()
+        # /dev/stdout may lead to an ordinary file, which the shell has opened.
+        if path.is_char_device() or path.is_fifo() or path.parent.as_posix() in ("/dev", "/dev/fd"):
+            raise NormvitError(f"{path} is a device or a pipe. Name a file, or print results with --json or --csv -.")
         self.folder, self.name = OutputFolder(path.parent), path.name
         self.folder.check([self.name])
 

@@ -18,7 +18,7 @@ _CONVERSIONS = {(Split, TagSplit): as_tags, (ObjectSplit, MaskSplit): painted}
 
 
 class Candidate(NamedTuple):
-    """A match, with the name of the format that found it."""
+    """One possible way to read the data set, with the name of the format that recognized it."""
 
     format: str
     match: Match

@@ -15,6 +15,7 @@ from normvit.data.masking.pairs import find_pairs
 from normvit.data.opening import choice
 from normvit.data.opening.hub_configs import check_one_config
 from normvit.data.opening.scale import survey_pixels
+from normvit.data.opening.skipped import skipped_folders
 from normvit.data.opening.unused import folders_read, unused_files
 from normvit.data.sources import ARCHIVES, LooseFiles, Mounted, Subfolder, is_archive, mount, open_archive
 from normvit.data.sources.parquet import Parquet
@@ -116,6 +117,7 @@ def _read(scan: Scan, wrappers: int = 0) -> DataSet:
         except NearMiss as miss:
             raise (misses[0] if misses else miss) from None
         dataset.notes.extend(f"left out: {miss}" for miss in misses)
+        dataset.notes.extend(skipped_folders(dataset, scan.inventory, [""]))
         return dataset
     if not found:
         raise _no_format_error(scan, misses)
@@ -162,6 +164,7 @@ def _completed(scan: Scan, dataset: DataSet) -> DataSet:
     is_whole = not scan.file or scan.file.lower().endswith(_YAML_SUFFIXES)
     folders = scan.inventory.folders if is_whole else folders_read(dataset)
     unused, notes = unused_files(dataset, folders, pairs.every_mask if pairs else ())
+    notes += skipped_folders(dataset, scan.inventory, folders) if is_whole else []
     return dataclasses.replace(
         dataset,
         splits={name: dataclasses.replace(split, decoding=decoding) for name, split in dataset.splits.items()},

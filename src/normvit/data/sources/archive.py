@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from normvit.data.sources.links import follow_links
-from normvit.data.sources.names import Names, span_below
+from normvit.data.sources.names import Names, parent_of, span_below
 from normvit.data.sources.own_output import own_output
 from normvit.data.sources.protocol import ImageSource
 from normvit_runtime.console import some_of
@@ -41,9 +41,14 @@ class Archive(ImageSource):
             empty = (0,) * len(next(iter(files.values()), (0, 0)))
             files |= {name: at if isinstance(at, tuple) else empty for name, at in followed.items()}
         self._index(files, sorted(files))
+        self._output_folders: dict[str, set[str]] = {}
         if ours := own_output(self, files):
             self.is_own_output = not any(map(is_image, rest := sorted(files.keys() - ours)))
             self._index(files, sorted(files) if self.is_own_output else rest)
+            for folder in set(map(parent_of, ours)):
+                while folder:
+                    folder, _, name = folder.rpartition("/")
+                    self._output_folders.setdefault(folder, set()).add(name)
 
     def _index(self, files: dict[str, Place], names: list[str]) -> None:
         self.names, self.places = Names(names), np.array([files[name] for name in names], np.int64)
@@ -66,6 +71,13 @@ class Archive(ImageSource):
         return None if ".." in parts else "/".join(parts)
 
     def listing(self, folder: str = "") -> tuple[list[str], list[str]]:
+        folders, files = self._entries(folder)
+        return sorted(name for name in folders if not is_system_file(name)), [n for n in files if not is_system_file(n)]
+
+    def all_folders(self, folder: str) -> list[str]:
+        return [*self._entries(folder)[0], *self._output_folders.get(folder, ())]
+
+    def _entries(self, folder: str) -> tuple[list[str], list[str]]:
         folders, files, span = [], [], span_below(self.names, folder)
         position, start = span.start, len(folder) + bool(folder)
         while position < span.stop:
@@ -76,7 +88,7 @@ class Archive(ImageSource):
             else:
                 folders.append(name[start:end])
                 position = span_below(self.names, name[:end]).stop
-        return sorted(name for name in folders if not is_system_file(name)), [n for n in files if not is_system_file(n)]
+        return folders, files
 
     def position(self, name: str) -> int | None:
         position = bisect_left(self.names, name)

@@ -1,7 +1,7 @@
 """Sources that forward to others: one folder of a source, and archives shown as folders."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import IO
 
 from normvit.data.sources.names import join
@@ -17,6 +17,10 @@ class _Forwarding(ImageSource):
     def listing(self, folder: str = "") -> tuple[list[str], list[str]]:
         source, inner = self.locate(folder)
         return source.listing(inner)
+
+    def all_folders(self, folder: str) -> Collection[str]:
+        source, inner = self.locate(folder)
+        return source.all_folders(inner)
 
     def size(self, name: str) -> int | None:
         source, inner = self.locate(name)

@@ -20,6 +20,9 @@ class LooseFiles(ImageSource):
     def listing(self, folder: str = "") -> tuple[list[str], list[str]]:
         return files.listing(self.path(folder))
 
+    def all_folders(self, folder: str) -> list[str]:
+        return next(os.walk(self.path(folder)), ("", [], []))[1]
+
     def size(self, name: str) -> int | None:
         try:
             status = os.stat(self.path(name))

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -29,6 +29,10 @@ class ImageSource(ABC):
     def listing(self, folder: str = "") -> tuple[list[str], list[str]]:
         """Return the sorted names of a folder's subfolders and of its files, without hidden and system files."""
 
+    def all_folders(self, folder: str) -> Collection[str]:
+        """Return the names of a folder's subfolders, including hidden ones and normvit's own output."""
+        return self.listing(folder)[0]
+
     @abstractmethod
     def size(self, name: str) -> int | None:
         """Return a file's size in bytes, or None if there is no such file."""
@@ -48,7 +52,7 @@ class ImageSource(ABC):
         return StoredImage(self.path(name), lambda: self.open(name))
 
     def read(self, name: str, limit: int = MAX_BYTES) -> bytes:
-        """Read a file of at most `limit` bytes. Raises NormvitError."""
+        """Return the bytes of a file. Raises NormvitError if it is missing, unreadable or over the size limit."""
         if (size := self.size(name)) is None:
             raise NormvitError(f"{self.path(name)} is not a file. Check the path.")
         check_size(self.path(name), size, limit)
@@ -64,7 +68,7 @@ class ImageSource(ABC):
         return ((name, self.read(join(folder, name), limit)) for name in names)
 
     def locate(self, name: str) -> tuple["ImageSource", str]:
-        """Return the innermost source that holds a file, and the file's name in it."""
+        """Return the source that directly holds a file, such as an archive in a folder, and its name there."""
         return self, name
 
     def files(self, folder: str = "") -> Iterator[str]:

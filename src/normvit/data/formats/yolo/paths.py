@@ -63,10 +63,12 @@ def _locate(scan: Scan, root: str, entry: str) -> str | None:
     for candidate in (entry.removeprefix("../"), os.path.expanduser(entry), *endings):
         if not is_outside(name := source_name(scan, posixpath.join(root, candidate))):
             name = name if name in folders else next((f for f in folders if f.lower() == name.lower()), name)
-            found = scan.inventory.image_count(name) > 0 or source.is_file(name)
+        if name in folders:
+            found = scan.inventory.image_count(name) > 0
         else:
-            exists = isinstance(source, LooseFiles) and os.path.exists(source.path(name))
-            found = exists and (source.is_file(name) or any(source.images(name)))
+            # The inventory lacks folders outside the data, and those that are skipped unless they are named.
+            is_folder = isinstance(source, LooseFiles) and os.path.isdir(source.path(name))
+            found = any(source.images(name)) if is_folder else source.is_file(name)
         if found:
             return name
     return None

@@ -27,7 +27,8 @@ def listed_splits(scan: Scan, config: Config, labels: list[str], notes: list[str
             lists.append(place)
             members.setdefault(split, []).extend(_read_list(scan, place, notes))
         elif place is not None:
-            members.setdefault(split, []).extend((scan.source if is_outside(place) else scan.inventory).images(place))
+            files = scan.inventory if place in scan.inventory.folders else scan.source
+            members.setdefault(split, []).extend(files.images(place))
         elif sum(other == split for other, _ in config.entries) > 1:
             raise NormvitError(f"{path} puts part of {split} in {entry}, where there are no images. Correct it.")
         else:
