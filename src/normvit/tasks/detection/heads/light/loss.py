@@ -1,4 +1,4 @@
-"""The light detector's loss."""
+"""The light detection head's loss: quality focal for classes, GIoU and L1 for boxes, BCE for masks."""
 
 import torch
 import torch.nn.functional as F
