@@ -14,6 +14,7 @@ from PIL import Image
 from samples import TINY, assert_same_run, contents, flags, stopped
 
 import normvit
+from normvit.data.formats.voc import parse
 from normvit.runs.folder import RunFolder
 
 V1 = Path(__file__).parents[1] / "formats/v1"
@@ -72,7 +73,7 @@ def test_boxes_that_are_read_otherwise_are_refused_and_the_run_still_predicts(cl
         write(data / f"{n}.xml", xml.replace("</name>", f"</name><difficult>{int(n == 3)}</difficult>", 1))
     with monkeypatch.context() as patch:
         # Release 0.1.0 learned difficult objects like any other.
-        patch.setattr("normvit.data.formats.voc.parse.is_ignored", lambda fields: False)
+        patch.setattr(parse, "is_ignored", lambda fields: False)
         stopped(1, normvit.train, data, run, **scenes.DENSE)
     status, _, err = cli("train", data, "--out", run, *flags(**scenes.DENSE))
     assert status == 2 and "1 relabelled: 3.png" in err and "difficult" in err
