@@ -16,7 +16,7 @@ _NO_DATA = (-999, -9999, -99999, -999999, -32767, -32768, -(2**31))
 _LEAST_FILL = 1 / 8
 
 
-def _is_valid(values: np.ndarray, tags: Any) -> np.ndarray:
+def is_valid(values: np.ndarray, tags: Any) -> np.ndarray:
     """Return a mask that is false at NaN, infinite and no-data values."""
     valid = np.abs(values) < 1e30 if values.dtype.kind == "f" else np.ones(values.shape, bool)
     if values.dtype.kind != "u":
@@ -28,7 +28,7 @@ def _is_valid(values: np.ndarray, tags: Any) -> np.ndarray:
 
 def extent(values: np.ndarray, tags: Any) -> Range | None:
     """Return the least and the greatest value that is not no-data, or None if there is none."""
-    kept = values[_is_valid(values, tags)]
+    kept = values[is_valid(values, tags)]
     return (float(kept.min()), float(kept.max())) if kept.size else None
 
 
@@ -81,7 +81,7 @@ def _scaled(values: np.ndarray, tags: Any, scale: Range, as_v1: bool) -> np.ndar
     black, white = scale
     levels: Any = values.astype(np.float64 if values.dtype == np.float64 else np.float32)
     if not as_v1:
-        levels[~_is_valid(values, tags)] = black
+        levels[~is_valid(values, tags)] = black
     levels -= black
     levels *= 255 / (white - black)
     grey = np.nan_to_num(levels, copy=False).clip(0, 255, out=levels).round(out=levels).astype(np.uint8)

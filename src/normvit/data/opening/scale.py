@@ -32,7 +32,7 @@ def survey_pixels(splits: Sequence[Split], notes: list[str]) -> Decoding:
             with opened(file) as image:
                 if (values := deep_values(image)) is not None and values.dtype != np.uint8:
                     bands = shown_bands(values)
-                    if (valid := bands[depth._is_valid(bands, getattr(image, "tag_v2", {}))]).size:
+                    if (valid := bands[depth.is_valid(bands, getattr(image, "tag_v2", {}))]).size:
                         extremes.append(_extremes(valid))
                     whole &= values.dtype.kind != "f"
         except UnreadableImage:  # It is reported later, when a batch needs it.
