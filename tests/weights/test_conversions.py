@@ -88,6 +88,7 @@ def test_a_stopped_unsaved_or_damaged_conversion_changes_no_result(cli, colours,
         patch.setattr("normvit.adapt.vit.refit_output", failing(KeyboardInterrupt()))
         status, err = train("stopped")
     assert status == 130 and "the same command starts it again" in err and not kept()
+    shutil.rmtree(tmp_path / "cache", ignore_errors=True)
     (tmp_path / "cache").write_text("not a folder")
     status, err = train("unsaved")
     assert status == 0 and "the conversion is not kept" in err
