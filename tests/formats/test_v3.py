@@ -9,6 +9,7 @@ import torch
 from samples import last_state
 
 import normvit
+from normvit.runs.folder import RunFolder
 
 SAVED = Path(__file__).parent / "v3"
 DATA = SAVED.with_name("v1") / "data"
@@ -33,7 +34,7 @@ def test_a_run_with_a_test_split_resumes(tmp_path):
     run = shutil.copytree(SAVED / "run", tmp_path / "run")
     max((run / "checkpoints").iterdir()).unlink()
     config = json.loads((run / "config.json").read_text())
-    (run / "config.json").write_text(json.dumps(config | {"finished": False, "test": None}))
+    RunFolder(run).update_config(finished=False, test=None)
     assert last_state(run)["step"] == 3
     result = normvit.train(data_with_test_split(tmp_path), run, **config["requested"])
     torch.testing.assert_close(last_state(run)["weights"], last_state(SAVED / "run")["weights"], atol=2e-3, rtol=1e-3)
