@@ -13,6 +13,9 @@ constexpr Index whole_vectors(Index count) { return ceil_div(count, kLanes) * kL
 
 struct alignas(64) CacheLine { unsigned char bytes[64]; };
 
+// Adding this rounds a float to a whole number, which it leaves in the low bits.
+constexpr float kRounder = 1.5f * (1 << 23);
+
 NORMVIT_INLINE Vec splat(float value) { return value - Vec{}; }
 
 NORMVIT_INLINE Vec zero_unused(Vec v, Full) { return v; }

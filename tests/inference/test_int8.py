@@ -99,7 +99,7 @@ def test_rounding_keeps_the_mean_and_survives_dead_channels(centre):
         (lambda: (small().to("meta"), "int8"), "on meta"),
         (lambda: (small().half(), "int8"), "in float32"),
         (lambda: (normvit.optimize(small()), "int8"), "optimized already"),
-        (lambda: (timm.create_model("vibid_nano", depth=1, attention="softmax"), "int8"), "No layer of this ViBid"),
+        (lambda: (timm.create_model("test_vit", qk_norm=True), "int8"), "No layer of this VisionTransformer"),
         (lambda: (timm.create_model("test_resnet"), "int8"), "export RUN --int8"),
     ],
 )

@@ -1,4 +1,4 @@
-// Checks the products against exact references, without Python, so that it can run under an emulator.
+// Checks the products and softmax attention against exact references, without Python, so that it can run under an emulator.
 // It prints the arithmetics that it checked, and exits with 1 at the first wrong value.
 #include <cmath>
 #include <cstdio>
@@ -6,6 +6,7 @@
 #include <random>
 
 #include "product/linear.h"
+#include "steps/softmax.h"
 
 using namespace normvit;
 using namespace normvit::product;
@@ -111,6 +112,35 @@ void check_float32(Case size, Activation activation) {
     }
 }
 
+// Two images of two heads, whose tokens attend to themselves and to `others` more. `spread` scales the scores.
+void check_softmax(Index tokens, Index others, Index head_width, float spread) {
+  const Index width = 2 * head_width, stride = 3 * width;
+  auto qkv = reals(2 * tokens * stride);
+  const auto more = reals(2 * others * stride + 1);
+  for (Index i = 0; i < 2 * tokens * stride; ++i) qkv[i] *= i % stride < width ? spread : 1;
+  auto y = qkv;
+  steps::Workspace workspace;
+  steps::attend_by_softmax(2, workspace, {y.data(), stride, 2, tokens, 2, head_width},
+                           {{{y.data() + width, stride, tokens}, {more.data(), stride, others}}});
+  for (Index t = 0; t < 2 * tokens; ++t)
+    for (Index head = 0; head < width; head += head_width) {
+      std::vector<double> sums(head_width);
+      double total = 0;
+      for (Index k = 0, image = t / tokens; k < tokens + others; ++k) {
+        const float* key = k < tokens ? &qkv[(image * tokens + k) * stride + width + head]
+                                      : &more[(image * others + k - tokens) * stride + head];
+        double score = 0;
+        for (Index c = 0; c < head_width; ++c) score += (double)qkv[t * stride + head + c] * key[c];
+        const double weight = std::exp(score / std::sqrt(head_width));
+        total += weight;
+        for (Index c = 0; c < head_width; ++c) sums[c] += weight * key[width + c];
+      }
+      for (Index c = 0; c < head_width; ++c)
+        expect(std::abs(y[t * stride + head + c] - sums[c] / total) <= 5e-7 * spread, "softmax differs from float64",
+               {tokens, head_width, head_width});
+    }
+}
+
 }  // namespace
 
 int main() {
@@ -122,6 +152,10 @@ int main() {
   for (Case size : sizes)
     for (auto activation : {Activation::kNone, Activation::kSquaredRelu, Activation::kGelu})
       check_float32(size, activation);
+  // A spread of 200 gives scores whose exponentials overflow float32.
+  for (Index tokens : {1, 5, 12, 16, 23, 65})
+    for (Index head_width : {3, 16, 21})
+      for (float spread : {1, 200}) check_softmax(tokens, tokens % 2 * 7, head_width, spread);
   std::printf("float32");
   for (auto arithmetic : {Arithmetic::kInt8Pairs, Arithmetic::kInt8Dot}) {
     if (arithmetic == Arithmetic::kInt8Dot ? !has_int8_dot() : !kHasInt8) continue;

@@ -144,6 +144,12 @@ StepHandle class_pool(const Tensor& token, const std::vector<Handle<ClassBlock>>
   return {make_class_pool(per_channel(token, "token", blocks[0].value.attention.norm.channels), values_of(blocks))};
 }
 
+StepHandle embed_tokens(const Tensor& table, Index prefix) {
+  const Shape shape = shape_of(table, "table", 2);
+  const float* from = data<float>(table, "table", shape);
+  return {make_embed_tokens({from, from + table.size()}, shape[1], prefix)};
+}
+
 Shape output_shape(const Handle<Sequence>& sequence, const std::array<Index, 4>& input) {
   const MapShape shape = sequence.value.output_shape({input[0], input[1], input[2], input[3]});
   return {shape.images, shape.height, shape.width, shape.channels};
@@ -184,8 +190,8 @@ const Bindings bindings([](nb::module_& parent) {
         nb::arg("inverse_limit") = nb::none());
   m.def("filter", filter);
   m.def("attention_weights", [](const NormHandle& norm, const LayerHandle& qkv, const LayerHandle& projection,
-                                Index heads, bool unit_length) {
-    return AttentionHandle{{norm.value, qkv.value, projection.value, heads, unit_length}};
+                                Index heads, const std::string& kind) {
+    return AttentionHandle{{norm.value, qkv.value, projection.value, heads, attention_kind_named(kind)}};
   });
   m.def("class_block",
         [](const AttentionHandle& attention, const LayerHandle& patch_keys_values, const StepHandle& mlp) {
@@ -199,6 +205,9 @@ const Bindings bindings([](nb::module_& parent) {
   m.def("local_convs", local_convs);
   m.def("attention", [](const AttentionHandle& weights) { return StepHandle{make_attention(weights.value)}; });
   m.def("class_pool", class_pool);
+  m.def("embed_tokens", embed_tokens);
+  m.def("token_mean",
+        [](Index channels, Index first, Index count) { return StepHandle{make_token_mean(channels, first, count)}; });
   m.def("sequence", [](const std::vector<StepHandle>& steps) { return Handle<Sequence>{Sequence(values_of(steps))}; });
 });
 

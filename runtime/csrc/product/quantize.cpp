@@ -6,9 +6,6 @@
 namespace normvit::product {
 namespace {
 
-// Adding this rounds a float to a whole number, which it leaves in the low bits.
-constexpr float kRounder = 1.5f * (1 << 23);
-
 // The R tokens share each load of the layer's scale and shift, and their slow reductions overlap.
 template <int R>
 NORMVIT_INLINE void quantize_tokens(const Linear& layer, Map from, std::uint8_t* codes, Index code_stride,

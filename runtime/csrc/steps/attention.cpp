@@ -1,6 +1,7 @@
-// BiNorm attention, l2(q) @ l2(k^T v), among an image's patches or from its class token.
+// Attention among an image's patches or from its class token: BiNorm's l2(q) @ l2(k^T v), or softmax.
 #include <cmath>
 
+#include "steps/softmax.h"
 #include "steps/steps.h"
 
 namespace normvit::steps {
@@ -9,12 +10,6 @@ namespace {
 constexpr int kContextRows = 8;
 // A vector whose squared length is at most this is left as zero.
 constexpr float kLeastSquares = 1e-24f;
-
-// Tokens of (3, heads, head_width) or, with no queries, (2, heads, head_width). `keys` is the first token's.
-struct KeysAndValues {
-  const float* keys;
-  Index token_stride, tokens_per_image;
-};
 
 struct Attention : Step {
   const AttentionWeights weights;
@@ -29,13 +24,13 @@ struct Attention : Step {
                 weights.qkv->outputs == 3 * width && weights.projection->outputs == channels);
   }
 
-  // to = layer(norm(x))
+  // to = layer(norm(x)), in rows of odd_cache_lines(layer.outputs).
   void project(int threads, Workspace& workspace, MapShape shape, const float* x, const Linear& layer,
                float* to) const {
     const Normalizer normalizer(threads, workspace, weights.norm, shape, x);
     for_blocks(threads, workspace, shape, {channels, 0}, [&](const Block& block) {
       multiply(block.threads, layer, normalizer.input(block, layer),
-               {Map::rows(to, layer.outputs).from(block.first_pixel)}, weights.projection.get());
+               {Map::rows(to, odd_cache_lines(layer.outputs)).from(block.first_pixel)}, weights.projection.get());
     });
   }
 
@@ -66,13 +61,28 @@ struct Attention : Step {
     }
   }
 
+  // Returns the context of each head of each image.
+  const float* make_contexts(int threads, Workspace& workspace, Index images,
+                             const std::array<KeysAndValues, 2>& sources) const {
+    const Index heads = weights.heads;
+    float* contexts = workspace.contexts.reserve(images * heads * context_size);
+    parallel_for(threads, images * heads, [&](Index task, int) {
+      float* context = contexts + task * context_size;
+      std::fill_n(context, context_size, 0.0f);
+      for (const KeysAndValues& source : sources)
+        if (source.tokens_per_image) add_to_context(source, task / heads, task % heads, context);
+      if (weights.kind == AttentionKind::kBiNorm) scale_columns_to_unit_length(context);
+    });
+    return contexts;
+  }
+
   // Writes one token's (heads, head_width), and up to a vector past its end.
   void attend(const float* query, const float* context, float* to) const {
     for (Index head = 0; head < weights.heads; ++head, query += head_width, to += head_width, context += context_size) {
       Vec squares{};
       for_vectors(head_width, [&](Index c, auto lanes) { squares += load(query + c, lanes) * load(query + c, lanes); });
       const float total = sum_lanes(squares);
-      const float factor = !weights.unit_length ? 1 : total <= kLeastSquares ? 0 : 1 / std::sqrt(total);
+      const float factor = weights.kind == AttentionKind::kNone ? 1 : total <= kLeastSquares ? 0 : 1 / std::sqrt(total);
       for (Index column = 0; column < head_width; column += kLanes) {
         Vec sum{};
         _Pragma("GCC unroll 4") for (Index r = 0; r < head_width; ++r) sum +=
@@ -85,22 +95,22 @@ struct Attention : Step {
   // The whole branch. The tokens of x also attend to `others`, which may have no tokens.
   void run_with(int threads, Workspace& workspace, MapShape shape, const float* x, float* y,
                 KeysAndValues others) const {
-    const Index heads = weights.heads;
-    float* qkv = workspace.hidden[0].reserve(shape.pixels() * 3 * width);
-    float* contexts = workspace.contexts.reserve(shape.images * heads * context_size);
+    const Index heads = weights.heads, stride = odd_cache_lines(3 * width);
+    float* qkv = workspace.hidden[0].reserve(shape.pixels() * stride);
     project(threads, workspace, shape, x, *weights.qkv, qkv);
-    parallel_for(threads, shape.images * heads, [&](Index task, int) {
-      float* context = contexts + task * context_size;
-      std::fill_n(context, context_size, 0.0f);
-      add_to_context({qkv + width, 3 * width, shape.area()}, task / heads, task % heads, context);
-      if (others.tokens_per_image) add_to_context(others, task / heads, task % heads, context);
-      if (weights.unit_length) scale_columns_to_unit_length(context);
-    });
+    const std::array<KeysAndValues, 2> sources{{{qkv + width, stride, shape.area()}, others}};
+    const bool softmax = weights.kind == AttentionKind::kSoftmax;
+    if (softmax)
+      attend_by_softmax(threads, workspace, {qkv, stride, shape.images, shape.area(), heads, head_width}, sources);
+    const float* contexts = softmax ? nullptr : make_contexts(threads, workspace, shape.images, sources);
     for_blocks(threads, workspace, shape, {width, 0}, [&](const Block& block) {
       const Input attended =
           block.first.produce(block.threads, *weights.projection, block.pixels, [&](Index first, Index count, Map to) {
             for (Index t = 0, pixel = block.first_pixel + first; t < count; ++t, ++pixel)
-              attend(qkv + pixel * 3 * width, contexts + pixel / shape.area() * heads * context_size, to.at(t));
+              if (softmax)
+                std::copy_n(qkv + pixel * stride, width, to.at(t));
+              else
+                attend(qkv + pixel * stride, contexts + pixel / shape.area() * heads * context_size, to.at(t));
           });
       const Index start = block.first_pixel * channels;
       multiply(block.threads, *weights.projection, attended, {Map::rows(y + start, channels), x + start});
@@ -134,9 +144,10 @@ struct ClassPool : Step {
     for (Index image = 0; image < shape.images; ++image) std::copy_n(token.data(), channels, y + image * channels);
     for (std::size_t i = 0; i < blocks.size(); ++i) {
       const Linear& layer = *blocks[i].patch_keys_values;
-      float* patches = workspace.hidden[1].reserve(shape.pixels() * layer.outputs);
+      const Index stride = odd_cache_lines(layer.outputs);
+      float* patches = workspace.hidden[1].reserve(shape.pixels() * stride);
       attentions[i].project(threads, workspace, shape, x, layer, patches);
-      attentions[i].run_with(threads, workspace, output_shape(shape), y, y, {patches, layer.outputs, shape.area()});
+      attentions[i].run_with(threads, workspace, output_shape(shape), y, y, {patches, stride, shape.area()});
       blocks[i].mlp->run(threads, workspace, output_shape(shape), y, y);
     }
   }

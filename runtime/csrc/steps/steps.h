@@ -38,12 +38,22 @@ struct LocalConvWeights {
 };
 SharedStep make_local_convs(const Norm& norm, LocalConvWeights weights);
 
-// x + projection(BiNorm(qkv(norm(x)))), or without `unit_length` the same products with no norms.
+// kNone is BiNorm's two products without its norms.
+enum class AttentionKind { kNone, kBiNorm, kSoftmax };
+
+inline AttentionKind attention_kind_named(const std::string& name) {
+  if (name == "none") return AttentionKind::kNone;
+  if (name == "binorm") return AttentionKind::kBiNorm;
+  if (name == "softmax") return AttentionKind::kSoftmax;
+  throw std::invalid_argument("unknown attention: " + name);
+}
+
+// x + projection(attention(qkv(norm(x)))).
 struct AttentionWeights {
   Norm norm;
   Layer qkv, projection;
   Index heads;
-  bool unit_length;
+  AttentionKind kind;
 };
 SharedStep make_attention(const AttentionWeights& weights);
 
@@ -54,5 +64,12 @@ struct ClassBlock {
   SharedStep mlp;
 };
 SharedStep make_class_pool(PerChannel token, std::vector<ClassBlock> blocks);
+
+// Puts `prefix` class and register tokens before an image's patches, and adds the patches' positions.
+// `table` is (prefix + patches, channels), and the output is (images, prefix + patches, 1, channels).
+SharedStep make_embed_tokens(std::vector<float> table, Index channels, Index prefix);
+
+// Pools each image into the mean of `count` of its tokens, from `first` on.
+SharedStep make_token_mean(Index channels, Index first, Index count);
 
 }  // namespace normvit::steps

@@ -14,7 +14,8 @@ from normvit.inference.calibration import sample_inputs
 from normvit.inference.native import Fused, FusedChain, library
 from normvit.inference.packing import Packer
 from normvit.inference.parts import MVFORMER_PARTS, VIBID_PARTS, fuse, quantize_head
-from normvit.models import MVFormer, ViBid, mvformer_blocks, vibid_blocks
+from normvit.inference.vit import FusedVitBlock, FusedVitChain, fusable_vit_parts
+from normvit.models import MVFormer, ViBid, mvformer_blocks, vibid_blocks, vit
 from normvit.ops import cpu
 from normvit.ops.dispatch import select, uses_vibid_kernels
 from normvit.ops.matching import describe_for_inference, is_fusable
@@ -28,16 +29,17 @@ _Place = tuple[nn.Module, str, nn.Module]
 PRECISIONS = ("fp32", "int8")
 
 # A subclass of one of these, or a new `forward` on one, may reach into its parts, so they must stay as they are.
-_CONTAINERS = (MVFormer, ViBid, mvformer_blocks.Stage, vibid_blocks.Head)
-_BLOCKS = (mvformer_blocks.Block, vibid_blocks.Block, vibid_blocks.ClassBlock)
+_CONTAINERS = (MVFormer, ViBid, mvformer_blocks.Stage, vibid_blocks.Head, *vit.MODELS)
+_BLOCKS = (mvformer_blocks.Block, vibid_blocks.Block, vibid_blocks.ClassBlock, vit.Block)
 _USE_ONNX = "`normvit export RUN --int8` quantizes any model for ONNX Runtime."
 
 
 def optimize(model: Model, precision: str = "fp32", calibration: Iterable[Any] | None = None) -> Model:
     """Return a fast, inference-only copy of a model. The model itself is not changed.
 
-    On the CPU kernels, the float32 parts of each MVFormer or ViBid in it are fused into native calls. A part with a
-    replaced layer, a hook or a parametrization stays as it is. All else is put in eval mode and channels-last memory.
+    On the CPU kernels, the float32 parts of each MVFormer, ViBid or timm VisionTransformer (ViT, DeiT, DINOv2) in it
+    are fused into native calls. A part with a replaced layer, a hook or a parametrization stays as it is. All else is
+    put in eval mode and channels-last memory.
 
     Args:
         model: Any module: a classifier, a feature extractor, or a detector or segmenter around one.
@@ -66,9 +68,12 @@ def optimize(model: Model, precision: str = "fp32", calibration: Iterable[Any] |
         _report_float_blocks(root[0], type(model).__name__)
         for module in list(root.modules()):
             quantize_head(module, packer)
-    for module in list(root.modules()):
+    modules: list[Any] = list(root.modules())
+    for module in modules:
         if places and type(module) is ViBid and is_fusable(module.stages, nn.Sequential):
             module.stages = FusedChain(OrderedDict(module.stages._modules.items()))
+        if places and type(module) in vit.MODELS and is_fusable(module.blocks, nn.Sequential):
+            module.blocks = FusedVitChain(OrderedDict(module.blocks._modules.items()))
         if isinstance(module, nn.Conv2d) and isinstance(module.weight, nn.Parameter):
             module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last)
     fast: Any = root.eval().requires_grad_(False)[0]
@@ -93,6 +98,8 @@ def _fusable_parts(parent: nn.Module) -> Iterator[_Place]:
     """Yield the largest modules below `parent` that can be fused."""
     if isinstance(parent, _CONTAINERS) and (type(parent) not in _CONTAINERS or "forward" in vars(parent)):
         return
+    if type(parent) in vit.MODELS and uses_vibid_kernels():
+        yield from fusable_vit_parts(parent)
     kinds = MVFORMER_PARTS + (VIBID_PARTS if uses_vibid_kernels() else ())
     for name, child in parent._modules.items():
         if child is not None:
@@ -130,15 +137,16 @@ def _require_int8(model: nn.Module, has_fusable_parts: bool) -> None:
         raise NormvitError("This model is optimized already. Make the int8 copy from the original.")
     if not has_fusable_parts:
         raise NormvitError(
-            f"int8 is for MVFormer and ViBid in float32, and this {type(model).__name__} holds no unchanged part of "
-            f"either. {_USE_ONNX}"
+            f"int8 is for MVFormer, ViBid and timm's VisionTransformer in float32, and this {type(model).__name__} "
+            f"holds no unchanged part of one. {_USE_ONNX}"
         )
 
 
 def _report_float_blocks(fast: nn.Module, kind: str) -> None:
     """Warn of the blocks that stayed in float32, or raise if no layer became int8."""
-    left = [name for name, module in fast.named_modules() if isinstance(module, _BLOCKS)]
-    cause = "A block with softmax attention, a hook, or a changed or replaced layer cannot be fused."
+    spares = {module.with_masks for module in fast.modules() if isinstance(module, FusedVitBlock)}
+    left = [name for name, module in fast.named_modules() if isinstance(module, _BLOCKS) and module not in spares]
+    cause = "A block with a hook, or with an added, changed or replaced layer, cannot be fused."
     fused = (module for module in fast.modules() if isinstance(module, Fused))
     if not any(weights.dtype == torch.int8 for module in fused for weights in module.parameters()):
         raise NormvitError(f"No layer of this {kind} can run in int8. {cause} {_USE_ONNX}")

@@ -148,6 +148,7 @@ class Fused(nn.Module):
 class FusedChain(nn.Sequential):
     """A sequence of `Fused` blocks that runs as one native call, unless a block has been hooked or replaced."""
 
+    _block_type: type[Fused] = Fused
     _joined: _Built | None = None
 
     def forward(self, x: Tensor) -> Tensor:
@@ -156,7 +157,7 @@ class FusedChain(nn.Sequential):
             torch.compiler.is_compiling()
             or _is_traced_or_transformed(x)
             or not blocks
-            or not all(is_fusable(block, Fused) for block in blocks)
+            or not all(is_fusable(block, self._block_type) for block in blocks)
         ):
             return super().forward(x)
         steps, joined = [step for block in blocks for step in block.built().steps], self._joined

@@ -79,7 +79,8 @@ class Packer:
         """Return the call that builds a C++ convolution with these weights and `conv`'s size, stride and padding."""
         size, inputs = conv.kernel_size[0], weights.weight.shape[1]
         packer = self if conv.in_channels >= _MIN_INT8_CHANNELS else Packer()
-        parts = weights.split_inputs(inputs if inputs <= _MAX_INPUTS else inputs // size)
+        counts = (count for count in range(1, size) if size % count == 0 and inputs <= count * _MAX_INPUTS)
+        parts = weights.split_inputs(inputs // next(counts, size))
         return Call("conv", [packer.linear(part) for part in parts], size, conv.stride[0], conv.padding[0], activation)
 
     def mlp_slices(self, first: LinearWeights, second: LinearWeights) -> list[list[Call]]:

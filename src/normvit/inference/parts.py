@@ -9,7 +9,9 @@ from normvit.inference.native import Call, Fused
 from normvit.inference.packing import Packer
 from normvit.inference.snapshot import ParameterSnapshot
 from normvit.inference.steps import native_step
-from normvit.models import mvformer_blocks, vibid_blocks
+from normvit.inference.vit import FusedVitBlock
+from normvit.models import mvformer_blocks, vibid_blocks, vit
+from normvit.ops.description import Conv
 from normvit.ops.matching import describe_for_inference
 
 # The modules that `fuse` takes. The `describe` method of each gives a list of descriptions, one for each step.
@@ -21,6 +23,10 @@ _MIN_INT8_HEAD_WEIGHTS = 1 << 19
 
 def fuse(part: Any, packer: Packer) -> nn.Module:
     """Return a module that computes a stem's, block's or other model part's outputs in the C++ kernels."""
+    if isinstance(part, vit.Block):
+        return FusedVitBlock(part, packer)
+    if isinstance(part, nn.Conv2d):
+        return Fused([native_step(Conv(part), packer)], packer.workspace, channels_first=True)
     steps = [native_step(described, packer) for described in part.describe()]
     if isinstance(part, vibid_blocks.ClassPool):
         return _FusedClassPool(steps, packer.workspace, channels_first=False)

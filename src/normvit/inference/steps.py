@@ -25,6 +25,10 @@ def native_step(part: Any, packer: Packer) -> Call:
             return packer.int8_if_accurate(weights).conv(conv, weights, activation)
         case description.ClassPool(token, blocks):
             return Call("class_pool", token.flatten(), [_class_block(*block, packer) for block in blocks])
+        case description.EmbedTokens():
+            return Call("embed_tokens", *part)
+        case description.TokenMean():
+            return Call("token_mean", *part)
         case Branch():
             require(type(part.body) in _BRANCH_STEPS)
             return _BRANCH_STEPS[type(part.body)](part, packer)
@@ -97,9 +101,9 @@ def _local_convs(branch: Branch, _: Packer) -> Call:
 
 def _attention_weights(branch: Branch, qkv: LinearWeights, packer: Packer) -> Call:
     body = branch.body
-    require(body.kind in ("binorm", "none"))
+    require(body.kind in ("binorm", "none", "softmax"))
     layers = packer.linear(qkv), packer.linear(packer.read(body.projection).scaled(branch.alpha, branch.beta))
-    return Call("attention_weights", _norm(branch.norm), *layers, body.heads, body.kind == "binorm")
+    return Call("attention_weights", _norm(branch.norm), *layers, body.heads, body.kind)
 
 
 def _attention(branch: Branch, packer: Packer) -> Call:

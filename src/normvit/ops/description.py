@@ -48,7 +48,7 @@ class Mixer(NamedTuple):
 
 
 class GeluMlp(NamedTuple):
-    """ViBid's MLP: second(gelu(first(x)))."""
+    """The MLP of ViBid and of a ViT: second(gelu(first(x)))."""
 
     first: nn.Linear
     second: nn.Linear
@@ -111,6 +111,21 @@ class ClassPool(NamedTuple):
 
     token: Tensor
     blocks: list[tuple[Branch, Branch]]
+
+
+class EmbedTokens(NamedTuple):
+    """A ViT's first tokens: `prefix` rows of `table` (class and registers), then each patch plus its own row."""
+
+    table: Tensor
+    prefix: int
+
+
+class TokenMean(NamedTuple):
+    """The mean of `tokens` of an image's tokens, from `first` on."""
+
+    channels: int
+    first: int
+    tokens: int
 
 
 def match_square_conv(conv: Any) -> nn.Conv2d:

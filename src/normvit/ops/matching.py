@@ -68,6 +68,10 @@ def describe_for_inference(module: Any, *kinds: type) -> Any:
         description = match(module, *kinds)
     except CannotFuse:
         return None
+    return description if is_float32_on_cpu(module) else None
+
+
+def is_float32_on_cpu(module: nn.Module) -> bool:
+    """Return whether the CPU kernels can read all of a module's weights."""
     tensors = [*module.parameters(), *module.buffers()]
-    usable = all(is_readable(x) and x.is_cpu and x.dtype in (torch.float32, torch.int64) for x in tensors)
-    return description if usable else None
+    return all(is_readable(x) and x.is_cpu and x.dtype in (torch.float32, torch.int64) for x in tensors)

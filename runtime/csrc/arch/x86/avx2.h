@@ -25,6 +25,22 @@ NORMVIT_INLINE void multiply_add(Vec& sum, Vec a, Vec b) {
 NORMVIT_INLINE Vec minimum(Vec a, Vec b) { return _mm256_min_ps(a, b); }
 NORMVIT_INLINE Vec maximum(Vec a, Vec b) { return _mm256_max_ps(a, b); }
 
+NORMVIT_INLINE void transpose(Vec (&square)[kLanes]) {
+  Vec fours[kLanes];
+  NORMVIT_UNROLL
+  for (int i = 0; i < kLanes; i += 4) {
+    const Vec a = _mm256_unpacklo_ps(square[i], square[i + 1]), b = _mm256_unpacklo_ps(square[i + 2], square[i + 3]);
+    const Vec c = _mm256_unpackhi_ps(square[i], square[i + 1]), d = _mm256_unpackhi_ps(square[i + 2], square[i + 3]);
+    fours[i] = _mm256_shuffle_ps(a, b, 0x44), fours[i + 1] = _mm256_shuffle_ps(a, b, 0xee);
+    fours[i + 2] = _mm256_shuffle_ps(c, d, 0x44), fours[i + 3] = _mm256_shuffle_ps(c, d, 0xee);
+  }
+  NORMVIT_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    square[i] = _mm256_permute2f128_ps(fours[i], fours[i + 4], 0x20);
+    square[i + 4] = _mm256_permute2f128_ps(fours[i], fours[i + 4], 0x31);
+  }
+}
+
 constexpr int kTileVectors = 2;
 using BFloat16Pairs = Float32;
 
