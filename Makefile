@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 EXTRAS := onnx parquet tensorboard video docs dev
 MINIMUM := build/minimum
 TESTS ?= tests
-NATIVE := runtime/CMakeLists.txt $(shell find runtime/csrc -type f)
+NATIVE := runtime/CMakeLists.txt $(shell find runtime/cmake runtime/csrc -type f)
 
 .PHONY: install install-package install-dependencies demo docs test test-quick test-arm test-cpu test-slow test-triton test-minimum lint sanitize
 
