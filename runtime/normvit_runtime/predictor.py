@@ -12,9 +12,10 @@ from normvit_runtime.backends import Backend
 from normvit_runtime.card import Card
 from normvit_runtime.cores import usable_cores
 from normvit_runtime.errors import NormvitError, OutOfMemory, UnreadableImage
+from normvit_runtime.images.reader import reduced
 from normvit_runtime.inputs.arrays import read_input
-from normvit_runtime.inputs.feed import Feed
-from normvit_runtime.prepared import Prepared, PreparedImages, SkippedImages
+from normvit_runtime.inputs.feed import Feed, Input
+from normvit_runtime.prepared import Prepared, SkippedImages
 from normvit_runtime.result import Result
 from normvit_runtime.tasks.pipeline import Pipeline
 from normvit_runtime.tasks.prediction import Prediction
@@ -128,9 +129,21 @@ class Predictor:
             size = min(pipeline.batch_size, _MAX_VIDEO_BATCH) if feed.has_video else pipeline.batch_size
         if size < 1:
             raise NormvitError("--batch-size must be at least 1.")
-        prepared = PreparedImages(
-            lambda entry: (read_input(entry.image, pipeline.min_side, feed.decoding), None), pipeline.prepare
-        )
+        # The pool starts threads only when it is given work. For one image that would cost more than it saves.
         with ThreadPoolExecutor(min(usable_cores(), 8)) as pool:
-            while batch := list(pool.map(prepared.one, itertools.islice(entries, size))):
-                yield batch
+            while batch := list(itertools.islice(entries, size)):
+                yield list(pool.map(self._prepare, batch)) if len(batch) > 1 else [self._prepare(batch[0])]
+
+    def _prepare(self, entry: Input) -> Prepared:
+        pipeline, image = self.pipeline, entry.image
+        if isinstance(image, np.ndarray) and (ready := pipeline.prepare_array(image)) is not None:
+            return Prepared(entry, ready, None, None)
+        try:
+            # The feed has already made any PIL image upright RGB.
+            if isinstance(image, Image.Image):
+                image = reduced(image, pipeline.min_side)
+            else:
+                image = read_input(image, pipeline.min_side, self.card.decoding)
+        except UnreadableImage as error:
+            return Prepared(entry, None, None, str(error))
+        return Prepared(entry, pipeline.prepare(image), None, None)

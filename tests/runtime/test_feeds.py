@@ -76,6 +76,31 @@ def test_deep_arrays_and_tensors_give_their_files_scores(tmp_path, dtype, white,
     assert [other["top"] for other in others] == [file["top"]] * 2
 
 
+@pytest.mark.parametrize(
+    ("task", "steps"),
+    [
+        ("classification", {}),
+        ("classification", {"crop_pct": 0.9}),
+        ("classification", {"resize": "squash", "crop_pct": 0.9}),
+        ("classification", {"resize": "pad"}),
+        ("segmentation", {"resize": "fit"}),
+        ("segmentation", {"resize": "fit", "tile": 24, "max_zoom": 1}),
+    ],
+)
+def test_an_array_gives_the_model_the_same_input_as_its_picture(task, steps):
+    card = Card(task=task, architecture="a", classes=CLASSES, ids=[0, 1, 2], preprocessing={"size": 32} | steps)
+    pipeline, rng = pipeline_for(card), np.random.default_rng(0)
+
+    def inputs_for(image):
+        seen = []
+        Predictor(pipeline, lambda x: seen.append(x) or brightest(task).backend(x)).predict(image)
+        return np.stack(seen)
+
+    for shape in [(32, 32), (20, 32), (32, 20), (31, 31), (33, 32), (16, 20)]:
+        pixels = rng.integers(0, 256, (*shape, 3), np.uint8)[..., ::-1]
+        np.testing.assert_array_equal(inputs_for(pixels), inputs_for(Image.fromarray(pixels)), strict=True)
+
+
 def test_floats_that_a_16_bit_model_would_see_as_black_are_refused():
     with pytest.raises(NormvitError, match="from 0 to 4095"):
         brightest(scale=(0, 4095)).predict(flat(0) / 255)

@@ -18,6 +18,11 @@ def is_tensor(item: Any) -> bool:
     return "torch" in sys.modules and isinstance(item, sys.modules["torch"].Tensor)
 
 
+def copied(item: Any, decoding: Decoding) -> np.ndarray | Image.Image:
+    """Return a copy of an image in memory as upright RGB. An array of RGB bytes stays one, and may never need PIL."""
+    return item.copy() if _is_rgb_bytes(item) else read_input(item, None, decoding)
+
+
 def read_input(item: Any, min_side: int | None, decoding: Decoding = DEFAULT) -> Image.Image:
     """Return a path, PIL image, array or tensor as a new upright RGB image, perhaps reduced towards `min_side`."""
     if isinstance(item, UnreadableImage):
@@ -26,6 +31,8 @@ def read_input(item: Any, min_side: int | None, decoding: Decoding = DEFAULT) ->
         raise UnreadableImage(f"{item}: it {UNPACK_IT}")
     if isinstance(item, str):
         return decode_image(item, min_side, decoding)
+    if _is_rgb_bytes(item):
+        return reduced(Image.fromarray(item), min_side)
     if not isinstance(item, Image.Image):
         return reduced(_from_array(_as_array(item), decoding), min_side)
     file = getattr(item, "filename", "")
@@ -35,6 +42,10 @@ def read_input(item: Any, min_side: int | None, decoding: Decoding = DEFAULT) ->
         return reduced(upright_rgb(item, decoding), min_side)
     except (OSError, ValueError) as error:
         raise UnreadableImage(f"{file or 'an image in memory'}: {error}") from error
+
+
+def _is_rgb_bytes(item: Any) -> bool:
+    return type(item) is np.ndarray and item.dtype == np.uint8 and item.shape[2:] == (3,) and item.size > 0
 
 
 def _as_array(item: Any) -> np.ndarray:

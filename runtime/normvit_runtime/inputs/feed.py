@@ -11,7 +11,7 @@ from PIL import Image
 from normvit_runtime import video
 from normvit_runtime.errors import NormvitError, UnreadableImage, require_extra
 from normvit_runtime.images.pixels import Decoding
-from normvit_runtime.inputs.arrays import is_tensor, read_input
+from normvit_runtime.inputs.arrays import copied, is_tensor
 from normvit_runtime.inputs.names import Stems
 from normvit_runtime.inputs.paths import UNPACK_IT, files_named, is_archive, is_video
 
@@ -79,7 +79,7 @@ class Feed:
                 if is_video(entry.path):
                     yield from (entry._replace(image=image, frame=frame) for image, frame in video.read(entry.image))
                 else:
-                    yield entry if entry.path else entry._replace(image=read_input(entry.image, None, self.decoding))
+                    yield entry if entry.path else entry._replace(image=copied(entry.image, self.decoding))
             except UnreadableImage as error:
                 yield entry._replace(image=error)
 

@@ -60,6 +60,11 @@ class DensePipeline(Pipeline):
         tile = self.card.preprocessing.tile
         return image if tile and max(image.size) > tile else self.resized(image)
 
+    def prepare_array(self, pixels: np.ndarray) -> Resized | None:
+        own, size = self.card.preprocessing, (pixels.shape[1], pixels.shape[0])
+        is_ready = own.fitted(size) == size and not (own.tile and max(size) > own.tile)
+        return Resized(pixels, size) if is_ready else None
+
     def resized(self, image: Image.Image) -> Resized:
         """Resize an image or a tile to the model's size, keeping its shape."""
         size = self.card.preprocessing.fitted(image.size)

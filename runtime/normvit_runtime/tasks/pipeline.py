@@ -60,6 +60,12 @@ class Pipeline(ABC):
         """Resize one RGB image for `predict`. This part may run in a loader's worker."""
         return np.asarray(self.card.preprocessing.resized(image))
 
+    def prepare_array(self, pixels: np.ndarray) -> Any | None:
+        """Return what `prepare` would for an array of RGB bytes that needs no resizing, and None for any other."""
+        own, size = self.card.preprocessing, (pixels.shape[1], pixels.shape[0])
+        is_ready = size == (own.size, own.size) == own.fitted(size) and own.crop_box(size) == (0, 0, *size)
+        return pixels if is_ready else None
+
     def as_batch(self, prepared: Any) -> np.ndarray:
         """Return one prepared image as a normalized batch of one."""
         return self.card.preprocessing.stack([prepared])
