@@ -1,4 +1,4 @@
-"""Computes the teacher's outputs for a pretraining job, before the training begins."""
+"""Computes and caches a teacher's outputs, before the training begins."""
 
 import dataclasses
 import hashlib
@@ -9,10 +9,11 @@ import torch
 
 from normvit.data.splits.hashes import PREFIX, file_hashes
 from normvit.engine.job import Job
+from normvit.engine.world import World
 from normvit.runs.folder import RunFolder
 from normvit.runs.migration import migrate_teacher_cache
 from normvit.tasks.pretraining.cache import Recipe, TeacherCache, bytes_needed
-from normvit.tasks.pretraining.targets import Targets
+from normvit.tasks.pretraining.targets import Targets, TeacherOutputs
 from normvit.tasks.pretraining.views import Views
 from normvit_runtime.console import say
 
@@ -32,14 +33,26 @@ def with_teacher_outputs(job: Job, objective: Any, run: RunFolder) -> Job:
     if size > settings.teacher_cache_gb:
         say(f"teacher  {name} runs at every step: its outputs would take {size:.2f} GB, over --teacher-cache-gb")
         return job
-    images, world = hashlib.sha256(repr(whole.images.decoding).encode()), job.world
-    for digest in file_hashes(whole.images.source, whole.images.files):
-        images.update(digest.encode())
-    sizes = {"teacher_size": teacher.preprocessing.size, "view_size": whole.side, "views": whole.count}
-    recipe = world.on_main(lambda: Recipe(images=PREFIX + images.hexdigest(), teacher=teacher.digest, **sizes))
-    cache = TeacherCache(Path(settings.teacher_cache or run.path / "teacher").expanduser(), whole, targets, recipe)
+    folder = Path(settings.teacher_cache or run.path / "teacher").expanduser()
+    cache = open_cache(folder, whole, targets, teacher.digest, job.world)
     say(f"teacher  {name}: its outputs take {size:.2f} GB in {cache.folder}")
-    world.on_main(lambda: migrate_teacher_cache(cache.recipe_file, whole.images, recipe.images))
+    job.world.on_main(lambda: migrate_teacher_cache(cache.recipe_file, whole.images, cache.recipe.images))
+    fill(cache, job.world)
+    return dataclasses.replace(job, train_samples=dataclasses.replace(train, outputs=cache))
+
+
+def open_cache(folder: Path, views: Views, outputs: TeacherOutputs, digest: str, world: World) -> TeacherCache:
+    """Return the cache of a teacher's outputs for these crops. `digest` identifies the teacher."""
+    images = hashlib.sha256(repr(views.images.decoding).encode())
+    for file_hash in file_hashes(views.images.source, views.images.files):
+        images.update(file_hash.encode())
+    sizes = {"teacher_size": outputs.teacher.preprocessing.size, "view_size": views.side, "views": views.count}
+    recipe = world.on_main(lambda: Recipe(images=PREFIX + images.hexdigest(), teacher=digest, **sizes))
+    return TeacherCache(folder, views, outputs, recipe)
+
+
+def fill(cache: TeacherCache, world: World) -> None:
+    """Compute the outputs that the cache lacks, sharing the work among the ranks."""
     missing = world.on_main(cache.claim)
     for start in range(0, len(missing), world.size):
         for number in missing[start + world.rank :][:1]:
@@ -49,7 +62,6 @@ def with_teacher_outputs(job: Job, objective: Any, run: RunFolder) -> Job:
     # Machines that share no disk each need every file.
     for number in cache.missing() if world.size > 1 else ():
         cache.write(number)
-    return dataclasses.replace(job, train_samples=dataclasses.replace(train, outputs=cache))
 
 
 @dataclasses.dataclass(frozen=True)

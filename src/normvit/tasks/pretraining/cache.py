@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from pydantic import BaseModel, ValidationError
 
-from normvit.tasks.pretraining.targets import Targets
+from normvit.tasks.pretraining.targets import TeacherOutputs
 from normvit.tasks.pretraining.views import Views
 from normvit_runtime.console import say
 from normvit_runtime.errors import NormvitError
@@ -46,7 +46,7 @@ class StoredRow:
         return np.array(np.load(self.path, mmap_mode="r")[self.row], dtype)
 
 
-def bytes_needed(views: Views, targets: Targets) -> int:
+def bytes_needed(views: Views, targets: TeacherOutputs) -> int:
     """Return the size on disk of the teacher's outputs for these crops, in float16."""
     return 2 * len(views) * targets.layout.length
 
@@ -54,7 +54,7 @@ def bytes_needed(views: Views, targets: Targets) -> int:
 class TeacherCache:
     """A folder of numbered .npy files with the teacher's output for every crop. Each file ends with a checksum."""
 
-    def __init__(self, folder: Path, views: Views, targets: Targets, recipe: Recipe) -> None:
+    def __init__(self, folder: Path, views: Views, targets: TeacherOutputs, recipe: Recipe) -> None:
         self.folder, self.views, self.targets, self.recipe = folder, views, targets, recipe
         self.recipe_file = folder / "recipe.json"
         self._files = math.ceil(len(views.images) / _IMAGES_PER_FILE)
@@ -100,6 +100,11 @@ class TeacherCache:
     def __call__(self, image: int, view: int) -> "StoredRow":
         number, row = divmod(image, _IMAGES_PER_FILE)
         return StoredRow(self._path(number), row * self.views.count + view)
+
+    def pooled(self) -> np.ndarray:
+        """Return the teacher's pooled features of every crop."""
+        files = (np.load(self._path(number), mmap_mode="r") for number in range(self._files))
+        return np.concatenate([np.array(rows[:, : self.targets.layout.pooled_width], np.float32) for rows in files])
 
     def _is_intact(self, number: int) -> bool:
         try:

@@ -10,6 +10,7 @@ from PIL import Image
 
 from normvit.data.batches.sampler import derive_seed
 from normvit.data.labels.dataset import Split
+from normvit_runtime.preprocessing import Preprocessing
 
 # The least share of an image's area in its first view, and in the others.
 _FIRST_AREA, _OTHER_AREA = 0.7, 0.2
@@ -37,6 +38,20 @@ class Views:
     def view(self, index: int) -> Image.Image:
         image, number = self.images.read(index // self.count, 2 * self.side)
         return numbered_view(image, number, index % self.count, self.side)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WholeViews(Views):
+    """One view of each image: the square that a classifier sees when it predicts."""
+
+    preprocessing: Preprocessing
+
+    @classmethod
+    def of(cls, images: Split, preprocessing: Preprocessing) -> "WholeViews":
+        return cls(images, 1, preprocessing.size, preprocessing=preprocessing)
+
+    def view(self, index: int) -> Image.Image:
+        return self.preprocessing.resized(self.images.image(index, self.preprocessing.min_side))
 
 
 def view_side(img_size: int) -> int:
