@@ -37,6 +37,8 @@ class Objective(nn.Module):
 
     # How many training images `start_from` wants.
     sample_size = 0
+    # How many augmented samples `start_from_training` wants.
+    training_sample_size = 0
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -44,6 +46,9 @@ class Objective(nn.Module):
 
     def start_from(self, batches: Iterable[Tensor]) -> None:
         """Initialize the loss's own layers from preprocessed training images, before the first step."""
+
+    def start_from_training(self, batches: Iterable[Any]) -> None:
+        """Initialize the loss's own layers from collated training batches, just before the first step."""
 
     def no_weight_decay(self) -> set[str]:
         """Return the names of the parameters that the timm model exempts from weight decay."""

@@ -1,6 +1,6 @@
 """Keeps the operations of timm's RandAugment, AutoAugment and AugMix from erasing an image."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +13,15 @@ def keep_images_visible(composed: Any) -> None:
 
     They draw the same random numbers as before.
     """
+    for operation in operations_of(composed):
+        operation.aug_fn = _Guarded(operation.aug_fn)
+
+
+def operations_of(composed: Any) -> Iterator[Any]:
+    """Yield each `AugmentOp` in a timm `Compose`."""
     for transform in composed.transforms:
         for group in getattr(transform, "policy", [getattr(transform, "ops", ())]):
-            for operation in group:
-                operation.aug_fn = _Guarded(operation.aug_fn)
+            yield from group
 
 
 @dataclass(frozen=True)

@@ -81,6 +81,14 @@ class ImageAugmentation:
         batch, shares = mix(batch, torch.tensor(labels))
         return batch[:count], shares[:count]
 
+    def mixed_with_shares(self, images: list[np.ndarray]) -> tuple[Tensor, Tensor]:
+        """Return the batch as `mixed` does, and a matrix of how much of each image went into each mixed one."""
+        return self.mixed(images, list(range(len(images))), len(images), 0.0)
+
+    def smoothed(self, probabilities: Tensor) -> Tensor:
+        """Return the loss's targets for a batch of class probabilities."""
+        raise NotImplementedError
+
 
 class ClassificationAugmentation(ImageAugmentation):
     """The augmentation for single labels. Targets are smoothed probabilities, scaled by any class `weights`."""
@@ -99,3 +107,7 @@ class ClassificationAugmentation(ImageAugmentation):
         # Cross-entropy's own `weight` would also weigh the smoothing, and so pull every image to the rarest class.
         unsmoothed = (targets - smoothing / self.classes) / (1 - smoothing)
         return images, targets * (unsmoothed @ self.weights)[:, None]
+
+    def smoothed(self, probabilities: Tensor) -> Tensor:
+        targets = probabilities * (1 - self.settings.label_smoothing) + self.settings.label_smoothing / self.classes
+        return targets if self.weights is None else targets * (probabilities @ self.weights)[:, None]

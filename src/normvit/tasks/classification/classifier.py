@@ -2,9 +2,10 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from normvit.data.labels.dataset import DataSet, Split
@@ -20,7 +21,10 @@ class Classifier(Task):
     """A task whose model is a timm classifier, which sees each image as one square."""
 
     task_settings = frozenset({"fit_head", "resize", "balance", "vflip", "quarter_turns", "color_jitter"})
+    task_settings |= {"fit_teacher", "unlabelled", "teacher_images", "teacher_cache"}
     exporter_name = "normvit.exporting.graph:Exporter"
+    # A fitted teacher is trusted fully if it removes this share of a guess's held-out loss.
+    good_gain: ClassVar[float]
 
     @classmethod
     def size_arguments(cls, settings: Settings) -> dict[str, Any]:
@@ -41,6 +45,10 @@ class Classifier(Task):
     @abstractmethod
     def explained(self, output: Any) -> tuple[Tensor, Tensor]:
         """Turn the model's output into class scores, and the values that Grad-CAM differentiates."""
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        """Return each image's probability of each class."""
+        return self.explained(torch.from_numpy(logits))[0].numpy()
 
     def announcements(self, settings: Settings) -> list[str]:
         whole = [f"resize   {settings.resize}, so that the whole of each image is seen"] * (settings.resize != "crop")

@@ -34,6 +34,7 @@ class Classification(Classifier):
     metrics = METRICS
     pipeline_type = ClassificationPipeline
     task_settings = Classifier.task_settings | {"teacher"}
+    good_gain = 0.8
 
     @classmethod
     def classes_to_learn(cls, dataset: DataSet, train: Split) -> list[str]:

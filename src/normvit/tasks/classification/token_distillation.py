@@ -13,12 +13,12 @@ from normvit.tasks.classification.distillation import Distillation
 from normvit.tasks.classification.loss import logits_of
 
 # The weight, beside the labels' cross-entropy, of the share of the teacher's variance that is unexplained.
-_WEIGHT = 4.0
+WEIGHT = 4.0
 # Ridge penalties for the pooled features, which may have fewer samples than channels, and for the tokens.
-_RIDGES = (0.3, 0.01)
+RIDGES = (0.3, 0.01)
 
 
-def _logits_and_features(model: Any, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+def logits_and_features(model: Any, images: Tensor) -> tuple[Tensor, list[Tensor]]:
     """Return a model's logits, and a list of its pooled features as (N, C, 1, 1) and any last feature map."""
     final, maps = None, []
     if hasattr(model, "forward_intermediates"):
@@ -33,7 +33,7 @@ class TokenDistillation(Distillation):
     """Distillation from a ViT, with each error relative to the variance of the teacher's features."""
 
     sample_size = 512
-    _features = staticmethod(_logits_and_features)
+    _features = staticmethod(logits_and_features)
     variances: Tensor
 
     def _add_projections(self, ours: list[Tensor], theirs: list[Tensor]) -> None:
@@ -47,7 +47,7 @@ class TokenDistillation(Distillation):
             pairs = [_aligned(self._features(self.model, x)[1], self._teacher_outputs(x)[1]) for x in batches]
         for index, by_batch in enumerate(zip(*pairs, strict=True)):
             with torch.autocast(self.variances.device.type, enabled=False):
-                weight, bias = regress(by_batch, _RIDGES[index])
+                weight, bias = regress(by_batch, RIDGES[index])
             self.projections[index].load_state_dict({"weight": weight, "bias": bias})
             targets = torch.cat([wanted.flatten(0, 2) for _, wanted in by_batch])
             # Images that all look alike must not make the loss explode.
@@ -56,7 +56,7 @@ class TokenDistillation(Distillation):
     def _feature_loss(self, ours: list[Tensor], theirs: list[Tensor]) -> Tensor:
         pairs = zip(self.projections, _aligned(ours, theirs), strict=True)
         errors = torch.stack([F.mse_loss(project(found).float(), wanted) for project, (found, wanted) in pairs])
-        return _WEIGHT * (errors / self.variances).sum()
+        return WEIGHT * (errors / self.variances).sum()
 
 
 def _aligned(ours: list[Tensor], theirs: list[Tensor]) -> list[tuple[Tensor, Tensor]]:

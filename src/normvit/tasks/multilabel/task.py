@@ -35,6 +35,8 @@ class Multilabel(Classifier):
     metrics = METRICS
     pipeline: MultilabelPipeline
     pipeline_type = MultilabelPipeline
+    # Most of a label's loss is on images that plainly lack it, so even a useful head removes little.
+    good_gain = 0.1
 
     @classmethod
     def classes_to_learn(cls, dataset: DataSet, train: Split) -> list[str]:

@@ -14,10 +14,11 @@ class MultilabelAugmentation(ImageAugmentation):
     """A classifier's augmentation, with a smoothed probability for each label as the target."""
 
     def collate(self, samples: list[tuple[np.ndarray, np.ndarray]]) -> tuple[Tensor, Tensor]:
-        # With each image as a class of its own, timm tells how much of each went into each mixed image.
-        images, shares = self.mixed([pixels for pixels, _ in samples], list(range(len(samples))), len(samples), 0.0)
-        targets = shares @ torch.from_numpy(np.stack([truth for _, truth in samples])).float()
-        return images, targets * (1 - self.settings.label_smoothing) + self.settings.label_smoothing / 2
+        images, shares = self.mixed_with_shares([pixels for pixels, _ in samples])
+        return images, self.smoothed(shares @ torch.from_numpy(np.stack([truth for _, truth in samples])).float())
+
+    def smoothed(self, probabilities: Tensor) -> Tensor:
+        return probabilities * (1 - self.settings.label_smoothing) + self.settings.label_smoothing / 2
 
 
 class BinaryCrossEntropy(Objective):
