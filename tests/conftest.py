@@ -10,7 +10,9 @@ from hypothesis import settings
 
 import normvit
 from normvit.cli import main
+from normvit.errors import NoPretrainedWeights
 from normvit.ops import cpu
+from normvit.weights import default_teacher
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -130,6 +132,21 @@ def away_from_the_checkout(monkeypatch, tmp_path_factory):
     """Some commands write under runs/ by default, and some in the user's cache folder."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.chdir(tmp_path_factory.getbasetemp())
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_default_teacher(tmp_path_factory):
+    """A run with no model named finds no teacher, in the hub's cache or on the hub, whatever this machine has."""
+
+    def offline():
+        raise NoPretrainedWeights("The tests download nothing.")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(default_teacher, "check_available", offline)
+        # For the processes that tests start.
+        patch.setenv("HF_HUB_OFFLINE", "1")
+        patch.setenv("HF_HUB_CACHE", str(tmp_path_factory.getbasetemp() / "hub"))
+        yield
 
 
 def pytest_runtest_setup(item):

@@ -67,6 +67,8 @@ def add_settings(parser: argparse.ArgumentParser, labelled: bool = True) -> None
         literal = next((k for k in (field.annotation, *kinds) if typing.get_origin(k) is typing.Literal), None)
         if field.annotation is bool:
             options["action"] = argparse.BooleanOptionalAction
+        elif field.annotation == list[str]:
+            options |= {"nargs": "+", "action": "extend", "metavar": "DIR"}
         elif typing.get_origin(field.annotation) in (dict, list):
             options |= {"type": _json, "metavar": "JSON"}
         elif literal:

@@ -1,6 +1,7 @@
 """Prints a command's results to stdout. In a distributed job, only the first rank prints."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 from normvit_runtime.console import is_first_rank, printable, table
@@ -23,6 +24,16 @@ def show_run(result: dict[str, Any], is_dry: bool, as_json: bool) -> None:
         if scores:
             figures = "  ".join(f"{key} {value:.4f}" for key, value in scores.items() if isinstance(value, float))
             show(f"{figures}  on {scores['count']:,} {name} image{'s' * (scores['count'] != 1)}")
+
+
+def show_models(result: dict[str, Any]) -> None:
+    """Print the table that compares a run's teacher with its best model."""
+    from normvit.runs import comparison
+
+    models = {name: comparison.ModelSummary(**values) for name, values in result["models"].items()}
+    rows = comparison.rows(Path(result["run"]), models)
+    lines = table(rows, left=len(rows[0]))
+    show("\n" + "\n".join(filter(None, [comparison.verdict(models), lines])))
 
 
 def show_scores(scores: dict[str, Any]) -> None:

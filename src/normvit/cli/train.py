@@ -3,7 +3,7 @@
 import argparse
 
 from normvit.cli import options
-from normvit.cli.output import show_run
+from normvit.cli.output import show_models, show_run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,3 +19,5 @@ def run(arguments: argparse.Namespace) -> None:
     keep_freed_memory()
     result = train(arguments.data, arguments.out, dry_run=arguments.dry_run, **options.given_settings(arguments))
     show_run(result, arguments.dry_run, arguments.json)
+    if result.get("models") and not arguments.json:
+        show_models(result)

@@ -85,9 +85,18 @@ def _last_layers(model: Any) -> list[Any]:
 
 def _chosen_images(job: Job) -> list[int]:
     """Return the shuffled indices of the images to fit on. A large set is cut down, rare classes last."""
-    shuffled = np.random.RandomState(derive_seed(job.settings.seed, "head")).permutation(len(job.train))
-    chosen = np.argsort(rank_within_class(job.train.strata()[shuffled]), kind="stable")[:_MOST_IMAGES]
-    return shuffled[np.sort(chosen)].tolist()
+    shuffled = _shuffled(job)
+    return shuffled[np.isin(shuffled, rarest_first(job)[:_MOST_IMAGES])].tolist()
+
+
+def rarest_first(job: Job) -> np.ndarray:
+    """Return the training images' indices with their classes in turn, so that any first part keeps the rare ones."""
+    shuffled = _shuffled(job)
+    return shuffled[np.argsort(rank_within_class(job.train.strata()[shuffled]), kind="stable")]
+
+
+def _shuffled(job: Job) -> np.ndarray:
+    return np.random.RandomState(derive_seed(job.settings.seed, "head")).permutation(len(job.train))
 
 
 def _forward(job: Job, model: nn.Module, indices: Sequence[int], least: int = 1) -> list[Any]:

@@ -1,6 +1,7 @@
 """The plan of a training run."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from normvit.engine.world import World
 from normvit.recipes.settings import Settings
 from normvit.runs.config import RunConfig
 from normvit.tasks.task import Task
+from normvit.tasks.teaching.augmentation import TaughtAugmentation
+from normvit.tasks.teaching.samples import TaughtImages
 from normvit.weights.starts import Start
 
 
@@ -25,7 +28,7 @@ class Job:
     dataset: DataSet
     train: Split
     val: Split
-    # What is iterated over: the two splits themselves, or in pretraining, crops of their images.
+    # What is iterated over: the two splits themselves, or their images with a teacher's outputs.
     train_samples: Samples
     val_samples: Samples
     # Whether the run has saved weights already, and so needs no starting ones.
@@ -33,6 +36,8 @@ class Job:
     world: World
     # How often an epoch draws each training sample, on average. None for once each.
     repeats: np.ndarray | None = None
+    # The images that a fitted teacher labels. Until it has, `repeats` gives their draws to the labelled ones.
+    unlabelled: Split | None = None
 
     @property
     def settings(self) -> Settings:
@@ -50,6 +55,8 @@ class Job:
         return self.settings.steps or self.settings.epochs * self.sampler.steps_per_epoch
 
     def batches(self) -> TrainingBatches:
-        augmentation = self.task.augmentation(self.settings)
+        augmentation: Any = self.task.augmentation(self.settings)
+        if isinstance(self.train_samples, TaughtImages):
+            augmentation = TaughtAugmentation(augmentation, self.train_samples.layout)
         read = Reader(self.train_samples, augmentation.min_side)
         return TrainingBatches(read, augmentation, self.settings.mosaic, self.total_steps)

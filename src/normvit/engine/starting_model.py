@@ -1,10 +1,12 @@
 """Builds the model that a job's training starts from, and fits its new layers."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from normvit.adapt import calibrate
 from normvit.adapt.surgery import set_alphas_to_one
@@ -16,6 +18,8 @@ from normvit.engine.job import Job
 from normvit.engine.learner import Learner
 from normvit.engine.machine import autocast
 from normvit.tasks.task import Objective
+from normvit.tasks.teaching.loss import TaughtLoss
+from normvit.tasks.teaching.samples import TaughtImages
 from normvit.weights import bodies
 from normvit.weights.starts.start import SAMPLE_BATCH
 from normvit.weights.teachers import open_teacher
@@ -34,7 +38,10 @@ def make_objective(job: Job) -> Objective:
     model = task.assemble(body)
     if earlier is not None and earlier.card.head and task.card.head:
         task.load_head(model, earlier)
-    if settings.teacher:
+    if isinstance(taught := job.train_samples, TaughtImages):
+        of_logits, weight = task.objective(nn.Identity(), settings), settings.teacher_weight * taught.trust
+        return TaughtLoss(model, of_logits, settings.img_size, taught.layout, weight)
+    if settings.teacher and not settings.fit_teacher:
         return task.objective(model, settings, open_teacher(settings.teacher, settings.teacher_size))
     return task.objective(model, settings)
 
@@ -50,6 +57,7 @@ def fit_new_layers(job: Job, learner: Learner) -> None:
     # Tempering scales the trained rows too, and at a rate of 0 they must come out as they went in.
     if needs_head and (settings.lr > 0 or not trained):
         temper_head(job, learner)
+    _start_from_training(job, learner.objective)
     learner.restart_average()
 
 
@@ -59,6 +67,16 @@ def _start_objective(job: Job, objective: Objective) -> None:
         batches = _sample(job, job.settings.seed, -(-min(objective.sample_size, len(job.train)) // SAMPLE_BATCH))
         with autocast(device, job.settings.precision):
             objective.start_from(images.to(device) for images in batches)
+        job.world.broadcast(objective.state_dict().values())
+
+
+def _start_from_training(job: Job, objective: Objective) -> None:
+    if objective.training_sample_size:
+        size = min(job.sampler.micro_batch_size, SAMPLE_BATCH)
+        sampler, source = dataclasses.replace(job.sampler, batch_size=size, rank=0, ranks=1), job.batches()
+        steps = min(objective.training_sample_size, 2 * sampler.images) // size + 1
+        batches = (source[micro_batch].content for micro_batch in sampler.micro_batches(0, steps))
+        objective.start_from_training(tree_map_only(Tensor, lambda x: x.to(job.world.device), b) for b in batches if b)
         job.world.broadcast(objective.state_dict().values())
 
 

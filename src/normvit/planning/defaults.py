@@ -23,11 +23,22 @@ _SIZES_SAMPLED = 64
 
 
 def choose(
-    kind: TaskKind, given: dict[str, Any], dataset: DataSet, train: Split, device: torch.device, earlier: Card | None
+    kind: TaskKind,
+    given: dict[str, Any],
+    dataset: DataSet,
+    train: Split,
+    device: torch.device,
+    earlier: Card | None,
+    unlabelled: int = 0,
 ) -> Settings:
-    """Return a new run's complete settings. `earlier` is the card of the run that --init names."""
+    """Return a new run's complete settings. `earlier` is the card of the run that --init names.
+
+    `unlabelled` is the number of unlabelled images that are trained on too.
+    """
     task = kind.implementation()
-    context = RunContext(validated(given), given, dataset, train, _some_sizes(train), device.type == "cpu", earlier)
+    context = RunContext(
+        validated(given), given, dataset, train, _some_sizes(train), device.type == "cpu", earlier, unlabelled
+    )
     fixed = {"head": head_for(kind, context.asked.head, dataset), **_model(kind, context)}
     context = dataclasses.replace(context, asked=context.asked.model_copy(update=fixed))
     chosen: dict[str, Any] = ({"layer_decay": 0.9} if context.asked.starts_trained else {}) | kind.defaults.fixed
@@ -46,7 +57,7 @@ def choose(
     if context.asked.steps:
         tile = (chosen | given).get("tile")
         draws = tiles.mean_draws(context.sizes, tile) if tile else 1
-        steps_per_epoch = math.ceil(len(train) * draws / given.get("batch_size", chosen["batch_size"]))
+        steps_per_epoch = math.ceil((len(train) + unlabelled) * draws / given.get("batch_size", chosen["batch_size"]))
         chosen["epochs"] = math.ceil(context.asked.steps / steps_per_epoch)
     chosen.setdefault("warmup_epochs", round(0.1 * given.get("epochs", chosen["epochs"]), 3))
     rate = wanted.get("lr") or defaults.learning_rate(validated(chosen | given | fixed))

@@ -41,6 +41,9 @@ def resumed_settings(
             del wanted[name]
     if "model" in wanted:
         wanted["model"] = wanted["model"].removeprefix("timm/")
+    if stored["unlabelled"] and given.get("unlabelled"):
+        # Like the labelled images, they may have moved, and are compared by their bytes.
+        stored["unlabelled"] = given["unlabelled"]
     if "patience" in given and stored["patience"] and (given["patience"] or math.inf) > stored["patience"]:
         stored["patience"] = given["patience"]
     changes = [

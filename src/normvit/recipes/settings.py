@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationError
 
 from normvit_runtime.errors import NormvitError, suggestion
 
 Share = Annotated[float, Field(gt=0, le=1)]
+Paths = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value or [])]
 
 
 def _setting(group: str, default: Any, description: str, **limits: Any) -> Any:
@@ -37,7 +38,13 @@ class Settings(BaseModel):
         "model", "identity", "new MVNs keep the outputs, or start at 1, 1, 1"
     )
     attention: Literal["binorm"] | None = _setting("model", None, "replace a ViT's attention with BiNorm")
-    teacher: str | None = _setting("model", None, "distil from a run, or from a pretrained timm model")
+    teacher: str | None = _setting("model", None, "a run or pretrained timm model to distil from, or `none`")
+    fit_teacher: bool = _setting(
+        "model", False, "fit a head on the teacher, keep it, and teach from its cached outputs"
+    )
+    teacher_images: int | None = _setting(
+        "model", None, "the most labelled images, and the most unlabelled, that a fitted teacher is run on", ge=1
+    )
     teacher_size: int | None = _setting("model", None, "the teacher's image size, if not its own", ge=4, le=4096)
     teacher_weight: float = _setting("model", 1.0, "weight of the teacher's loss beside the labels'", ge=0)
     views: int = _setting("model", 3, "pretrain: crops of each image that the teacher is run on", ge=1, le=1000)
@@ -49,6 +56,7 @@ class Settings(BaseModel):
         "model", "local", "batch statistics: of each device, of all devices, or the stored ones"
     )
 
+    unlabelled: Paths = _setting("data", [], "folders, archives or globs of images for the teacher to label")
     img_size: int = _setting("data", 224, "image side in pixels; for boxes and masks, the long side", ge=4, le=4096)
     short_side: int | None = _setting("data", None, "boxes and masks: also limit the short side", ge=4, le=4096)
     crop_size: int | None = _setting("data", None, "boxes and masks: train on square crops", ge=32, le=4096)
@@ -107,7 +115,7 @@ class Settings(BaseModel):
     micro_batch_size: int | None = _setting("machine", None, "most images on a device at once", ge=1)
     workers: int | None = _setting("machine", None, "loader processes for each device", ge=0)
     cache_mb: int | None = _setting("machine", None, "memory for decoded images; 0 turns the cache off", ge=0)
-    teacher_cache: str | None = _setting("machine", None, "pretrain: a folder for the teacher's outputs")
+    teacher_cache: str | None = _setting("machine", None, "a folder for the teacher's outputs")
     compile: bool = _setting("machine", False, "use torch.compile")
     grad_checkpointing: bool = _setting("machine", False, "recompute blocks in backward to save memory")
     checkpoint_minutes: float = _setting("machine", 10, "also save this often within an epoch", ge=0)

@@ -4,10 +4,18 @@ from torch import nn
 
 from normvit.plots import alphas, curves
 from normvit.plots.sections import Picture, Section, Table
+from normvit.runs import comparison
 from normvit.runs.folder import RunFolder
 from normvit.runs.scores import Scores
 from normvit.saliency.norm_views import mean_alphas
 from normvit_runtime.card import Card
+
+
+def models(run: RunFolder | None) -> list[Section]:
+    if run is None or not (summaries := run.read_config().models):
+        return []
+    (header, *rows), verdict = comparison.rows(run.path, summaries), comparison.verdict(summaries)
+    return [Section("The teacher and the best model", [*filter(None, [verdict]), Table(header, rows)])]
 
 
 def learning_curves(run: RunFolder | None, metric: str) -> list[Section]:

@@ -34,6 +34,7 @@ class RunFolder:
         self.manifest = self.path / "data.jsonl.gz"
         self.metrics = self.path / "metrics.jsonl"
         self.best = self.path / "best"
+        self.teacher = self.path / "teacher"
         self.checkpoints = Checkpoints(self.path / "checkpoints")
 
     def read_config(self) -> RunConfig:
@@ -62,11 +63,11 @@ class RunFolder:
             ) from error
 
     def whole(self) -> "RunFolder | None":
-        """Return the run folder that this path is, or whose `best/` it is, or None for a model folder on its own."""
+        """Return the run folder that this path is, or whose `best/` or `teacher/` it is, or None for a lone model."""
         if not (self.path / saved_model.WEIGHTS).exists():
             return self
         parent = RunFolder(self.path.resolve().parent)
-        return parent if parent.best == self.path.resolve() and parent.manifest.exists() else None
+        return parent if self.path.resolve() in (parent.best, parent.teacher) and parent.manifest.exists() else None
 
     def data(self) -> str:
         """Return the path of the run's data, or raise if it is unknown or gone."""

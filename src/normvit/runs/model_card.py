@@ -1,8 +1,9 @@
-"""Writes the README.md of a run's `best/`, which describes the model, its data, its scores and its recipe."""
+"""Writes the README.md of a run's `best/` or `teacher/`: the model, its data, its scores and its recipe."""
 
 import contextlib
 import os
 import re
+from pathlib import Path
 from typing import Any
 
 from normvit.recipes.settings import MACHINE
@@ -10,11 +11,13 @@ from normvit.runs import saved_model
 from normvit.runs.config import RunConfig
 from normvit.runs.folder import RunFolder
 from normvit.runs.scores import BestScores, Scores
+from normvit_runtime.card import Card
 from normvit_runtime.console import printable, warn
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.files.outputs import LOG, OutputFolder, WriteLog
 
 _NAME, _MAX_CLASSES = "README.md", 100
+_OF_TEACHER = {"teacher", "teacher_size", "teacher_images", "resize", "crop_pct", "balance", "val_fraction", "seed"}
 
 
 def write(run: RunFolder, best: BestScores, training_images: int, resizing: str) -> None:
@@ -26,11 +29,21 @@ def write(run: RunFolder, best: BestScores, training_images: int, resizing: str)
         training_images: The number of training images.
         resizing: A sentence on how an image is brought to the model's size.
     """
-    folder = OutputFolder(run.best)
+    _write(run.best, _markdown(run.read_config(), best, training_images, resizing))
+
+
+def write_teacher(run: RunFolder, card: Card, scores: BestScores, training_images: int, resizing: str) -> None:
+    """Write the README.md of the run's fitted teacher, which has this card. The other arguments are as for `write`."""
+    config = run.read_config().model_copy(update={"card": card, "test": None})
+    _write(run.teacher, _markdown(config, scores, training_images, resizing, is_teacher=True))
+
+
+def _write(place: Path, text: str) -> None:
+    folder = OutputFolder(place)
     name = folder.free_name(_NAME)
-    if name != _NAME and not (run.best / name).exists():
-        warn(f"{run.best / _NAME} may have been edited and is left as it is; the current model card is {name}")
-    folder.write(name, _markdown(run.read_config(), best, training_images, resizing).encode())
+    if name != _NAME and not (place / name).exists():
+        warn(f"{place / _NAME} may have been edited and is left as it is; the current model card is {name}")
+    folder.write(name, text.encode())
 
 
 def adopt(run: RunFolder, training_images: int) -> None:
@@ -44,13 +57,23 @@ def adopt(run: RunFolder, training_images: int) -> None:
                 WriteLog(run.best).add(_NAME, run.best / _NAME)
 
 
-def _markdown(config: RunConfig, best: BestScores, training_images: int, resizing: str) -> str:
+def _markdown(
+    config: RunConfig, best: BestScores, training_images: int, resizing: str, is_teacher: bool = False
+) -> str:
     card, scores, steps = config.card, best.scores, config.card.preprocessing
     class_rows = [(name, *map(_number, row.values())) for name, row in scores.per_class.items()]
+    settings = config.settings.model_dump(mode="json", include=_OF_TEACHER if is_teacher else None)
+    settings["unlabelled"] = ", ".join(map(_base_name, settings.get("unlabelled", []))) or None
+    scored = (
+        "On the validation images. Only the last layer was fitted, by logistic regression on the training images."
+        if is_teacher
+        else f"On the validation images at epoch {best.epoch}, with the {best.weights} weights. The epoch was "
+        "chosen on these same images, so expect a little less on new ones."
+    )
     recipe = [
         # A model gets shared, so leave out the paths of the machine that trained it.
         (name, _base_name(value) if name in ("init", "weights", "teacher") or _is_local(value) else value)
-        for name, value in config.settings.model_dump(mode="json").items()
+        for name, value in settings.items()
         if name not in MACHINE and value not in (None, {}, []) and (card.holdout or name != "val_fraction")
     ]
     source = "held out of the same data" if card.holdout else "from the data's own split"
@@ -69,8 +92,7 @@ def _markdown(config: RunConfig, best: BestScores, training_images: int, resizin
         f"{_escaped(_base_name(config.data))}: {training_images:,} training images, and {scores.count:,} for "
         f"validation, {source}.",
         "## Score",
-        f"On the validation images at epoch {best.epoch}, with the {best.weights} weights. The epoch was "
-        "chosen on these same images, so expect a little less on new ones.",
+        scored,
         *(f"**Warning:** {_escaped(leak)}." for leak in card.leaks),
         _figures(scores),
         *[_table([("class", *scores.class_columns), *class_rows[:_MAX_CLASSES]])] * bool(class_rows),

@@ -26,6 +26,8 @@ class RunContext:
     on_cpu: bool
     # The card of the run that --init names.
     earlier: Card | None
+    # The number of unlabelled images that are trained on too.
+    unlabelled: int = 0
     # The image size at which the bundled weights work best, for modules that must not import torch.
     bundled_size: ClassVar[int] = bundled.SIZE
 

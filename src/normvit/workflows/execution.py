@@ -28,7 +28,9 @@ from normvit.serving.scoring import score_predictor
 from normvit.tasks import task_for
 from normvit.tasks.task import Objective
 from normvit.weights import digests
+from normvit.workflows.model_summary import summarize_best
 from normvit.workflows.retrying import explaining_memory, retrying_smaller
+from normvit.workflows.teaching import with_fitted_teacher
 from normvit_runtime.console import say, warn
 from normvit_runtime.errors import NormvitError
 
@@ -58,7 +60,7 @@ def execute(
         with joined(request.settings.device) as world, generators_restored(), ExitStack() as stack:
             with machine.explaining_memory("Lower --img-size, or choose a smaller --model."):
                 existing = world.on_main(run.existing_config) if run else None
-                job, test = plan_job(open_data(existing), run, existing, request, world)
+                job, test = plan_job(open_data(existing), run, existing, request, world, dry_run)
             if run is None or dry_run:
                 unused = set() if job.config.card.holdout else {"val_fraction"}
                 return job.settings.model_dump(mode="json", exclude=unused)
@@ -66,6 +68,7 @@ def execute(
             with explaining_memory(job, may_retry), machine.deterministic_convolutions():
                 result = _train(job, run, existing, stack, before_training)
                 result |= _test_scores(job, run, test) if test else {}
+                result |= world.on_main(lambda: _compared(job, run)) if job.settings.fit_teacher else {}
         if result["skipped_images"]:
             warn(f"{result['skipped_images']:,} unreadable image(s) were skipped; `normvit check` lists them")
         metric = job.task.metric
@@ -94,11 +97,19 @@ def _train(
     learner = learner or Learner(make_objective(job), job.start, settings, world)
     teacher = getattr(learner.objective, "teacher", None)
     world.on_main(lambda: _record_attempt(job, run, digests.of_teacher(teacher) | digests.of_files(settings)))
+    if settings.fit_teacher and (taught := with_fitted_teacher(job, run, learner.objective.model)) is not job:
+        job, learner = taught, Learner(make_objective(taught), job.start, settings, world)
     progress = Trainer(before_training(job, learner.objective, run), learner, run).fit()
     if progress.best is None:
         raise Diverged("No epoch ended with a finite loss, so there is no model. Start again with a lower --lr.")
     world.on_main(run.mark_finished)
     return progress.best | {"skipped_images": len(progress.unreadable)}
+
+
+def _compared(job: Job, run: RunFolder) -> dict[str, Any]:
+    """Return the summaries of the teacher and the best model, under the key `models`. They are measured once."""
+    summarize_best(run, job.world.device)
+    return {"models": {name: summary.model_dump() for name, summary in run.read_config().models.items()}}
 
 
 def _new_manifest(job: Job) -> bytes:
@@ -121,7 +132,7 @@ def _record_attempt(job: Job, run: RunFolder, found: dict[str, str]) -> None:
     """Update the config before training goes on. `found` are the digests of the teacher and the starting weights."""
     config = run.read_config()
     changed = {"micro_batch_size": job.settings.micro_batch_size, "patience": job.settings.patience}
-    changes = {"settings": config.settings.model_copy(update=changed), "finished": False}
+    changes = {"settings": config.settings.model_copy(update=changed), "finished": False, "best": None}
     if job.settings.patience != config.settings.patience:
         changes |= {"requested": config.requested | {"patience": job.settings.patience}, "test": None}
     if run.checkpoints.by_step():

@@ -25,7 +25,7 @@ def report(run: Location, out: Location | None = None, *, data: Location | None 
     """Score a run's best model on validation images, write an HTML page, and return its path.
 
     Args:
-        run: A run folder, or its `best/` folder.
+        run: A run folder, or its `best/` or `teacher/` folder.
         out: The page to write, or a folder for it. By default report.html in the run.
         data: The data set, by default the run's own. Where that is gone, the page has what the run folder knows.
         device: auto, cpu, cuda, cuda:N or mps.
@@ -34,7 +34,9 @@ def report(run: Location, out: Location | None = None, *, data: Location | None 
         raise NormvitError(f"{run} has no history to report. Give the run folder that it came from.")
     folder, model = RunFolder(run), load_run(run, device=device)
     whole, task = folder.whole(), model.task
-    file = _page_file(Path(out).expanduser() if out is not None else (whole or folder).path)
+    # The teacher shares the run's data, but has its own page, and no part in the student's history or settings.
+    own = None if whole and folder.path.resolve() == whole.teacher.resolve() else whole
+    file = _page_file(Path(out).expanduser() if out is not None else (own or folder).path)
     try:
         task.pipeline.check_can_predict()
         dataset = evaluation.open_for(task, folder.data() if data is None else data)
@@ -43,17 +45,18 @@ def report(run: Location, out: Location | None = None, *, data: Location | None 
         if data is not None:
             raise
         warn(f"the report has no confusion matrix or examples. {error}")
-        best = saved_model.read_scores(whole.best if whole else folder.path)
+        best = saved_model.read_scores(own.best if own else folder.path)
         scores, origin, examples = best.scores if best else None, "validation images, as scored in training", []
     else:
         say(f"scoring {len(images):,} images")
         scored = score_predictor(model, images, World(model.device))
         scores, origin = scored.scores, f"images of {Path(dataset.name).resolve().name} ({split})"
         examples = task.report_sections(ScoredImages(images, scored.outcomes, model.prediction_for))
-    sections = [*run_sections.learning_curves(whole, task.metric), *examples, *run_sections.classes(scores)]
-    sections += [*run_sections.norm_views(model.model), *run_sections.settings(whole, task.card)]
+    sections = [*run_sections.models(whole), *run_sections.learning_curves(own, task.metric), *examples]
+    sections += [*run_sections.classes(scores), *run_sections.norm_views(model.model)]
+    sections += run_sections.settings(own, task.card)
     figures = {name: f"{value:.1%}" for name, value in scores.figures.items()} if scores else {}
-    text = page.render((whole or folder).path.resolve().name, _about(model, scores, origin), figures, sections)
+    text = page.render((own or folder).path.resolve().name, _about(model, scores, origin), figures, sections)
     return file.write(text.encode())
 
 

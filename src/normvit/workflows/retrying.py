@@ -44,6 +44,8 @@ def suggesting_init(
                 continue
             if isinstance(value, bool):
                 words.append(f"--{flag}" if value else f"--no-{flag}")
+            elif name == "unlabelled" and isinstance(value, list | tuple):
+                words += [f"--{flag}", *map(os.fspath, value)] * bool(value)
             else:
                 words += [f"--{flag}", json.dumps(value) if isinstance(value, dict | list | tuple) else str(value)]
         raise NormvitError(f"{error} Or start a new run from its weights:\n  {shlex.join(words)}") from None

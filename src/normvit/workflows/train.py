@@ -41,7 +41,8 @@ def train(
 
     Returns:
         `run`, and the best model's `epoch` and validation metrics. If the data has a test split and no validation
-        split, `test` holds that model's metrics on the test images.
+        split, `test` holds that model's metrics on the test images. If a teacher was fitted, `models` holds the
+        score, size and speed of `teacher` and of `best`.
     """
     request, run = gather(recipe, config, settings), None if out is None else RunFolder(out)
     asked, options = request.settings, {"recipe": recipe, "config": config, **settings}

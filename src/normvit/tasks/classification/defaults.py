@@ -20,14 +20,16 @@ class ClassifierDefaults(Defaults):
     """The defaults that single-label and multi-label classifiers share."""
 
     chosen = Defaults.chosen | {"optimizer", "fit_head", "freeze_stages", "batch_stats", "balance"}
-    chosen |= {"resize", "crop_pct", "crop_scale", "rand_augment"}
+    chosen |= {"resize", "crop_pct", "crop_scale", "rand_augment", "fit_teacher", "teacher_images"}
+    chosen |= {"teacher", "teacher_size"}
 
     def model(self) -> str:
         return "vibid_nano"
 
     def choose(self) -> dict[str, Any]:
         context, cfg = self.context, self.context.cfg
-        asked, earlier, images, on_cpu = context.asked, context.earlier, len(context.train), context.on_cpu
+        asked, earlier, on_cpu = context.asked, context.earlier, context.on_cpu
+        images = len(context.train) + context.unlabelled
         warm = asked.starts_trained
         largest = cfg.input_size[-1] if not on_cpu else 128 if warm else 96
         size = clamp(context.median_side(min, 16), 64 if warm else 32, largest)
@@ -83,7 +85,7 @@ class ClassifierDefaults(Defaults):
 class ClassificationDefaults(ClassifierDefaults):
     """A single-label classifier's defaults, which also allow for rare classes and for images far from square."""
 
-    chosen = ClassifierDefaults.chosen | {"metric", "model_args", "vflip", "color_jitter", "teacher", "teacher_size"}
+    chosen = ClassifierDefaults.chosen | {"metric", "model_args", "vflip", "color_jitter"}
 
     @property
     def _is_inspection(self) -> bool:
@@ -113,7 +115,7 @@ class ClassificationDefaults(ClassifierDefaults):
 
     def _for_inspection(self) -> dict[str, Any]:
         """Return settings that make a model learn small flaws, and not each flawed part's outline or lighting."""
-        context, images, on_cpu = self.context, len(self.context.train), self.context.on_cpu
+        context, images, on_cpu = self.context, len(self.context.train) + self.context.unlabelled, self.context.on_cpu
         size = context.given.get("img_size", clamp(context.median_side(max, 32), 96, 192 if on_cpu else 384))
         budget = (12_000 if on_cpu else 100_000) * (192 / size) ** 2
         chosen: dict[str, Any] = {"img_size": size, "epochs": clamp(budget / images, 3, 40)}
