@@ -44,7 +44,7 @@ class Predictor:
         """Return a dict for each image or video frame, in order. An unreadable one has only `path` and `error`.
 
         Args:
-            images: A file, folder, glob, video, PIL image, array or tensor, or any iterable of them.
+            images: A file, folder, glob, video, image file's bytes, PIL image, array or tensor, or an iterable of them.
             **options: Any of these.
                 batch_size: Images at once.
                 strict: Raise at an unreadable image.

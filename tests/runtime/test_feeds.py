@@ -101,6 +101,16 @@ def test_an_array_gives_the_model_the_same_input_as_its_picture(task, steps):
         np.testing.assert_array_equal(inputs_for(pixels), inputs_for(Image.fromarray(pixels)), strict=True)
 
 
+def test_a_files_bytes_give_that_files_answer_or_an_error(tmp_path):
+    (exif := Image.Exif())[274] = 6
+    pixels = np.random.default_rng(0).integers(0, 256, (600, 1100, 3), np.uint8)
+    Image.fromarray(pixels).save(path := tmp_path / "a.jpg", exif=exif)
+    file, upload, cut, empty = brightest().predict([path, path.read_bytes(), path.read_bytes()[:5000], b""])
+    assert upload == file | {"path": None} == brightest().predict(path.read_bytes())[0]
+    assert "truncated" in cut["error"] and "empty" in empty["error"]
+    assert Image.open(brightest().predict(path.read_bytes(), out=tmp_path)[0]["overlay"]).size == (600, 1100)
+
+
 def test_floats_that_a_16_bit_model_would_see_as_black_are_refused():
     with pytest.raises(NormvitError, match="from 0 to 4095"):
         brightest(scale=(0, 4095)).predict(flat(0) / 255)

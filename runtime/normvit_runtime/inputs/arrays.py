@@ -1,5 +1,6 @@
 """Reads one input of `predict` as 8-bit RGB, so that an array, a tensor or a PIL image gives its file's pixels."""
 
+import io
 import sys
 from typing import Any
 
@@ -9,7 +10,7 @@ from PIL import Image
 from normvit_runtime.errors import NormvitError, UnreadableImage
 from normvit_runtime.images.opening import has_16_bit_colour
 from normvit_runtime.images.pixels import DEFAULT, TAGGED_AS_ALPHA, Decoding, deep_to_rgb
-from normvit_runtime.images.reader import decode_image, reduced, upright_rgb
+from normvit_runtime.images.reader import StoredImage, decode_image, reduced, upright_rgb
 from normvit_runtime.inputs.paths import UNPACK_IT, is_archive
 
 
@@ -18,19 +19,23 @@ def is_tensor(item: Any) -> bool:
     return "torch" in sys.modules and isinstance(item, sys.modules["torch"].Tensor)
 
 
-def copied(item: Any, decoding: Decoding) -> np.ndarray | Image.Image:
-    """Return a copy of an image in memory as upright RGB. An array of RGB bytes stays one, and may never need PIL."""
+def copied(item: Any, decoding: Decoding) -> bytes | np.ndarray | Image.Image:
+    """Return an image in memory so that its owner cannot change it: a file's bytes, an RGB array or upright RGB."""
+    if isinstance(item, bytes):
+        return item
     return item.copy() if _is_rgb_bytes(item) else read_input(item, None, decoding)
 
 
 def read_input(item: Any, min_side: int | None, decoding: Decoding = DEFAULT) -> Image.Image:
-    """Return a path, PIL image, array or tensor as a new upright RGB image, perhaps reduced towards `min_side`."""
+    """Return a path, a file's bytes, a PIL image, an array or a tensor as upright RGB, reduced towards `min_side`."""
     if isinstance(item, UnreadableImage):
         raise item
     if is_archive(item):
         raise UnreadableImage(f"{item}: it {UNPACK_IT}")
     if isinstance(item, str):
         return decode_image(item, min_side, decoding)
+    if isinstance(item, bytes):
+        return decode_image(StoredImage("an image in memory", lambda: io.BytesIO(item)), min_side, decoding)
     if _is_rgb_bytes(item):
         return reduced(Image.fromarray(item), min_side)
     if not isinstance(item, Image.Image):

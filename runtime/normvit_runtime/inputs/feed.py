@@ -46,7 +46,7 @@ class Feed:
 
     def __init__(self, images: Any, decoding: Decoding, is_lazy: bool = False, suffix_bytes: int = len(".json")):
         is_single = _is_path(images) or (_is_in_memory(images) and getattr(images, "ndim", 0) != 4)
-        if is_single or isinstance(images, bytes) or not isinstance(images, Iterable):
+        if is_single or not isinstance(images, Iterable):
             images = [images]
         if not isinstance(images, list | tuple) and (isinstance(images, Collection) or not is_lazy):
             images = _listed_if_paths(iter(images))
@@ -89,7 +89,7 @@ def _is_path(item: Any) -> bool:
 
 
 def _is_in_memory(item: Any) -> bool:
-    return isinstance(item, Image.Image | np.ndarray) or is_tensor(item)
+    return isinstance(item, bytes | Image.Image | np.ndarray) or is_tensor(item)
 
 
 def _listed_if_paths(items: Iterator[Any]) -> Iterable[Any]:
@@ -106,5 +106,5 @@ def _expanded(items: Iterable[Any]) -> Iterator[Any]:
     """Yield the items, with each folder or glob replaced by its files."""
     for item in items:
         if not _is_path(item) and not _is_in_memory(item):
-            raise NormvitError(f"Cannot predict on a {type(item).__name__}. Give paths, PIL images or arrays.")
+            raise NormvitError(f"Cannot predict on a {type(item).__name__}. Give paths, bytes, PIL images or arrays.")
         yield from files_named(os.path.expanduser(item)) if _is_path(item) else [item]
