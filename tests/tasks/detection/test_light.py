@@ -128,3 +128,16 @@ def test_tiles_find_the_objects_of_a_large_image(dense_run):
         assert next(entry["bbox"] for entry in found if entry["label"] == name) == pytest.approx(
             [x + 204, *rest], abs=8
         )
+
+
+def test_an_empty_mask_teaches_only_its_box():
+    task, images = light_task(), list(torch.randn(2, 3, 64, 64))
+    model, outlined = task.build_model().eval(), target_of([[8, 8, 40, 50]])
+    bare = outlined | {"masks": 0 * outlined["masks"]}
+
+    def mask_gradient(images, targets):
+        return torch.autograd.grad(task.head.loss(model, images, targets), model.masks.project.weight)[0]
+
+    alone = mask_gradient(images[1:], [outlined])
+    assert alone.any() and not mask_gradient(images, [bare, bare]).any()
+    torch.testing.assert_close(mask_gradient(images, [bare, outlined]), alone)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
+from pycocotools import mask as rle
 from torch import Tensor
 
 from normvit.data.batches.windows import Window, WindowAugmentation, padded
@@ -85,10 +86,12 @@ class DetectionAugmentation(WindowAugmentation):
         return pixels, objects
 
 
-def _box_masks(shapes: list[dict[str, Any]], boxes: np.ndarray, window: Window, side: int) -> Tensor:
+def _box_masks(shapes: list[Any], boxes: np.ndarray, window: Window, side: int) -> Tensor:
     """Return a square mask over the part of each box that is in the window. The boxes are in the image's pixels."""
     masks, parts = np.zeros((len(boxes), side, side), np.uint8), boxes.clip(window.box[:2] * 2, window.box[2:] * 2)
     for mask, shape, box in zip(masks, shapes, parts.tolist(), strict=True):
+        if not rle.area(shape):
+            continue
         moved, bounds = window._replace(box=tuple(box), size=(side, side)).covered()
         mask[:] = moved.cut(Image.fromarray(decoded(shape, bounds) * np.uint8(255)), Image.Resampling.BILINEAR)
     return torch.from_numpy(masks)

@@ -43,9 +43,8 @@ class LightHead(DetectionHead):
 
     def loss(self, model: Any, images: list[Tensor], targets: list[dict[str, Tensor]]) -> Tensor:
         shape = [max(image.shape[axis] for image in images) for axis in (1, 2)]
-        outputs = model(padded_to_stride(torch.stack([padded(image, shape, 0) for image in images])))
-        with torch.autocast(images[0].device.type, enabled=False):
-            return detection_loss(outputs, targets, model.masks)
+        batch = padded_to_stride(torch.stack([padded(image, shape, 0) for image in images]))
+        return detection_loss(model, batch, targets)
 
     def detect(self, model: Any, image: Tensor, min_score: float | Tensor) -> dict[str, Tensor]:
         outputs = model(padded_to_stride(image[None]))

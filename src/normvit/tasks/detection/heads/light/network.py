@@ -31,7 +31,7 @@ class Cells(NamedTuple):
     grid: Tensor
     # Each level's rows and columns.
     shapes: list[tuple[int, int]]
-    # (images, prototypes, height / 4, width / 4), or None for a model without masks.
+    # (masked images, prototypes, height / 4, width / 4), or None for a model without masks.
     prototypes: Tensor | None
 
 
@@ -42,7 +42,8 @@ class LightDetector(nn.Module):
         super().__init__()
         self.levels = FeatureMaps(body, len(STRIDES))
         self.laterals = nn.ModuleList(nn.Linear(channels, width) for channels in self.levels.channels)
-        self.top_down, self.bottom_up = (nn.ModuleList(_block(width) for _ in STRIDES) for _ in range(2))
+        self.top_down = nn.ModuleList(_block(width) for _ in STRIDES)
+        self.bottom_up = nn.ModuleList(_block(width) for _ in STRIDES[1:])
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in STRIDES)
         self.classes, self.boxes = nn.Linear(width, classes), nn.Linear(width, 4)
         for norm in self.norms.children():
@@ -53,15 +54,16 @@ class LightDetector(nn.Module):
         nn.init.zeros_(self.boxes.bias)
         self.masks = PrototypeMasks(_block(width), width) if with_masks else None
 
-    def forward(self, images: Tensor) -> Cells:
-        """Run on a batch whose sides are multiples of 32."""
+    def forward(self, images: Tensor, masked_images: Tensor | None = None) -> Cells:
+        """Run on a batch whose sides are multiples of 32. If given, only `masked_images` get prototypes."""
         inputs = self.levels(images.contiguous(memory_format=torch.channels_last))
         maps = [lateral(x.permute(0, 2, 3, 1)) for lateral, x in zip(self.laterals, inputs, strict=True)]
         for level in (2, 1, 0):
             maps[level] = self.top_down[level](_add(maps[level], maps[level + 1]) if level < 2 else maps[level])
-        prototypes = self.masks.prototypes(maps[0]) if self.masks else None
-        for level in (0, 1, 2):
-            maps[level] = self.bottom_up[level](_add(maps[level], maps[level - 1]) if level else maps[level])
+        finest = maps[0] if masked_images is None else maps[0][masked_images]
+        prototypes = self.masks.prototypes(finest) if self.masks else None
+        for level in (1, 2):
+            maps[level] = self.bottom_up[level - 1](_add(maps[level], maps[level - 1]))
         # bfloat16 has too few digits for a box's place.
         with torch.autocast(images.device.type, enabled=False):
             features = torch.cat([norm(x.float()).flatten(1, 2) for norm, x in zip(self.norms, maps, strict=True)], 1)
