@@ -31,7 +31,7 @@ def test_clipping_on_a_device_without_foreach(colours, tmp_path, monkeypatch):
     assert normvit.train(colours, tmp_path, **TINY | {"epochs": 1})["count"] == 9
 
 
-@pytest.mark.parametrize("task", ["classification", "mask-rcnn", "semantic-fpn", "pretraining"])
+@pytest.mark.parametrize("task", ["classification", "light", "semantic-fpn", "pretraining"])
 def test_all_that_a_spawned_worker_is_sent_can_be_pickled(colours, dense_data, trained, tmp_path, monkeypatch, task):
     sent = []
 

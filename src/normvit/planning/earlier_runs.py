@@ -1,4 +1,4 @@
-"""Finds the images that a new run's starting weights or teacher were trained on, which must not validate it."""
+"""What a new run takes from the runs that it builds on: their head, and the images that must not validate it."""
 
 import os
 from collections.abc import Iterator
@@ -13,6 +13,9 @@ from normvit.recipes.settings import Settings
 from normvit.runs import saved_model
 from normvit.runs.folder import RunFolder
 from normvit.runs.migration import held_out_by
+from normvit.tasks import TaskKind
+from normvit.weights.files import read_weights
+from normvit_runtime.card import Card
 from normvit_runtime.console import warn
 from normvit_runtime.errors import NormvitError
 
@@ -22,6 +25,15 @@ def named_runs(settings: Settings) -> list[str]:
     paths = (Path(name).expanduser().resolve() for name in (settings.init, settings.weights, settings.teacher) if name)
     folders = (path.parent if path.name == saved_model.WEIGHTS else path for path in paths)
     return [str(folder) for folder in folders if os.path.isfile(folder / "config.json")]
+
+
+def kept_head(kind: TaskKind, asked: Settings, earlier: Card | None) -> dict[str, str]:
+    """Return the setting `head` that keeps the head of the --init or --weights model, unless --head is given."""
+    task = kind.implementation()
+    if asked.head or not task.heads:
+        return {}
+    card = read_weights(asked.weights).card if asked.weights else earlier
+    return {"head": head} if card and (head := task.head_after(card.head)) else {}
 
 
 def seen_images(settings: Settings, dataset: DataSet) -> dict[str, np.ndarray]:

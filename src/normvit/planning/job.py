@@ -12,7 +12,7 @@ from normvit.engine.world import World
 from normvit.ops.dispatch import describe_backend
 from normvit.planning import defaults, memory, resume, splits, teacher, warm_up
 from normvit.planning.cards import make_card
-from normvit.planning.earlier_runs import named_runs, seen_images
+from normvit.planning.earlier_runs import kept_head, named_runs, seen_images
 from normvit.planning.resumed_splits import for_resuming
 from normvit.planning.unlabelled import open_beside
 from normvit.recipes import papers
@@ -76,7 +76,8 @@ def plan_job(
             name = (asked.teacher or default_teacher.NAME) if existing.settings.fit_teacher else None
         else:
             name = world.on_main(lambda: teacher.to_fit(kind, given, dry_run))
-        chosen = world.on_main(lambda: defaults.choose(kind, given, dataset, data.train, world.device, card, extra))
+        values = given | world.on_main(lambda: kept_head(kind, asked, card))
+        chosen = world.on_main(lambda: defaults.choose(kind, values, dataset, data.train, world.device, card, extra))
         labelled = len(data.train) + len(data.val)
         return teacher.with_teacher(chosen, name, given, labelled, extra, world.device) if name else chosen
 

@@ -109,6 +109,11 @@ class Task(ABC):
         return asked or next(iter(cls.heads), None)
 
     @classmethod
+    def head_after(cls, earlier: str | None) -> str | None:
+        """Return the head that goes on from an earlier model's head, or None if this task has none that can."""
+        return earlier if earlier in cls.heads else None
+
+    @classmethod
     @abstractmethod
     def size_arguments(cls, settings: Settings) -> dict[str, Any]:
         """Return the timm model's constructor arguments for the run's image size."""

@@ -8,6 +8,8 @@ from scenes import DENSE, scene
 
 import normvit
 from normvit.engine.machine import kept_for_backward
+from normvit.engine.optimizer import create_optimizer
+from normvit.recipes.settings import Settings
 from normvit.runs.folder import RunFolder
 from normvit.tasks import task_for
 from normvit.tasks.detection.heads.light.assignment import assign
@@ -67,9 +69,10 @@ def test_a_one_pixel_box_is_learned():
     task, image = light_task(has_masks=False), torch.zeros(3, 32, 32)
     image[:, 9, 14] = 3
     model = task.build_model()
-    optimizer = torch.optim.Adam(model.parameters(), 0.01)
-    for step in range(100):
-        optimizer.param_groups[0]["lr"] = 0.01 * (1 - step / 100) ** 2
+    optimizer = create_optimizer(DetectorLoss(model, task.head), Settings(optimizer="muon"))
+    for step in range(200):
+        for group in optimizer.param_groups:
+            group["lr"] = 0.01 * (1 - step / 200) ** 2
         optimizer.zero_grad()
         task.head.loss(model, [image] * 2, [target_of([[14, 9, 15, 10]])] * 2).backward()
         optimizer.step()

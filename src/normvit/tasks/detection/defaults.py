@@ -9,6 +9,7 @@ from normvit_runtime.tasks.detection.pipeline import USUAL_LIMIT
 
 # Mosaics are against overfitting, which a short run does not reach.
 _LEAST_EPOCHS_FOR_MOSAICS = 30
+_NANOS = ("mvformer_nano", "vibid_nano")
 
 
 class DetectionDefaults(DenseDefaults):
@@ -24,11 +25,20 @@ class DetectionDefaults(DenseDefaults):
         if self.context.asked.head == "light":
             if self.context.on_cpu and self.context.asked.starts_trained:
                 # About ten minutes of one core, or less, for a few hundred images.
-                chosen["epochs"] = max(round(chosen["epochs"] * 2 / 3), 12)
+                chosen["epochs"] = max(round(chosen["epochs"] * 2 / 3), min(chosen["epochs"], 12))
             if self.context.given.get("epochs", chosen["epochs"]) >= _LEAST_EPOCHS_FOR_MOSAICS:
                 chosen["mosaic"] = 0.5
+        if self._tunes_light_nano:
+            chosen |= {"optimizer": "muon", "batch_stats": "sync"}
         return chosen
 
     def learning_rate(self, settings: Settings) -> float:
-        is_light_nano = settings.head == "light" and settings.optimizer == "muon" and self.context.is_distilled_nano
-        return super().learning_rate(settings) * (4 if is_light_nano else 1)
+        if self._tunes_light_nano and settings.optimizer == "muon":
+            return 4e-3 * min(settings.batch_size / 4, 4) ** 0.5
+        return super().learning_rate(settings)
+
+    @property
+    def _tunes_light_nano(self) -> bool:
+        """Whether the model is a nano with the light head, and starts from trained weights of any kind."""
+        asked = self.context.asked
+        return asked.head == "light" and asked.starts_trained and asked.model.partition(".")[0] in _NANOS

@@ -65,6 +65,12 @@ class Detection(Dense):
         return HEADS[asked or next(iter(HEADS))].name_for(dataset)
 
     @classmethod
+    def head_after(cls, earlier: str | None) -> str | None:
+        """Return the first head of the earlier one's family, so that a Faster R-CNN learns masks if it is given any."""
+        family = HEADS[earlier].family if earlier in HEADS else None
+        return next((name for name, head in HEADS.items() if head.family == family), None)
+
+    @classmethod
     def completed(cls, card: Card, settings: Settings, dataset: DataSet, train: Split, earlier: Card | None) -> Card:
         own = HEADS[str(card.head)].card_fields(settings, dataset, earlier)
         return super().completed(card, settings, dataset, train, earlier).model_copy(update=own)

@@ -6,6 +6,6 @@ from normvit.tasks.detection.heads.rcnn import FasterRCNN, MaskRCNN
 from normvit.tasks.detection.heads.retinanet import RetinaNet
 
 # By the name that --head takes. The first is the default.
-HEADS: dict[str, type[DetectionHead]] = {head.name: head for head in (MaskRCNN, FasterRCNN, RetinaNet, LightHead)}
+HEADS: dict[str, type[DetectionHead]] = {head.name: head for head in (LightHead, MaskRCNN, FasterRCNN, RetinaNet)}
 
 __all__ = ["HEADS", "DetectionHead"]
