@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from equations import assert_near
 from torch.utils.dlpack import to_dlpack
 
-from normvit.inference.native import Fused, Workspace, library
+from normvit.inference.native import Call, Fused, Workspace, library
 from normvit.inference.packing import Packer, packed
 
 # (tokens, inputs, outputs): every height and width of a tile, and inputs that end inside a group of four.
@@ -24,8 +24,8 @@ def int8_product(request, kernels):
     def product(x, weight):
         (outputs, inputs), y = weight.shape, x.new_empty(1, 1, len(x), len(weight))
         rows = [torch.zeros(outputs), torch.ones(outputs), torch.ones(inputs), torch.zeros(inputs)]
-        layer = native.int8_linear(*map(to_dlpack, [packed(weight.to(torch.int8)), *rows]), vnni)
-        sequence = native.sequence([native.conv([layer], 1, 1, 0, "none")])
+        layer = Call("int8_linear", *map(to_dlpack, [packed(weight.to(torch.int8)), *rows]))
+        sequence = native.sequence([native.step(Call("conv", [layer], 1, 1, 0, "none"), vnni)])
         sequence.run(torch.get_num_threads(), native.Workspace(), to_dlpack(x[None, None]), to_dlpack(y))
         return y[0, 0]
 

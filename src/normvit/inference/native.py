@@ -31,10 +31,10 @@ def library() -> ModuleType:
 
 
 class Call:
-    """A deferred call of a function of the C++ extension. Unlike its result, it can be copied and pickled.
+    """The description of a native step or of one of its parts, which runtime/csrc/model/ checks and builds.
 
-    An argument may be a tensor, another call, a number or string, or a list of any of those. A tensor with no axes is
-    passed as a number.
+    Unlike the step, it can be copied, pickled and written to a .nvt file. An argument may be a tensor, another call, a
+    number, a string, None, or a list of any of those. A tensor with no axes is passed as a number.
     """
 
     def __init__(self, function: str, *arguments: Any) -> None:
@@ -98,19 +98,17 @@ class Fused(nn.Module):
             return last[1]
         functions, snapshot, memory = library(), ParameterSnapshot(self), self._weights.current_memory(self)
 
-        def evaluate(value: Any) -> Any:
+        def with_tensors(value: Any) -> Any:
             if isinstance(value, Call):
-                # A pickled model may be loaded on another CPU.
-                options = [functions.has_vnni] if value.function == "int8_linear" else []
-                return getattr(functions, value.function)(*evaluate(value.arguments), *options)
+                return Call(value.function, *with_tensors(value.arguments))
             if isinstance(value, list):
-                return [evaluate(entry) for entry in value]
+                return [with_tensors(entry) for entry in value]
             if not isinstance(value, Location):
                 return value
             tensor = value.view(memory)
             return to_dlpack(tensor) if tensor.dim() else tensor.item()
 
-        steps = evaluate(self._plan)
+        steps = [functions.step(call, functions.has_vnni) for call in with_tensors(self._plan)]
         built = _Built(functions, steps, functions.sequence(steps))
         self._built = snapshot, built
         return built
