@@ -35,14 +35,16 @@ void pack(const Tensor& weight, const Tensor& packed) {
 Value tensor_value(const Tensor& tensor) {
   const Shape shape = shape_of(tensor);
   const bool is_float = holds<float>(tensor);
-  const void* values = is_float ? (void*)data<float>(tensor, "a tensor", shape) : data<std::int8_t>(tensor, "a tensor", shape);
-  return {.kind = is_float ? Value::kFloat32 : Value::kInt8, .sides = shape, .data = {values, [tensor](const void*) {}}};
+  const void* values =
+      is_float ? (void*)data<float>(tensor, "a tensor", shape) : data<std::int8_t>(tensor, "a tensor", shape);
+  return {
+      .kind = is_float ? Value::kFloat32 : Value::kInt8, .sides = shape, .data = {values, [tensor](const void*) {}}};
 }
 
 // Converts a `Call` of inference/native.py, or one of its arguments.
 Value value_of(nb::handle object) {
   if (object.is_none()) return {};
-  if (PyLong_Check(object.ptr())) return {.kind = Value::kInteger, .whole = PyLong_AsLongLong(object.ptr())};
+  if (PyLong_Check(object.ptr())) return {.kind = Value::kInteger, .whole = nb::cast<Index>(object)};
   if (PyFloat_Check(object.ptr())) return {.kind = Value::kNumber, .real = nb::cast<double>(object)};
   if (nb::isinstance<nb::str>(object)) return {.kind = Value::kText, .characters = nb::cast<std::string>(object)};
   if (nb::isinstance<nb::list>(object)) {

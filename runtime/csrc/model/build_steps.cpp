@@ -21,7 +21,9 @@ SharedStep conv(const Value& call, bool dot) {
 SharedStep mlp(const Value& call, bool dot) {
   if (!call.is_call("mlp", 4)) call.reject("an MLP");
   const Norm norm = build_norm(call[0]);
-  const auto slice = [=](const Value& pair) { return MlpSlice{build_linear(pair[0], dot), build_linear(pair[1], dot)}; };
+  const auto slice = [=](const Value& pair) {
+    return MlpSlice{build_linear(pair[0], dot), build_linear(pair[1], dot)};
+  };
   return make_mlp(norm, call[1].each(slice), activation_of(call[2]), build_per_channel(call[3], norm.channels));
 }
 
@@ -45,7 +47,7 @@ SharedStep local_convs(const Value& call) {
 AttentionWeights attention_weights(const Value& call, bool dot) {
   if (!call.is_call("attention_weights", 5)) call.reject("the weights of attention");
   return {build_norm(call[0]), build_linear(call[1], dot), build_linear(call[2], dot), channels_of(call[3]),
-          call[4].flag()};
+          attention_kind_named(call[4].name())};
 }
 
 SharedStep class_pool(const Value& call, bool dot) {
@@ -55,6 +57,12 @@ SharedStep class_pool(const Value& call, bool dot) {
   });
   require_fit(!blocks.empty());
   return make_class_pool(build_per_channel(call[0], blocks[0].attention.norm.channels), blocks);
+}
+
+SharedStep embed_tokens(const Value& call) {
+  const Value::Shape& shape = call[0].shape(2);
+  const float* table = call[0].values<float>(shape);
+  return make_embed_tokens({table, table + shape[0] * shape[1]}, shape[1], call[1].integer(0, shape[0]));
 }
 
 SharedStep group_norm_relu(const Value& call) {
@@ -81,15 +89,15 @@ SharedStep build_step(const Value& call, bool dot) {
   if (call.is_call("local_convs", 7)) return local_convs(call);
   if (call.is_call("attention", 1)) return make_attention(attention_weights(call[0], dot));
   if (call.is_call("class_pool", 2)) return class_pool(call, dot);
+  if (call.is_call("embed_tokens", 2)) return embed_tokens(call);
+  if (call.is_call("token_mean", 3))
+    return make_token_mean(channels_of(call[0]), call[1].integer(0, INT32_MAX), call[2].integer(1, INT32_MAX));
 
   if (call.is_call("group_norm_relu", 4)) return group_norm_relu(call);
   if (call.is_call("activate", 2)) return make_activate(channels_of(call[0]), activation_of(call[1]));
   if (call.is_call("add_positions", 1)) return make_add_positions(table_of(call[0]));
-  if (call.is_call("prepend_tokens", 1)) return make_prepend_tokens(table_of(call[0]));
-  if (call.is_call("first_tokens", 2)) return make_first_tokens(channels_of(call[0]), call[1].integer(1, 16));
-  if (call.is_call("global_pool", 3))
-    return make_global_pool(channels_of(call[0]), Pooling(call[1].choice({"avg", "max", "avgmax"})),
-                            call[2].integer(0, 1024));
+  if (call.is_call("global_pool", 2))
+    return make_global_pool(channels_of(call[0]), Pooling(call[1].choice({"avg", "max", "avgmax"})));
   if (call.is_call("max_pool", 2)) return make_max_pool(channels_of(call[0]), call[1].integer(1, kLargestFilter));
   if (call.is_call("pixel_shuffle", 1)) return make_pixel_shuffle(channels_of(call[0]));
   if (call.is_call("enlarge", 1)) return make_enlarge(channels_of(call[0]));

@@ -59,7 +59,8 @@ struct GroupNormRelu : Step {
       const float *mean = views + line / shape.height * 2 * padded, *scale = mean + padded, *shift = bias.data();
       for (Index at = line * line_size; at < (line + 1) * line_size; at += channels)
         for_vectors(channels, [=](Index c, auto lanes) {
-          store(y + at + c, relu((load(x + at + c, lanes) - load(mean + c)) * load(scale + c) + load(shift + c)), lanes);
+          store(y + at + c, relu((load(x + at + c, lanes) - load(mean + c)) * load(scale + c) + load(shift + c)),
+                lanes);
         });
     });
   }

@@ -13,16 +13,11 @@ struct Table {
 
 // x + positions, which are resized bicubically to a map of another size.
 SharedStep make_add_positions(Table positions);
-// Makes each image one line: the table's pixels, such as a class token, and then its own.
-SharedStep make_prepend_tokens(Table tokens);
-
-// Joins the channels of each image's first `count` pixels into one pixel.
-SharedStep make_first_tokens(Index channels, Index count);
 
 // kAverageMax is the mean of the other two.
 enum class Pooling { kAverage, kMax, kAverageMax };
-// Pools each image into one pixel, leaving out its first `skipped` pixels.
-SharedStep make_global_pool(Index channels, Pooling pooling, Index skipped);
+// Pools each image into one pixel.
+SharedStep make_global_pool(Index channels, Pooling pooling);
 // The maximum of each square of this side. The last squares may be cut short.
 SharedStep make_max_pool(Index channels, Index side);
 

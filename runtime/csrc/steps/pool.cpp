@@ -1,4 +1,4 @@
-// Steps that pool a map, or pick some of its pixels.
+// Steps that pool a map.
 #include "steps/map_steps.h"
 
 namespace normvit::steps {
@@ -9,18 +9,14 @@ NORMVIT_INLINE Vec larger(Vec a, Vec b) { return a == a ? maximum(a, b) : a; }
 
 struct GlobalPool : Step {
   const Pooling pooling;
-  const Index skipped;
 
-  GlobalPool(Index channels_, Pooling pooling_, Index skipped_) : Step(channels_), pooling(pooling_), skipped(skipped_) {}
+  GlobalPool(Index channels_, Pooling pooling_) : Step(channels_), pooling(pooling_) {}
   bool works_in_place() const override { return false; }
-  MapShape output_shape(MapShape input) const override {
-    require_fit(input.area() > skipped);
-    return {input.images, 1, 1, channels};
-  }
+  MapShape output_shape(MapShape input) const override { return {input.images, 1, 1, channels}; }
   void run(int threads, Workspace&, MapShape shape, const float* x, float* y) const override {
-    const Index count = shape.area() - skipped;
+    const Index count = shape.area();
     parallel_for(threads, shape.images, [&](Index image, int) {
-      const float* first = x + (image * shape.area() + skipped) * channels;
+      const float* first = x + image * count * channels;
       for_vectors(channels, [&](Index c, auto lanes) {
         Vec sum = load(first + c, lanes), largest = sum;
         for (Index pixel = 1; pixel < count; ++pixel) {
@@ -28,7 +24,9 @@ struct GlobalPool : Step {
           sum += value, largest = larger(largest, value);
         }
         const Vec mean = sum / (float)count;
-        const Vec pooled = pooling == Pooling::kAverage ? mean : pooling == Pooling::kMax ? largest : 0.5f * (mean + largest);
+        const Vec pooled = pooling == Pooling::kAverage ? mean
+                           : pooling == Pooling::kMax   ? largest
+                                                        : 0.5f * (mean + largest);
         store(y + image * channels + c, pooled, lanes);
       });
     });
@@ -62,27 +60,9 @@ struct MaxPool : Step {
   }
 };
 
-struct FirstTokens : Step {
-  const Index count;
-
-  FirstTokens(Index channels_, Index count_) : Step(channels_), count(count_) {}
-  bool works_in_place() const override { return false; }
-  MapShape output_shape(MapShape input) const override {
-    require_fit(input.area() >= count);
-    return {input.images, 1, 1, count * channels};
-  }
-  void run(int, Workspace&, MapShape shape, const float* x, float* y) const override {
-    for (Index image = 0; image < shape.images; ++image)
-      std::copy_n(x + image * shape.area() * channels, count * channels, y + image * count * channels);
-  }
-};
-
 }  // namespace
 
-SharedStep make_global_pool(Index channels, Pooling pooling, Index skipped) {
-  return std::make_shared<GlobalPool>(channels, pooling, skipped);
-}
+SharedStep make_global_pool(Index channels, Pooling pooling) { return std::make_shared<GlobalPool>(channels, pooling); }
 SharedStep make_max_pool(Index channels, Index side) { return std::make_shared<MaxPool>(channels, side); }
-SharedStep make_first_tokens(Index channels, Index count) { return std::make_shared<FirstTokens>(channels, count); }
 
 }  // namespace normvit::steps

@@ -1,4 +1,4 @@
-// Steps that add learned values to a stem's output: position embeddings, and class or register tokens.
+// Adds learned position embeddings to a map of any size.
 #include <cmath>
 
 #include "steps/map_steps.h"
@@ -54,23 +54,8 @@ struct AddPositions : Step {
   }
 };
 
-struct PrependTokens : Step {
-  const Table tokens;
-
-  explicit PrependTokens(Table tokens_) : Step(tokens_.shape.channels), tokens(std::move(tokens_)) {}
-  bool works_in_place() const override { return false; }
-  MapShape output_shape(MapShape in) const override { return {in.images, 1, tokens.shape.area() + in.area(), channels}; }
-
-  void run(int, Workspace&, MapShape shape, const float* x, float* y) const override {
-    const Index size = shape.area() * channels;
-    for (Index image = 0; image < shape.images; ++image)
-      y = std::copy_n(x + image * size, size, std::copy(tokens.values.begin(), tokens.values.end(), y));
-  }
-};
-
 }  // namespace
 
 SharedStep make_add_positions(Table positions) { return std::make_shared<AddPositions>(std::move(positions)); }
-SharedStep make_prepend_tokens(Table tokens) { return std::make_shared<PrependTokens>(std::move(tokens)); }
 
 }  // namespace normvit::steps
