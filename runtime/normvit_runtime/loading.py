@@ -8,12 +8,14 @@ from normvit_runtime.errors import NormvitError
 from normvit_runtime.overrides import Overrides, Tile
 
 if TYPE_CHECKING:
+    from normvit_runtime.backends import Backend
     from normvit_runtime.predictor import Predictor
+    from normvit_runtime.tasks.pipeline import Pipeline
 
 
 def is_exported(path: str | os.PathLike[str]) -> bool:
     """Return whether a path names an exported file, and not a run folder."""
-    return os.fspath(path).lower().endswith(".onnx") and not os.path.isdir(os.path.expanduser(path))
+    return os.fspath(path).lower().endswith((".nvt", ".onnx")) and not os.path.isdir(os.path.expanduser(path))
 
 
 def load(
@@ -28,25 +30,41 @@ def load(
     """Open an exported model, to predict with.
 
     Args:
-        path: A file that `normvit export` wrote.
+        path: A .nvt or .onnx file that `normvit export` wrote.
         threads: CPU threads to run the model on. The default is OMP_NUM_THREADS, or else every core.
         tile: For boxes and masks: cut each image into overlapping tiles of this side, in its own pixels. "none"
             runs it whole.
         img_size: The size that an image or a tile is run at, if not the one that the model was trained at.
         max_objects: For boxes: the most to find in an image. An ONNX file accepts only the one it was exported with.
-        nms_iou: For boxes: the IoU above which the weaker of two is dropped. It too is fixed at export.
+        nms_iou: For boxes: the IoU above which the weaker of two is dropped. An ONNX file's is fixed too.
     """
     # Imported here so that `normvit --help`, which needs only this package's errors, starts quickly.
-    from normvit_runtime.backends.onnx import open_onnx
     from normvit_runtime.predictor import Predictor
-    from normvit_runtime.tasks.pipelines import pipeline_for
 
     if threads is not None and threads < 1:
         raise NormvitError("threads must be at least 1.")
-    card, backend = open_onnx(Path(path).expanduser(), threads)
-    if max_objects not in (None, card.max_objects):
+    file, overrides = Path(path).expanduser(), Overrides(tile, img_size, max_objects, nms_iou)
+    return Predictor(*(_load_onnx if file.suffix.lower() == ".onnx" else _load_native)(file, threads, overrides))
+
+
+def _load_native(path: Path, threads: int | None, overrides: Overrides) -> tuple["Pipeline", "Backend"]:
+    from normvit_runtime.backends.native import open_native
+    from normvit_runtime.tasks.pipelines import pipeline_for
+
+    card, backend = open_native(path, threads)
+    pipeline = pipeline_for(card).overridden(overrides, backend.has_fixed_size)
+    backend.max_objects, backend.nms_iou = overrides.max_objects, overrides.nms_iou
+    return pipeline, backend
+
+
+def _load_onnx(path: Path, threads: int | None, overrides: Overrides) -> tuple["Pipeline", "Backend"]:
+    from normvit_runtime.backends.onnx import open_onnx
+    from normvit_runtime.tasks.pipelines import pipeline_for
+
+    card, backend = open_onnx(path, threads)
+    if overrides.max_objects not in (None, card.max_objects):
         raise NormvitError("An ONNX file's --max-objects is fixed. Give the run folder that it came from.")
-    pipeline = pipeline_for(card).overridden(Overrides(tile, img_size, max_objects, nms_iou), backend.has_fixed_size)
-    if nms_iou not in (None, card.nms_iou):
+    pipeline = pipeline_for(card).overridden(overrides, backend.has_fixed_size)
+    if overrides.nms_iou not in (None, card.nms_iou):
         raise NormvitError("An ONNX file's --nms-iou is fixed. Export the run again with --nms-iou.")
-    return Predictor(pipeline, backend)
+    return pipeline, backend

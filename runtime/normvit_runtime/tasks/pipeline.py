@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from normvit_runtime.backends import Backend
+from normvit_runtime.backends.native import NativeBackend
 from normvit_runtime.card import Card
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.overrides import Overrides
@@ -69,6 +70,11 @@ class Pipeline(ABC):
     def as_batch(self, prepared: Any) -> np.ndarray:
         """Return one prepared image as a normalized batch of one."""
         return self.card.preprocessing.stack([prepared])
+
+    def outputs(self, backend: Backend, images: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+        """Run the model on resized RGB images of one size."""
+        pixels = np.stack(images)
+        return backend(pixels if isinstance(backend, NativeBackend) else self.card.preprocessing.normalize(pixels))
 
     @abstractmethod
     def predict(self, backend: Backend, inputs: Sequence[Any]) -> Sequence[Any]:

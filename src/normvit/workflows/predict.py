@@ -23,8 +23,8 @@ def load(
     """Open a trained model, to predict with.
 
     Args:
-        run: A run folder, its `best/` folder alone, or an exported ONNX file. A file runs without PyTorch, so the
-            result then has no `.model`.
+        run: A run folder, its `best/` folder alone, or an exported .nvt or .onnx file. A file runs without PyTorch,
+            so the result then has no `.model`.
         device: auto, cpu, cuda, cuda:N or mps.
         last: Take the run's last checkpoint instead of its best model.
         tile: For boxes and masks: cut each image into overlapping tiles of this side, in its own pixels. "none"
@@ -36,7 +36,7 @@ def load(
             on a few of the run's training images if they are still there, and else works without.
     """
     if is_exported(run):
-        _check_onnx_options(device, last, precision)
+        _check_file_options(device, last, precision)
         return normvit_runtime.load(run, tile=tile, img_size=img_size, max_objects=max_objects, nms_iou=nms_iou)
     # Imported here so that an exported file runs without torch.
     from normvit.serving.loading import load_run
@@ -44,11 +44,11 @@ def load(
     return load_run(run, device, last, Overrides(tile, img_size, max_objects, nms_iou), precision)
 
 
-def _check_onnx_options(device: str, last: bool, precision: str) -> None:
+def _check_file_options(device: str, last: bool, precision: str) -> None:
     if last or device not in ("auto", "cpu"):
-        raise NormvitError("An ONNX file is one model, and runs here on the CPU. Leave out --last and --device.")
+        raise NormvitError("An exported file is one model, and runs on the CPU. Leave out --last and --device.")
     if precision != "fp32":
         raise NormvitError(
-            "An ONNX file runs as it was written, so leave out --precision. For int8, give the run folder that it "
+            "An exported file runs as it was written, so leave out --precision. For int8, give the run folder that it "
             "came from, or export that with --int8."
         )

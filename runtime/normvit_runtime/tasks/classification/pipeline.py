@@ -15,7 +15,7 @@ class ClassificationPipeline(Pipeline):
     prediction = TopClasses
 
     def predict(self, backend: Backend, inputs: Sequence[np.ndarray]) -> list[TopClasses]:
-        logits = backend(self.card.preprocessing.stack(inputs))["logits"]
+        logits = self.outputs(backend, inputs)["logits"]
         with np.errstate(invalid="ignore"):
             weights = np.exp(logits - logits.max(1, keepdims=True))
             probabilities = np.nan_to_num(weights / weights.sum(1, keepdims=True))

@@ -49,7 +49,7 @@ class DetectionPipeline(DensePipeline):
 
     def _found(self, backend: Backend, image: Resized) -> list[Found]:
         """Return the objects in one image or tile. Rows with a score of 0 are padding."""
-        output = {name: batch[0] for name, batch in backend(self.as_batch(image)).items()}
+        output = {name: batch[0] for name, batch in self.outputs(backend, [image.pixels]).items()}
         (width, height), (rows, columns) = image.original, image.pixels.shape[:2]
         boxes = output["boxes"] * np.array([width / columns, height / rows] * 2, np.float32)
         boxes, found = np.minimum(boxes, np.array([width, height] * 2, np.float32)), []

@@ -21,7 +21,7 @@ class MultilabelPipeline(Pipeline):
         return np.array(self.card.details.get("thresholds", [DEFAULT_THRESHOLD] * len(self.card.classes)))
 
     def predict(self, backend: Backend, inputs: Sequence[np.ndarray]) -> list[Labels]:
-        logits = backend(self.card.preprocessing.stack(inputs))["logits"]
+        logits = self.outputs(backend, inputs)["logits"]
         with np.errstate(over="ignore"):
             scores = np.nan_to_num(1 / (1 + np.exp(-logits)))
         return [Labels(self.card.classes, row, self.thresholds) for row in scores]

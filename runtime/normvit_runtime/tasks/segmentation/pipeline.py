@@ -20,7 +20,7 @@ class SegmentationPipeline(DensePipeline):
 
     def _mask(self, backend: Backend, image: Input) -> np.ndarray:
         def logits(piece: Resized) -> np.ndarray:
-            return np.moveaxis(backend(self.as_batch(piece))["logits"][0], 0, -1)
+            return np.moveaxis(self.outputs(backend, [piece.pixels])["logits"][0], 0, -1)
 
         if isinstance(image, Resized):
             return winners(logits(image), image.original)

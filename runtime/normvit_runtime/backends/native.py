@@ -1,0 +1,74 @@
+"""Runs a .nvt file on the C++ kernels."""
+
+import os
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from normvit_runtime import kernels
+from normvit_runtime.card import Card, parse_card
+from normvit_runtime.cores import default_threads
+from normvit_runtime.errors import NormvitError, OutOfMemory
+from normvit_runtime.files.content import parse_json
+
+# In the order of nvt::Task.
+_TASKS = ("classification", "multilabel", "segmentation", "detection")
+
+
+def native_module() -> ModuleType:
+    """Return the C++ extension for this CPU, or raise with the reason why there is none."""
+    module, reason = kernels.load_best()
+    if module is None:
+        raise NormvitError(f"A .nvt file needs the CPU kernels, but {reason}. An .onnx file runs without them.")
+    return module
+
+
+class NativeBackend:
+    """A `Backend` for a .nvt file's path or bytes. It takes RGB bytes in (batch, height, width, 3).
+
+    It can be pickled, shared by threads, and used in a forked child.
+    """
+
+    # For a detector, in place of the file's own.
+    max_objects: int | None = None
+    nms_iou: float | None = None
+
+    def __init__(self, source: Path | bytes, threads: int | None = None) -> None:
+        module, self.threads = native_module(), min(threads or default_threads(), 1024)
+        name = source if isinstance(source, Path) else "The .nvt file"
+        try:
+            is_path = isinstance(source, Path)
+            self.model = module.open_model(os.fsencode(source)) if is_path else module.parse_model(source)
+        except RuntimeError as fault:
+            raise NormvitError(f"{name} {fault}") from None
+        except MemoryError:
+            raise OutOfMemory(f"{name} does not fit in memory. Export it with --int8.") from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        limits = {"max_objects": self.max_objects, "nms_iou": self.nms_iou}
+        return type(self), (self.model.content, self.threads), limits
+
+    @property
+    def has_fixed_size(self) -> bool:
+        """Whether the model takes images of one size only."""
+        return self.model.has_fixed_size
+
+    def __call__(self, pixels: np.ndarray, min_score: float | None = None) -> dict[str, np.ndarray]:
+        try:
+            outputs = self.model.run(pixels, self.threads, self.max_objects, self.nms_iou, min_score)
+        except ValueError as fault:
+            height, width = pixels.shape[1:3]
+            raise NormvitError(f"The model cannot run at {width} x {height} px: {fault}. Change --img-size.") from None
+        # A segmenter's logits stay channels-last in memory.
+        return {name: np.moveaxis(x, -1, 1) if (name, x.ndim) == ("logits", 4) else x for name, x in outputs.items()}
+
+
+def open_native(path: Path, threads: int | None = None) -> tuple[Card, NativeBackend]:
+    """Verify a .nvt file, and return its `Card` (task, classes, preprocessing) and a backend to run it."""
+    backend = NativeBackend(path, threads)
+    card = parse_card(parse_json(backend.model.card_text, path), path)
+    if (card.task, len(card.classes)) != (_TASKS[backend.model.task], backend.model.classes):
+        raise NormvitError(f"{path} is damaged: its card does not match its layers. Export it again.")
+    return card, backend
