@@ -1,4 +1,4 @@
-"""Write a trained model as one checked ONNX file."""
+"""Write a trained model as one checked .nvt or ONNX file."""
 
 import argparse
 
@@ -11,11 +11,11 @@ _NOTABLE_LOSS = 0.01
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run folder, or its best/ folder")
-    parser.add_argument("--out", metavar="FILE.onnx", required=True, help="the file to write")
+    parser.add_argument("--out", metavar="FILE", required=True, help="NAME.nvt for normvit's runtime, or NAME.onnx")
     parser.add_argument("--last", action="store_true", help="use the last checkpoint instead of the best model")
     parser.add_argument("--int8", action="store_true", help="quantize, and report score, size and speed both ways")
     parser.add_argument("--data", metavar="DATA", help="the images for --int8 (default: the run's own)")
-    parser.add_argument("--nms-iou", type=float, metavar="X", help="boxes: the IoU of the graph's NMS")
+    parser.add_argument("--nms-iou", type=float, metavar="X", help="boxes: the IoU of the file's NMS")
     options.add_json(parser)
 
 

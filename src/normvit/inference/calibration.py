@@ -34,6 +34,8 @@ def _tokens(layer: Any, x: Tensor) -> Tensor:
     """Return a layer's input as (tokens, inputs). A convolution's tokens are patches of (rows, columns, channels)."""
     if isinstance(layer, nn.Linear):
         return x.flatten(0, -2)
+    if isinstance(layer, nn.ConvTranspose2d):
+        return x.movedim(1, -1).flatten(0, -2)
     size, stride = layer.kernel_size[0], layer.stride[0]
     patches = F.pad(x, [layer.padding[0]] * 4).unfold(2, size, stride).unfold(3, size, stride)
     return patches.permute(0, 2, 3, 4, 5, 1).flatten(3).flatten(0, 2)

@@ -49,6 +49,8 @@ class Packer:
     is_int8: bool = False
     samples: dict[nn.Module, Tensor] = field(default_factory=dict)
     workspace: Workspace = field(default_factory=Workspace)
+    # The largest int8 weight, if not the one that suits this CPU.
+    largest_weight: int | None = None
 
     def read(self, layer: Any) -> LinearWeights:
         """Return a Linear's weights, or a Conv2d's as a linear layer on patches of (rows, columns, channels)."""
@@ -64,14 +66,14 @@ class Packer:
         if not self.is_int8:
             parts = zip(weights.weight.split(size), weights.bias.split(size), strict=True)
             return [Call("float_linear", packed(weight), bias) for weight, bias in parts]
-        codes, bias, weight_scale, *smoothing = _rounded(weights, centre)
+        codes, bias, weight_scale, *smoothing = _rounded(weights, centre, self.largest_weight)
         slices = zip(codes.split(size), bias.split(size), weight_scale.split(size), strict=True)
         return [Call("int8_linear", packed(part), *rest, *smoothing) for part, *rest in slices]
 
     def int8_if_accurate(self, weights: LinearWeights) -> "Packer":
         """Return this int8 weight packer if quantizing the layer adds little noise, or else a float32 packer."""
         if self.is_int8 and weights.samples is not None:
-            noise = int8.relative_noise(weights.weight, weights.samples, _rounded(weights, centre=True))
+            noise = int8.relative_noise(weights.weight, weights.samples, _rounded(weights, True, self.largest_weight))
             return self if noise <= _MAX_NOISE else Packer()
         return Packer()
 
@@ -89,8 +91,8 @@ class Packer:
         return [[widen, self.linear(narrow, centre=False)] for widen, narrow in slices]
 
 
-def _rounded(weights: LinearWeights, centre: bool) -> int8.Int8Weights:
-    largest = 127 if library().has_vnni else library().largest_weight_without_vnni
+def _rounded(weights: LinearWeights, centre: bool, largest: int | None) -> int8.Int8Weights:
+    largest = largest or (127 if library().has_vnni else library().largest_weight_without_vnni)
     return int8.quantize(weights.weight, weights.bias, weights.samples, centre, largest)
 
 

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from normvit.data.batches.cache import Samples
 from normvit.data.batches.loader import Augmentation
 from normvit.data.labels.dataset import DataSet, Split
+from normvit.exporting.native import NativeExporter
 from normvit.models import timm_models
 from normvit.plots.sections import Section
 from normvit.recipes.settings import Settings
@@ -23,7 +24,6 @@ from normvit.weights import bodies
 from normvit.weights.class_rows import load_matching
 from normvit.weights.teachers import Teacher
 from normvit_runtime.card import Card
-from normvit_runtime.errors import NormvitError
 from normvit_runtime.overrides import Overrides
 from normvit_runtime.tasks.pipeline import Pipeline
 from normvit_runtime.tasks.prediction import Prediction
@@ -80,8 +80,10 @@ class Task(ABC):
     metrics: Sequence[str]
     # Its preprocessing and decoding.
     pipeline_type: ClassVar[type[Pipeline]]
-    # Its `Exporter` as "module:class", imported on use because ONNX is optional.
+    # Its `Exporter` as "module:class", imported on use because ONNX is optional. None if it cannot be exported.
     exporter_name: ClassVar[str | None] = None
+    # What writes its model as a .nvt file.
+    native_exporter_type: ClassVar[type[NativeExporter]] = NativeExporter
     # The names that --head takes, the default first. Without any, the timm model is the whole model.
     heads: ClassVar[Collection[str]] = ()
     # The settings that apply to this task but not to every task.
@@ -205,6 +207,4 @@ class Task(ABC):
 
     def exporter(self) -> "Exporter":
         """Return the model's ONNX exporter."""
-        if self.exporter_name is None:
-            raise NormvitError(f"A model for {self.card.task} cannot be exported. Ship its best/ folder.")
-        return pkgutil.resolve_name(self.exporter_name)(self.card)
+        return pkgutil.resolve_name(str(self.exporter_name))(self.card)

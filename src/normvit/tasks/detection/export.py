@@ -12,9 +12,6 @@ from normvit.tasks.detection import graphs
 from normvit.tasks.detection.heads import HEADS
 from normvit_runtime.card import Card
 
-# Boxes whose scores tie to the last bits may swap places at a cut or in NMS.
-_LEAST_MATCHED = 0.9
-
 
 class DetectorExporter(Exporter):
     """Traces a detector on one image, and wraps that graph in a loop over the batch."""
@@ -41,23 +38,5 @@ class DetectorExporter(Exporter):
         for least in (self.head.min_score, 0.0):
             found = agreement.run(Graph(self, graphs.with_min_score(core, least)).serialized(), images)
             wanted = [graphs.OneImage(self.head, model)(image, torch.tensor(least)) for image in images]
-            errors.append(_objects_error(found, wanted, max(images.shape)))
+            errors.append(agreement.objects_error(found, wanted, max(images.shape)))
         return max(errors)
-
-
-def _objects_error(found: dict[str, Tensor], wanted: list[tuple[Tensor, ...]], side: int) -> float:
-    """Return how far objects are from their nearest counterparts, ignoring the few that a tie may have swapped."""
-    errors = []
-    for index, (boxes, *others) in enumerate(wanted):
-        ours, theirs = (
-            torch.cat([x.reshape(len(x), -1).float() for x in parts], 1)
-            for parts in (
-                [x[index] / side if name == "boxes" else x[index] for name, x in found.items()],
-                [boxes / side, *others],
-            )
-        )
-        distances = torch.cdist(ours, theirs, p=torch.inf).nan_to_num(torch.inf)
-        for nearest, rows in ((distances.amin(1), ours), (distances.amin(0), theirs)):
-            objects = nearest[rows[:, 4] != 0]
-            errors.append(float(objects.quantile(_LEAST_MATCHED, interpolation="lower")) if len(objects) else 0.0)
-    return max(errors)

@@ -18,6 +18,7 @@ from normvit.tasks.detection.augmentation import DetectionAugmentation
 from normvit.tasks.detection.drawing import draw_labels
 from normvit.tasks.detection.heads import HEADS, DetectionHead
 from normvit.tasks.detection.metrics import Scene, summarize
+from normvit.tasks.detection.native import NativeDetectorExporter
 from normvit.tasks.detection.thresholds import best_thresholds, scores_at
 from normvit.tasks.scenes import some_scenes
 from normvit.tasks.task import Objective, ScoredImages
@@ -47,6 +48,7 @@ class Detection(Dense):
     pipeline: DetectionPipeline
     pipeline_type = DetectionPipeline
     exporter_name = "normvit.tasks.detection.export:DetectorExporter"
+    native_exporter_type = NativeDetectorExporter
     heads = HEADS
     task_settings = Dense.task_settings | {"max_objects", "mosaic"}
 

@@ -21,6 +21,7 @@ from normvit.tasks.scenes import SCENES, side_by_side, some_scenes
 from normvit.tasks.segmentation.augmentation import SegmentationAugmentation
 from normvit.tasks.segmentation.loss import BalancedPixelLoss, PixelCrossEntropy
 from normvit.tasks.segmentation.metrics import METRICS, Cells, cells, confusion_matrix, summarize
+from normvit.tasks.segmentation.native import NativeSegmenterExporter
 from normvit.tasks.segmentation.semantic_fpn import SemanticFPN, pixel_logits
 from normvit.tasks.task import Objective, ScoredImages
 from normvit.weights.class_rows import ClassLayer, load_matching
@@ -38,6 +39,7 @@ class Segmentation(Dense):
     metrics = METRICS
     pipeline_type = SegmentationPipeline
     exporter_name = "normvit.tasks.segmentation.export:SegmenterExporter"
+    native_exporter_type = NativeSegmenterExporter
     heads = ("semantic-fpn",)
     task_settings = Dense.task_settings | {"ignore_index", "balance"}
 
