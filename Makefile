@@ -6,7 +6,7 @@ MINIMUM := build/minimum
 TESTS ?= tests
 NATIVE := runtime/CMakeLists.txt $(shell find runtime/cmake runtime/csrc -type f)
 
-.PHONY: install install-package install-dependencies demo docs test test-quick test-arm test-cpu test-slow test-triton test-minimum lint sanitize
+.PHONY: install install-package install-dependencies demo docs test test-quick test-arm test-cpu test-slow test-triton test-minimum lint sanitize fuzz
 
 install: $(INSTALLED)
 
@@ -72,3 +72,7 @@ lint: install
 
 sanitize: install
 	.ci/sanitize
+
+# 20 minutes of libFuzzer on the .nvt loader. Needs Debian's clang and libclang-rt-dev.
+fuzz:
+	.ci/fuzz
