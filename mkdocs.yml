@@ -57,6 +57,7 @@ nav:
       - recipes.md
       - studies.md
       - runs.md
+      - nvt-format.md
       - onnx.md
       - speed.md
       - api.md
