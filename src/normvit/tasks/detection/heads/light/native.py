@@ -25,9 +25,8 @@ def describe(network: Network, model: Any, head: DetectionHead) -> Call:
         x = network.add_resized(maps[level], maps[level + 1]) if level < 2 else maps[level]
         maps[level] = network.steps(x, match(model.top_down[level], Block))
     masks = _masks(network, model.masks, maps[0]) if model.masks else None
-    for level, block in enumerate(model.bottom_up, len(maps) - len(model.bottom_up)):
-        x = network.add_resized(maps[level], maps[level - 1]) if level else maps[level]
-        maps[level] = network.steps(x, match(block, Block))
+    for level, block in enumerate(model.bottom_up, 1):
+        maps[level] = network.steps(network.add_resized(maps[level], maps[level - 1]), match(block, Block))
     features = [network.steps(x, [match(norm, nn.LayerNorm)]) for x, norm in zip(maps, model.norms, strict=True)]
     levels = [[x, linear(x, model.classes), stride] for x, stride in zip(features, STRIDES, strict=True)]
     # Boxes and masks are computed for a few cells only, so float32 costs little there.
