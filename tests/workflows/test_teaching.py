@@ -77,6 +77,9 @@ def test_with_no_model_named_a_teacher_is_fitted_kept_and_compared(cli, online, 
     assert f"normvit export {tmp_path / 'teacher'} --out teacher.nvt" in teacher_row
     assert normvit.load(tmp_path / "teacher").card.preprocessing.resize == "pad"
     assert normvit.evaluate(tmp_path / "teacher", colours)["top1"] == 1
+    photo = next((colours / "val" / "red").iterdir())
+    assert cli("predict", tmp_path / "teacher", photo, "--precision", "int8")[1].split()[1] == "red"
+    assert cli("explain", tmp_path / "teacher", photo, "--out", tmp_path / "pictures")[0] == 0
     assert normvit.report(tmp_path / "teacher") == str(tmp_path / "teacher" / "report.html")
     normvit.report(tmp_path)
     assert all(cell in (tmp_path / "report.html").read_text() for cell in teacher_row.split())
@@ -182,7 +185,7 @@ def test_copies_of_scored_images_are_left_out(taught, jobs, tmp_path, held_out):
     assert len(trained_on) == (16 if held_out else 20)
 
 
-def test_mistakes_with_unlabelled_images_leave_no_run(refused, online, colours, dense_data, photos, tmp_path):
+def test_mistakes_with_unlabelled_images_leave_no_run(refused, online, colours, dense_data, photos, trained, tmp_path):
     def message(data, *words):
         return refused("train", data, "--out", tmp_path / "run", "--unlabelled", *words)
 
@@ -192,8 +195,22 @@ def test_mistakes_with_unlabelled_images_leave_no_run(refused, online, colours, 
     assert "None of the 1 --unlabelled images can be read" in message(colours, tmp_path)
     assert "already" in message(colours, colours)
     assert "--teacher none" in message(colours, photos, "--teacher", "none")
+    assert "one linear layer" in message(colours, photos, "--teacher", trained)
     assert "is for classification" in message(dense_data["retinanet"], photos)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_kept_teacher_teaches_again_and_sees_16_bit_images_on_the_runs_scale(taught, jobs, tmp_path):
+    for index in range(30):
+        folder = tmp_path / "data" / "ab"[index % 2] if index < 24 else tmp_path / "u"
+        folder.mkdir(parents=True, exist_ok=True)
+        levels = np.random.default_rng(index).normal(1000 + 2000 * (index % 2 if index < 24 else 0), 200, (30, 30))
+        Image.fromarray(levels.astype(np.uint16)).save(folder / f"{index}.png")
+    settings = TINY | {"teacher": taught[0] / "teacher", "unlabelled": tmp_path / "u"}
+    stopped(0, normvit.train, tmp_path / "data", tmp_path / "run", **settings)
+    # On a scale of their own, these dark images would be bright.
+    assert all(jobs[0].train_samples.read(len(jobs[0].train) + i, None)[1].probabilities[0] > 0.9 for i in range(6))
+    assert normvit.load(tmp_path / "run" / "teacher").card.decoding == jobs[0].train.decoding
 
 
 def test_a_teacher_that_cannot_tell_the_classes_changes_nothing(mock_teacher, tmp_path):

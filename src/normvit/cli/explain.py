@@ -10,7 +10,7 @@ from normvit_runtime.files.outputs import fresh_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="a run folder, or its best/ folder")
+    parser.add_argument("run", metavar="RUN", help="a run folder, or its best/ or teacher/ folder")
     parser.add_argument("images", metavar="IMAGE", nargs="+", help="an image, a folder, or a quoted glob")
     parser.add_argument("--out", metavar="DIR", help="for the pictures (default: runs/explain)")
     parser.add_argument("--compare", metavar="RUN", help="a second run, for Grad-CAM side by side")

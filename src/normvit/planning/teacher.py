@@ -9,14 +9,16 @@ from normvit.errors import NoPretrainedWeights
 from normvit.models import timm_models
 from normvit.recipes.settings import Settings, validated
 from normvit.tasks import TaskKind
+from normvit.tasks.defaults import clamp
 from normvit.weights import default_teacher, teachers
 from normvit_runtime.console import say, warn
 from normvit_runtime.errors import NormvitError
 
 # A taught model overfits later, so its default run is longer.
 _LONGER = 1.2
-# A small data set gets a DINOv2 with more tokens a side, while all its images' tokens stay within the budget.
-_TOKENS_A_SIDE, _TOKEN_BUDGET = (8, 16), 260_000
+# DINOv2's tokens a side, on a GPU and at the most on a CPU. There only a small data set gets more than the fewest,
+# so that all its images' tokens stay within the budget.
+_TOKENS_ON_GPU, _MOST_TOKENS, _FEWEST_TOKENS, _TOKEN_BUDGET = 16, 12, 8, 260_000
 
 
 def most_images(asked: Settings, device: torch.device) -> int:
@@ -47,7 +49,7 @@ def to_fit(kind: TaskKind, given: dict[str, Any], dry_run: bool) -> str | None:
         if name == default_teacher.NAME:
             default_teacher.check_available() if dry_run else default_teacher.local_name()
         elif not dry_run:
-            teachers.open_teacher(name, asked.teacher_size)
+            teachers.open_for_fitting(name, asked.teacher_size, classes=2)
     except NoPretrainedWeights as error:
         if is_needed:
             raise
@@ -64,9 +66,9 @@ def with_teacher(
     chosen["teacher_size"] = size = teachers.default_size(name, settings.img_size)
     if size:
         # Unlabelled images count for less, as the student gains most there from a better teacher.
-        tokens = math.isqrt(_TOKEN_BUDGET * (1 if device.type == "cpu" else 50) // (labelled + unlabelled // 3))
-        fewest, most = _TOKENS_A_SIDE
-        chosen["teacher_size"] = max(size, timm_models.patch_size(name) * min(max(tokens, fewest), most))
+        affordable = math.isqrt(_TOKEN_BUDGET // (labelled + unlabelled // 3))
+        tokens = clamp(affordable, _FEWEST_TOKENS, _MOST_TOKENS) if device.type == "cpu" else _TOKENS_ON_GPU
+        chosen["teacher_size"] = max(size, timm_models.patch_size(name) * tokens)
     if not (given.keys() & {"epochs", "steps"}):
         chosen["epochs"] = round(_LONGER * settings.epochs)
     return validated(settings.model_dump() | {key: x for key, x in chosen.items() if given.get(key) is None})

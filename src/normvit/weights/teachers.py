@@ -67,6 +67,19 @@ def open_teacher(name: str, size: int | None) -> Teacher:
     return Teacher(name.removeprefix("timm/"), model, preprocessing, classes)
 
 
+def open_for_fitting(name: str, size: int | None, classes: int) -> Teacher:
+    """Load a teacher as `open_teacher` does, with a new classifier. Raise unless that is one linear layer."""
+    teacher = open_teacher(name, size)
+    teacher.model.reset_classifier(classes)
+    layer = teacher.model.get_classifier()
+    if not isinstance(layer, nn.Linear) or layer.bias is None or not hasattr(teacher.model, "forward_intermediates"):
+        raise NormvitError(
+            f"No head can be fitted on the teacher {name}, which lacks feature maps or does not end in one linear "
+            "layer. Give a DINOv2, ViT, ViBid or ResNet as --teacher."
+        )
+    return teacher
+
+
 def default_size(name: str, student_size: int) -> int | None:
     """Return a teacher's default image size, or None for its own.
 

@@ -1,7 +1,6 @@
 """Builds a run's fitted teacher: a frozen model with the run's classes, which sees images as the run does."""
 
 import contextlib
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +15,7 @@ from normvit.runs.saved_model import SavedModel
 from normvit.tasks import task_for
 from normvit.tasks.linear_fit import LinearFit
 from normvit.weights import default_teacher, hashing
-from normvit.weights.teachers import names_a_run, open_teacher
+from normvit.weights.teachers import names_a_run, open_for_fitting
 from normvit_runtime.errors import NormvitError
 
 _CALIBRATION_PIXELS, _LEAST_CALIBRATION_IMAGES = 200_000, 4
@@ -27,17 +26,14 @@ def unfitted(job: Job, run: RunFolder) -> SavedModel:
     name, own = job.settings.teacher, job.task.card
     assert name is not None
     name = default_teacher.local_name() if name == default_teacher.NAME else name
-    teacher = open_teacher(name, job.settings.teacher_size)
+    teacher = open_for_fitting(name, job.settings.teacher_size, len(own.classes))
     if names_a_run(name):
         model = RunFolder(name).open_model().card.model_dump(include={"architecture", "arguments", "mvn", "binorm"})
     else:
         arguments = timm_models.own_arguments(name) | timm_models.size_arguments(name, teacher.preprocessing.size, True)
         model = {"architecture": timm_models.architecture_of(name), "arguments": arguments, "mvn": {}, "binorm": False}
     steps = teacher.preprocessing.model_copy(update=own.preprocessing.model_dump(include={"resize", "crop_pct"}))
-    teacher.model.reset_classifier(len(own.classes))
-    saved = SavedModel(own.model_copy(update=model | {"preprocessing": steps}), teacher.model.state_dict(), run.teacher)
-    _head_names(saved)  # Refuses an unsuitable model before it is run.
-    return saved
+    return SavedModel(own.model_copy(update=model | {"preprocessing": steps}), teacher.model.state_dict(), run.teacher)
 
 
 def running_copy(job: Job, saved: SavedModel) -> tuple[nn.Module, str]:
@@ -61,19 +57,17 @@ def digest_of(saved: SavedModel, head: bool = True) -> str:
 def with_head(saved: SavedModel, head: LinearFit) -> SavedModel:
     """Return the teacher with this last layer."""
     weight, bias = _head_names(saved)
-    rows = {weight: torch.from_numpy(head.weight).view_as(saved.weights[weight]), bias: torch.from_numpy(head.bias)}
+    rows = {weight: torch.from_numpy(head.weight), bias: torch.from_numpy(head.bias)}
     return saved._replace(weights=saved.weights | {name: values.float() for name, values in rows.items()})
 
 
 def head_of(saved: SavedModel) -> LinearFit:
     """Return the teacher's last layer."""
     weight, bias = (saved.weights[name].numpy() for name in _head_names(saved))
-    return LinearFit(weight.reshape(len(bias), -1), bias, np.nan)
+    return LinearFit(weight, bias, np.nan)
 
 
 def _head_names(saved: SavedModel) -> tuple[str, str]:
     """Return the names of the last layer's weight and bias."""
-    layer: Any = timm_models.default_cfg(saved.card.architecture).classifier
-    if f"{layer}.bias" not in saved.weights:
-        raise NormvitError(f"{saved.card.architecture} does not end in one linear layer. Choose another --teacher.")
+    layer = timm_models.default_cfg(saved.card.architecture).classifier
     return f"{layer}.weight", f"{layer}.bias"

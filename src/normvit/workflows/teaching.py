@@ -106,5 +106,5 @@ def _check_same(run: RunFolder, record: FittedTeacher, saved: SavedModel) -> Non
     if teacher_model.digest_of(saved) != record.digest:
         raise CannotResume(
             f"{run.teacher} is no longer the teacher that the run has learned from, and the run is left as it is. "
-            "Restore that folder to resume."
+            "Restore that folder, or move it away to have it fitted again."
         )
