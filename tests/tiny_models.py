@@ -25,6 +25,7 @@ CARDS = {
     "vibid-multilabel": VIBID | {"task": "multilabel", "details": {"thresholds": [0.3, 0.5, 0.7]}},
     "dinov2": {"architecture": "vit_small_patch14_reg4_dinov2", "arguments": VIT, "size": 28},
     "deit": {"architecture": "deit_tiny_patch16_224", "arguments": VIT | {"img_size": 32}},
+    "deit-distilled": {"architecture": "deit_tiny_distilled_patch16_224", "arguments": VIT | {"img_size": 32}},
     "mvformer-segmenter": MVFORMER | SEGMENTER,
     "vibid-segmenter": VIBID | SEGMENTER,
     "mvformer-masks": MVFORMER | DETECTOR | {"has_masks": True},

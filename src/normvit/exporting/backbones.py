@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from timm.layers import LayerNorm2d
+import torch
+from timm.layers import LayerNorm, LayerNorm2d
+from timm.models.deit import VisionTransformerDistilled
 from torch import nn
 
 from normvit.exporting.network import IMAGE, Network, pointwise
@@ -10,7 +12,7 @@ from normvit.inference.native import Call
 from normvit.inference.packing import LinearWeights, Packer
 from normvit.models import MVFormer, ViBid, mvformer_blocks, vibid_blocks, vit
 from normvit.models.pyramid import FeatureMaps
-from normvit.ops.description import bias_of
+from normvit.ops.description import TokenMean, bias_of
 from normvit.ops.matching import match, require
 
 # A classifier's layers see one token an image, so their rounding errors do not average out. They are int8 only from
@@ -20,6 +22,8 @@ _MIN_INT8_WEIGHTS = 1 << 19
 
 def classifier(network: Network, model: Any, size: int) -> int:
     """Add an MVFormer, a ViBid or a ViT for images of this side, and return the map of its logits."""
+    if isinstance(model, VisionTransformerDistilled):
+        return _distilled_deit(network, model, size)
     if not isinstance(model, MVFormer | ViBid):
         features = vit.describe_features(model, (size, size))
         return network.steps(IMAGE, [*features, _head_layer(network, model.head)])
@@ -40,6 +44,18 @@ def feature_maps(network: Network, levels: Any) -> list[int]:
         network.steps(x, [*_resizer(network, resizer, levels.body.num_features), match(norm, LayerNorm2d)])
         for resizer, norm in zip(levels.resizers, levels.norms, strict=True)
     ]
+
+
+def _distilled_deit(network: Network, model: Any, size: int) -> int:
+    """Add a DeiT whose logits are the mean of its class token's and its distillation token's."""
+    tokens = network.steps(
+        IMAGE, [*vit.describe_tokens(model, (size, size)), match(model.norm, LayerNorm, nn.LayerNorm)]
+    )
+    halves = []
+    for index, head in enumerate((model.head, model.head_dist)):
+        halved = Packer().read(match(head, nn.Linear)).scaled(torch.full((model.num_classes,), 0.5))
+        halves.append(network.steps(tokens, [TokenMean(model.embed_dim, index, 1), pointwise(Packer(), halved)]))
+    return network.add_resized(halves[0], halves[1])
 
 
 def _stages(model: Any) -> list[list[Any]]:

@@ -15,7 +15,7 @@ from normvit.ops import description
 from normvit.ops.description import Branch, match_square_conv
 from normvit.ops.matching import is_fusable, match, require
 
-__all__ = ["MODELS", "Block", "describe_block", "describe_features", "patch_conv"]
+__all__ = ["MODELS", "Block", "describe_block", "describe_features", "describe_tokens", "patch_conv"]
 
 # Only these are known to call a block in no way but its own `forward`.
 MODELS = (VisionTransformer, VisionTransformerDistilled)
@@ -45,16 +45,21 @@ def patch_conv(model: Any) -> nn.Conv2d:
     return match_square_conv(match(model.patch_embed, layers.PatchEmbed).proj)
 
 
-def describe_features(model: Any, size: tuple[int, int]) -> list[Any]:
-    """Return the layers from an image of this (height, width) to the features that `model.head` takes."""
-    match(model, VisionTransformer)
-    _require_idle_but(model, "patch_embed", "norm_pre", "blocks", "norm", "fc_norm", "head")
+def describe_tokens(model: Any, size: tuple[int, int]) -> list[Any]:
+    """Return the layers from an image of this (height, width) to the last block's tokens."""
+    match(model, *MODELS)
+    _require_idle_but(model, "patch_embed", "norm_pre", "blocks", "norm", "fc_norm", "head", "head_dist")
     conv, embedding = patch_conv(model), model.patch_embed
     require(all(side % conv.stride[0] == 0 for side in size) or not embedding.dynamic_img_pad)
-    require(model.global_pool in ("token", "avg"))
-    tokens = _tokens(model, size)
-    steps = [description.Conv(conv), *_norm(embedding.norm), tokens, *_norm(model.norm_pre)]
-    steps += [branch for block in match(model.blocks, nn.Sequential) for branch in describe_block(block)]
+    steps = [description.Conv(conv), *_norm(embedding.norm), _tokens(model, size), *_norm(model.norm_pre)]
+    return steps + [branch for block in match(model.blocks, nn.Sequential) for branch in describe_block(block)]
+
+
+def describe_features(model: Any, size: tuple[int, int]) -> list[Any]:
+    """Return the layers from an image of this (height, width) to the features that `model.head` takes."""
+    require(match(model, VisionTransformer).global_pool in ("token", "avg"))
+    steps = describe_tokens(model, size)
+    tokens = next(step for step in steps if isinstance(step, description.EmbedTokens))
     count, channels = tokens.table.shape
     if model.global_pool == "token":
         # The last MLP works on each token alone, so it needs to run on the class token only.
