@@ -74,7 +74,7 @@ const Bindings bindings([](nb::module_& m) {
       .def_prop_ro("task", [](const Opened& opened) { return (int)opened.model->card().task; })
       .def_prop_ro("classes", [](const Opened& opened) { return opened.model->card().classes.size(); })
       .def_prop_ro("has_fixed_size", [](const Opened& opened) { return opened.model->has_fixed_size(); })
-      .def("run", run, nb::arg("pixels"), nb::arg("threads"), nb::arg("max_objects").none(), nb::arg("nms_iou").none(),
+      .def("run", run, nb::arg("pixels").noconvert(), nb::arg("threads"), nb::arg("max_objects").none(), nb::arg("nms_iou").none(),
            nb::arg("min_score").none());
 });
 

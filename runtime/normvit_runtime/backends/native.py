@@ -56,6 +56,7 @@ class NativeBackend:
         return self.model.has_fixed_size
 
     def __call__(self, pixels: np.ndarray, min_score: float | None = None) -> dict[str, np.ndarray]:
+        pixels = np.ascontiguousarray(pixels)
         try:
             outputs = self.model.run(pixels, self.threads, self.max_objects, self.nms_iou, min_score)
         except ValueError as fault:
