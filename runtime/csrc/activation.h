@@ -22,16 +22,37 @@ NORMVIT_INLINE Vec relu(Vec x) { return maximum(Vec{}, x); }
 
 NORMVIT_INLINE Vec squared_relu(Vec x) { return relu(x) * relu(x); }
 
-// Abramowitz and Stegun's formula 7.1.28: erfc(z) is a sextic in z to the power -16, within 3e-7.
-NORMVIT_INLINE Vec gelu(Vec x) {
-  const Vec size = (Vec)((Bits)x & 0x7fffffffu);
-  const Vec z = size * 0.70710678f;
-  Vec p = z * 0.0000430638f + 0.0002765672f;
-  p = (((p * z + 0.0001520143f) * z + 0.0092705272f) * z + 0.0422820123f) * z + 0.0705230784f;
-  p = p * z + 1.0f;
+// Abramowitz and Stegun's formula 7.1.28: erfc(z) is a sextic in z to the power -16, within 3e-7. These are its
+// coefficients for z = |x| / sqrt(2), times the 16th root of two, which halves the result.
+constexpr float kHalfErfcSextic[] = {5.62129966e-06f, 5.1055209e-05f, 3.9686137e-05f, 0.00342273924f,
+                                     0.0220769985f, 0.052075163f, 1.04427378f};
+
+// Each stage runs on all R vectors before the next, as one vector's long chain of operations would leave the core idle.
+template <int R>
+NORMVIT_INLINE void gelu(Vec (&x)[R]) {
+  Vec sizes[R], p[R];
+  NORMVIT_EACH_ROW sizes[r] = (Vec)((Bits)x[r] & 0x7fffffffu), p[r] = splat(kHalfErfcSextic[0]);
   NORMVIT_UNROLL
-  for (int i = 0; i < 4; ++i) p *= p;
-  return relu(x) - 0.5f * size / p;
+  for (int i = 1; i < 11; ++i) {
+    NORMVIT_EACH_ROW p[r] = i < 7 ? p[r] * sizes[r] + kHalfErfcSextic[i % 7] : p[r] * p[r];
+  }
+  NORMVIT_EACH_ROW x[r] = relu(x[r]) - sizes[r] / p[r];
+}
+
+NORMVIT_INLINE Vec gelu(Vec x) {
+  Vec alone[] = {x};
+  return gelu(alone), alone[0];
+}
+
+// Replaces `count` vectors, `stride` floats apart, with finish(gelu(vector)).
+template <class Lanes, class Finish>
+NORMVIT_INLINE void gelu_of_column(float* values, Index count, Index stride, Lanes lanes, Finish finish) {
+  for_row_groups(0, count, [&]<int R>(Index row, Constant<R>) NORMVIT_INLINE_LAMBDA {
+    Vec x[R];
+    NORMVIT_EACH_ROW x[r] = load(values + (row + r) * stride, lanes);
+    gelu(x);
+    NORMVIT_EACH_ROW store(values + (row + r) * stride, finish(x[r]), lanes);
+  });
 }
 
 NORMVIT_INLINE Vec activate(Vec x, Activation activation) {

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from equations import assert_near
 from torch.utils.dlpack import to_dlpack
 
+from normvit.inference.int8 import quantize
 from normvit.inference.native import Call, Fused, Workspace, library
 from normvit.inference.packing import Packer, packed
 
@@ -57,6 +58,18 @@ def test_int8_never_saturates(int8_product, largest):
     x = x - 0.25
     x[:, 0] = -0.25
     assert torch.equal(int8_product(x, weight), (x.round().long() @ weight.T).float())
+
+
+@pytest.mark.parametrize("spread", [1, 8])
+def test_weights_rounded_in_runs_give_the_integer_product(int8_product, monkeypatch, spread):
+    monkeypatch.setattr("normvit.inference.int8._MAX_RUN_NOISE", 100)
+    for tokens, inputs, outputs in SHAPES:
+        # A large spread puts most weights at the ends of their range, so that runs need factors of 2 and 4.
+        exact = (spread * torch.randn(outputs, inputs)).clamp(-3, 3)
+        weight = quantize(exact, torch.zeros(outputs), None, False, 64).codes.long()
+        x = 254 * torch.randint(2, (tokens, inputs))
+        x[:, 0], x[:, -1], x[0, 1:] = 0, 254, 254
+        assert torch.equal(int8_product(x.float(), weight), (x @ weight.T).float())
 
 
 def test_each_token_is_rounded_on_its_own_range(int8_product):

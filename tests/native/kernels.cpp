@@ -1,4 +1,4 @@
-// Checks the products and softmax attention against exact references, without Python, so that it can run under an emulator.
+// Checks the products and softmax attention against exact references, without Python, so that an emulator runs it.
 // It prints the arithmetics that it checked, and exits with 1 at the first wrong value.
 #include <cmath>
 #include <cstdio>
@@ -59,12 +59,14 @@ std::vector<float> int8_product(Arithmetic arithmetic, Case size, std::vector<fl
 }
 
 // Tokens are whole numbers that span the codes, so their scale is one and nothing is rounded. With `extreme`, all
-// values and weights lie at the ends of their ranges, where a sum in 16 bits would overflow.
-void check_int8(Arithmetic arithmetic, Case size, int largest, bool extreme) {
+// values and weights lie at the ends of their ranges, where a sum in 16 bits would overflow. Weights that are
+// all a `multiple` of 4 run on Int8Runs, where there is one.
+void check_int8(Arithmetic arithmetic, Case size, int largest, bool extreme, int multiple = 1) {
   const int intervals = arithmetic == Arithmetic::kInt8Dot || largest <= kLargestPairedWeight ? 254 : 126;
   const auto draw = [=](int low, int high) { return extreme ? (whole(0, 1) ? low : high) : whole(low, high); };
   auto weight = drawn<std::int8_t>(size.outputs * size.inputs, [&] { return draw(-largest, std::min(largest, 127)); });
   weight[0] = -largest;
+  for (std::int8_t& value : weight) value -= value % multiple;
   std::vector<float> x;
   for (Index t = 0; t < size.tokens; ++t)
     for (int i = 0, zero = draw(0, intervals); i < size.inputs; ++i)
@@ -162,6 +164,8 @@ int main() {
     for (Case size : sizes)
       for (int largest : {64, 65, 127, 128})
         for (bool extreme : {false, true}) check_int8(arithmetic, size, largest, extreme);
+    for (Case size : sizes)
+      for (bool extreme : {false, true}) check_int8(arithmetic, size, 64, extreme, 4);
     check_rounding(arithmetic);
     std::printf(arithmetic == Arithmetic::kInt8Dot ? " int8-dot" : " int8");
   }

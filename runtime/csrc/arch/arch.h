@@ -1,5 +1,5 @@
 // Picks the code for the instruction set that is being compiled for. Each one's header adds faster overloads of the
-// functions in generic.h, and defines the arithmetics of product/tile.h: Int8Pairs, Int8Dot and BFloat16Pairs.
+// functions in generic.h, and defines the arithmetics of product/tile.h, all but Float32.
 // An arithmetic that it lacks is an alias of a simpler one. It also sets kTileVectors, the width of a tile, and
 // kSignedCodes, whether its int8 instructions take a token's bytes as signed.
 #pragma once

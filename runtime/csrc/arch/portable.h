@@ -8,6 +8,7 @@ namespace normvit {
 constexpr int kTileVectors = 2;
 constexpr bool kSignedCodes = false;
 using Int8Pairs = Float32;
+using Int8Runs = Float32;
 using Int8Dot = Float32;
 using BFloat16Pairs = Float32;
 

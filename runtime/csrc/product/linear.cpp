@@ -29,21 +29,38 @@ void compute_tile(const Linear& layer, const Input& input, const Output& output,
   // Every code is too large by its token's zero point, so the sums start with that excess taken off.
   if constexpr (kInt8)
     tile.for_each([&](int r, Index c, Vector& sum) NORMVIT_INLINE_LAMBDA {
-      sum = -input.scales[token + r].zero_point * read<Ints>(layer.weight_sums.data() + column + c);
+      sum = input.scales[token + r].zero_point * read<Ints>(layer.negated_sums.data() + column + c);
     });
   const Index depth = layer.depth(), panel_bytes = layer.panel_bytes(), token_bytes = input.token_bytes;
   const unsigned char* tokens = input.tokens + token * token_bytes;
-  const unsigned char* weights = layer.weight + column / kPanel * panel_bytes + column % kPanel * 4;
+  const unsigned char* weights = layer.weight_in_use() + column / kPanel * panel_bytes + column % kPanel * 4;
+  const auto left_word = [&](int r, int term = 0) NORMVIT_INLINE_LAMBDA { return tokens + r * token_bytes + term * 4; };
+  const auto right_vector = [&](int v, int term = 0) NORMVIT_INLINE_LAMBDA {
+    return read<Vector>(weights + v * kLanes / kPanel * panel_bytes + (term * kPanel + v * kLanes % kPanel) * 4);
+  };
   const auto add_term = [&]() NORMVIT_INLINE_LAMBDA {
-    tile.add([&](int r) NORMVIT_INLINE_LAMBDA { return tokens + r * token_bytes; }, [&](int v) NORMVIT_INLINE_LAMBDA {
-      return read<Vector>(weights + v * kLanes / kPanel * panel_bytes + v * kLanes % kPanel * 4);
-    });
+    tile.add(left_word, right_vector);
     tokens += 4, weights += kPanel * 4;
   };
-  for (Index left = depth / kTermsPerPrefetch; left > 0; --left, prefetch.from += prefetch.pace) {
-    __builtin_prefetch(prefetch.from, 0, 2);
-    NORMVIT_UNROLL
-    for (int i = 0; i < kTermsPerPrefetch; ++i) add_term();
+  if constexpr (kHasInt8Runs && std::is_same_v<Math, Int8Runs>) {
+    static_assert(Vectors * kLanes <= kPanel && kTermsPerPrefetch == kRunTerms);
+    const Index runs = depth / kRunTerms;
+    const std::int8_t* factors = layer.run_factors.data() + column * runs * 2;
+    for (Index left = runs; left > 0; --left, prefetch.from += prefetch.pace) {
+      __builtin_prefetch(prefetch.from, 0, 2);
+      tile.template add_run<kRunTerms>(left_word, factors, [&](int v, int term) NORMVIT_INLINE_LAMBDA {
+        // Each row reads the weights anew. No register is free for them, and the compiler would copy them to the stack.
+        if (v + term == 0) asm volatile("" : "+r"(weights));
+        return right_vector(v, term);
+      });
+      tokens += kRunTerms * 4, weights += kRunTerms * kPanel * 4, factors += kPanel * 2;
+    }
+  } else {
+    for (Index left = depth / kTermsPerPrefetch; left > 0; --left, prefetch.from += prefetch.pace) {
+      __builtin_prefetch(prefetch.from, 0, 2);
+      NORMVIT_UNROLL
+      for (int i = 0; i < kTermsPerPrefetch; ++i) add_term();
+    }
   }
   _Pragma("GCC unroll 1") for (Index left = depth % kTermsPerPrefetch; left > 0; --left) add_term();
 
@@ -66,11 +83,11 @@ void compute_tile(const Linear& layer, const Input& input, const Output& output,
   values.for_each([&](int r, Index c, Vec& value) NORMVIT_INLINE_LAMBDA { store(to.at(r, c), value); });
 }
 
-// GELU needs too many registers to run among the sums, so it runs on the written tile while that is in cache.
+// GELU needs too many registers to run among the sums, so it runs on the written strip while that is in cache.
 void apply_gelu(const Map& map, Index corner, Index rows, Index columns) {
-  for (Index c = 0, stride = map.pixel_stride; c < columns; c += kLanes)
-    for (float *at = map.at(0, c) + corner, *end = at + rows * stride; at != end; at += stride)
-      store(at, gelu(load(at)));
+  for_vectors(columns, [&](Index c, auto lanes) {
+    gelu_of_column(map.at(0, c) + corner, rows, map.pixel_stride, lanes, [](Vec value) { return value; });
+  });
 }
 
 using TileKernel = decltype(&compute_tile<Float32, 1, 1>);
@@ -116,21 +133,24 @@ void multiply_by(int threads, const Linear& layer, const Input& input, const Out
     const Index coming_column = last ? 0 : column + kTileColumns;
     const Index panels = ceil_div(std::min(kTileColumns, coming.outputs - coming_column), kPanel);
     const Index pace = std::min(kCacheLine, ceil_div(panels * coming.panel_bytes(), tiles * prefetches_per_tile));
-    const unsigned char* from = coming.weight + coming_column / kPanel * coming.panel_bytes();
+    const unsigned char* from = coming.weight_in_use() + coming_column / kPanel * coming.panel_bytes();
     const Index columns = std::min(kTileColumns, layer.outputs - column);
     const TileKernel kernels[] = {tile_kernel<Math>(short_rows, columns), tile_kernel<Math>(short_rows + 1, columns)};
-    for (Index i = share * tiles / shares, end = (share + 1) * tiles / shares; i < end; ++i) {
+    const Index begin = share * tiles / shares, end = (share + 1) * tiles / shares;
+    const auto first_token = [=](Index tile) { return tile * short_rows + std::min(tile, tall_tiles); };
+    for (Index i = begin; i < end; ++i) {
       const bool tall = i < tall_tiles;
-      const Index token = i * short_rows + std::min(i, tall_tiles), rows = short_rows + tall;
+      const Index token = first_token(i), rows = short_rows + tall;
       const auto compute = [&](const Output& into, Index corner = 0) NORMVIT_INLINE_LAMBDA {
         kernels[tall](layer, input, into, token, column, corner, {from + i * prefetches_per_tile * pace, pace});
-        if (into.activation == Activation::kGelu) apply_gelu(into.to, corner, rows, columns);
       };
       if (columns % kLanes)
         through_padding(output, output.to.offset(token, column), rows, columns, compute);
       else
         compute(output, output.to.offset(token, column));
     }
+    if (const Index token = first_token(begin); output.activation == Activation::kGelu)
+      apply_gelu(output.to, output.to.offset(token, column), first_token(end) - token, columns);
   });
 }
 
@@ -138,6 +158,7 @@ void multiply_by(int threads, const Linear& layer, const Input& input, const Out
 
 void multiply(int threads, const Linear& layer, const Input& input, const Output& output, const Linear* next) {
   if (layer.arithmetic == Arithmetic::kInt8Dot) return multiply_by<Int8Dot>(threads, layer, input, output, next);
+  if (!layer.run_weight.empty()) return multiply_by<Int8Runs>(threads, layer, input, output, next);
   if (layer.arithmetic == Arithmetic::kInt8Pairs) return multiply_by<Int8Pairs>(threads, layer, input, output, next);
   multiply_by<Float32>(threads, layer, input, output, next);
 }

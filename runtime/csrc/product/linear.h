@@ -15,11 +15,16 @@ constexpr Index kMostInt8Inputs = 65536;
 // Larger weights need codes of 7 bits.
 constexpr int kLargestPairedWeight = kSignedCodes ? 127 : 64;
 
+// Int8Runs adds a run, the same two bytes of kRunTerms neighbouring terms, in 16 bits. That fits if the run's positive
+// weights add up to at most kLargestRunSum, and its negative ones too. A larger run is first divided by 2 or 4, and its
+// sum is multiplied back. So a layer can use Int8Runs if the weights of all such runs are multiples of that factor.
+constexpr int kRunTerms = 4, kLargestRunSum = 128;
+
 // Tokens that are normalized or quantized together, so that one's reductions overlap with the next one's.
-constexpr Index kTokensAtOnce = 8;
+constexpr Index kTokensAtOnce = 16;
 
 enum class Arithmetic { kFloat32, kInt8Pairs, kInt8Dot };
-constexpr bool kHasInt8 = !std::is_same_v<Int8Pairs, Float32>;
+constexpr bool kHasInt8 = !std::is_same_v<Int8Pairs, Float32>, kHasInt8Runs = !std::is_same_v<Int8Runs, Int8Pairs>;
 
 struct Linear {
   Arithmetic arithmetic;
@@ -30,14 +35,20 @@ struct Linear {
 
   // int8 only. The layer quantizes x * input_scale + input_shift, which moves outliers into the weights.
   PerChannel weight_scale, input_scale, input_shift;
-  Buffer<std::int32_t> weight_sums;
+  // Minus the sum of each output's weights.
+  Buffer<std::int32_t> negated_sums;
   int largest_code = 0;
+  // Empty unless Int8Runs is used: the divided weights, and (panels, runs, kPanel, 2) factors.
+  Buffer<std::int8_t> run_weight, run_factors;
 
   bool is_int8() const { return arithmetic != Arithmetic::kFloat32; }
   // The number of terms in the product. Each takes four bytes of a token and one cache line of a panel.
   Index depth() const { return is_int8() ? ceil_div(inputs, kInt8Group) : inputs; }
   Index panel_bytes() const { return depth() * kPanel * 4; }
-  // Fills weight_sums and largest_code from the weights.
+  const unsigned char* weight_in_use() const {
+    return run_weight.empty() ? weight : reinterpret_cast<const unsigned char*>(run_weight.data());
+  }
+  // Fills the members from negated_sums on, from the weights.
   void inspect_int8_weights();
 };
 

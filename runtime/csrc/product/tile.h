@@ -4,6 +4,7 @@
 //   BFloat16Pairs  two bfloat16, summed in float
 //   Int8Dot        four bytes, summed in int32 by one instruction
 //   Int8Pairs      the same without that instruction: two products are first added in 16 bits
+//   Int8Runs       the same where the weights are small enough to add a run of several terms in 16 bits
 #pragma once
 
 #include "simd.h"
@@ -52,7 +53,30 @@ struct Tile {
       for (int v = 0; v < Vectors; ++v) Math::add(sums[r][v], repeated, rights[v]);
     }
   }
-  // The same where the right vectors are one row of memory.
+  // Terms terms at once, from left(r, term) and right(v, term), each run times its factor. Only for Int8Runs.
+  template <int Terms, class Left, class Right>
+  NORMVIT_INLINE void add_run(Left left, const std::int8_t* factors, Right right) {
+    Vector multipliers[Vectors];
+    NORMVIT_UNROLL
+    for (int v = 0; v < Vectors; ++v) multipliers[v] = Math::load_factors(factors + v * 2 * kLanes);
+    NORMVIT_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      Vector runs[Vectors];
+      NORMVIT_UNROLL
+      for (int term = 0; term < Terms; ++term) {
+        const Vector repeated = read<std::int32_t>(left(r, term)) - Vector{};
+        NORMVIT_UNROLL
+        for (int v = 0; v < Vectors; ++v)
+          if (term == 0)
+            runs[v] = Math::begin_run(repeated, right(v, term));
+          else
+            runs[v] = Math::extend_run(runs[v], repeated, right(v, term));
+      }
+      NORMVIT_UNROLL
+      for (int v = 0; v < Vectors; ++v) Math::end_run(sums[r][v], runs[v], multipliers[v]);
+    }
+  }
+  // The same as add where the right vectors are one row of memory.
   template <class Left>
   NORMVIT_INLINE void add_row(Left left, const float* right) {
     add(left, [=](int v) NORMVIT_INLINE_LAMBDA { return load(right + v * kLanes); });

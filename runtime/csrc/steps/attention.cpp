@@ -76,19 +76,28 @@ struct Attention : Step {
     return contexts;
   }
 
-  // Writes one token's (heads, head_width), and up to a vector past its end.
-  void attend(const float* query, const float* context, float* to) const {
-    for (Index head = 0; head < weights.heads; ++head, query += head_width, to += head_width, context += context_size) {
-      Vec squares{};
-      for_vectors(head_width, [&](Index c, auto lanes) { squares += load(query + c, lanes) * load(query + c, lanes); });
-      const float total = sum_lanes(squares);
-      const float factor = weights.kind == AttentionKind::kNone ? 1 : total <= kLeastSquares ? 0 : 1 / std::sqrt(total);
-      for (Index column = 0; column < head_width; column += kLanes) {
-        Vec sum{};
-        _Pragma("GCC unroll 4") for (Index r = 0; r < head_width; ++r) sum +=
-            query[r] * load(context + r * context_stride + column);
-        store(to + column, sum * factor);
+  // Writes the (heads, head_width) of R tokens of one image, and up to a vector past the end of each.
+  template <int R>
+  void attend(Map queries, const float* context, Map to) const {
+    for (Index start = 0; start < width; start += head_width, context += context_size) {
+      float factors[R];
+      NORMVIT_EACH_ROW {
+        Vec squares{};
+        for_vectors(head_width, [&, query = queries.at(r) + start](Index c, auto lanes) NORMVIT_INLINE_LAMBDA {
+          multiply_add(squares, load(query + c, lanes), load(query + c, lanes));
+        });
+        const float total = sum_lanes(squares);
+        factors[r] = weights.kind == AttentionKind::kNone ? 1 : total <= kLeastSquares ? 0 : 1 / std::sqrt(total);
       }
+      for (Index column = 0; column < head_width; column += 2 * kLanes)
+        with_constant<2>(std::min<Index>(2, ceil_div(head_width - column, kLanes)), [&](auto vectors) {
+          Tile<Float32, R, decltype(vectors)::value> tile;
+          for (Index i = 0; i < head_width; ++i)
+            tile.add_row([&](int r) NORMVIT_INLINE_LAMBDA { return queries.at(r) + start + i; },
+                         context + i * context_stride + column);
+          tile.for_each([&](int r, Index c, Vec sum)
+                            NORMVIT_INLINE_LAMBDA { store(to.at(r) + start + column + c, sum * factors[r]); });
+        });
     }
   }
 
@@ -106,11 +115,15 @@ struct Attention : Step {
     for_blocks(threads, workspace, shape, {width, 0}, [&](const Block& block) {
       const Input attended =
           block.first.produce(block.threads, *weights.projection, block.pixels, [&](Index first, Index count, Map to) {
-            for (Index t = 0, pixel = block.first_pixel + first; t < count; ++t, ++pixel)
-              if (softmax)
-                std::copy_n(qkv + pixel * stride, width, to.at(t));
-              else
-                attend(qkv + pixel * stride, contexts + pixel / shape.area() * heads * context_size, to.at(t));
+            const Index pixel = block.first_pixel + first;
+            const Map queries = Map::rows(qkv, stride).from(pixel);
+            for (Index t = 0; softmax && t < count; ++t) std::copy_n(queries.at(t), width, to.at(t));
+            for (Index begin = 0, end, image = pixel / shape.area(); !softmax && begin < count; begin = end, ++image) {
+              end = std::min(count, (image + 1) * shape.area() - pixel);
+              for_row_groups(begin, end, [&]<int R>(Index t, Constant<R>) {
+                attend<R>(queries.from(t), contexts + image * heads * context_size, to.from(t));
+              });
+            }
           });
       const Index start = block.first_pixel * channels;
       multiply(block.threads, *weights.projection, attended, {Map::rows(y + start, channels), x + start});

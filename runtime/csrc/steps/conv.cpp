@@ -26,7 +26,7 @@ struct Conv : Step {
   }
 
   // Writes the (part_rows, size, channels) patch whose corner is (top, left), and up to a vector past its end.
-  NORMVIT_INLINE void gather(const float* image, MapShape shape, Index top, Index left, float* to) const {
+  void gather(const float* image, MapShape shape, Index top, Index left, float* to) const {
     const Index run = size * channels;
     const Index before = std::clamp<Index>(-left, 0, size) * channels;
     const Index inside = std::clamp<Index>(shape.width - left, 0, size) * channels - before;
@@ -40,6 +40,26 @@ struct Conv : Step {
     }
   }
 
+  // Writes `count` patches of one line of the output, the first of which has its corner at (top, left).
+  void gather_line(const float* image, MapShape shape, Index top, Index left, Index count, Map to) const {
+    const Index run = size * channels, line = shape.width * channels, rows = part_rows;
+    // Whole vectors are copied from a patch that lies on the map, unless the last would reach past its line.
+    const Index last_start = top >= 0 && top + rows <= shape.height ? line - whole_vectors(run) : -1;
+    const Index start = left * channels, step = stride * channels;
+    Index begin = 0, end = count;
+    for (; begin < end && start + begin * step < 0; ++begin)
+      gather(image, shape, top, left + begin * stride, to.at(begin));
+    for (; begin < end && start + (end - 1) * step > last_start; --end)
+      gather(image, shape, top, left + (end - 1) * stride, to.at(end - 1));
+    for_row_groups(begin, end, [&]<int R>(Index t, Constant<R>) NORMVIT_INLINE_LAMBDA {
+      const float* from = image + top * line + start + t * step;
+      for (float *row = to.at(t), *last = row + rows * run; row != last; row += run, from += line)
+        for (Index i = 0; i < run; i += kLanes) {
+          NORMVIT_EACH_ROW store(row + r * to.pixel_stride + i, load(from + r * step + i));
+        }
+    });
+  }
+
   void run(int threads, Workspace& workspace, MapShape shape, const float* x, float* y) const override {
     const MapShape out = output_shape(shape);
     for_blocks(threads, workspace, out, {parts[0]->inputs, 0}, [&](const Block& block) {
@@ -49,11 +69,11 @@ struct Conv : Step {
             block.first.produce(block.threads, *parts[part], block.pixels, [&](Index first, Index count, Map to) {
               const Index line = block.first_line + first / out.width;
               Index image = line / out.height, row = line % out.height, column = first % out.width;
-              for (Index t = 0; t < count; ++t) {
-                gather(x + image * shape.area() * channels, shape, row * stride - padding + part * part_rows,
-                       column * stride - padding, to.at(t));
-                if (++column == out.width) column = 0, ++row;
-                if (row == out.height) row = 0, ++image;
+              for (Index t = 0, taken; t < count; t += taken, column = 0) {
+                taken = std::min(count - t, out.width - column);
+                gather_line(x + image * shape.area() * channels, shape, row * stride - padding + part * part_rows,
+                            column * stride - padding, taken, to.from(t));
+                if (++row == out.height) row = 0, ++image;
               }
             });
         if (part + 1 == parts.size()) sum.activation = activation;

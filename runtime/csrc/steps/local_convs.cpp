@@ -34,8 +34,8 @@ struct LocalConvs : Step {
       float* plane = hidden.at(0, c);
       filter_block(weights.first, c, normalized.at(0, c), shape, block,
                    [=](Index pixel, Vec value) { store(plane + pixel * kPanel, value + bias); });
-      for (Index pixel = block.first_pixel; pixel < block.first_pixel + block.pixels; ++pixel)
-        store(plane + pixel * kPanel, gelu(load(plane + pixel * kPanel)) * scale + shift);
+      gelu_of_column(plane + block.first_pixel * kPanel, block.pixels, kPanel, Full{},
+                     [=](Vec value) { return value * scale + shift; });
     });
     for_planes([&](const Block& block, Index c, auto lanes) {
       const Vec bias = load(weights.second_bias.data() + c);

@@ -47,6 +47,30 @@ void instance_view(const Norm& norm, MapShape shape, const float* moments, float
   }
 }
 
+// Writes each token's mean over its channels, and the inverse of its deviation.
+NORMVIT_INLINE void layer_statistics(const float* x, Index count, Index channels, float eps, float* means,
+                                     float* factors) {
+  const float share = 1.0f / channels;
+  for_row_groups(0, count, [&]<int R>(Index t, Constant<R>) NORMVIT_INLINE_LAMBDA {
+    Vec sums[R] = {};
+    for_vectors(channels, [&](Index c, auto lanes) NORMVIT_INLINE_LAMBDA {
+      NORMVIT_EACH_ROW sums[r] += load(x + (t + r) * channels + c, lanes);
+    });
+    NORMVIT_EACH_ROW means[t + r] = sum_lanes(sums[r]) * share;
+  });
+  for_row_groups(0, count, [&]<int R>(Index t, Constant<R>) NORMVIT_INLINE_LAMBDA {
+    Vec squares[R] = {};
+    for_vectors(channels, [&](Index c, auto lanes) NORMVIT_INLINE_LAMBDA {
+      NORMVIT_EACH_ROW {
+        const Vec deviation = zero_unused(load(x + (t + r) * channels + c, lanes) - means[t + r], lanes);
+        multiply_add(squares[r], deviation, deviation);
+      }
+    });
+    NORMVIT_EACH_ROW factors[t + r] = sum_lanes(squares[r]);
+  });
+  for (Index t = 0; t < count; ++t) factors[t] = 1 / std::sqrt(factors[t] * share + eps);
+}
+
 struct Normalize : Step {
   const Norm norm;
 
@@ -78,30 +102,27 @@ Normalizer::Normalizer(int threads, Workspace& workspace, const Norm& norm, MapS
 void Normalizer::write(Index first_pixel, Index count, Map to) const {
   const Index channels = shape_.channels, padded = whole_panels(channels), area = shape_.area();
   const float *x = x_ + first_pixel * channels, *gain = norm_.layer_gain.data(), *bias = norm_.bias.data();
-  const float share = 1.0f / channels;
-  float means[kTokensAtOnce], inverse_deviations[kTokensAtOnce];
-  for (Index t = 0; t < count; ++t) {
-    Vec sum{};
-    for_vectors(channels, [&](Index c, auto lanes) { sum += load(x + t * channels + c, lanes); });
-    means[t] = sum_lanes(sum) * share;
-  }
-  for (Index t = 0; t < count; ++t) {
-    Vec squares{};
-    for_vectors(channels, [&](Index c, auto lanes) {
-      const Vec deviation = zero_unused(load(x + t * channels + c, lanes) - means[t], lanes);
-      squares += deviation * deviation;
+  float means[kTokensAtOnce], factors[kTokensAtOnce];
+  layer_statistics(x, count, channels, norm_.layer_eps, means, factors);
+  // Writes tokens of one image. rest(values, channel) gives all but the layer view.
+  const auto write_tokens = [&](Index begin, Index end, auto rest) NORMVIT_INLINE_LAMBDA {
+    for_row_groups(begin, end, [&]<int R>(Index t, Constant<R>) NORMVIT_INLINE_LAMBDA {
+      Vec mean[R], factor[R];
+      NORMVIT_EACH_ROW mean[r] = splat(means[t + r]), factor[r] = splat(factors[t + r]);
+      for_vectors(channels, [&, to = to.from(t)](Index c, auto lanes) NORMVIT_INLINE_LAMBDA {
+        Vec v[R];
+        NORMVIT_EACH_ROW v[r] = load(x + (t + r) * channels + c, lanes);
+        NORMVIT_EACH_ROW v[r] = (v[r] - mean[r]) * factor[r] * load(gain + c) + rest(v[r], c);
+        NORMVIT_EACH_ROW store(to.at(r, c), v[r], lanes);
+      });
     });
-    inverse_deviations[t] = 1 / std::sqrt(sum_lanes(squares) * share + norm_.layer_eps);
-  }
-  for (Index t = 0, image = first_pixel / area; t < count; ++t) {
-    image += first_pixel + t == (image + 1) * area;
-    const float *token = x + t * channels, mean = means[t], inverse_deviation = inverse_deviations[t];
-    const float* view = instance_view_ ? instance_view_ + image * 3 * padded : nullptr;
-    for_vectors(channels, [=](Index c, auto lanes) {
-      const Vec v = load(token + c, lanes);
-      const Vec rest =
-          view ? (v - load(view + c)) * load(view + padded + c) + load(view + 2 * padded + c) : load(bias + c);
-      store(to.at(t, c), (v - mean) * inverse_deviation * load(gain + c) + rest, lanes);
+  };
+  if (!instance_view_)
+    return write_tokens(0, count, [=](Vec, Index c) NORMVIT_INLINE_LAMBDA { return load(bias + c); });
+  for (Index begin = 0, end, image = first_pixel / area; begin < count; begin = end, ++image) {
+    end = std::min(count, (image + 1) * area - first_pixel);
+    write_tokens(begin, end, [=, view = instance_view_ + image * 3 * padded](Vec v, Index c) NORMVIT_INLINE_LAMBDA {
+      return (v - load(view + c)) * load(view + padded + c) + load(view + 2 * padded + c);
     });
   }
 }

@@ -1,4 +1,4 @@
-// Each query has its own lane, so the softmax needs no sum across a vector, and keys and values are read where they lie.
+// Each query has its own lane, so softmax needs no sum across a vector, and keys and values are read where they lie.
 #include "steps/softmax.h"
 
 #include <cmath>
@@ -66,7 +66,8 @@ struct Strip {
       Vec square[kLanes];
       for (Index i = 0; i < kLanes; ++i) square[i] = load(columns + (c + i) * kWidth + first) * factor;
       transpose(square);
-      for (Index i = 0; i < std::min(kLanes, count - first); ++i) store(to + (first + i) * stride + c, square[i], lanes);
+      for (Index i = 0; i < std::min(kLanes, count - first); ++i)
+        store(to + (first + i) * stride + c, square[i], lanes);
     });
   }
 

@@ -14,7 +14,7 @@ from normvit.inference.calibration import sample_inputs
 from normvit.inference.native import Fused, FusedChain, library
 from normvit.inference.packing import Packer
 from normvit.inference.parts import MVFORMER_PARTS, VIBID_PARTS, fuse, quantize_head
-from normvit.inference.vit import FusedVitBlock, FusedVitChain, fusable_vit_parts
+from normvit.inference.vit import FusedVitBlock, chain_blocks, fusable_vit_parts
 from normvit.models import MVFormer, ViBid, mvformer_blocks, vibid_blocks, vit
 from normvit.ops import cpu
 from normvit.ops.dispatch import select, uses_vibid_kernels
@@ -68,12 +68,11 @@ def optimize(model: Model, precision: str = "fp32", calibration: Iterable[Any] |
         _report_float_blocks(root[0], type(model).__name__)
         for module in list(root.modules()):
             quantize_head(module, packer)
-    modules: list[Any] = list(root.modules())
-    for module in modules:
+    for module in list(root.modules()):
         if places and type(module) is ViBid and is_fusable(module.stages, nn.Sequential):
             module.stages = FusedChain(OrderedDict(module.stages._modules.items()))
-        if places and type(module) in vit.MODELS and is_fusable(module.blocks, nn.Sequential):
-            module.blocks = FusedVitChain(OrderedDict(module.blocks._modules.items()))
+        if places and type(module) in vit.MODELS:
+            chain_blocks(module)
         if isinstance(module, nn.Conv2d) and isinstance(module.weight, nn.Parameter):
             module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last)
     fast: Any = root.eval().requires_grad_(False)[0]

@@ -3,11 +3,16 @@
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 _TOKEN_LEVELS = 255
 # How much of a channel's size moves from the input to the weights, as in SmoothQuant (Xiao et al., 2023).
 _STRENGTHS = (0.25, 0.5, 0.75)
+# As kLargestRunSum in csrc/product/linear.h.
+_LARGEST_RUN_SUM = 128
+# The most by which rounding in runs may multiply the error of a layer's weights.
+_MAX_RUN_NOISE = 1.25
 
 
 class Int8Weights(NamedTuple):
@@ -31,10 +36,28 @@ def quantize(weight: Tensor, bias: Tensor, samples: Tensor | None, centre: bool,
     divisor = torch.ones_like(mean) if samples is None else _best_divisor(weight, samples - offset, largest)
     smoothed = weight * divisor
     weight_scale = smoothed.abs().amax(1).clamp_min(1e-30) / largest
-    codes = (smoothed / weight_scale[:, None]).round()
+    exact = smoothed / weight_scale[:, None]
+    codes = _rounded_in_runs(exact) if largest <= _LARGEST_RUN_SUM // 2 else exact.round()
     # The bias also cancels the shift that rounding gives the output's mean.
     bias = bias + weight @ mean - (codes @ ((mean - offset) / divisor)) * weight_scale
     return Int8Weights(codes.to(torch.int8), bias, weight_scale, 1 / divisor, -offset / divisor)
+
+
+def _rounded_in_runs(exact: Tensor) -> Tensor:
+    """Round weights so that CPUs without VNNI can add runs of eight products in 16 bits, which is a quarter faster.
+
+    Of sixteen neighbouring inputs, the first two of every four are one run, and the rest are another. The few runs
+    whose sum could overflow are rounded to multiples of 2 or 4, a factor that the kernels take out. A layer that
+    has many such runs, as a narrow one does, is rounded as usual and takes the slower product.
+    """
+    inputs = exact.shape[1]
+    runs = F.pad(exact, (0, -inputs % 16)).unflatten(1, (-1, 4, 2, 2))
+    codes = runs.round()
+    for factor in (2, 4):
+        sums = torch.maximum(codes.relu().sum((2, 4), keepdim=True), (-codes).relu().sum((2, 4), keepdim=True))
+        codes = torch.where(sums > _LARGEST_RUN_SUM * factor // 2, (runs / factor).round() * factor, codes)
+    in_runs, nearest = codes.flatten(1)[:, :inputs], exact.round()
+    return in_runs if (in_runs - exact).norm() <= _MAX_RUN_NOISE * (nearest - exact).norm() else nearest
 
 
 def _best_divisor(weight: Tensor, samples: Tensor, largest: int) -> Tensor:

@@ -1,5 +1,6 @@
 """The modules that replace the blocks of an optimized timm VisionTransformer."""
 
+from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -10,7 +11,7 @@ from normvit.inference.native import Fused, FusedChain
 from normvit.inference.packing import Packer
 from normvit.inference.steps import native_step
 from normvit.models import vit
-from normvit.ops.matching import CannotFuse, is_float32_on_cpu
+from normvit.ops.matching import CannotFuse, is_float32_on_cpu, is_fusable
 
 
 class FusedVitBlock(Fused):
@@ -34,6 +35,12 @@ class FusedVitChain(FusedChain):
     """A sequence of `FusedVitBlock`s that runs as one native call."""
 
     _block_type = FusedVitBlock
+
+
+def chain_blocks(model: Any) -> None:
+    """Make a model's fused blocks run in one native call."""
+    if is_fusable(model.blocks, nn.Sequential):
+        model.blocks = FusedVitChain(OrderedDict(model.blocks._modules.items()))
 
 
 def fusable_vit_parts(model: Any) -> Iterator[tuple[nn.Module, str, nn.Module]]:

@@ -31,6 +31,8 @@ struct Int8Pairs {
   }
 };
 
+using Int8Runs = Int8Pairs;
+
 #if defined(__ARM_FEATURE_DOTPROD)
 NORMVIT_INLINE Ints add_dot(Ints sum, Ints a, Ints b) { return vdotq_s32(sum, (int8x16_t)a, (int8x16_t)b); }
 inline bool has_int8_dot() { return true; }

@@ -53,6 +53,25 @@ struct Int8Pairs {
   }
 };
 
+struct Int8Runs : Int8Pairs {
+  static NORMVIT_INLINE Ints begin_run(Ints codes, Ints weights) {
+    return (Ints)_mm256_maddubs_epi16((__m256i)codes, (__m256i)weights);
+  }
+  static NORMVIT_INLINE Ints extend_run(Ints run, Ints codes, Ints weights) {
+    run = (Ints)_mm256_add_epi16((__m256i)run, (__m256i)begin_run(codes, weights));
+    asm volatile("" : "+x"(run));
+    return run;
+  }
+  static NORMVIT_INLINE Ints load_factors(const std::int8_t* from) {
+    return (Ints)_mm256_cvtepi8_epi16(read<__m128i>(from));
+  }
+  static NORMVIT_INLINE void end_run(Ints& sum, Ints run, Ints factors) {
+    Ints result = sum + (Ints)_mm256_madd_epi16((__m256i)run, (__m256i)factors);
+    asm volatile("" : "+x"(result));
+    sum = result;
+  }
+};
+
 #if defined(NORMVIT_ASSEMBLES_AVX_VNNI)
 struct Int8Dot {
   using Vector = Ints;

@@ -60,6 +60,8 @@ struct Int8Pairs {
   }
 };
 
+using Int8Runs = Int8Pairs;
+
 struct Int8Dot : Int8Pairs {
   static NORMVIT_INLINE void add(Ints& sum, Ints codes, Ints weights) {
     asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(weights));
