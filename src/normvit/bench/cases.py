@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import nn
 
 from normvit.bench import workloads as run
-from normvit.bench.race import Work, race
+from normvit.bench.race import Result, Work, race
 from normvit.bench.runtimes import in_runtimes, is_installed, turn_off_telemetry
 from normvit.engine.machine import kept_for_backward, peak_memory
 from normvit.inference import optimize
@@ -20,17 +20,6 @@ from normvit_runtime.errors import NormvitError
 PEERS = {"mvformer": "convformer_s18", "vibid": "deit_small_patch16_224"}
 NEAREST_PEERS = {"mvformer_s": "convformer_s36", "mvformer_b": "convformer_m36", "vibid_b": "deit_base_patch16_224"}
 NEAREST_PEERS |= dict.fromkeys(("vibid_nano", "vibid_u", "vibid_t"), "deit_tiny_patch16_224")
-
-
-class Result(NamedTuple):
-    """The measurements of one comparison, by label, and the label of the baseline for their ratios."""
-
-    case: str
-    unit: str
-    baseline: str
-    values: dict[str, float]
-    # The image size, in the resolution sweep only.
-    side: int | None = None
 
 
 def peer_of(name: str) -> str:

@@ -43,16 +43,23 @@ def is_installed(*packages: str) -> bool:
 
 def in_runtimes(name: str, model: nn.Module, x: Tensor, precisions: tuple[str, ...]) -> dict[str, dict[str, Work]]:
     """Return a call of the model on x in each installed runtime, by precision and label."""
-    found: dict[str, dict[str, Work]] = {precision: {} for precision in precisions}
     if not is_installed("onnx"):
         warn("ONNX Runtime and OpenVINO are left out: install normvit's onnx and bench extras")
-        return found
+        return {precision: {} for precision in precisions}
     turn_off_telemetry()
     from normvit.exporting.tracing import logits_graph
 
+    graph = logits_graph(model, x.contiguous(), (), by_trace=True).SerializeToString()
+    return graph_in_runtimes(name, graph, x, precisions)
+
+
+def graph_in_runtimes(name: str, graph: bytes, x: Tensor, precisions: tuple[str, ...]) -> dict[str, dict[str, Work]]:
+    """Do as `in_runtimes` does, for a serialized ONNX graph."""
+    found: dict[str, dict[str, Work]] = {precision: {} for precision in precisions}
+    turn_off_telemetry()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         path, x = Path(folder, "float.onnx"), x.contiguous()
-        path.write_bytes(logits_graph(model, x, (), by_trace=True).SerializeToString())
+        path.write_bytes(graph)
         for runtime in (runtime for runtime in RUNTIMES if runtime.precision in precisions):
             label = f"{name} in {runtime.label}"
             if not is_installed(*runtime.packages):
@@ -85,7 +92,8 @@ def onnx_runtime_call(graph: bytes, x: Tensor) -> Work:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
-    return partial(OnnxBackend(graph, torch.get_num_threads()), x.contiguous().numpy())
+    session = OnnxBackend(graph, torch.get_num_threads()).session
+    return partial(session.run, None, {session.get_inputs()[0].name: x.contiguous().numpy()})
 
 
 def _onnx_runtime(path: Path, x: Tensor) -> Work:

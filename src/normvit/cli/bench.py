@@ -12,7 +12,9 @@ from normvit_runtime.console import table
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="DIR", default="runs/bench", help="for the JSON and the plot (%(default)s)")
     parser.add_argument("--quick", action="store_true", help="fewer rounds, and no torch.compile or other runtimes")
-    parser.add_argument("--cases", nargs="+", metavar="CASE", help="of mvn, latency, runtimes, training, memory, sweep")
+    parser.add_argument(
+        "--cases", nargs="+", metavar="CASE", help="of defaults, photo, mvn, latency, runtimes, training, memory, sweep"
+    )
     parser.add_argument("--models", nargs="+", metavar="MODEL", help="default: mvformer_t vibid_s")
     parser.add_argument("--device", help="cpu (the default) or cuda")
     parser.add_argument("--threads", type=int, metavar="N", help="default: torch's own choice")
@@ -20,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--sizes", type=int, nargs="+", metavar="N", help="of the sweep; default: 224 384 512 768")
     parser.add_argument("--seconds", type=float, metavar="X", help="about how long each comparison runs; default: 10")
     parser.add_argument("--precision", choices=("fp32", "int8"), help="of our optimized models in latency and sweep")
+    parser.add_argument("--yolo", metavar="FILE", help="a YOLO detector's ONNX file, for ours to race in defaults")
     options.add_json(parser)
 
 
@@ -28,7 +31,7 @@ def run(arguments: argparse.Namespace) -> None:
     from normvit.workflows.bench import bench
 
     keep_freed_memory()
-    names = ("quick", "cases", "models", "device", "threads", "img_size", "sizes", "seconds", "precision")
+    names = ("quick", "cases", "models", "device", "threads", "img_size", "sizes", "seconds", "precision", "yolo")
     given: Any = {name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None}
     report = bench(arguments.out, **given)
     if arguments.json:

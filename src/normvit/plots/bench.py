@@ -11,7 +11,7 @@ def draw(rows: list[dict[str, Any]], title: str) -> Figure:
     cases: dict[str, list[dict[str, Any]]] = {}
     for row in rows:
         cases.setdefault(row["case"], []).append(row)
-    lines = -(-len(cases) // 2)
+    lines = max(1, -(-len(cases) // 2))
     figure = Figure((13, 2.6 * lines + 0.4), layout="constrained")
     figure.suptitle(title)
     for index, (case, members) in enumerate(cases.items()):
@@ -34,6 +34,6 @@ def draw(rows: list[dict[str, Any]], title: str) -> Figure:
 
 
 def _colour(name: str) -> str:
-    if name.startswith("products") or name.endswith("reference"):
+    if name.startswith(("products", "floor", "decoding", "resizing", "the model")) or name.endswith("reference"):
         return NEUTRAL
-    return OURS if name.startswith(("mvformer", "vibid", "MVN")) else THEIRS
+    return OURS if name.startswith(("mvformer", "vibid", "MVN", "DINOv2")) else THEIRS

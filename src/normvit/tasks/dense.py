@@ -20,7 +20,7 @@ from normvit_runtime.tasks.dense import DensePipeline, Input, Resized
 from normvit_runtime.tiles import SMALLEST
 
 # The channels of a head on a nano backbone, and on any other.
-_NARROW_WIDTH, FULL_WIDTH = 64, 256
+NARROW_WIDTH, FULL_WIDTH = 64, 256
 
 
 class Dense(Task):
@@ -46,7 +46,7 @@ class Dense(Task):
                 )
             steps |= {"tile": tile, "max_zoom": settings.img_size / tile}
         is_nano = settings.model.endswith("_nano") or bundled.has_weights(card.architecture)
-        width = _NARROW_WIDTH if is_nano else FULL_WIDTH
+        width = NARROW_WIDTH if is_nano else FULL_WIDTH
         fields: dict[str, Any] = {
             "ids": dataset.ids,
             "max_objects": settings.max_objects,

@@ -8,23 +8,28 @@ from typing import Any
 import torch
 
 from normvit.bench.cases import CASES, Bench
+from normvit.bench.shipped import SHIPPED_CASES, ShippedBench
+from normvit.bench.yolo import read_yolo
 from normvit.engine.machine import explaining_memory
 from normvit.engine.world import pick_device
 from normvit.host import cpu_name
 from normvit.inference.convert import PRECISIONS
+from normvit.ops import cpu
 from normvit.ops.dispatch import describe_backend
 from normvit.plots import bench as plot
 from normvit.plots.style import png
 from normvit.workflows.models import PAPER_TOP1
-from normvit_runtime.console import say
+from normvit_runtime.console import say, warn
 from normvit_runtime.errors import NormvitError, suggestion
 from normvit_runtime.files.outputs import OutputFolder
+
+ALL_CASES = (*SHIPPED_CASES, *CASES)
 
 
 def bench(
     out: str | os.PathLike[str] | None = None,
     *,
-    cases: Sequence[str] = CASES,
+    cases: Sequence[str] = ALL_CASES,
     models: Sequence[str] = ("mvformer_t", "vibid_s"),
     device: str = "cpu",
     threads: int | None = None,
@@ -33,13 +38,14 @@ def bench(
     seconds: float = 10,
     quick: bool = False,
     precision: str = "fp32",
+    yolo: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any]:
     """Measure the speed and memory of our models beside their peers: timm models of the same size.
 
     Args:
         out: A folder for bench.json and bench.png.
-        cases: Any of mvn, latency, runtimes, training, memory and sweep.
-        models: The names of our models to measure.
+        cases: Any of defaults, photo, mvn, latency, runtimes, training, memory and sweep.
+        models: The names of our models to measure. `defaults` and `photo` have their own models and sizes.
         device: cpu or cuda.
         threads: By default, torch's own choice.
         img_size: The images' side.
@@ -47,11 +53,12 @@ def bench(
         seconds: About how long each comparison runs.
         quick: Fewer rounds, and no torch.compile, ONNX Runtime or OpenVINO.
         precision: fp32 or int8, for our optimized models in latency and sweep. `runtimes` times both.
+        yolo: A YOLO detector's ONNX file, for the default detector to race in `defaults`.
 
     Returns:
         `machine` and `rows`. A row's `ratio` is its baseline's value over its own, so above 1 is better.
     """
-    for asked, known in ((cases, CASES), (models, PAPER_TOP1), ([precision], PRECISIONS)):
+    for asked, known in ((cases, ALL_CASES), (models, PAPER_TOP1), ([precision], PRECISIONS)):
         for name in set(asked) - set(known):
             raise NormvitError(f"Cannot benchmark {name!r}.{suggestion(name, known)} Choose from {', '.join(known)}.")
     if any(side < 32 or side % 16 for side in (img_size, *sizes)) or (threads is not None and threads < 1):
@@ -63,14 +70,18 @@ def bench(
     suite = Bench(
         chosen, tuple(models), img_size, tuple(sizes), seconds / 4 if quick else seconds, not quick, precision
     )
+    shipped = ShippedBench(suite.seconds, not quick, None if yolo is None else read_yolo(yolo))
     rows = []
     try:
         torch.set_num_threads(threads or before)
         report: dict[str, Any] = {"machine": _describe(chosen)}
         for case in cases:
+            if case in SHIPPED_CASES and (chosen.type != "cpu" or cpu.kernels is None):
+                warn(f"{case} is left out: it runs only on the CPU kernels")
+                continue
             say(f"measuring {case}")
             with explaining_memory("Choose smaller --sizes or --models."):
-                for result in getattr(suite, case)():
+                for result in getattr(shipped if case in SHIPPED_CASES else suite, case)():
                     shared = {key: getattr(result, key) for key in ("case", "side", "unit", "baseline")}
                     baseline = result.values[result.baseline]
                     for name, value in result.values.items():
