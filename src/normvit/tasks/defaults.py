@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from normvit.recipes.settings import Settings
+from normvit_runtime.console import say
 
 if TYPE_CHECKING:
     from normvit.tasks.context import RunContext
@@ -22,6 +23,8 @@ class Defaults(ABC):
 
     def __init__(self, context: "RunContext") -> None:
         self.context = context
+        # Whether `choose` found the objects too small for the usual image size, or for that of an earlier model.
+        self.has_measured_size = False
 
     def model(self) -> str:
         """Return the model to train when --model is not given."""
@@ -38,6 +41,11 @@ class Defaults(ABC):
     @abstractmethod
     def learning_rate(self, settings: Settings) -> float:
         """Return the peak learning rate, given all other settings."""
+
+
+def explain(topic: str, choice: str, evidence: str) -> None:
+    """Print a choice that was made by measuring the training images."""
+    say(f"{topic:<8} {choice}: {evidence}")
 
 
 def clamp(value: float, low: int, high: int) -> int:
