@@ -1,5 +1,7 @@
 """Defaults for data in which nearly everything is normal."""
 
+import shutil
+
 import numpy as np
 import pytest
 import timm
@@ -14,10 +16,10 @@ from normvit.tasks.segmentation.augmentation import SegmentationAugmentation
 from normvit_runtime.preprocessing import Preprocessing
 
 
-def folders(root, counts):
+def folders(root, counts, size=(128, 120)):
     for label, count in enumerate(counts):
         for index in range(count):
-            picture(root / f"class{label}" / f"{index}.png", seed=100 * label + index, size=(200, 150))
+            picture(root / f"class{label}" / f"{index}.png", seed=100 * label + index, size=size)
     return root
 
 
@@ -40,11 +42,19 @@ CLASSIFIER = ("model", "model_args", "img_size", "vflip", "resize")
 
 
 def test_a_mostly_normal_set_is_searched_for_flaws(tmp_path):
-    data = folders(tmp_path, [25, 5])
+    data = folders(tmp_path, [15, 3], (200, 150))
     assert chosen(data, *CLASSIFIER) == ["mvformer_nano", {"global_pool": "max"}, 192, 0.5, "squash"]
-    assert chosen(data, "rand_augment", "vflip", "img_size", vflip=0, img_size=64) == [None, 0, 64]
+    assert chosen(data, "rand_augment", "vflip", "img_size", vflip=0, img_size=96) == [None, 0, 96]
     assert chosen(data, "vflip", "model", hflip=0, model_args={"drop_rate": 0.1}) == [0, "mvformer_nano"]
     assert chosen(data, "model", model_args={"stem_stride": 8}) == ["vibid_nano"]
+
+
+def test_photos_of_many_things_are_not_inspected_however_imbalanced(real_data, tmp_path):
+    for name, count in (("roses", 20), ("tulips", 4)):
+        (tmp_path / name).mkdir()
+        for photo in sorted((real_data("flowers") / "train" / name).iterdir())[:count]:
+            shutil.copy(photo, tmp_path / name)
+    assert chosen(tmp_path, *CLASSIFIER) == ["vibid_nano", {}, 128, 0, "crop"]
 
 
 def test_a_nano_from_ones_own_weights_keeps_the_released_rate(tmp_path):
@@ -58,12 +68,12 @@ def test_a_nano_from_ones_own_weights_keeps_the_released_rate(tmp_path):
 
 @pytest.mark.parametrize("start", [{"pretrained": False}, {"model": "vibid_nano"}])
 def test_a_model_from_scratch_keeps_its_recipe(tmp_path, start):
-    data = folders(tmp_path, [25, 5])
+    data = folders(tmp_path, [15, 3])
     assert chosen(data, *CLASSIFIER, "color_jitter", **start) == ["vibid_nano", {}, 96, 0, "squash", 0]
 
 
 def test_one_rare_class_among_common_ones_is_no_flaw(tmp_path):
-    assert chosen(folders(tmp_path, [20, 20, 4]), *CLASSIFIER) == ["vibid_nano", {}, 128, 0, "crop"]
+    assert chosen(folders(tmp_path, [8, 8, 2]), *CLASSIFIER) == ["vibid_nano", {}, 128, 0, "crop"]
 
 
 @pytest.mark.parametrize(

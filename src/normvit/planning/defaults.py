@@ -13,6 +13,7 @@ from normvit.models import dinov2, timm_models
 from normvit.recipes.settings import Settings, validated
 from normvit.tasks import TaskKind, tiles
 from normvit.tasks.context import RunContext
+from normvit.tasks.defaults import Defaults
 from normvit.weights import teachers
 from normvit.weights.starts import bundle, start_for
 from normvit_runtime.card import Card
@@ -39,12 +40,12 @@ def choose(
     context = RunContext(
         validated(given), given, dataset, train, _some_sizes(train), device.type == "cpu", earlier, unlabelled
     )
-    fixed = {"head": head_for(kind, context.asked.head, dataset), **_model(kind, context)}
-    context = dataclasses.replace(context, asked=context.asked.model_copy(update=fixed))
-    chosen: dict[str, Any] = ({"layer_decay": 0.9} if context.asked.starts_trained else {}) | kind.defaults.fixed
     defaults = kind.defaults(context)
+    fixed = {"head": head_for(kind, context.asked.head, dataset), **_model(defaults)}
+    context = defaults.context = dataclasses.replace(context, asked=context.asked.model_copy(update=fixed))
+    chosen: dict[str, Any] = ({"layer_decay": 0.9} if context.asked.starts_trained else {}) | kind.defaults.fixed
     chosen |= defaults.choose()
-    if earlier is not None and earlier.task == kind.name:
+    if earlier is not None and earlier.task == kind.name and not defaults.has_measured_size:
         chosen["img_size"] = earlier.preprocessing.size
     so_far = validated(chosen | given | fixed)
     wanted = start_for(so_far).defaults(so_far)
@@ -74,9 +75,9 @@ def head_for(kind: TaskKind, asked: str | None, dataset: DataSet) -> str | None:
     return task.head_for(asked, dataset)
 
 
-def _model(kind: TaskKind, context: RunContext) -> dict[str, Any]:
+def _model(defaults: Defaults) -> dict[str, Any]:
     """Return the setting `model`, and `pretrained` where that follows from the choice of model."""
-    asked, small = context.asked, kind.defaults(context).model()
+    context, asked, small = defaults.context, defaults.context.asked, defaults.model()
     if "model" in context.given:
         name = asked.model.removeprefix("timm/")
         implied = timm_models.names_weights(name) and not asked.starts_trained and "pretrained" not in context.given

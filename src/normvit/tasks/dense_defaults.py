@@ -1,30 +1,49 @@
 """The default settings that detection and segmentation share."""
 
-from typing import Any
+import statistics
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from normvit.recipes.settings import Settings
 from normvit.tasks import tiles
-from normvit.tasks.defaults import Defaults, clamp
+from normvit.tasks.defaults import Defaults, clamp, explain
+
+if TYPE_CHECKING:
+    from normvit.tasks.evidence.objects import ObjectEvidence
+    from normvit.tasks.evidence.probe import Finding
+
+# The settings that fix the scale at which images are seen.
+_SIZES = frozenset({"tile", "img_size", "short_side", "crop_size"})
+_LEAST_TILE_SIZE, _MOST_ZOOM = 256, 3
 
 
 class DenseDefaults(Defaults):
     """The defaults of a model with a head on its feature maps. With --tile, tiles are counted in place of images."""
 
-    chosen = Defaults.chosen | {"batch_stats", "freeze_stages", "optimizer", "tile"}
+    chosen = Defaults.chosen | {"batch_stats", "freeze_stages", "optimizer", "tile", "hflip"}
+    # Objects narrower than this, in pixels of the model's input, are mostly missed.
+    least_width: ClassVar[int] = 12
 
     def choose(self) -> dict[str, Any]:
         context, on_cpu, warm = self.context, self.context.on_cpu, self.context.asked.starts_trained
         tile = context.given.get("tile", context.earlier.preprocessing.tile if context.earlier else None)
+        enlarged = self._for_small_objects() if self._widths and not tile else {}
+        tile, self.has_measured_size = enlarged.get("tile", tile), bool(enlarged)
         images = round(len(context.train) * (tiles.mean_draws(context.sizes, tile) if tile else 1))
-        chosen = {
-            "img_size": clamp(context.median_side(max, 32), 64, 320 if on_cpu else 800),
+        least_epochs = 3 if "tile" in enlarged else 12
+        chosen: dict[str, Any] = {
+            "img_size": self._usual_size,
             "batch_size": 2 if images < 32 else 4 if images < 2_000 else 8 if on_cpu else 16,
-            "epochs": clamp((5_000 if warm else 12_000) * (1 if on_cpu else 10) / images, 12, 100),
+            "epochs": clamp((5_000 if warm else 12_000) * (1 if on_cpu else 10) / images, least_epochs, 100),
             # Two images a device give poor statistics: keep trained ones, or else pool new ones over the devices.
             "batch_stats": "frozen" if warm else "sync",
         }
         if tile:
             chosen |= {"tile": tile, "img_size": clamp(min(tile, max(map(max, context.sizes))), 64, 4096)}
+        chosen |= enlarged
+        if (harm := self._mirror_harms) is not None:
+            explain("mirror", "--hflip 0" if harm else "on", harm.evidence)
+            chosen |= {"hflip": 0.0} if harm else {}
         if context.dinov2_blocks:
             # A new head's first gradients would spoil DINOv2's features.
             chosen["freeze_stages"] = context.dinov2_blocks
@@ -32,6 +51,56 @@ class DenseDefaults(Defaults):
             # Muon moves the weights far. Frozen statistics then stop normalizing, and StarReLU squares what is left
             # at each layer, up to infinity.
             chosen |= {"optimizer": "muon", "batch_stats": "sync"}
+        return chosen
+
+    @property
+    def _usual_size(self) -> int:
+        return clamp(self.context.median_side(max, 32), 64, 320 if self.context.on_cpu else 800)
+
+    @cached_property
+    def _evidence(self) -> "ObjectEvidence | None":
+        """A sample of the labelled regions, or None for a toy run."""
+        from normvit.tasks.evidence.objects import ObjectEvidence
+        from normvit.tasks.evidence.sampling import is_worth_measuring
+
+        context = self.context
+        if not is_worth_measuring(len(context.train), context.given.get("img_size", self._usual_size)):
+            return None
+        return ObjectEvidence(context.train, context.dataset.classes, context.asked.seed)
+
+    @cached_property
+    def _mirror_harms(self) -> "Finding | None":
+        return None if "hflip" in self.context.given or self._evidence is None else self._evidence.flip_harms()
+
+    @cached_property
+    def _widths(self) -> dict[int, float]:
+        """Each class's median width in pixels at the usual image size. Empty if the user gave a size."""
+        if self.context.given.keys() & _SIZES or self._evidence is None:
+            return {}
+        return {label: share * self._usual_size for label, share in self._evidence.widths().items()}
+
+    def _for_small_objects(self) -> dict[str, Any]:
+        """Return the image size, and any tile, that shows small objects well enough. Nothing if the usual size does."""
+        assert self._evidence is not None
+        widths, usual, least = self._widths, self._usual_size, self.least_width
+        small = [width for width in widths.values() if width < least]
+        evidence = f"in {len(small)} of {len(widths)} classes, objects are under {least} px wide at {usual} px"
+        # Everyday scenes have small classes too: a quarter to a third of those in COCO and CamVid.
+        if 2 * len(small) < len(widths) and 4 * sum(width < least / 2 for width in small) < len(widths):
+            explain("size", "as usual", evidence)
+            return {}
+        side, most = statistics.median(map(max, self.context.sizes)), 640 if self.context.on_cpu else 1344
+        width = max(statistics.median(small) * side / usual, 1)
+        # Enlarging past the image's own pixels adds no detail, so it stops at the least width.
+        zoom = min(1.6 * least / width, max(least / width, 1), _MOST_ZOOM)
+        # A tile does not show where it lies, so classes that keep their sides need the whole image.
+        if side * zoom <= most or self._evidence.keep_sides():
+            chosen = {"img_size": clamp(32 * round(side * zoom / 32), usual, 2 * most)}
+        else:
+            # Twice the length of the longest objects, so that most tiles that touch one hold it whole.
+            size = clamp(32 * round(2 * self._evidence.longest() * side * zoom / 32), _LEAST_TILE_SIZE, most)
+            chosen = {"tile": round(size / zoom), "img_size": size}
+        explain("size", " ".join(f"--{name.replace('_', '-')} {value}" for name, value in chosen.items()), evidence)
         return chosen
 
     def learning_rate(self, settings: Settings) -> float:

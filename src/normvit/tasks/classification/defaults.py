@@ -1,14 +1,18 @@
 """The default settings of a classifier."""
 
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from normvit.recipes.settings import Settings
 from normvit.tasks.balance import imbalance
-from normvit.tasks.classification.shapes import crop_warnings
-from normvit.tasks.defaults import Defaults, clamp
+from normvit.tasks.classification.shapes import WHOLE, crop_warnings
+from normvit.tasks.defaults import Defaults, clamp, explain
 from normvit_runtime.console import warn
+
+if TYPE_CHECKING:
+    from normvit.tasks.evidence.images import ImageEvidence
 
 # Classes are balanced from this ratio of the commonest to the rarest.
 IMBALANCED = 4
@@ -21,12 +25,25 @@ class ClassifierDefaults(Defaults):
 
     chosen = Defaults.chosen | {"optimizer", "fit_head", "freeze_stages", "batch_stats", "balance"}
     chosen |= {"resize", "crop_pct", "crop_scale", "rand_augment", "fit_teacher", "teacher_images"}
-    chosen |= {"teacher", "teacher_size"}
+    chosen |= {"teacher", "teacher_size", "hflip", "vflip"}
 
     def model(self) -> str:
         return "vibid_nano"
 
+    @cached_property
+    def _evidence(self) -> "ImageEvidence | None":
+        from normvit.tasks.classification.measured import evidence_for
+
+        return evidence_for(self.context)
+
     def choose(self) -> dict[str, Any]:
+        from normvit.tasks.classification.measured import measured
+
+        usual = self._usual()
+        return usual | (measured(self.context, self._evidence, usual) if self._evidence else {})
+
+    def _usual(self) -> dict[str, Any]:
+        """Return the defaults that stand unless measuring the images shows that one of them does harm."""
         context, cfg = self.context, self.context.cfg
         asked, earlier, on_cpu = context.asked, context.earlier, context.on_cpu
         images = len(context.train) + context.unlabelled
@@ -61,8 +78,7 @@ class ClassifierDefaults(Defaults):
         """Return the default resizing and crop settings. If the --init model squashed or padded, this run does too."""
         earlier = self.context.earlier.preprocessing.resize if self.context.earlier else None
         resize = self.context.given.get("resize", earlier if earlier in ("squash", "pad") else usual)
-        # Crops stay large, since what gives an image its label may lie anywhere in it.
-        return {"resize": resize} | ({} if resize == "crop" else {"crop_scale": 0.85, "crop_pct": 1.0})
+        return {"resize": resize} | ({} if resize == "crop" else WHOLE)
 
     def learning_rate(self, settings: Settings) -> float:
         context, family = self.context, self.context.family
@@ -85,33 +101,53 @@ class ClassifierDefaults(Defaults):
 class ClassificationDefaults(ClassifierDefaults):
     """A single-label classifier's defaults, which also allow for rare classes and for images far from square."""
 
-    chosen = ClassifierDefaults.chosen | {"metric", "model_args", "vflip", "color_jitter"}
+    chosen = ClassifierDefaults.chosen | {"metric", "model_args", "color_jitter"}
 
-    @property
-    def _is_inspection(self) -> bool:
-        """Whether the data looks like defect inspection: imbalanced, with most images of one ("normal") class."""
-        counts = np.bincount(self.context.train.targets)
-        return imbalance(counts) >= IMBALANCED and counts.max() > counts.sum() / 2
+    @cached_property
+    def _inspection(self) -> str | None:
+        """The evidence that the images show parts with small flaws, or None if they do not."""
+        evidence, counts = self._evidence, np.bincount(self.context.train.targets)
+        if evidence is None or not (alike := evidence.look_alike):
+            return None
+        if evidence.is_local:
+            return f"one small place decides the class, and the images look alike ({alike.evidence})"
+        # Real flaws can be too faint for frozen features to find. Max pooling would lose a label that is a position.
+        is_mostly_normal = imbalance(counts) >= IMBALANCED and counts.max() > counts.sum() / 2
+        if is_mostly_normal and evidence.usual.head().pooling != "layout":
+            return f"one class has {counts.max() / counts.sum():.0%} of the images, which look alike ({alike.evidence})"
+        return None
 
     def model(self) -> str:
         arguments = self.context.asked.model_args
         suit_both = arguments.keys() <= {"drop_rate", "global_pool"} and arguments.get("global_pool") != "token"
-        if self.context.given.get("pretrained", True) and suit_both and self._is_inspection:
+        if (
+            "model" not in self.context.given
+            and self.context.given.get("pretrained", True)
+            and suit_both
+            and self._inspection
+        ):
             # MVFormer has no positions to learn a flaw's place by, and finer maps than ViBid's to find it in.
             return "mvformer_nano"
         return super().model()
 
     def choose(self) -> dict[str, Any]:
+        chosen = super().choose()
+        if chosen["resize"] == "crop" and "resize" not in self.context.given:
+            for warning in crop_warnings(self.context.sizes):
+                warn(warning)
+        return chosen
+
+    def _usual(self) -> dict[str, Any]:
         context, too_long = self.context, crop_warnings(self.context.sizes)
         is_imbalanced = imbalance(np.bincount(context.train.targets)) >= IMBALANCED
-        chosen = super().choose() | ({"balance": "resample"} if is_imbalanced else {})
+        chosen = super()._usual() | ({"balance": "resample"} if is_imbalanced else {})
         if context.given.get("balance", is_imbalanced):
             chosen["metric"] = "macro_f1"
-        chosen |= self._resizing("squash" if self._is_inspection or (is_imbalanced and too_long) else "crop")
-        if chosen["resize"] == "crop" and "resize" not in context.given:
-            for warning in too_long:
-                warn(warning)
-        return chosen | (self._for_inspection() if self._is_inspection and context.is_distilled_nano else {})
+        chosen |= self._resizing("squash" if self._inspection or (is_imbalanced and too_long) else "crop")
+        if not self._inspection:
+            return chosen
+        explain("inspect", "looking for small flaws in the whole image", self._inspection)
+        return chosen | (self._for_inspection() if context.is_distilled_nano else {})
 
     def _for_inspection(self) -> dict[str, Any]:
         """Return settings that make a model learn small flaws, and not each flawed part's outline or lighting."""

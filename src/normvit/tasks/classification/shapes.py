@@ -1,10 +1,12 @@
-"""Warns of images that are too far from square for a centre crop."""
+"""Warns of images that are too far from square for a centre crop, and has the settings that keep all of them."""
 
 import statistics
 from collections.abc import Sequence
 
 # A 3:2 photo loses a third of itself to a square, and its subject is mostly in the rest.
 _MUCH_HIDDEN, _MANY_IMAGES = 0.4, 0.2
+# With `squash` or `pad`, crops stay large, since what gives an image its label may lie anywhere in it.
+WHOLE = {"crop_scale": 0.85, "crop_pct": 1.0}
 
 
 def crop_warnings(sizes: Sequence[tuple[int, int]]) -> list[str]:

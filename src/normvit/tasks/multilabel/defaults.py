@@ -12,6 +12,6 @@ class MultilabelDefaults(ClassifierDefaults):
     # Smoothing would give each absent label a floor that is above a rare label's whole frequency.
     fixed: ClassVar[dict[str, Any]] = {"label_smoothing": 0.0}
 
-    def choose(self) -> dict[str, Any]:
+    def _usual(self) -> dict[str, Any]:
         is_imbalanced = imbalance(self.context.train.targets.sum(0)) >= IMBALANCED
-        return super().choose() | {"balance": "weights" if is_imbalanced else None} | self._resizing("squash")
+        return super()._usual() | {"balance": "weights" if is_imbalanced else None} | self._resizing("squash")

@@ -1,0 +1,116 @@
+"""Defaults that are chosen by measuring the training images."""
+
+import drawn
+import numpy as np
+import pytest
+import torch
+from samples import TINY, stopped
+
+import normvit
+from normvit.data.labels.dataset import Split
+from normvit.planning.defaults import choose
+from normvit.planning.opening import inspect_for, read_options_from
+from normvit.tasks import kind_for
+from normvit.tasks.evidence import probe
+from normvit.tasks.evidence.comparison import compare, questions_about
+from normvit.tasks.evidence.head import Head
+from normvit.tasks.evidence.sides import keep_sides
+
+USUAL = {"hflip": 0.5, "resize": "crop", "rand_augment": "rand-m7-mstd0.5-inc1", "img_size": 96, "model": "vibid_nano"}
+
+
+def assert_chosen(data, wanted, **given):
+    found = normvit.train(data, dry_run=True, device="cpu", **given)
+    assert {name: found[name] for name in wanted} == wanted
+
+
+def forbid_measuring(monkeypatch):
+    monkeypatch.setattr(probe, "features_of", lambda *_: pytest.fail("measured"))
+
+
+@pytest.mark.parametrize(
+    ("draw", "counts", "wanted"),
+    [
+        (drawn.shapes, (20, 20), USUAL),
+        (drawn.wedges, (20, 20), {"hflip": 0, "vflip": 0}),
+        (drawn.hues, (20, 20), USUAL | {"rand_augment": None}),
+        (drawn.shades, (48, 12), {"color_jitter": 0, "rand_augment": None, "hflip": 0.5}),
+        (drawn.spots((128, 64)), (24, 24), {"resize": "squash", "rand_augment": None, "model": "mvformer_nano"}),
+        (drawn.spots((64, 64), at_border=True), (20, 20), {"resize": "squash", "crop_scale": 1}),
+        (drawn.weave, (8, 8), {"img_size": 256}),
+    ],
+)
+def test_a_classifier_keeps_what_tells_its_classes_apart(tmp_path, draw, counts, wanted):
+    assert_chosen(drawn.classes(tmp_path, draw, counts), wanted)
+
+
+def test_several_labels_are_measured_too_and_the_evidence_is_printed(cli, tmp_path):
+    status, _, err = cli("train", drawn.classes(tmp_path, drawn.wedges), "--task", "multilabel", "--dry-run")
+    assert status == 0
+    assert "mirror   --hflip 0: the AUROC of c" in err
+
+
+def test_a_flag_wins(tmp_path):
+    given = {"hflip": 0.5, "resize": "crop"}
+    assert_chosen(drawn.classes(tmp_path, drawn.wedges), given, **given)
+
+
+def test_only_training_images_are_measured(tmp_path, monkeypatch):
+    dataset = inspect_for(drawn.classes(tmp_path, drawn.wedges), None, read_options_from({}, None))
+    paths, real = set(), Split.image
+    monkeypatch.setattr(Split, "image", lambda self, i, *rest: paths.add(self.files[i]) or real(self, i, *rest))
+    choose(kind_for(dataset), {}, dataset, dataset.splits["train"], torch.device("cpu"), None)
+    assert paths == set(dataset.splits["train"].files)
+
+
+def test_a_resumed_run_keeps_its_choices_without_measuring(tmp_path, monkeypatch):
+    data, settings = drawn.classes(tmp_path / "data", drawn.wedges), TINY | {"img_size": 64, "epochs": 1}
+    stopped(2, normvit.train, data, tmp_path / "run", **settings, checkpoint_minutes=0)
+    forbid_measuring(monkeypatch)
+    assert normvit.train(data, tmp_path / "run", dry_run=True, **settings)["hflip"] == 0
+
+
+def test_recipes_and_toy_runs_measure_nothing(tmp_path, monkeypatch):
+    data = drawn.classes(tmp_path, drawn.wedges)
+    forbid_measuring(monkeypatch)
+    assert_chosen(data, {"hflip": 0.5}, **TINY)
+    assert_chosen(data, {"hflip": 0.5, "resize": "crop"}, recipe="vibid_u")
+
+
+@pytest.mark.parametrize("write", [drawn.boxes, drawn.masks])
+@pytest.mark.parametrize(
+    ("scene", "hflip"),
+    [
+        (drawn.scene((96, 96), 20), 0.5),
+        (drawn.scene((96, 96), 20, place=lambda label, shift: 0.3 * label + 0.7 * shift), 0),
+        (drawn.scene((96, 96), 20, facing=True), 0),
+    ],
+)
+def test_left_and_right_objects_are_not_mirrored(tmp_path, write, scene, hflip):
+    assert_chosen(write(tmp_path, scene, 20), {"hflip": hflip, "tile": None, "img_size": 96})
+
+
+@pytest.mark.parametrize(
+    ("write", "size", "side", "given", "wanted"),
+    [
+        (drawn.boxes, (1280, 400), 14, {}, {"tile": 256, "img_size": 256}),
+        (drawn.boxes, (1280, 400), 14, {"tile": None}, {"tile": None}),
+        (drawn.boxes, (1280, 400), 100, {}, {"tile": None}),
+        (drawn.boxes, (640, 200), 12, {}, {"tile": None, "img_size": 640}),
+        (drawn.masks, (1280, 200), 8, {}, {"tile": 256, "img_size": 256}),
+    ],
+)
+def test_small_objects_are_seen_at_their_own_size(tmp_path, write, size, side, given, wanted):
+    assert_chosen(write(tmp_path, drawn.scene(size, side), 3), wanted, **given)
+
+
+@pytest.mark.parametrize("counts", [(6, 6), (40, 4), (5,) * 8])
+def test_noise_rarely_passes_for_evidence(counts):
+    random, labels = np.random.RandomState(0), np.repeat(range(len(counts)), counts)
+    truth, names = labels[:, None] == np.arange(len(counts)), list("abcdefgh")[: len(counts)]
+    questions, drops, sides = questions_about(truth, names, True), 0, 0
+    for _ in range(100):
+        views = [{"mean": random.normal(2 * truth @ np.eye(len(counts), 20))} for _ in range(2)]
+        drops += bool(compare(questions, *(Head(view, truth).scores for view in views), one=0.2, share=0.25))
+        sides += bool(keep_sides(np.where(truth, random.rand(*truth.shape), np.nan), names, "left of"))
+    assert max(drops, sides) <= 5
