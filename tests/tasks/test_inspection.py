@@ -42,7 +42,7 @@ CLASSIFIER = ("model", "model_args", "img_size", "vflip", "resize")
 
 
 def test_a_mostly_normal_set_is_searched_for_flaws(tmp_path):
-    data = folders(tmp_path, [15, 3], (200, 150))
+    data = folders(tmp_path, [17, 4], (200, 150))
     assert chosen(data, *CLASSIFIER) == ["mvformer_nano", {"global_pool": "max"}, 192, 0.5, "squash"]
     assert chosen(data, "rand_augment", "vflip", "img_size", vflip=0, img_size=96) == [None, 0, 96]
     assert chosen(data, "vflip", "model", hflip=0, model_args={"drop_rate": 0.1}) == [0, "mvformer_nano"]
@@ -68,7 +68,7 @@ def test_a_nano_from_ones_own_weights_keeps_the_released_rate(tmp_path):
 
 @pytest.mark.parametrize("start", [{"pretrained": False}, {"model": "vibid_nano"}])
 def test_a_model_from_scratch_keeps_its_recipe(tmp_path, start):
-    data = folders(tmp_path, [15, 3])
+    data = folders(tmp_path, [17, 4])
     assert chosen(data, *CLASSIFIER, "color_jitter", **start) == ["vibid_nano", {}, 96, 0, "squash", 0]
 
 

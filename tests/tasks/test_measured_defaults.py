@@ -37,7 +37,7 @@ def forbid_measuring(monkeypatch):
         (drawn.shades, (48, 12), {"color_jitter": 0, "rand_augment": None, "hflip": 0.5}),
         (drawn.spots((128, 64)), (24, 24), {"resize": "squash", "rand_augment": None, "model": "mvformer_nano"}),
         (drawn.spots((64, 64), at_border=True), (20, 20), {"resize": "squash", "crop_scale": 1}),
-        (drawn.weave, (8, 8), {"img_size": 256}),
+        (drawn.weave, (8, 8), {"img_size": 192}),
     ],
 )
 def test_a_classifier_keeps_what_tells_its_classes_apart(tmp_path, draw, counts, wanted):

@@ -60,7 +60,7 @@ def _crop(context: RunContext, evidence: ImageEvidence, settings: dict[str, Any]
     if settings["resize"] == "crop":
         if "resize" in context.given:
             return {}
-        harm = evidence.finds(Probe.crop_harms)
+        harm = evidence.crop_harms
         explain("crop", "--resize squash" if harm else "random crops", harm.evidence)
         if not harm:
             return {}

@@ -29,7 +29,8 @@ class Question(NamedTuple):
 
     def standard_error(self, auroc: float) -> float:
         """Return roughly how much an AUROC of this value varies among samples of this size."""
-        return (auroc * (1 - auroc) / 3 * (1 / len(self.positives) + 1 / len(self.negatives))) ** 0.5
+        # Two images fewer on each side, as the head was also fitted and chosen on them.
+        return (auroc * (1 - auroc) / 3 * (1 / (len(self.positives) - 2) + 1 / (len(self.negatives) - 2))) ** 0.5
 
 
 def questions_about(truth: np.ndarray, names: Sequence[str], exclusive: bool) -> list[Question]:

@@ -58,10 +58,16 @@ class ImageEvidence:
         spread = float(np.sqrt(features.var(0).sum() / np.square(features).sum(1).mean()))
         return Finding(spread < _ALIKE, f"their features vary by {spread:.0%}, and those of photos by 80% or more")
 
+    @cached_property
+    def crop_harms(self) -> Finding:
+        """Whether random crops lose the label. Varied photos gain most from crops, so they get the milder test."""
+        crop = views.tightly_cropped if self.look_alike else views.cropped
+        return self.finds(lambda probe: probe.crop_harms(crop))
+
     @property
     def is_local(self) -> bool:
         """Whether one small place decides the label: crops lose it, and the features' extremes tell it best."""
-        return bool(self.finds(Probe.crop_harms)) and (self.larger[0] or self.usual).head().pooling == "max"
+        return bool(self.crop_harms) and (self.larger[0] or self.usual).head().pooling == "max"
 
     @cached_property
     def larger(self) -> tuple[Probe | None, str]:

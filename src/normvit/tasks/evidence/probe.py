@@ -81,9 +81,9 @@ class Probe:
         """Test whether the labels are mostly a matter of shade or hue. Flowers lose a fifth of their lead."""
         return self._harms(views.recoloured, "in changed colours", share=0.35)
 
-    def crop_harms(self) -> Finding:
+    def crop_harms(self, crop: views.View) -> Finding:
         """Test whether random crops lose what gives an image its label."""
-        return self._harms(views.cropped, "in random crops", share=0.25)
+        return self._harms(crop, "in random crops", share=0.25)
 
     def trim_harms(self) -> Finding:
         """Test whether what gives an image its label lies at its very border."""

@@ -50,11 +50,16 @@ def recoloured(image: Image.Image, size: int, random: RandomState) -> Image.Imag
     return Image.merge("HSV", [hue.point(lambda value: (value + turn) % 256), *rest]).convert("RGB")
 
 
-def cropped(image: Image.Image, size: int, random: RandomState) -> Image.Image:
-    """Take a square of half the image's area, or the largest that fits, as training with --resize crop does."""
-    side = min(math.sqrt(image.width * image.height / 2), *image.size)
+def cropped(image: Image.Image, size: int, random: RandomState, area: float = 0.5) -> Image.Image:
+    """Take a square of this share of the image's area, or the largest that fits, as training with --resize crop does."""
+    side = min(math.sqrt(image.width * image.height * area), *image.size)
     left, top = (random.uniform(0, whole_side - side) for whole_side in image.size)
     return image.resize((size, size), Image.Resampling.BICUBIC, (left, top, left + side, top + side))
+
+
+def tightly_cropped(image: Image.Image, size: int, random: RandomState) -> Image.Image:
+    """Take the smallest crop that training does."""
+    return cropped(image, size, random, 0.35)
 
 
 def trimmed(image: Image.Image, size: int, random: RandomState) -> Image.Image:
