@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtr
 
-# The chance that noise alone passes a test.
+# The level of each test, shared among its questions.
 SIGNIFICANCE = 0.01
 # A class with fewer images takes no part.
 LEAST_IMAGES = 4

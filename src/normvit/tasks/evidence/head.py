@@ -26,7 +26,8 @@ class Head:
         targets = truth - truth.mean(0)
         errors = {name: _held_out_errors(gram, targets) for name, gram in grams.items()}
         self.pooling = min(errors, key=lambda name: np.square(errors[name]).sum())
-        self.scores: np.ndarray = targets - errors[self.pooling]
+        # Leaving an image out tips the balance of the classes against its own, which the last term undoes.
+        self.scores: np.ndarray = targets - errors[self.pooling] + targets / (len(targets) - 1)
 
 
 def _gram(features: np.ndarray) -> np.ndarray:

@@ -51,7 +51,7 @@ def recoloured(image: Image.Image, size: int, random: RandomState) -> Image.Imag
 
 
 def cropped(image: Image.Image, size: int, random: RandomState, area: float = 0.5) -> Image.Image:
-    """Take a square of this share of the image's area, or the largest that fits, as training with --resize crop does."""
+    """Take a square of this share of the image's area, or the largest that fits, as --resize crop does."""
     side = min(math.sqrt(image.width * image.height * area), *image.size)
     left, top = (random.uniform(0, whole_side - side) for whole_side in image.size)
     return image.resize((size, size), Image.Resampling.BICUBIC, (left, top, left + side, top + side))
