@@ -23,7 +23,10 @@ def onnx_file(path, shape):
 
 @pytest.fixture
 def bench(cli, monkeypatch, tmp_path):
-    classifier, detector = (tiny_models.build(name)[0] for name in ("mvformer", "vibid-boxes"))
+    classifier, detector = (
+        tiny_models.build("vibid-multilabel", task="classification")[0],
+        tiny_models.build("vibid-boxes")[0],
+    )
     models = [DefaultModel("classifier", classifier, "test_resnet"), DefaultModel("detector", detector)]
     monkeypatch.setattr(default_models, "MODELS", models)
     monkeypatch.setattr(shipped, "PHOTO_SIZE", (320, 240))

@@ -42,7 +42,7 @@ class Exported:
 
     def __init__(self, default: DefaultModel) -> None:
         self.task = task_for(default.card)
-        self.model: nn.Module = self.task.build_model().eval()
+        self.model: nn.Module = self.task.build_model().eval().requires_grad_(False)
         self.images = trial_images(1, default.side, default.side)
         self.pixels: np.ndarray = as_pixels(self.images, default.card.preprocessing)[0]
         self._exporter = self.task.native_exporter_type(default.card, self.model)
