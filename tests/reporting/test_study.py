@@ -41,6 +41,8 @@ def test_differences_are_paired_by_seed():
         ({0: 0.51, 1: 0.72, 2: 0.63}, "cannot tell", "cannot tell whether mvn beats baseline"),
         ({0: 0.9}, "cannot tell", "+40.00 over 1 seed, which gives no interval"),
         ({0: 0.6, 1: 0.8}, "cannot tell", "equal differences give no interval"),
+        ({0: 0.520, 1: 0.721, 2: None}, "cannot tell", "over 2 seeds; mvn diverged in 1"),
+        ({0: 0.480, 1: 0.681, 2: None}, "contradicts", "over 2 seeds; mvn diverged in 1"),
         ({0: None, 1: None}, "cannot tell", "no seed has finished both; mvn diverged in 2"),
     ],
 )

@@ -85,6 +85,7 @@ def test_mistakes(refused, colours, tmp_path):
     assert "needs a vibid model" in refused("ablate", "vibid-attention", *place, "--model", "resnet18")
     assert "sets model for each" in refused("ablate", "mvformer-table7", *place, "--model", "resnet18")
     assert "no variant 'mvm'" in refused("ablate", "mvformer-table5", *place, "--variants", "mvn,mvm")
+    assert "Leave out --unlabelled" in refused("ablate", "mvformer-table5", *place, "--unlabelled", colours)
     (tmp_path / "results.json").write_text('{"mine": 1}')
     assert "not a study's results" in refused("ablate", "mvformer-table5", *place)
 

@@ -23,7 +23,7 @@ def summarize(record: StudyRecord, variants: Sequence[str], seeds: int) -> dict[
                 "scores": scores,
                 "mean": statistics.mean(scores) if scores else None,
                 "std": statistics.stdev(scores) if len(scores) > 1 else None,
-                "diverged": sum(run.variant == name and run.score is None for run in record.runs),
+                "diverged": _count_diverged(record, name),
                 "paper_top1": variant.paper_top1,
                 "difference": _difference(record, variant, baseline) if baseline else None,
             }
@@ -44,6 +44,10 @@ def _scores(record: StudyRecord, variant: str) -> dict[int, float]:
     return {run.seed: run.score for run in record.runs if run.variant == variant and run.score is not None}
 
 
+def _count_diverged(record: StudyRecord, variant: str) -> int:
+    return sum(run.variant == variant and run.score is None for run in record.runs)
+
+
 def _difference(record: StudyRecord, variant: Variant, baseline: Variant) -> dict[str, Any]:
     """Return a variant's mean score minus the baseline's over shared seeds, its 95% interval, and the paper's gap."""
     ours, theirs = _scores(record, variant.name), _scores(record, baseline.name)
@@ -60,15 +64,16 @@ def _difference(record: StudyRecord, variant: Variant, baseline: Variant) -> dic
 def _claim(record: StudyRecord, better: Variant, worse: Variant) -> dict[str, Any]:
     difference = _difference(record, better, worse)
     low, high = difference["interval"] or (0, 0)
-    verdict = "supports" if low > 0 else "contradicts" if high < 0 else "cannot tell"
+    diverged = {variant.name: _count_diverged(record, variant.name) for variant in (better, worse)}
+    # The interval leaves out the seeds that diverged, so it flatters the variant that did so more often.
+    excess = diverged[better.name] - diverged[worse.name]
+    verdict = "supports" if low > 0 >= excess else "contradicts" if high < 0 <= excess else "cannot tell"
     opening = "cannot tell whether" if verdict == "cannot tell" else f"{verdict} the claim that"
     pairs = difference["pairs"]
     evidence = f"{points(difference)} over {pairs} seed{'s' * (pairs > 1)}" if pairs else "no seed has finished both"
     if pairs and not difference["interval"]:
         evidence += ", which gives no interval" if pairs == 1 else ", whose equal differences give no interval"
-    for name in (better.name, worse.name):
-        if diverged := sum(run.variant == name and run.score is None for run in record.runs):
-            evidence += f"; {name} diverged in {diverged}"
+    evidence += "".join(f"; {name} diverged in {count}" for name, count in diverged.items() if count)
     text = f"The study {opening} {better.name} beats {worse.name}: {evidence}."
     return {"variant": better.name, "difference": difference, "verdict": verdict, "text": text}
 

@@ -118,6 +118,8 @@ def _choose(name: str, variants: Sequence[str] | None, seeds: int, asked: dict[s
         raise NormvitError("--seeds must be at least 1.")
     if was_launched():
         raise NormvitError("ablate starts a job for each run itself. Use --devices N instead of torchrun.")
+    if asked.get("unlabelled"):
+        raise NormvitError("A study's results are tied to one labelled data set. Leave out --unlabelled.")
     study = STUDIES[name]
     known = {variant.name: variant for variant in study.variants}
     if unknown := [variant for variant in variants or () if variant not in known]:
