@@ -1,9 +1,11 @@
+# Plain CMake builds the C library. pip, through scikit-build-core, builds the Python modules.
 cmake_minimum_required(VERSION 3.18)
 file(STRINGS pyproject.toml version REGEX "^version = ")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
 project(normvit_runtime VERSION ${version} LANGUAGES NONE)
 
 option(NORMVIT_SANITIZE "Build with AddressSanitizer" OFF)
+option(NORMVIT_ALSO_C_LIBRARY "Under pip, also link the C library from the same compiled kernels" OFF)
 set(NORMVIT_KERNELS "portable;avx2;avx512;neon" CACHE STRING "The instruction sets to build, where the target has them")
 
 # Without a usable compiler the package still installs: normvit runs on PyTorch, and the runtime on ONNX Runtime.
@@ -34,4 +36,7 @@ set(csrc ${CMAKE_CURRENT_SOURCE_DIR}/csrc)
 include(cmake/kernels.cmake)
 if(SKBUILD)
   include(cmake/python.cmake)
+endif()
+if(NOT SKBUILD OR (NORMVIT_ALSO_C_LIBRARY AND instruction_sets))
+  include(cmake/c_library.cmake)
 endif()
