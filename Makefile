@@ -6,7 +6,7 @@ MINIMUM := build/minimum
 TESTS ?= tests
 NATIVE := runtime/CMakeLists.txt $(shell find runtime/cmake runtime/csrc -type f)
 
-.PHONY: install install-package install-dependencies demo docs test test-quick test-arm test-cpu test-slow test-triton test-minimum lint sanitize fuzz
+.PHONY: install install-package install-dependencies c-library demo docs test test-quick test-arm test-cpu test-slow test-triton test-minimum lint sanitize fuzz
 
 install: $(INSTALLED)
 
@@ -17,7 +17,7 @@ $(INSTALLED): pyproject.toml CMakeLists.txt $(NATIVE)
 	touch $@
 
 install-package:
-	$(BIN)/pip install --no-compile --no-deps -e .
+	$(BIN)/pip install --no-compile --no-deps -Cbuild-dir=build/native -Ccmake.define.NORMVIT_ALSO_C_LIBRARY=ON -e .
 
 install-dependencies:
 	$(BIN)/python -c 'import tomllib; p = tomllib.load(open("pyproject.toml", "rb"))["project"];'\
@@ -26,6 +26,11 @@ install-dependencies:
 	$(BIN)/pip install --no-compile -r .venv/requirements.txt
 	@# pip would do this on one core. A few files of other packages are for newer Pythons, and fail.
 	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true
+
+# `install` has linked it from the kernels that it compiled for Python, which saves minutes. It needs cmake on the PATH.
+c-library: install
+	test -d build/native || $(MAKE) install-package
+	cmake --install build/native --component c_library --prefix build/c
 
 demo: install
 	$(BIN)/normvit demo
@@ -41,8 +46,8 @@ QUICK := data formats inference layers ops planning plots recipes reporting runs
 test-quick: install
 	$(BIN)/pytest -n 2 -m "not slow" $(addprefix tests/,$(QUICK)) --ignore-glob '*triton*'
 
-test-cpu: install
-	$(BIN)/pytest -n 2 --dist loadgroup -m "not slow"
+test-cpu: c-library
+	NORMVIT_C_PREFIX=$(CURDIR)/build/c $(BIN)/pytest -n 2 --dist loadgroup -m "not slow"
 
 test-slow: install
 	$(BIN)/pytest -n 2 -m slow
