@@ -47,6 +47,7 @@ nav:
       - predict.md
       - inference.md
       - export.md
+      - deploy.md
       - retrofit.md
       - conversion.md
       - pretraining.md
