@@ -123,3 +123,5 @@ def test_a_massive_token_does_not_spoil_the_others_in_int8(caplog):
     fast, wanted = normvit.optimize(model, "int8", [x[:4]]), model.forward_features(x[4:])
     assert not caplog.messages and fast.blocks[0].int8_weights.any()
     assert torch.cosine_similarity(fast.forward_features(x[4:]), wanted, -1).min() > 0.998
+    with pytest.raises(normvit.NormvitError, match="fp32"):
+        fast(x, is_causal=True)

@@ -14,7 +14,7 @@ from normvit.inference.calibration import sample_inputs
 from normvit.inference.native import Fused, FusedChain, library
 from normvit.inference.packing import Packer
 from normvit.inference.parts import MVFORMER_PARTS, VIBID_PARTS, fuse, quantize_head
-from normvit.inference.vit import FusedVitBlock, chain_blocks, fusable_vit_parts
+from normvit.inference.vit import chain_blocks, fusable_vit_parts
 from normvit.models import MVFormer, ViBid, mvformer_blocks, vibid_blocks, vit
 from normvit.ops import cpu
 from normvit.ops.dispatch import select, uses_vibid_kernels
@@ -143,8 +143,7 @@ def _require_int8(model: nn.Module, has_fusable_parts: bool) -> None:
 
 def _report_float_blocks(fast: nn.Module, kind: str) -> None:
     """Warn of the blocks that stayed in float32, or raise if no layer became int8."""
-    spares = {module.with_masks for module in fast.modules() if isinstance(module, FusedVitBlock)}
-    left = [name for name, module in fast.named_modules() if isinstance(module, _BLOCKS) and module not in spares]
+    left = [name for name, module in fast.named_modules() if isinstance(module, _BLOCKS)]
     cause = "A block with a hook, or with an added, changed or replaced layer, cannot be fused."
     fused = (module for module in fast.modules() if isinstance(module, Fused))
     if not any(weights.dtype == torch.int8 for module in fused for weights in module.parameters()):

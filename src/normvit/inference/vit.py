@@ -12,20 +12,26 @@ from normvit.inference.packing import Packer
 from normvit.inference.steps import native_step
 from normvit.models import vit
 from normvit.ops.matching import CannotFuse, is_float32_on_cpu, is_fusable
+from normvit_runtime.errors import NormvitError
 
 
 class FusedVitBlock(Fused):
-    """A native block on (N, tokens, C). The steps take no attention mask, so the original block serves such calls."""
+    """A native block on (N, tokens, C).
+
+    The steps take no attention mask. In float32 the original block serves such calls, and int8 saves its memory.
+    """
 
     def __init__(self, block: nn.Module, packer: Packer) -> None:
         steps = [native_step(branch, packer) for branch in vit.describe_block(block)]
         super().__init__(steps, packer.workspace, channels_first=False)
-        self.with_masks = block
+        self.with_masks = None if packer.is_int8 else block
 
     def forward(self, x: Tensor, attn_mask: Tensor | None = None, is_causal: bool = False) -> Tensor:
-        if attn_mask is not None or is_causal:
-            return self.with_masks(x, attn_mask=attn_mask, is_causal=is_causal)
-        return super().forward(x)
+        if attn_mask is None and not is_causal:
+            return super().forward(x)
+        if self.with_masks is None:
+            raise NormvitError("An int8 model takes no attn_mask or is_causal. Optimize it in fp32 instead.")
+        return self.with_masks(x, attn_mask=attn_mask, is_causal=is_causal)
 
     def run(self, x: Tensor, steps: Any = None) -> Tensor:
         return super().run(x[:, :, None], steps)[:, :, 0]
