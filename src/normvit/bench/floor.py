@@ -13,7 +13,7 @@ from normvit.inference.packing import Packer
 from normvit.ops import backend
 
 # One layer that is large enough to hide what surrounds its product, and small enough to stay in cache.
-_TOKENS, _INPUTS, _OUTPUTS = 1920, 384, 384
+_TOKENS, _INPUTS, _OUTPUTS = 190, 512, 1024
 PROBE_MULTIPLY_ADDS = _TOKENS * _INPUTS * _OUTPUTS
 
 
@@ -27,6 +27,9 @@ def multiply_adds(forward: Callable[[], object]) -> int:
 def probes() -> dict[str, Work]:
     """Return, by precision, a call that does PROBE_MULTIPLY_ADDS as fast as the kernels can."""
     conv, x = nn.Conv2d(_INPUTS, _OUTPUTS, 1).requires_grad_(False), torch.randn(1, _TOKENS, 1, _INPUTS)
+
+    # Like trained weights, and unlike uniform ones, these suit the fastest int8 product.
+    conv.weight.normal_()
 
     def probe(packer: Packer) -> Work:
         layer = Fused([packer.conv(conv, packer.read(conv))], packer.workspace, channels_first=False)
