@@ -146,4 +146,7 @@ class Predictor:
                 image = read_input(image, pipeline.min_side, self.card.decoding)
         except UnreadableImage as error:
             return Prepared(entry, None, None, str(error))
-        return Prepared(entry, pipeline.prepare(image), None, None)
+        try:
+            return Prepared(entry, pipeline.prepare(image), None, None)
+        except MemoryError as error:
+            raise OutOfMemory("Out of memory while resizing an image. Lower --tile or --img-size.") from error

@@ -63,6 +63,23 @@ def test_labels_with_each_instruction_set(answers, instruction_set, monkeypatch)
     assert len(chosen) > 1
 
 
+@pytest.mark.parametrize("path", sorted(c_library.ROOT.glob("tests/formats/nvt1/*.nvt")), ids=lambda path: path.stem)
+def test_saved_files(path):
+    """C reads a file's binary card and Python its JSON one, so this also holds those two equal."""
+    python, c = normvit_runtime.load(path), c_library.Model(path)
+    for pixels in map(picture, [(97, 85), (40, 150)]):
+        found, wanted = c.predict(pixels), next(python.results(pixels)).prediction
+        if python.card.task == "detection":
+            assert [entry[:3] for entry in found["objects"]] == [
+                (entry.label, entry.score, np.float32(entry.box).tolist()) for entry in wanted.objects
+            ]
+        elif python.card.task == "segmentation":
+            assert found["mask"] == wanted.indices.astype(np.uint16).tobytes()
+        else:
+            assert found["labels"] == (wanted.chosen if python.card.task == "multilabel" else wanted.indices)
+            assert sorted(found["scores"]) == pytest.approx(sorted(wanted.scores), rel=1e-6)
+
+
 TILED = {"tile": 48, "max_zoom": 64 / 48}
 # The last is blended in strips.
 TILED_SIZES = [*ODD, (1, 200), (200, 1), (49, 48), (85, 85), (700, 50)]

@@ -10,6 +10,7 @@ from importlib.metadata import version
 
 import numpy as np
 import pytest
+import tiny_models
 from native import c_library
 from native.c_library import Failure, Model
 
@@ -63,6 +64,13 @@ def test_a_bad_file_has_a_status_and_a_message(tmp_path, damage, status, message
 def test_a_bad_option_is_named(path, name, value):
     with pytest.raises(Failure, match=f"option {name}") as raised:
         Model(path, **{name: value})
+    assert raised.value.status == c_library.INVALID_ARGUMENT
+
+
+def test_a_tile_that_would_be_enlarged_past_the_networks_limit_is_refused_before_resizing(tmp_path):
+    (path := tmp_path / "zoom.nvt").write_bytes(tiny_models.nvt("mvformer-segmenter", tile=32, max_zoom=1000.0))
+    with pytest.raises(Failure, match="smaller tile") as raised:
+        Model(path, tile=1000).predict(IMAGES[0])
     assert raised.value.status == c_library.INVALID_ARGUMENT
 
 

@@ -53,7 +53,8 @@ OpenModel open_with_best_kernels(const char* path) {
   std::unique_ptr<const nvt::Model> network(kernels.open(path, fault));
   if (fault) throw nvt::FileError(fault->cause, std::string(path) + " " + fault->what());
   const nvt::Interpolation filter = network->card().interpolation;
-  if (filter != nvt::Interpolation::kBilinear && filter != nvt::Interpolation::kBicubic)
+  const bool uses_filter = network->card().resize != nvt::Resize::kFit;
+  if (uses_filter && filter != nvt::Interpolation::kBilinear && filter != nvt::Interpolation::kBicubic)
     throw nvt::FileError(nvt::FileError::kForeign,
                          std::string(path) + " resizes with neither bilinear nor bicubic. Run it in Python.");
   return {std::move(network), kernels.name};

@@ -1,8 +1,8 @@
 /* Runs a model that `normvit export RUN --out model.nvt` wrote. docs/deploy.md is the guide.
  *
  * Any number of threads may predict with one model at once, and so may a forked child.
- * No function prints, exits or throws. One that can fail returns a status, and leaves a message for
- * normvit_last_error.
+ * A function that can fail returns a status, and leaves a message for normvit_last_error. None throws or exits, but
+ * OpenMP ends the process if the system refuses it a thread: under a tight limit on threads, set `threads` to 1.
  */
 #ifndef NORMVIT_H
 #define NORMVIT_H

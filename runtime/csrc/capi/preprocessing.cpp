@@ -6,6 +6,7 @@ namespace normvit::capi {
 namespace {
 
 constexpr double kSmallestReduction = 256;
+constexpr int kLongestSide = 16384;
 
 Size fitted(const nvt::Card& card, Size image) {
   const double longer = std::max(image.width, image.height), shorter = std::min(image.width, image.height);
@@ -53,7 +54,11 @@ Image square_input(const nvt::Card& card, ImageView image) {
 }
 
 Image fitted_input(const nvt::Card& card, ImageView image) {
-  return resized(image, fitted(card, image.size), Filter::bilinear);
+  const Size size = fitted(card, image.size);
+  // The network would refuse it too, but only after gigabytes had been spent on resizing.
+  if (std::max(size.width, size.height) > kLongestSide)
+    throw std::invalid_argument("A tile would be run at over 16,384 px. Set a smaller tile, or an img_size.");
+  return resized(image, size, Filter::bilinear);
 }
 
 }  // namespace normvit::capi
