@@ -1,6 +1,27 @@
 """Counts the CPU cores that this process may use."""
 
+import contextlib
 import os
+
+# Linux's flag for a process that was forked and has not run another program since.
+_PF_FORKNOEXEC = 0x40
+
+
+def _started_as_a_fork() -> bool:
+    with contextlib.suppress(OSError), open("/proc/self/stat", "rb") as status:
+        return bool(int(status.read().rpartition(b")")[2].split()[6]) & _PF_FORKNOEXEC)
+    return False
+
+
+_UNFORKED_PROCESS = None if _started_as_a_fork() else os.getpid()
+
+
+def is_forked() -> bool:
+    """Return whether this is a forked child, in which OpenMP would wait for ever for its parent's threads.
+
+    The parent may have started them through PyTorch, without ever importing this package.
+    """
+    return os.getpid() != _UNFORKED_PROCESS
 
 
 def usable_cores() -> int:

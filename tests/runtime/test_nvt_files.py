@@ -5,6 +5,8 @@ import os
 import pickle
 import random
 import struct
+import subprocess
+import sys
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -105,6 +107,25 @@ def test_threads_share_one_model(path):
     with ThreadPoolExecutor(6) as pool:
         found = list(pool.map(model.backend, images))
     np.testing.assert_equal(found, list(map(NativeBackend(path, 2), images)))
+
+
+# Another library of the parent, such as PyTorch, has started OpenMP's threads.
+FORKING = """
+import ctypes, os, signal, sys
+work = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: None)
+ctypes.CDLL("libgomp.so.1").GOMP_parallel(work, None, 2, 0)
+if child := os.fork():
+    sys.exit(os.waitpid(child, 0)[1] != 0)
+signal.alarm(60)
+import numpy, normvit_runtime
+normvit_runtime.load(sys.argv[1], threads=2).predict(numpy.zeros((64, 64, 3), "uint8"))
+os._exit(0)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux builds use OpenMP")
+def test_a_forked_child_opens_its_own_model():
+    subprocess.run([sys.executable, "-c", FORKING, FILES[0].with_name("vibid-segmenter.nvt")], check=True)
 
 
 def test_a_model_outlives_its_file_and_keeps_its_limits_when_pickled(tmp_path):

@@ -9,7 +9,7 @@ import numpy as np
 
 from normvit_runtime import kernels
 from normvit_runtime.card import Card, parse_card
-from normvit_runtime.cores import default_threads
+from normvit_runtime.cores import default_threads, is_forked
 from normvit_runtime.errors import NormvitError, OutOfMemory
 from normvit_runtime.files.content import parse_json
 
@@ -28,7 +28,7 @@ def native_module() -> ModuleType:
 class NativeBackend:
     """A `Backend` for a .nvt file's path or bytes. It takes RGB bytes in (batch, height, width, 3).
 
-    It can be pickled, shared by threads, and used in a forked child.
+    It can be pickled, shared by threads, and used in a forked child, where it runs on one thread.
     """
 
     # For a detector, in place of the file's own.
@@ -56,9 +56,9 @@ class NativeBackend:
         return self.model.has_fixed_size
 
     def __call__(self, pixels: np.ndarray, min_score: float | None = None) -> dict[str, np.ndarray]:
-        pixels = np.ascontiguousarray(pixels)
+        pixels, threads = np.ascontiguousarray(pixels), 1 if is_forked() else self.threads
         try:
-            outputs = self.model.run(pixels, self.threads, self.max_objects, self.nms_iou, min_score)
+            outputs = self.model.run(pixels, threads, self.max_objects, self.nms_iou, min_score)
         except ValueError as fault:
             height, width = pixels.shape[1:3]
             raise NormvitError(f"The model cannot run at {width} x {height} px: {fault}. Change --img-size.") from None
