@@ -13,7 +13,10 @@ from samples import picture
 
 import normvit
 import normvit_runtime
-from normvit.exporting import agreement, backbones
+from normvit.exporting import agreement, backbones, nvt_file
+from normvit.inference import int8
+from normvit.inference.native import Call
+from normvit.inference.packing import LinearWeights, Packer
 from normvit.tasks import task_for
 from normvit_runtime import kernels
 from normvit_runtime.backends.native import NativeBackend
@@ -134,6 +137,54 @@ def test_nothing_is_written_if_the_file_disagrees(refused, tmp_path, monkeypatch
     monkeypatch.setattr(backbones, "_stages", lambda model: [[*x, x[-1]] for x in stages(model)])
     assert "disagree" in refused("export", run, "--out", tmp_path / "model.nvt")
     assert list(tmp_path.iterdir()) == [run]
+
+
+@pytest.mark.parametrize("name", ["mvformer", "vibid-boxes"])
+def test_nothing_is_written_if_int8_gives_nan(refused, tmp_path, monkeypatch, name):
+    run, quantize = tiny_models.saved(tmp_path / "run", name), int8.quantize
+    monkeypatch.setattr(int8, "quantize", lambda weight, bias, *rest: quantize(weight, bias * torch.nan, *rest))
+    assert "NaN" in refused("export", run, "--out", tmp_path / "model.nvt", "--int8")
+    assert list(tmp_path.iterdir()) == [run]
+
+
+def with_many_maps(root):
+    nodes = root.arguments[3]
+    nodes += [Call("add_resized", 0, 0, "nearest") for _ in range(20)]
+    nodes += [Call("add_resized", 0, index, "nearest") for index in range(2, 22)]
+
+
+def with_steps(root, *steps):
+    root.arguments[3].append(Call("steps", 0, list(steps)))
+
+
+def linear(inputs, outputs):
+    return Packer().linear(LinearWeights(torch.zeros(outputs, inputs), torch.zeros(outputs), None))
+
+
+def with_a_wide_head(root):
+    norm = Call("layer_norm", torch.ones(3), torch.ones(3), 1e-6)
+    with_steps(root, Call("attention", Call("attention_weights", norm, linear(3, 3075), linear(1025, 3), 1, "binorm")))
+
+
+def with_huge_tiles(root):
+    root.arguments[1].arguments[6:8] = 1000, 5.0
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (with_many_maps, "too many maps"),
+        (lambda root: with_steps(root, Call("enlarge", 3)), "more pixels than the image"),
+        (lambda root: with_steps(root, Call("conv", [linear(3, 8192)], 1, 1, 0, "none")), "a map is too large"),
+        (with_a_wide_head, "too wide"),
+        (with_huge_tiles, "over 4,096 px"),
+    ],
+)
+def test_a_small_file_cannot_ask_for_huge_maps(monkeypatch, change, message):
+    serialized = nvt_file.serialized
+    monkeypatch.setattr(nvt_file, "serialized", lambda root: change(root) or serialized(root))
+    with pytest.raises(normvit.NormvitError, match=message):
+        tiny_models.nvt("mvformer")
 
 
 def test_mistakes(refused, trained, colours, tmp_path):

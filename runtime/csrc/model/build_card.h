@@ -39,6 +39,7 @@ inline nvt::Card build_card(const Value& call) {
   expect(classes > 0 && (card.ids.empty() || card.ids.size() == classes), "its classes and ids do not match");
   expect(card.thresholds.size() == classes * has_thresholds, "its classes and thresholds do not match");
   expect(is_dense == (card.resize == nvt::Resize::kFit), "its task and its resizing do not match");
+  expect(card.max_zoom.value_or(0) * card.tile.value_or(1) < 4096.5, "its tiles would be run at over 4,096 px");
   return card;
 }
 

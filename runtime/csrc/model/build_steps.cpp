@@ -9,6 +9,8 @@ using namespace steps;
 
 namespace {
 
+constexpr Index kWidestHead = 1024;
+
 Index channels_of(const Value& value) { return value.integer(1, kMostChannels); }
 Activation activation_of(const Value& value) { return activation_named(value.name()); }
 
@@ -46,8 +48,11 @@ SharedStep local_convs(const Value& call) {
 
 AttentionWeights attention_weights(const Value& call, bool dot) {
   if (!call.is_call("attention_weights", 5)) call.reject("the weights of attention");
-  return {build_norm(call[0]), build_linear(call[1], dot), build_linear(call[2], dot), channels_of(call[3]),
-          attention_kind_named(call[4].name())};
+  const AttentionWeights weights{build_norm(call[0]), build_linear(call[1], dot), build_linear(call[2], dot),
+                                 channels_of(call[3]), attention_kind_named(call[4].name())};
+  // BiNorm's memory is the square of a head's width.
+  expect(weights.projection->inputs <= kWidestHead * weights.heads, "an attention head is too wide");
+  return weights;
 }
 
 SharedStep class_pool(const Value& call, bool dot) {

@@ -4,8 +4,8 @@ namespace normvit::model {
 
 using namespace steps;
 
-constexpr std::size_t kMostNodes = 1024;
-constexpr Index kMostExtraTokens = 1024;
+constexpr std::size_t kMostNodes = 1024, kMostBuffers = 16;
+constexpr Index kMostExtraTokens = 1024, kMostValuesPerPixel = 1024, kMostExtraValues = 1 << 22;
 
 Graph::Graph(const Value& nodes, const std::vector<Index>& kept) {
   expect(nodes.list().size() <= kMostNodes, "it has too many nodes");
@@ -38,6 +38,7 @@ Graph::Graph(const Value& nodes, const std::vector<Index>& kept) {
     buffer_of_map_.push_back(buffer - busy_until.begin());
   }
   buffers_ = busy_until.size();
+  expect(buffers_ <= kMostBuffers, "it needs too many maps at once");
 }
 
 std::vector<MapView> Graph::plan(MapShape image) const {
@@ -48,8 +49,10 @@ std::vector<MapView> Graph::plan(MapShape image) const {
     for (const SharedStep& step : node.steps) {
       require_fit(shape.channels == step->channels);
       shape = step->output_shape(shape);
-      // Without this, a small file could ask for any amount of memory.
+      // Without these, a small file could ask for maps of any size.
       expect(shape.area() <= image.area() + kMostExtraTokens, "a map has more pixels than the image");
+      expect(shape.area() * shape.channels <= image.area() * kMostValuesPerPixel + kMostExtraValues,
+             "a map is too large");
     }
     maps.push_back({shape});
   }

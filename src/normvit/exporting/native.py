@@ -15,6 +15,7 @@ from normvit.inference.packing import Packer
 from normvit.models import MVFormer, ViBid
 from normvit_runtime.backends.native import NativeBackend
 from normvit_runtime.card import Card
+from normvit_runtime.errors import NormvitError
 
 # The largest int8 weight that every CPU multiplies by tokens of a whole 8 bits. So a file does not depend on the
 # machine that made it, and the score that was measured there holds everywhere.
@@ -57,14 +58,20 @@ class NativeExporter:
         return content, max(errors)
 
     def int8(self, calibration: Iterable[Tensor] | None) -> bytes:
-        """Return the file in int8, calibrated on batches of normalized images if there are any."""
+        """Return the file in int8, calibrated on the first 32 batches of normalized images, if there are any."""
         layers = [
             layer
             for layer in self.model.modules()
             if isinstance(layer, nn.Linear | nn.Conv2d | nn.ConvTranspose2d) and getattr(layer, "groups", 1) == 1
         ]
         samples = {} if calibration is None else sample_inputs(self.model, layers, map(self.network_input, calibration))
-        return self._content(Packer(True, samples, largest_weight=_LARGEST_WEIGHT))
+        content, own = self._content(Packer(True, samples, largest_weight=_LARGEST_WEIGHT)), self.card.preprocessing
+        pixels = agreement.as_pixels(agreement.trial_images(1, own.size, own.size), own)
+        outputs = NativeBackend(content, torch.get_num_threads())(pixels, min_score=0.0)
+        # With NaN in its layers, a detector finds nothing at all.
+        if not all(np.isfinite(values).all() for values in outputs.values()) or not np.any(outputs.get("scores", 1)):
+            raise NormvitError("In int8 this model gives NaN or infinity, so nothing was written. Leave out --int8.")
+        return content
 
     def _content(self, packer: Packer) -> bytes:
         network = Network(packer)

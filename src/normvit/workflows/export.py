@@ -78,7 +78,7 @@ def export(
                 f"or the Semantic FPN head, and DINOv2 or DeiT classifiers. Use ONNX: {_onnx_command(run, path, flags)}"
             ) from None
         result: dict[str, Any] = {"path": str(path), "error": exported.error}
-        say(f"{kind.runtime} agrees with PyTorch to {exported.error:.0e}")
+        say(f"in float32, {kind.runtime} agrees with PyTorch to {exported.error:.0e}")
         content = exported.content
         if dataset and validation:
             say("calibrating")

@@ -1,5 +1,6 @@
 """The two formats that `export` writes. Making one builds the float32 file, and checks it against PyTorch."""
 
+import contextlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import ClassVar, Protocol
@@ -68,7 +69,11 @@ class Nvt:
 
     @staticmethod
     def is_replaceable(path: Path) -> bool:
-        return read_bytes(path, 4 << 30).startswith(nvt_file.MAGIC)
+        with contextlib.suppress(OSError):
+            if path.is_file():
+                with path.open("rb") as file:
+                    return file.read(len(nvt_file.MAGIC)) == nvt_file.MAGIC
+        return False
 
     def int8(self, calibration: Iterable[Tensor] | None) -> bytes:
         return self.exporter.int8(calibration)
