@@ -3,14 +3,11 @@
 import drawn
 import numpy as np
 import pytest
-import torch
+from PIL import Image
 from samples import TINY, stopped
+from scenes import DENSE
 
 import normvit
-from normvit.data.labels.dataset import Split
-from normvit.planning.defaults import choose
-from normvit.planning.opening import inspect_for, read_options_from
-from normvit.tasks import kind_for
 from normvit.tasks.evidence import probe
 from normvit.tasks.evidence.comparison import compare, questions_about
 from normvit.tasks.evidence.head import Head
@@ -56,11 +53,25 @@ def test_a_flag_wins(tmp_path):
 
 
 def test_only_training_images_are_measured(tmp_path, monkeypatch):
-    dataset = inspect_for(drawn.classes(tmp_path, drawn.wedges), None, read_options_from({}, None))
-    paths, real = set(), Split.image
-    monkeypatch.setattr(Split, "image", lambda self, i, *rest: paths.add(self.files[i]) or real(self, i, *rest))
-    choose(kind_for(dataset), {}, dataset, dataset.splits["train"], torch.device("cpu"), None)
-    assert paths == set(dataset.splits["train"].files)
+    measured, real = [], probe.features_of
+    monkeypatch.setattr(
+        probe, "features_of", lambda squares, size: real(measured.extend(s := list(squares)) or s, size)
+    )
+    data = drawn.classes(tmp_path, drawn.wedges)
+    for path in (data / "val").rglob("*.bmp"):
+        Image.new("RGB", (64, 64), "black").save(path)
+    assert_chosen(data, {"hflip": 0}, model="vibid_nano", resize="crop")
+    assert len(measured) == 80
+    assert all(image.getbbox() for image in measured)
+
+
+def test_a_label_that_no_image_has_is_left_out(tmp_path):
+    random, rows = np.random.RandomState(0), ["file,never,right,left,third"]
+    for index in range(40):
+        drawn.save(drawn.wedges(random, index % 2), tmp_path / f"{index}.png")
+        rows.append(f"{index}.png,0,{1 - index % 2},{index % 2},{int(index % 3 == 0)}")
+    (tmp_path / "labels.csv").write_text("\n".join(rows))
+    assert_chosen(tmp_path, {"hflip": 0}, model="vibid_nano")
 
 
 def test_a_resumed_run_keeps_its_choices_without_measuring(tmp_path, monkeypatch):
@@ -102,6 +113,20 @@ def test_left_and_right_objects_are_not_mirrored(tmp_path, write, scene, hflip):
 )
 def test_small_objects_are_seen_at_their_own_size(tmp_path, write, size, side, given, wanted):
     assert_chosen(write(tmp_path, drawn.scene(size, side), 3), wanted, **given)
+
+
+def test_a_tile_holds_the_largest_boxes(tmp_path):
+    def draw(random):
+        image, objects = drawn.scene((1280, 200), 14)(random)
+        return image, [(0, objects[0][1]), (1, [20, 20, 1240, 160])]
+
+    assert_chosen(drawn.boxes(tmp_path, draw, 5), {"tile": 1240, "img_size": 640})
+
+
+def test_init_never_gets_a_smaller_size_than_its_run(tmp_path):
+    data = drawn.boxes(tmp_path / "data", drawn.scene((1280, 200), 30), 3)
+    normvit.train(data, tmp_path / "run", **DENSE | {"head": "light", "img_size": 704, "epochs": 1})
+    assert_chosen(data, {"tile": None, "img_size": 704}, init=tmp_path / "run")
 
 
 @pytest.mark.parametrize("counts", [(6, 6), (40, 4), (5,) * 8])

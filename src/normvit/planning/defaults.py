@@ -10,6 +10,7 @@ from normvit import host
 from normvit.data.labels.dataset import DataSet, Split
 from normvit.engine import machine
 from normvit.models import dinov2, timm_models
+from normvit.planning.splits import TrainingData
 from normvit.recipes.settings import Settings, validated
 from normvit.tasks import TaskKind, tiles
 from normvit.tasks.context import RunContext
@@ -27,7 +28,7 @@ def choose(
     kind: TaskKind,
     given: dict[str, Any],
     dataset: DataSet,
-    train: Split,
+    data: TrainingData,
     device: torch.device,
     earlier: Card | None,
     unlabelled: int = 0,
@@ -36,9 +37,17 @@ def choose(
 
     `unlabelled` is the number of unlabelled images that are trained on too.
     """
-    task = kind.implementation()
+    task, train = kind.implementation(), data.train
     context = RunContext(
-        validated(given), given, dataset, train, _some_sizes(train), device.type == "cpu", earlier, unlabelled
+        validated(given),
+        given,
+        dataset,
+        data.classes,
+        train,
+        _some_sizes(train),
+        device.type == "cpu",
+        earlier,
+        unlabelled,
     )
     defaults = kind.defaults(context)
     fixed = {"head": head_for(kind, context.asked.head, dataset), **_model(defaults)}

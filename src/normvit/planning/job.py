@@ -77,7 +77,7 @@ def plan_job(
         else:
             name = world.on_main(lambda: teacher.to_fit(kind, given, dry_run))
         values = given | world.on_main(lambda: kept_head(kind, asked, card))
-        chosen = world.on_main(lambda: defaults.choose(kind, values, dataset, data.train, world.device, card, extra))
+        chosen = world.on_main(lambda: defaults.choose(kind, values, dataset, data, world.device, card, extra))
         labelled = len(data.train) + len(data.val)
         return teacher.with_teacher(chosen, name, given, labelled, extra, world.device) if name else chosen
 

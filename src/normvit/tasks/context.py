@@ -20,6 +20,8 @@ class RunContext:
     # Only the settings that the user gave.
     given: dict[str, Any]
     dataset: DataSet
+    # The run's classes, by which `train` is numbered. The data set may name more.
+    classes: list[str]
     train: Split
     # Width and height of some of the training images.
     sizes: list[tuple[int, int]]

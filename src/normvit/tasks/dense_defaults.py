@@ -21,8 +21,10 @@ class DenseDefaults(Defaults):
     """The defaults of a model with a head on its feature maps. With --tile, tiles are counted in place of images."""
 
     chosen = Defaults.chosen | {"batch_stats", "freeze_stages", "optimizer", "tile", "hflip"}
+    task: ClassVar[str]
     # Objects narrower than this, in pixels of the model's input, are mostly missed.
     least_width: ClassVar[int] = 12
+    needs_whole_objects: ClassVar[bool] = True
 
     def choose(self) -> dict[str, Any]:
         context, on_cpu, warm = self.context, self.context.on_cpu, self.context.asked.starts_trained
@@ -55,7 +57,11 @@ class DenseDefaults(Defaults):
 
     @property
     def _usual_size(self) -> int:
-        return clamp(self.context.median_side(max, 32), 64, 320 if self.context.on_cpu else 800)
+        """The image size without small objects: that of an earlier model of this task, or else the images' own."""
+        context, earlier = self.context, self.context.earlier
+        if earlier is not None and earlier.task == self.task:
+            return earlier.preprocessing.size
+        return clamp(context.median_side(max, 32), 64, 320 if context.on_cpu else 800)
 
     @cached_property
     def _evidence(self) -> "ObjectEvidence | None":
@@ -66,7 +72,7 @@ class DenseDefaults(Defaults):
         context = self.context
         if not is_worth_measuring(len(context.train), context.given.get("img_size", self._usual_size)):
             return None
-        return ObjectEvidence(context.train, context.dataset.classes, context.asked.seed)
+        return ObjectEvidence(context.train, context.classes, context.asked.seed)
 
     @cached_property
     def _mirror_harms(self) -> "Finding | None":
@@ -78,6 +84,11 @@ class DenseDefaults(Defaults):
         if self.context.given.keys() & _SIZES or self._evidence is None:
             return {}
         return {label: share * self._usual_size for label, share in self._evidence.widths().items()}
+
+    @property
+    def _needs_whole_images(self) -> bool:
+        """Whether two classes are told apart by their sides of the image, which a tile does not show."""
+        return self._evidence is not None and bool(self._evidence.keep_sides(of_centre=False))
 
     def _for_small_objects(self) -> dict[str, Any]:
         """Return the image size, and any tile, that shows small objects well enough. Nothing if the usual size does."""
@@ -93,12 +104,15 @@ class DenseDefaults(Defaults):
         width = max(statistics.median(small) * side / usual, 1)
         # Enlarging past the image's own pixels adds no detail, so it stops at the least width.
         zoom = min(1.6 * least / width, max(least / width, 1), _MOST_ZOOM)
-        # A tile does not show where it lies, so classes that keep their sides need the whole image.
-        if side * zoom <= most or self._evidence.keep_sides():
+        longest = self._evidence.longest() * side if self.needs_whole_objects else 0
+        if longest * zoom > most:
+            # A box is not learned from a small part of it, so the largest must still fit in a tile.
+            zoom = max(most / longest, usual / side)
+        if side * zoom <= max(most, usual) + 1 or self._needs_whole_images:
             chosen = {"img_size": clamp(32 * round(side * zoom / 32), usual, 2 * most)}
         else:
             # Twice the length of the longest objects, so that most tiles that touch one hold it whole.
-            size = clamp(32 * round(2 * self._evidence.longest() * side * zoom / 32), _LEAST_TILE_SIZE, most)
+            size = clamp(32 * round(2 * longest * zoom / 32), _LEAST_TILE_SIZE, most)
             chosen = {"tile": round(size / zoom), "img_size": size}
         explain("size", " ".join(f"--{name.replace('_', '-')} {value}" for name, value in chosen.items()), evidence)
         return chosen

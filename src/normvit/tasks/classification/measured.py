@@ -27,7 +27,7 @@ def evidence_for(context: RunContext) -> ImageEvidence | None:
     if not is_open or not is_worth_measuring(len(context.train), own_size or usual):
         return None
     size, largest = (clamp(own_size, 64, 256), 0) if own_size else (usual, context.median_side(max, 32))
-    evidence = ImageEvidence(context.train, context.dataset.classes, size, largest, context.asked.seed)
+    evidence = ImageEvidence(context.train, context.classes, size, largest, context.asked.seed)
     say(f"measure  a head on frozen features of {len(evidence.indices)} training images; an AUROC of 0.5 is a guess")
     return evidence
 

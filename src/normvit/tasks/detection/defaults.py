@@ -15,6 +15,7 @@ _NANOS = ("mvformer_nano", "vibid_nano")
 class DetectionDefaults(DenseDefaults):
     """The dense defaults, with a higher `max_objects` for crowded images, and the light head's own schedule."""
 
+    task = "detection"
     chosen = DenseDefaults.chosen | {"max_objects", "mosaic"}
 
     def choose(self) -> dict[str, Any]:

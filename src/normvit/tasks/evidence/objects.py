@@ -47,13 +47,15 @@ class ObjectEvidence:
                 break
         self.probe = self._probe()
 
-    def keep_sides(self, vertical: bool = False) -> Finding:
-        """Test whether a class keeps to the left of another, or above it."""
+    def keep_sides(self, vertical: bool = False, of_centre: bool = True) -> Finding:
+        """Test whether a class keeps to the left of another, or above it. With `of_centre`, the centre counts too."""
         places = np.full((len(self.regions), len(self.names)), np.nan)
         for row, (labels, boxes, _), size in zip(places, self.regions, self.sizes, strict=True):
             for label in np.unique(labels[labels != self._background]):
                 row[label] = boxes[labels == label, int(vertical) :: 2].mean() / size[vertical]
-        return keep_sides(places, self.names, "above" if vertical else "left of")
+        # Of a left and a right lung, only one may be labelled.
+        places = np.column_stack([places, np.full(len(places), 0.5 if of_centre else np.nan)])
+        return keep_sides(places, [*self.names, "the centre"], "above" if vertical else "left of")
 
     def flip_harms(self, vertical: bool = False) -> Finding:
         """Test whether a flip changes the classes, because of where they lie or which way they face."""

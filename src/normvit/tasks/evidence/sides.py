@@ -23,8 +23,6 @@ def keep_sides(places: np.ndarray, names: Sequence[str], relation: str) -> Findi
         names: The classes' names.
         relation: The words for a lower position, such as "left of".
     """
-    # Of a left and a right lung, only one may be labelled.
-    places, names = np.column_stack([places, np.full(len(places), 0.5)]), [*names, "the centre"]
     pairs = list(itertools.permutations(np.flatnonzero(np.isfinite(places).sum(0) >= LEAST_IMAGES), 2))
     for first, second in pairs:
         share, p_value = _order(places[:, first] + _MARGIN, places[:, second])

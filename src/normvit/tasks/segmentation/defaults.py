@@ -20,9 +20,11 @@ _FLAW_WIDTH = 24
 class SegmentationDefaults(DenseDefaults):
     """A segmenter's default settings, which balance rare classes, and tile images that are nearly all background."""
 
+    task = "segmentation"
     chosen = DenseDefaults.chosen | {"balance", "vflip", "color_jitter"}
     # The finest feature map has a stride of 4.
     least_width: ClassVar[int] = 6
+    needs_whole_objects: ClassVar[bool] = False
 
     def choose(self) -> dict[str, Any]:
         context, chosen, on_cpu = self.context, super().choose(), self.context.on_cpu
@@ -33,7 +35,7 @@ class SegmentationDefaults(DenseDefaults):
         tile = 16 * round(statistics.median(map(max, context.sizes)) / _TILES_A_SIDE / 16)
         has_flaws = counts.max() >= _SPARSE * counts.sum() and context.is_distilled_nano
         has_flaws = has_flaws and min(self._widths.values(), default=_FLAW_WIDTH) < _FLAW_WIDTH
-        if not has_flaws or self.has_measured_size or tile < _SMALLEST_TILE or self._mirror_harms:
+        if not has_flaws or self.has_measured_size or tile < _SMALLEST_TILE or self._needs_whole_images:
             return chosen
         narrowest = f"the narrowest class is {min(self._widths.values()):.0f} px wide"
         explain(
@@ -56,6 +58,8 @@ class SegmentationDefaults(DenseDefaults):
             harm = evidence.probe.colour_harms()
             explain("colour", "--color-jitter 0" if harm else "varied", harm.evidence)
             chosen["color_jitter"] = 0.0 if harm else 0.3
+        if self._mirror_harms:
+            return chosen
         if "vflip" not in given and self._vertical_flips() and (harm := evidence.flip_harms(vertical=True)):
             explain("vflip", "--vflip 0", harm.evidence)
             return chosen
