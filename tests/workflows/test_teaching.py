@@ -18,6 +18,7 @@ import normvit
 from normvit.recipes.settings import Settings
 from normvit.runs import comparison
 from normvit.runs.folder import RunFolder
+from normvit.tasks import task_for
 from normvit.tasks.classification.augmentation import ClassificationAugmentation
 from normvit.tasks.pretraining import cache
 from normvit.tasks.pretraining.targets import Layout
@@ -26,7 +27,7 @@ from normvit.tasks.teaching.samples import SoftTarget
 from normvit.tasks.teaching.trust import shared_draws, trust_in
 from normvit.weights import default_teacher
 from normvit.weights.default_teacher import check_available
-from normvit.workflows import execution
+from normvit.workflows import execution, teacher_fit
 from normvit_runtime.preprocessing import Preprocessing
 
 DEFAULT = {"img_size": 32, "epochs": 1, "teacher_size": 42, "tensorboard": False}
@@ -220,6 +221,22 @@ def test_a_teacher_that_cannot_tell_the_classes_changes_nothing(mock_teacher, tm
     normvit.train(tmp_path / "data", tmp_path / "run", **TINY, teacher=mock_teacher, teacher_size=42, fit_teacher=True)
     assert_same_run(tmp_path / "run", tmp_path / "alone")
     assert (tmp_path / "run" / "teacher" / "model.safetensors").exists()
+
+
+def test_unlabelled_images_that_go_unused_do_not_lengthen_the_run(taught, colours, jobs, monkeypatch, tmp_path):
+    monkeypatch.setattr(teacher_fit, "trust_in", lambda *_: 0.0)
+    stopped(0, normvit.train, colours, tmp_path, **taught[1] | {"epochs": 40})
+    assert jobs[0].train_samples is jobs[0].train and jobs[0].total_steps == 40 * 24 // 8
+
+
+def test_soft_targets_do_not_favour_a_rare_label_twice(taught):
+    card = RunFolder(taught[0]).read_config().card
+    task = task_for(card.model_copy(update={"task": "multilabel", "class_counts": [900, 100, 9]}))
+    rates = np.array([0.5, 0.1, 0.02])
+    truth = np.arange(100)[:, None] < 100 * rates
+    head = task.fit_head(np.zeros((100, 1), np.float32), truth, Settings(balance="weights"), {})
+    found = task.soft_targets(head.logits(np.zeros((1, 1), np.float32)), Settings(balance="weights"))
+    assert found[0] == pytest.approx(rates, rel=0.01)
 
 
 def test_several_labels_and_a_limit_that_keeps_the_rare_one(taught, jobs, tmp_path):

@@ -29,17 +29,21 @@ from normvit_runtime.errors import NormvitError
 
 # Tokens are averaged down to this many a side, so that DINOv2-S takes 50 kB an image at any size.
 _LARGEST_GRID = 8
+# Above this size a teacher is run on fewer labelled images, so that its time stays bounded.
+_USUAL_SIZE = 168
+# Without the unlabelled images, a run needs no more passes than this over the labelled ones.
+_ENOUGH_PASSES = 40
 
 
 def with_fitted_teacher(job: Job, run: RunFolder, student: nn.Module) -> Job:
     """Fit and save the run's teacher unless that is done, and return the job that learns from it.
 
-    The job is returned as it is if the teacher is too poor on the data. `student` has its starting weights.
+    If the teacher is too poor on the data, the job has labels alone. `student` has its starting weights.
     """
     world, settings = job.world, job.settings
     record = world.on_main(run.read_config).teacher
     if record and not record.trust:
-        return job
+        return _untaught(job)
     kept = world.on_main(lambda: _kept_teacher(run, record)) if record else None
     saved = kept or world.on_main(lambda: teacher_model.unfitted(job, run))
     model, precision = teacher_model.running_copy(job, saved)
@@ -55,7 +59,8 @@ def with_fitted_teacher(job: Job, run: RunFolder, student: nn.Module) -> Job:
         fill(cache, world)
         return cache, cache.pooled()
 
-    chosen = rarest_first(job)[: max(settings.teacher_images or 0, len(saved.card.classes))]
+    limit = round((settings.teacher_images or 0) * min(_USUAL_SIZE / teacher.preprocessing.size, 1) ** 2)
+    chosen = rarest_first(job)[: max(limit, len(saved.card.classes))]
     labelled = np.sort(chosen)
     cache, pooled = cached("labelled", job.train.subset(labelled))
     trust = record.trust if record else 0.0
@@ -66,16 +71,24 @@ def with_fitted_teacher(job: Job, run: RunFolder, student: nn.Module) -> Job:
         head = world.on_main(lambda: teacher_fit.fit_head(job, features, chosen))
         saved = teacher_model.with_head(saved, head)
         if record:
-            _check_same(run, record, saved)
+            _check_same(run, record, saved, "Fitting it again gave other weights, as another CPU can. Restore it.")
         else:
             trust = world.on_main(lambda: teacher_fit.measure_trust(job, student, features, chosen, head))
         teacher_fit.score_and_save(job, run, saved, outputs, precision, trust)
     if not trust:
-        return job
+        return _untaught(job)
     parts = [(labelled, cache, pooled)]
     if job.unlabelled:
         parts.append((len(job.train) + np.arange(len(job.unlabelled)), *cached("unlabelled", job.unlabelled)))
     return _taught(job, saved, parts, trust)
+
+
+def _untaught(job: Job) -> Job:
+    """Return the job with shorter epochs, if it was planned for unlabelled images that it now cannot use."""
+    if job.repeats is None or not job.unlabelled:
+        return job
+    passes = min(max(_ENOUGH_PASSES / job.settings.epochs, 1), job.repeats.mean())
+    return dataclasses.replace(job, repeats=job.repeats * (passes / job.repeats.mean()))
 
 
 def _taught(job: Job, saved: SavedModel, parts: list[tuple[np.ndarray, TeacherCache, np.ndarray]], trust: float) -> Job:
@@ -84,7 +97,7 @@ def _taught(job: Job, saved: SavedModel, parts: list[tuple[np.ndarray, TeacherCa
     outputs: dict[int, tuple[np.ndarray, StoredRow]] = {}
     repeats = job.repeats
     for indices, cache, pooled in parts:
-        probabilities = job.task.probabilities(teacher_model.head_of(saved).logits(pooled))
+        probabilities = job.task.soft_targets(teacher_model.head_of(saved).logits(pooled), job.settings)
         outputs |= {index: (probabilities[row], cache(row, 0)) for row, index in enumerate(indices.tolist())}
     if job.unlabelled and repeats is not None:
         repeats = job.world.gather(shared_draws(repeats, probabilities, trust, balance.resamples(job.settings)))[0]
@@ -98,13 +111,13 @@ def _kept_teacher(run: RunFolder, record: FittedTeacher) -> SavedModel | None:
         saved = saved_model.load(run.teacher)
     except NormvitError:
         return None
-    _check_same(run, record, saved)
+    _check_same(run, record, saved, "Restore that folder, or move it away to have it fitted again.")
     return saved
 
 
-def _check_same(run: RunFolder, record: FittedTeacher, saved: SavedModel) -> None:
+def _check_same(run: RunFolder, record: FittedTeacher, saved: SavedModel, remedy: str) -> None:
     if teacher_model.digest_of(saved) != record.digest:
         raise CannotResume(
             f"{run.teacher} is no longer the teacher that the run has learned from, and the run is left as it is. "
-            "Restore that folder, or move it away to have it fitted again."
+            f"{remedy}"
         )

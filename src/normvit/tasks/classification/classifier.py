@@ -46,9 +46,14 @@ class Classifier(Task):
     def explained(self, output: Any) -> tuple[Tensor, Tensor]:
         """Turn the model's output into class scores, and the values that Grad-CAM differentiates."""
 
-    def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        """Return each image's probability of each class."""
-        return self.explained(torch.from_numpy(logits))[0].numpy()
+    @abstractmethod
+    def _class_weights(self) -> np.ndarray:
+        """Return how much a run that balances its classes favours each one."""
+
+    def soft_targets(self, logits: np.ndarray, settings: Settings) -> np.ndarray:
+        """Turn a fitted head's logits into probabilities, less the favour that training gives rare classes again."""
+        odds = np.log(self._class_weights(), dtype=np.float32) if settings.balance else 0
+        return self.explained(torch.from_numpy(logits - odds))[0].numpy()
 
     def announcements(self, settings: Settings) -> list[str]:
         whole = [f"resize   {settings.resize}, so that the whole of each image is seen"] * (settings.resize != "crop")

@@ -61,8 +61,9 @@ class Multilabel(Classifier):
 
     def _weights(self, favours_rare: bool) -> np.ndarray:
         """Return the loss weight of each label's positive images."""
-        if not favours_rare:
-            return np.ones(len(self.card.classes))
+        return self._class_weights() if favours_rare else np.ones(len(self.card.classes))
+
+    def _class_weights(self) -> np.ndarray:
         return balance.class_weights(np.array(self.card.class_counts)).clip(max=_MOST_WEIGHT)
 
     def repeats(self, images: Split, settings: Settings) -> np.ndarray | None:
