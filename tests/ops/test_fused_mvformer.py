@@ -10,7 +10,7 @@ from torch import nn
 
 import normvit
 from normvit.engine.machine import kept_for_backward
-from normvit.models.mvformer_blocks import Block, Downsample
+from normvit.models.mvformer_blocks import Block, Downsample, bias_free_norm
 
 
 def block(dim, res_scale=True, drop_path=0.0):
@@ -90,3 +90,12 @@ def test_recomputing_saves_memory_and_changes_no_bit():
         gradients.append(flat_gradients(model))
     assert torch.equal(*gradients)
     assert kept[0] < 0.75 * kept[1]
+
+
+@pytest.mark.parametrize("recompute", [False, True])
+@pytest.mark.parametrize("res_scale", [False, True])
+def test_block_with_layer_norms(kernels, res_scale, recompute):
+    layers = randomized(Block(21, normvit.MultiViewTokenMixer(21, 1), bias_free_norm, res_scale, 0.0))
+    layers.recompute, x = recompute, torch.randn(3, 9, 7, 21) * 2 + 0.5
+    assert_matches(layers, x)
+    assert fused_steps(layers(x)) == 2

@@ -1,36 +1,24 @@
 // Passes over (N, ..., C) that treat each value alone, and sum columns on the way for the gradients of parameters.
 // An output may be the same tensor as an input. A per-channel argument that is absent changes nothing.
-#include "activation.h"
+#include "training/gelu.h"
 #include "training/row_chunks.h"
 
 namespace normvit {
 namespace {
-
-struct Activated {
-  Vec value, slope;
-};
-
-// Abramowitz and Stegun's formula 7.1.28, as in activation.h, and its derivative.
-NORMVIT_INLINE Activated gelu_with_slope(Vec x) {
-  Vec size = (Vec)((Bits)x & 0x7fffffffu);
-  size = size > 8.0f ? splat(8.0f) : size;  // The tail is zero by here, and further out its powers would be denormal.
-  constexpr float a1 = 0.0498673470f, a2 = 0.0211410061f, a3 = 0.0032776263f, a4 = 0.0000380036f, a5 = 0.0000488906f,
-                  a6 = 0.0000053830f;
-  const Vec p = (((((a6 * size + a5) * size + a4) * size + a3) * size + a2) * size + a1) * size + 1.0f;
-  const Vec dp = ((((96 * a6 * size + 80 * a5) * size + 64 * a4) * size + 48 * a3) * size + 32 * a2) * size + 16 * a1;
-  const Vec inverse = 1.0f / p;
-  Vec tail = inverse;
-  NORMVIT_UNROLL
-  for (int i = 0; i < 4; ++i) tail *= tail;
-  const Vec area = 0.5f * size * tail, left_slope = 0.5f * tail - area * (dp * inverse);
-  return {relu(x) - area, x < 0 ? left_slope : 1.0f - left_slope};
-}
 
 // Calls body(offset in the tensor, channel, lanes) over the rows.
 template <class Body>
 NORMVIT_INLINE void for_values(Index first, Index end, Index C, Body body) {
   for (Index row = first; row < end; ++row)
     for_vectors(C, [&](Index c, auto lanes) NORMVIT_INLINE_LAMBDA { body(row * C + c, c, lanes); });
+}
+
+// Calls body(offset in the tensor, channel, lanes, R) over groups of R rows.
+template <class Body>
+NORMVIT_INLINE void for_value_groups(Index first, Index end, Index C, Body body) {
+  for_row_groups(first, end, [=](Index row, auto rows) NORMVIT_INLINE_LAMBDA {
+    for_vectors(C, [&](Index c, auto lanes) NORMVIT_INLINE_LAMBDA { body(row * C + c, c, lanes, rows); });
+  });
 }
 
 // z = (x - centre) * scale + shift: a bias, or BatchNorm.
@@ -53,9 +41,12 @@ void affine_forward(int threads, const Tensor& input, const MaybeTensor& centre_
     T* y = data<T>(output, "y", matrix.shape);
     matrix.for_each(threads, [&](Index first, Index end) {
       const float *centre = affine.centre.data(), *scale = affine.scale.data(), *shift = affine.shift.data();
-      for_values(first, end, matrix.C, [=](Index at, Index c, auto lanes) NORMVIT_INLINE_LAMBDA {
-        const Vec z = (load(x + at, lanes) - load(centre + c)) * load(scale + c) + load(shift + c);
-        store(y + at, gelu ? gelu_with_slope(z).value : z, lanes);
+      const Index C = matrix.C;
+      for_value_groups(first, end, C, [=]<int R>(Index at, Index c, auto lanes, Constant<R>) NORMVIT_INLINE_LAMBDA {
+        Vec z[R], slope[R];
+        NORMVIT_EACH_ROW z[r] = (load(x + at + r * C, lanes) - load(centre + c)) * load(scale + c) + load(shift + c);
+        if (gelu) gelu_with_slope(z, slope);
+        NORMVIT_EACH_ROW store(y + at + r * C, z[r], lanes);
       });
     });
   });
@@ -73,13 +64,21 @@ void affine_backward(int threads, const Tensor& grad, const Tensor& input, const
     matrix.sum_columns(threads, 2, sums_out, [&](Index first, Index end, float* sums) {
       const float *centre = affine.centre.data(), *scale = affine.scale.data(), *shift = affine.shift.data();
       float* centred_sums = sums + matrix.padded_c;
-      for_values(first, end, matrix.C, [=](Index at, Index c, auto lanes) NORMVIT_INLINE_LAMBDA {
-        const Vec centred = load(x + at, lanes) - load(centre + c), z = centred * load(scale + c) + load(shift + c);
-        const Activated activated = gelu ? gelu_with_slope(z) : Activated{z, splat(1)};
-        const Vec dz = load(g + at, lanes) * activated.slope;
-        store(grad_z + at, dz, lanes);
-        if (y) store(y + at, activated.value, lanes);
-        accumulate(sums + c, dz), accumulate(centred_sums + c, dz * centred);
+      const Index C = matrix.C;
+      for_value_groups(first, end, C, [=]<int R>(Index at, Index c, auto lanes, Constant<R>) NORMVIT_INLINE_LAMBDA {
+        Vec centred[R], z[R], slope[R], sum{}, centred_sum{};
+        NORMVIT_EACH_ROW {
+          centred[r] = load(x + at + r * C, lanes) - load(centre + c);
+          z[r] = centred[r] * load(scale + c) + load(shift + c), slope[r] = splat(1);
+        }
+        if (gelu) gelu_with_slope(z, slope);
+        NORMVIT_EACH_ROW slope[r] *= load(g + at + r * C, lanes);
+        NORMVIT_EACH_ROW {
+          store(grad_z + at + r * C, slope[r], lanes);
+          if (y) store(y + at + r * C, z[r], lanes);
+          sum += slope[r], centred_sum += slope[r] * centred[r];
+        }
+        accumulate(sums + c, sum), accumulate(centred_sums + c, centred_sum);
       });
     });
   });

@@ -1,71 +1,12 @@
 // A linear layer's weight gradient in float32: grad^T @ x, for a tall grad (..., outputs) and x (..., inputs).
 // With `bfloat16` the factors are rounded to that, and may be of either dtype.
-#include "bindings/tensor.h"
+#include "training/gradient_tiles.h"
 
-namespace normvit {
+namespace normvit::training {
 namespace {
 
 // A block of the result, and the words that pass through it at a time, sized so that all three parts stay in cache.
 constexpr Index kBlockTiles = 32, kBlockInputs = 320, kDepth = 128, kMinTasks = 16;
-
-// The strides of a copied block: between its rows, and between its strips of kTileColumns words.
-struct Layout {
-  Index row_stride, strip_stride;
-};
-
-// One factor, (rows, width), of either dtype.
-struct Factor {
-  const void* values;
-  Index width;
-  bool is_float;
-
-  Factor(const Tensor& tensor, const char* name, const Shape& shape, bool bfloat16)
-      : width(shape.back()), is_float(!bfloat16 || holds<float>(tensor)) {
-    values = is_float ? (void*)data<float>(tensor, name, shape) : (void*)data<BFloat16>(tensor, name, shape);
-  }
-
-  // Copies the rows [row, end) of `cols` columns from `first` on as words, padded with zeros to whole vectors.
-  template <class Math>
-  void copy(Index row, Index end, Index first, Index cols, Layout layout, float* to) const {
-    const auto run = [=, width = width](const auto* from) {
-      float* line = to;
-      from += row * width + first;
-      for (Index r = row; r < end; r += Math::kValues, from += Math::kValues * width, line += layout.row_stride) {
-        const auto* next = r + 1 < end ? from + width : nullptr;
-        for (Index strip = 0; strip * kTileColumns < cols; ++strip) {
-          float* words = line + strip * layout.strip_stride;
-          const Index left = strip * kTileColumns;
-          NORMVIT_UNROLL
-          for (int v = 0; v < kTileVectors; ++v, words += kLanes) {
-            const Index c = left + v * kLanes;
-            if (next && c + kLanes <= cols) store(words, Math::pack_columns(from + c, from + width + c, kLanes));
-            else if (c < cols) store(words, Math::pack_columns(from + c, next ? next + c : nullptr, cols - c));
-          }
-        }
-      }
-    };
-    is_float ? run(static_cast<const float*>(values)) : run(static_cast<const BFloat16*>(values));
-  }
-
-  NORMVIT_INLINE void prefetch(Index row, Index first, Index cols) const {
-    const Index size = is_float ? 4 : 2;
-    const char* from = static_cast<const char*>(values) + (row * width + first) * size;
-    for (Index byte = 0; byte < cols * size; byte += 64) __builtin_prefetch(from + byte, 0, 2);
-  }
-};
-
-template <class Math, int P, int V>
-__attribute__((noinline)) void add_tile(const float* left, Index left_stride, const float* right, Index depth,
-                                        bool first, float* out) {
-  Tile<Math, P, V> tile;
-#pragma GCC unroll 2
-  for (Index k = 0; k < depth; ++k, left += left_stride, right += kTileColumns)
-    tile.add_row([&](int p) { return left + p; }, right);
-  tile.for_each([&](int p, Index c, Vec sum) NORMVIT_INLINE_LAMBDA {
-    float* to = out + p * kTileColumns + c;
-    store(to, first ? sum : load(to) + sum);
-  });
-}
 
 template <class Math>
 void multiply(int threads, const Factor g, const Factor x, Index rows, float* result) {
@@ -97,13 +38,8 @@ void multiply(int threads, const Factor g, const Factor x, Index rows, float* re
         for (Index o = 0; o < block_rows; o += kTileRows) {
           for (const Index until = std::min(last, ahead + pace); ahead < until; ++ahead)
             g.prefetch(ahead, top, block_rows), x.prefetch(ahead, left, block_cols);
-          with_constant<kTileRows / 2>(std::min<Index>(kTileRows / 2, ceil_div(block_rows - o, 2)), [&](auto pairs) {
-            with_constant<kTileVectors>(std::min<Index>(kTileVectors, ceil_div(block_cols - c, kLanes)), [&](auto V) {
-              add_tile<Math, 2 * decltype(pairs)::value, decltype(V)::value>(
-                  lefts + o, left_layout.row_stride, rights + c * kDepth, depth, row == begin,
-                  sums + c * height + o * kTileColumns);
-            });
-          });
+          add_tile<Math>(block_rows - o, block_cols - c, lefts + o, left_layout.row_stride, rights + c * kDepth, depth,
+                         row == begin, sums + c * height + o * kTileColumns);
         }
     }
   });
@@ -134,4 +70,4 @@ void weight_gradient(int threads, const Tensor& grad, const Tensor& input, bool 
 const Bindings bindings([](nb::module_& m) { m.def("weight_gradient", weight_gradient, WithoutGil()); });
 
 }  // namespace
-}  // namespace normvit
+}  // namespace normvit::training

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from normvit.ops import reference
 from normvit.ops.fused_layers import Tensors
-from normvit.ops.launch import depthwise, kernels, star_relu
+from normvit.ops.launch import depthwise, kernels, mlp, star_relu
 from normvit.ops.matmul import Matmul
 
 
@@ -40,6 +40,23 @@ class MlpBody(NamedTuple):
     def reference(self, x: Tensor, parameters: Tensors, saved: Tensors) -> Tensor:
         first, second, *scale_and_bias = parameters
         return F.linear(reference.star_relu(F.linear(x, first), torch.cat(scale_and_bias)), second)
+
+
+class SmallMlpBody(MlpBody):
+    """MVFormer's MLP as one kernel each way, for weights that `mlp.fits`."""
+
+    def forward(self, x: Tensor, parameters: Tensors, out: torch.dtype | None) -> tuple[Tensor, list[Tensor]]:
+        first, second, *scale_and_bias = parameters
+        affine = torch.cat(scale_and_bias)
+        y, hidden = mlp.forward(x, first, None, affine, second, self.matmul.dtype, out)
+        return y, [hidden, affine]
+
+    def backward(
+        self, grad: Tensor, x: Tensor, parameters: Tensors, saved: Tensors, needed: Sequence[bool]
+    ) -> list[Any]:
+        (first, second, *_), (hidden, affine) = parameters, saved
+        *grads, sums = mlp.backward(grad, x, hidden, first, affine, second)
+        return [*grads, *sums.sum(1, keepdim=True).unbind()]
 
 
 class MixerBody(NamedTuple):

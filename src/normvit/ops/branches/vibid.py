@@ -15,10 +15,10 @@ from torch import Tensor
 from normvit.ops import description
 from normvit.ops.batch_norm import can_fuse_batch_norm
 from normvit.ops.branches import Body
-from normvit.ops.branches.vibid_bodies import AttentionBody, LocalBody, MlpBody
+from normvit.ops.branches.vibid_bodies import AttentionBody, LocalBody, MlpBody, SmallMlpBody
 from normvit.ops.dispatch import are_kernel_parameters
 from normvit.ops.fused_layers import Tensors, run_fused
-from normvit.ops.launch import kernels, layer_norm
+from normvit.ops.launch import kernels, layer_norm, mlp
 from normvit.ops.matching import CannotFuse, require
 from normvit.ops.matmul import Matmul, autocast_dtype
 
@@ -42,8 +42,10 @@ def _body(x: Tensor, layers: Any) -> tuple[Body, torch.dtype, Sequence[Any]]:
     """Return the fused form of an MLP, attention or filter pair, its input dtype, and the layers that it reads."""
     dtype = autocast_dtype(x)
     match layers:
-        case description.GeluMlp():
-            return MlpBody(Matmul.for_rows(x, dtype)), dtype, layers
+        case description.GeluMlp(first, second):
+            matmul = Matmul.for_rows(x, dtype)
+            is_small = matmul.on_kernels and mlp.fits(first.weight, second.weight)
+            return (SmallMlpBody if is_small else MlpBody)(matmul), dtype, layers
         case description.Attention(qkv, projection, heads, "binorm"):
             return AttentionBody(Matmul.for_rows(x, dtype), heads), dtype, [qkv, projection]
         case description.LocalConvs(first, bn, second):

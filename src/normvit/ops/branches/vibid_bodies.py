@@ -9,7 +9,7 @@ from torch import Tensor
 
 from normvit.ops import batch_norm, reference
 from normvit.ops.fused_layers import Tensors
-from normvit.ops.launch import depthwise, kernels
+from normvit.ops.launch import depthwise, kernels, mlp
 from normvit.ops.matmul import Matmul
 
 
@@ -39,6 +39,21 @@ class MlpBody(NamedTuple):
     def reference(self, x: Tensor, parameters: Tensors, saved: Tensors) -> Tensor:
         first, bias, second = parameters
         return F.linear(F.gelu(F.linear(x, first, bias)), second)
+
+
+class SmallMlpBody(MlpBody):
+    """ViBid's MLP as one kernel each way, for weights that `mlp.fits`."""
+
+    def forward(self, x: Tensor, parameters: Tensors, out: torch.dtype | None) -> tuple[Tensor, list[Tensor]]:
+        first, bias, second = parameters
+        y, hidden = mlp.forward(x, first, bias, None, second, self.matmul.dtype, out)
+        return y, [hidden]
+
+    def backward(
+        self, grad: Tensor, x: Tensor, parameters: Tensors, saved: Tensors, needed: Sequence[bool]
+    ) -> list[Any]:
+        grad_x, grad_first, grad_second, sums = mlp.backward(grad, x, saved[0], parameters[0], None, parameters[2])
+        return [grad_x, grad_first, sums[0], grad_second]
 
 
 class AttentionBody(NamedTuple):
