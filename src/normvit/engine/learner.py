@@ -66,6 +66,8 @@ class Learner:
         self.scaler = torch.amp.GradScaler(world.device.type, enabled=settings.precision == "fp16")
         self.ema = None if settings.ema_decay is None else ModelEmaV3(objective, settings.ema_decay)
         self._parameters = [p for p in objective.parameters() if p.requires_grad]
+        # Found once, since a walk over all modules costs a small model a few percent of its step.
+        self._buffer_owners = [module for module in objective.modules() if module._buffers]
         self._run: Any = objective
         if world.size > 1:
             # Looking for unused parameters also stops DDP from re-bucketing after its first step, which would change
@@ -81,7 +83,7 @@ class Learner:
 
     def step(self, step: int, rate: float, batches: Iterator[TrainingBatch], count: int) -> StepResult:
         """Train on the next `count` micro-batches. If the loss or a gradient is not finite, no rank's model changes."""
-        restore_buffers = buffer_restorer(self.objective)
+        copies = [(buffer, buffer.clone()) for _, buffer in self._buffers()]
         loss = torch.zeros((), device=self.world.device)
         for turn, batch in zip(range(count), batches, strict=False):
             seed = derive_seed(self.settings.seed, "model", step, turn, self.world.rank)
@@ -90,7 +92,7 @@ class Learner:
         self.scaler.unscale_(self.optimizer)
         norm = torch.nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None])
         # A statistic can overflow while the loss does not. Times zero, infinity turns the loss to NaN.
-        statistics = [buffer for name, buffer in self.objective.named_buffers() if name.endswith("running_var")]
+        statistics = [buffer for name, buffer in self._buffers() if name.endswith("running_var")]
         if statistics:
             loss += 0 * torch.cat(statistics).max()
         total, size = self.world.sum(torch.stack([loss, norm.to(loss)])).tolist()
@@ -98,10 +100,14 @@ class Learner:
         if applied:
             self._apply(rate, norm)
         else:
-            restore_buffers()
+            for buffer, copy in copies:
+                buffer.copy_(copy)
         overflowed = not applied and self._lower_scale(total)
         self.optimizer.zero_grad()
         return StepResult(total, applied, overflowed)
+
+    def _buffers(self) -> list[tuple[str, Tensor]]:
+        return [(name, x) for module in self._buffer_owners for name, x in module._buffers.items() if x is not None]
 
     def _lower_scale(self, loss: float) -> bool:
         """Update fp16's loss scale after a failed step, and return whether it went down."""

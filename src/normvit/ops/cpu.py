@@ -1,5 +1,6 @@
 """Calls the C++ kernels with torch tensors, in the best build for this CPU."""
 
+import threading
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -11,7 +12,23 @@ from normvit.ops.tensors import require_readable
 from normvit_runtime.kernels import instruction_sets, load_best
 from normvit_runtime.kernels import load as load_module
 
-__all__ = ["Kernels", "has_wide_vectors", "instruction_sets", "kernels", "load", "why_missing"]
+__all__ = ["Kernels", "has_wide_vectors", "instruction_sets", "kernels", "load", "trust", "why_missing"]
+
+
+class _Trust(threading.local):
+    """A context in which this thread's kernels skip `require_readable`, because the caller has checked its inputs."""
+
+    depth = 0
+
+    def __enter__(self) -> None:
+        self.depth += 1
+
+    def __exit__(self, *_: object) -> None:
+        self.depth -= 1
+
+
+trust = _Trust()
+_TENSORS = frozenset([torch.Tensor, torch.nn.Parameter])
 
 
 def _export(argument: Any) -> Any:
@@ -34,7 +51,10 @@ class Kernels:
         function = getattr(self._module, name)
 
         def call(*arguments: Any) -> None:
-            function(torch.get_num_threads(), *map(_export, arguments))
+            if trust.depth:
+                function(torch.get_num_threads(), *[to_dlpack(x) if type(x) in _TENSORS else x for x in arguments])
+            else:
+                function(torch.get_num_threads(), *map(_export, arguments))
 
         setattr(self, name, call)
         return call

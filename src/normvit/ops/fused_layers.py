@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from normvit.ops import cpu
 from normvit.ops.fused import kernels_can_run, reference_gradients
 from normvit.ops.tensors import materialize
 
@@ -27,7 +28,7 @@ class FusedLayers(Protocol):
 
 
 def run_fused(layers: FusedLayers, *inputs: Tensor | None) -> Tensor:
-    """Return the layers' output for these inputs, which include their parameters."""
+    """Return the layers' output for these inputs, which include their parameters and must all be readable."""
     return _Fused.apply(layers, *inputs)
 
 
@@ -36,7 +37,8 @@ class _Fused(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, layers: FusedLayers, *inputs: Tensor | None) -> Tensor:
-        with torch.autocast("cpu", enabled=False):
+        # This guard is `torch.autocast(enabled=False)` without its Python.
+        with torch._C._DisableAutocast(), cpu.trust:
             y, saved = layers.forward(inputs)
         ctx.save_for_backward(*inputs, *saved)
         ctx.layers, ctx.input_count = layers, len(inputs)
@@ -46,7 +48,8 @@ class _Fused(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         grad, tensors = materialize(grad), ctx.saved_tensors
         inputs, saved = tensors[: ctx.input_count], tensors[ctx.input_count :]
-        with torch.autocast("cpu", enabled=False):
+        with torch._C._DisableAutocast():
             if kernels_can_run(grad, *tensors):
-                return (None, *ctx.layers.backward(grad.contiguous(), inputs, saved, ctx.needs_input_grad[1:]))
+                with cpu.trust:
+                    return (None, *ctx.layers.backward(grad.contiguous(), inputs, saved, ctx.needs_input_grad[1:]))
             return (None, *reference_gradients(lambda *own: ctx.layers.reference(own, saved), inputs, grad))

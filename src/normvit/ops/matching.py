@@ -28,7 +28,7 @@ def is_fusable(module: Any, *kinds: type) -> bool:
         and not (module._forward_hooks or module._forward_pre_hooks)
         and not (module._backward_hooks or module._backward_pre_hooks)
         and not nn.modules.module._has_any_global_hook()
-        and not any(callable(value) for value in module.__dict__.values())
+        and not any(map(callable, module.__dict__.values()))
         and _has_supported_settings(module)
     )
 
@@ -36,7 +36,7 @@ def is_fusable(module: Any, *kinds: type) -> bool:
 def _has_supported_settings(layer: nn.Module) -> bool:
     if isinstance(layer, nn.Conv2d):
         return layer.dilation == (1, 1) and layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
-    if isinstance(layer, nn.BatchNorm2d | nn.SyncBatchNorm):
+    if isinstance(layer, (nn.BatchNorm2d, nn.SyncBatchNorm)):
         return layer.running_mean is not None and layer.running_var is not None
     if isinstance(layer, nn.LayerNorm):
         return len(layer.normalized_shape) == 1

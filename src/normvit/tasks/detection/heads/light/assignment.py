@@ -7,10 +7,10 @@ times cells.
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from normvit.tasks.detection.heads.light.coding import decode
+from normvit.tasks.detection.heads.light.focal import quality_focal_loss
 from normvit.tasks.detection.heads.light.network import STRIDES, Cells
 
 # Candidates lie within this many cells of the object's centre, on each level.
@@ -53,11 +53,6 @@ def assign(outputs: Cells, images: Tensor, boxes: Tensor, labels: Tensor) -> Mat
     won = _cheapest(images[objects, 0] * len(outputs.grid) + cells[objects, chosen], costs[objects, ranks])
     objects, chosen = objects[won], chosen[won]
     return Matches(objects, cells[objects, chosen], ious[objects, chosen], ranks[won])
-
-
-def quality_focal_loss(logits: Tensor, targets: Tensor) -> Tensor:
-    """Return each score's cross-entropy with a soft target, weighted by its squared error (Li et al., 2020)."""
-    return F.binary_cross_entropy_with_logits(logits, targets, reduction="none") * (logits.sigmoid() - targets).square()
 
 
 def _candidates(centres: Tensor, shapes: list[tuple[int, int]]) -> tuple[Tensor, Tensor]:

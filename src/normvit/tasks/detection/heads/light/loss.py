@@ -5,8 +5,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchvision.ops import generalized_box_iou_loss
 
-from normvit.tasks.detection.heads.light.assignment import Matches, assign, quality_focal_loss
+from normvit.tasks.detection.heads.light.assignment import Matches, assign
 from normvit.tasks.detection.heads.light.coding import decode, encode
+from normvit.tasks.detection.heads.light.focal import summed_focal_loss
 from normvit.tasks.detection.heads.light.network import Cells, LightDetector
 
 _GIOU_WEIGHT, _L1_WEIGHT, _MASK_WEIGHT = 2.0, 0.5, 2.0
@@ -43,8 +44,7 @@ def _class_and_box_loss(outputs: Cells, matches: Matches, image_of: Tensor, trut
     objects, cells, ious, _ = matches
     images, boxes = image_of[objects], truth["boxes"][objects]
     offsets, grid = outputs.offsets[images, cells], outputs.grid[cells]
-    scores = torch.zeros_like(outputs.logits).index_put_((images, cells, truth["labels"][objects]), ious)
-    loss = quality_focal_loss(outputs.logits, scores).sum() / ious.sum().clamp_min(1)
+    loss = summed_focal_loss(outputs.logits, (images, cells, truth["labels"][objects]), ious) / ious.sum().clamp_min(1)
     giou = generalized_box_iou_loss(decode(offsets, grid), boxes)
     # An IoU has almost no gradient for a box that is far smaller than its prediction, so there is an L1 loss too.
     errors = _GIOU_WEIGHT * giou + _L1_WEIGHT * (offsets - encode(boxes, grid)).abs().mean(1)
