@@ -4,14 +4,11 @@
 // A block of rows goes through both layers while it is in cache. Of the wide tensors, only the activation's input goes
 // to memory: `hidden` holds it for backward, block by block, and within a block panel by panel.
 #include "training/gelu.h"
-#include "training/gradient_tiles.h"
-#include "training/linear_tiles.h"
+#include "training/row_blocks.h"
 
 namespace normvit::training {
 namespace {
 
-// The words in a column of a block, and the most runs of blocks whose gradients are summed apart.
-constexpr Index kDepth = 96, kMaxRuns = 32;
 constexpr Index kWidthMultiple = 32;
 
 struct Activation {
@@ -45,42 +42,6 @@ struct Mlp {
     rows = x.size() / C, hidden_shape.back() = H;
     const float* star = data<float>(star_in, "star", {2});
     activation = {star != nullptr, star ? star[0] : 0, star ? star[1] : 0};
-  }
-};
-
-// A whole weight, packed.
-template <class Math>
-struct Panels {
-  Index outputs, depth;
-  Scratch<float> packed;
-
-  Panels(int threads, const Weight weight)
-      : outputs(weight.outputs),
-        depth(weight.inputs / Math::kValues),
-        packed(ceil_div(outputs, kTileColumns), depth * kTileColumns) {
-    parallel_for(threads, ceil_div(outputs, kTileColumns),
-                 [&](Index i, int) { weight.pack<Math>(i * kTileColumns, depth, packed[i]); });
-  }
-
-  Index width(Index first) const { return std::min(kTileColumns, outputs - first); }
-
-  // Writes the outputs of the panel that starts at `first` to y, whose rows are `stride` apart.
-  template <class Out>
-  void multiply(Index first, const float* x, Index rows, const float* bias, Out* y, Index stride) const {
-    const Product<Math, Out> product{x, bias ? bias + first : nullptr, y, rows, stride, depth, depth};
-    with_constant<kTileVectors>(width(first) / kLanes, [&](auto V) {
-      product.template tiles<decltype(V)::value>(0, rows, 0, packed[first / kTileColumns]);
-    });
-  }
-
-  // Writes all outputs of `rows` rows, from `row` on, to a tensor of either dtype.
-  void multiply(const float* x, Index row, Index rows, const Factor y) const {
-    const auto run = [&]<class Out>(Out) {
-      Out* to = static_cast<Out*>(const_cast<void*>(y.values)) + row * outputs;
-      for (Index first = 0; first < outputs; first += kTileColumns)
-        multiply(first, x, rows, nullptr, to + first, outputs);
-    };
-    y.is_float ? run(float{}) : run(typename Math::Value{});
   }
 };
 
@@ -130,11 +91,11 @@ void forward(int threads, const Tensor& input, const Tensor& first_in, const May
     using T = typename Math::Value;
     T* hidden = data<T>(hidden_out, "hidden", mlp.hidden_shape);
     const Panels<Math> first(threads, {mlp.first, H, C, C, 1}), second(threads, {mlp.second, C, H, H, 1});
-    const Index block = kDepth * Math::kValues, blocks = ceil_div(mlp.rows, block);
-    const Scratch<float> scratch(usable_threads(threads, blocks), kDepth * (C + H));
+    const Index block = kBlockDepth * Math::kValues, blocks = ceil_div(mlp.rows, block);
+    const Scratch<float> scratch(usable_threads(threads, blocks), kBlockDepth * (C + H));
     parallel_for(threads, blocks, [&](Index task, int thread) {
       const Index row = task * block, rows = std::min(block, mlp.rows - row);
-      float *words = scratch[thread], *activated = words + kDepth * C;
+      float *words = scratch[thread], *activated = words + kBlockDepth * C;
       x.copy_rows<Math>(row, row + rows, words);
       for (Index h = 0; h < H; h += kTileColumns) {
         T* panel = hidden + row * H + h * rows;
@@ -171,20 +132,20 @@ struct Gradients {
 template <class Math>
 struct Backward {
   using T = typename Math::Value;
-  static constexpr Index kBlock = kDepth * Math::kValues;
+  static constexpr Index kBlock = kBlockDepth * Math::kValues;
   const Mlp& mlp;
   const Factor grad, x, grad_x;
   const T* hidden;
   // Both are transposed.
   const Panels<Math> first, second;
 
-  Index space() const { return kDepth * (mlp.C + mlp.H + 2 * odd_cache_lines(mlp.C) + 4 * kTileColumns); }
+  Index space() const { return kBlockDepth * (mlp.C + mlp.H + 2 * odd_cache_lines(mlp.C) + 4 * kTileColumns); }
 
   // Writes x's gradient for the block at `row`, and adds to the parameters' gradients, or writes them if `is_first`.
   void run(Index row, bool is_first, float* scratch, float* gradients) const {
     const Index C = mlp.C, H = mlp.H, rows = std::min(kBlock, mlp.rows - row), depth = ceil_div(rows, Math::kValues);
     const Layout left{odd_cache_lines(C), kTileColumns}, right{kTileColumns, 0};
-    const auto take = [&](Index width) { return (scratch += kDepth * width) - kDepth * width; };
+    const auto take = [&](Index width) { return (scratch += kBlockDepth * width) - kBlockDepth * width; };
     float *words = take(C), *x_columns = take(left.row_stride), *grad_columns = take(left.row_stride);
     float *grad_activated = take(2 * kTileColumns), *columns = take(kTileColumns);
     T *activated = reinterpret_cast<T*>(take(kTileColumns)), *grad_hidden = reinterpret_cast<T*>(take(H));
@@ -196,10 +157,10 @@ struct Backward {
       const auto add_product = [&](const float* lefts, const Factor factor, float* to) {
         factor.copy<Math>(0, rows, 0, cols, right, columns);
         for (Index c = 0; c < C; c += kTileRows)
-          add_tile<Math>(C - c, cols, lefts + c, left.row_stride, columns, depth, is_first, to + c * kTileColumns);
+          add_tile<Math>(C - c, cols, lefts + c, left.row_stride, columns, depth, false, to + c * kTileColumns);
       };
       float* sums = gradients + 2 * C * kTileColumns;
-      if (is_first) std::fill_n(sums, 2 * kTileColumns, 0.0f);
+      if (is_first) std::fill_n(gradients, Gradients{C, H}.panel_size(), 0.0f);
       second.multiply(h, words, rows, nullptr, grad_activated, cols);
       activate_backward(mlp.activation, hidden + row * H + h * rows, grad_activated, rows, cols, activated,
                         grad_hidden + h, H, sums);
@@ -228,27 +189,13 @@ void backward(int threads, const Tensor& grad, const Tensor& input, const Tensor
                               {threads, {mlp.first, C, H, 1, C}},
                               {threads, {mlp.second, H, C, 1, H}}};
     const Gradients layout{C, H};
-    const Index blocks = ceil_div(mlp.rows, pass.kBlock), runs = std::min(ceil_div(blocks, 2), kMaxRuns);
-    const Index team = usable_threads(threads, runs);
-    const Scratch<float> scratch(team, pass.space()), partial(team + 1, layout.size());
-    // The runs are added in order, a team's at a time, so that the sums stay in cache and no bit depends on the team.
-    float* total = partial[team];
-    for (Index done = 0; done < runs; done += team) {
-      const Index count = std::min(team, runs - done);
-      parallel_for(threads, count, [&](Index i, int thread) {
-        const Index begin = (done + i) * blocks / runs, end = (done + i + 1) * blocks / runs;
-        for (Index block = begin; block < end; ++block)
-          pass.run(block * pass.kBlock, block == begin, scratch[thread], done + i ? partial[i] : total);
-      });
-      parallel_for(threads, ceil_div(H, kTileColumns), [&](Index panel, int) {
-        const Index h = panel * kTileColumns, cols = pass.second.width(h), start = layout.at(0, h);
-        for (Index i = done ? 0 : 1; i < count; ++i)
-          for (Index row = start; row < start + layout.panel_size(); row += kTileColumns)
-            for (Index c = 0; c < cols; c += kLanes) accumulate(total + row + c, load(partial[i] + row + c));
-      });
-    }
+    const Index blocks = ceil_div(mlp.rows, pass.kBlock);
+    const Scratch<float> scratch(usable_threads(threads, blocks), pass.space());
+    const auto total = sum_over_blocks(threads, blocks, layout.size(), [&](Index i, int thread, bool first, float* to) {
+      pass.run(i * pass.kBlock, first, scratch[thread], to);
+    });
     parallel_for(threads, H / kLanes,
-                 [&](Index i, int) { layout.write(total, i * kLanes, grad_first, grad_second, sums); });
+                 [&](Index i, int) { layout.write(total[0], i * kLanes, grad_first, grad_second, sums); });
   });
 }
 

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from normvit.ops.matching import workaround
+
 
 def keep_narrow_maps_in_float32(model: nn.Module) -> None:
     """Make each padded, strided convolution run in float32 on inputs that are narrower than its stride."""
@@ -17,6 +19,7 @@ def keep_narrow_maps_in_float32(model: nn.Module) -> None:
             conv.register_forward_hook(_redo_if_narrow)
 
 
+@workaround
 def _redo_if_narrow(conv: Any, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
     """Recompute a convolution in float32 if its input is narrow. The faulty backward pass then never runs."""
     if inputs[0].shape[-1] >= conv.stride[1]:

@@ -14,6 +14,7 @@ from normvit.layers import MultiViewNorm, MultiViewTokenMixer, StarReLU
 from normvit.models.backbone import initialize
 from normvit.ops import description
 from normvit.ops.branches.mvformer import add_branch
+from normvit.ops.conv import convolve
 from normvit.ops.description import Branch, Conv, match_square_conv
 from normvit.ops.dispatch import may_fuse_layers, overflowed_fp16
 from normvit.ops.layer_norm import layer_norm
@@ -38,7 +39,7 @@ class Stem(nn.Module):
         self.norm = bias_free_norm(dim, **dd)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.conv(x).permute(0, 2, 3, 1)
+        x = (self.conv(x) if torch.jit.is_scripting() else convolve(x, self.conv)).permute(0, 2, 3, 1)
         x = self.norm(x) if torch.jit.is_scripting() else layer_norm(x, self.norm)
         return x.permute(0, 3, 1, 2)
 
@@ -55,8 +56,8 @@ class Downsample(nn.Module):
         self.conv = nn.Conv2d(in_dim, dim, 3, stride=2, padding=1, **dd)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.norm(x) if torch.jit.is_scripting() else layer_norm(x, self.norm)
-        return self.conv(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        x = (self.norm(x) if torch.jit.is_scripting() else layer_norm(x, self.norm)).permute(0, 3, 1, 2)
+        return (self.conv(x) if torch.jit.is_scripting() else convolve(x, self.conv)).permute(0, 2, 3, 1)
 
     def describe(self) -> list[Any]:
         return [match(self.norm, *_NORMS), Conv(match_square_conv(self.conv))]

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from normvit.ops.conv import convolve
 from normvit.ops.dispatch import are_kernel_parameters, may_fuse_layers
 from normvit.ops.fused_layers import Tensors, run_fused
 from normvit.ops.launch import kernels
@@ -81,7 +82,7 @@ def run_with_fused_batch_norms(layers: Any, x: Tensor) -> Tensor:
             fused, remaining = _BatchNorm(layer, layer.training, gelu), remaining[int(gelu) :]
             x = run_fused(fused, x.permute(0, 2, 3, 1).contiguous(), layer.weight, layer.bias).permute(0, 3, 1, 2)
         else:
-            x = layer(x)
+            x = convolve(x, layer)
     return x
 
 

@@ -3,12 +3,21 @@
 Fused code reads a module's weights and never calls it, so it would lose a hook, a subclass or a replaced method.
 """
 
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
 
 from normvit.ops.tensors import is_readable
+
+_Hook = TypeVar("_Hook")
+_WORKAROUNDS: list[object] = []
+
+
+def workaround(hook: _Hook) -> _Hook:
+    """Mark a forward hook that only avoids a bug in PyTorch's own kernel, so that fused code may leave it out."""
+    _WORKAROUNDS.append(hook)
+    return hook
 
 
 class CannotFuse(ValueError):
@@ -25,7 +34,8 @@ def is_fusable(module: Any, *kinds: type) -> bool:
     """Return whether the module is exactly one of `kinds`, with no hook, replaced method or unsupported setting."""
     return (
         type(module) in kinds
-        and not (module._forward_hooks or module._forward_pre_hooks)
+        and not module._forward_pre_hooks
+        and (not module._forward_hooks or all(hook in _WORKAROUNDS for hook in module._forward_hooks.values()))
         and not (module._backward_hooks or module._backward_pre_hooks)
         and not nn.modules.module._has_any_global_hook()
         and not any(map(callable, module.__dict__.values()))
