@@ -5,7 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from PIL import Image
-from timm.data.auto_augment import posterize
+from timm.data.auto_augment import posterize, rotate, shear_x, shear_y, translate_x_rel, translate_y_rel
+
+from normvit.data.batches.warp import Warpable
+
+_WARPS = (rotate, shear_x, shear_y, translate_x_rel, translate_y_rel)
 
 
 def keep_images_visible(composed: Any) -> None:
@@ -34,7 +38,9 @@ class _Guarded:
         if self.function is posterize:
             # At its strongest it would keep no bits.
             levels = (max(levels[0], 1),)
-        changed = self.function(image, *levels, **options)
+        changed = self.function(Warpable(image) if self.function in _WARPS else image, *levels, **options)
+        if changed.getpixel((0, 0)) != changed.getpixel((changed.width // 2, changed.height // 2)):
+            return changed
         # A dark image can still be blank at one bit, and any image after a long shift.
         extremes: Any = changed.getextrema()
         return image if all(low == high for low, high in extremes) else changed

@@ -2,6 +2,7 @@
 
 import math
 import random
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,9 +50,14 @@ class Window(NamedTuple):
 
     def cut(self, image: Image.Image, resample: Image.Resampling) -> np.ndarray:
         """Crop, resize and flip an image."""
-        pixels = np.asarray(image.resize(self.upright_size, resample, self.box))
-        pixels = pixels[:: -1 if self.flipped else 1, :: -1 if self.mirrored else 1]
-        return (pixels.swapaxes(0, 1) if self.transposed else pixels).copy()
+        return np.array(self.oriented(image.resize(self.upright_size, resample, self.box)))
+
+    def oriented(self, image: Image.Image) -> Image.Image:
+        """Flip a resized crop. NumPy is several times as slow at that, over runs of three bytes."""
+        ways = Image.Transpose.FLIP_LEFT_RIGHT, Image.Transpose.FLIP_TOP_BOTTOM, Image.Transpose.TRANSPOSE
+        for way in compress(ways, (self.mirrored, self.flipped, self.transposed)):
+            image = image.transpose(way)
+        return image
 
     def move(self, boxes: np.ndarray) -> np.ndarray:
         """Map boxes from the image's coordinates to the crop's."""
@@ -72,6 +78,7 @@ class WindowAugmentation:
 
     def __init__(self, preprocessing: Preprocessing, settings: Settings) -> None:
         self.preprocessing, self.settings = preprocessing, settings
+        self.jitter = jitter(settings)
 
     def point_of_interest(self, target: Any) -> tuple[float, float] | None:
         """Return a random labelled point for a tile to contain, since few random tiles hit a small object."""
@@ -104,10 +111,10 @@ class WindowAugmentation:
 
     def pixels(self, image: Image.Image, window: Window) -> Tensor:
         """Return the window's pixels: colour-jittered, normalized and padded."""
-        cut = window.cut(image, Image.Resampling.BILINEAR)
-        if self.settings.color_jitter:
-            cut = np.array(jitter(self.settings)(Image.fromarray(cut)))
-        return padded(torch.from_numpy(self.preprocessing.normalize(cut)), window.canvas[::-1], 0)
+        resized = image.resize(window.upright_size, Image.Resampling.BILINEAR, window.box)
+        cut = np.asarray(self.jitter(window.oriented(resized)))
+        # Padded as a batch, which keeps its channels-last memory.
+        return padded(torch.from_numpy(self.preprocessing.normalize(cut[None])), window.canvas[::-1], 0)[0]
 
 
 def padded(x: Tensor, shape: Any, value: int) -> Tensor:
@@ -118,3 +125,12 @@ def padded(x: Tensor, shape: Any, value: int) -> Tensor:
 def padded_to_stride(images: Tensor) -> Tensor:
     """Pad a batch with zeros to multiples of 32 px, so that each feature map lines up with the next."""
     return padded(images, [side + -side % 32 for side in images.shape[2:]], 0)
+
+
+def padded_batch(images: list[Tensor]) -> Tensor:
+    """Stack images of any sizes in channels-last memory, padded as by `padded_to_stride`."""
+    height, width = (-(-max(image.shape[axis] for image in images) // 32) * 32 for axis in (1, 2))
+    batch = images[0].new_zeros(len(images), height, width, len(images[0])).permute(0, 3, 1, 2)
+    for slot, image in zip(batch, images, strict=True):
+        slot[:, : image.shape[1], : image.shape[2]] = image
+    return batch

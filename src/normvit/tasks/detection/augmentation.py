@@ -50,7 +50,7 @@ class DetectionAugmentation(WindowAugmentation):
         width, height = (max(side, 2) for side in windows[0].canvas)
         x, y = (round(side * random.uniform(0.3, 0.7)) for side in (width, height))
         quarters = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
-        canvas, parts = torch.zeros(3, height, width), []
+        canvas, parts = torch.empty(height, width, 3).permute(2, 0, 1), []
         for source, window, (left, top, right, bottom) in zip(sources, windows, quarters, strict=True):
             pixels, objects = self._cut(*source, _random_part(window, (right - left, bottom - top)))
             canvas[:, top:bottom, left:right] = pixels

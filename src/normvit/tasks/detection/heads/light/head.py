@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torchvision.ops import batched_nms, clip_boxes_to_image
 
-from normvit.data.batches.windows import padded, padded_to_stride
+from normvit.data.batches.windows import padded_batch, padded_to_stride
 from normvit.data.labels.dataset import DataSet
 from normvit.recipes.settings import Settings
 from normvit.tasks.detection.heads.head import DetectionHead
@@ -42,9 +42,7 @@ class LightHead(DetectionHead):
         return LightDetector(body, self.card.head_width, len(self.card.classes), self.card.has_masks)
 
     def loss(self, model: Any, images: list[Tensor], targets: list[dict[str, Tensor]]) -> Tensor:
-        shape = [max(image.shape[axis] for image in images) for axis in (1, 2)]
-        batch = padded_to_stride(torch.stack([padded(image, shape, 0) for image in images]))
-        return detection_loss(model, batch, targets)
+        return detection_loss(model, padded_batch(images), targets)
 
     def detect(self, model: Any, image: Tensor, min_score: float | Tensor) -> dict[str, Tensor]:
         outputs = model(padded_to_stride(image[None]))
