@@ -59,8 +59,50 @@ NORMVIT_INLINE void for_taps(const Plane& in, const Filter& filter, Index y, Ind
   }
 }
 
+// Calls body(y, first tap, inputs, R) on each row, where R rows of a 3 x 3 filter meet the map. inputs[r] starts in the
+// margin. So small a filter stays in registers along a whole row.
+template <class Body>
+NORMVIT_INLINE void for_small_filter_rows(const Plane& in, Rows rows, Body body) {
+  for (Index y = rows.begin; y < rows.end; ++y) {
+    const Index top = std::max(y - 1, in.rows.begin);
+    with_constant<3>(std::min(y + 2, in.rows.end) - top, [&]<int R>(Constant<R>) NORMVIT_INLINE_LAMBDA {
+      const Vec* inputs[R];
+      NORMVIT_EACH_ROW inputs[r] = in.row(top + r) - 1;
+      body(y, (top - y + 1) * 3, inputs, Constant<R>{});
+    });
+  }
+}
+
+inline void convolve_small(const Plane in, const Filter filter, const Plane out) {
+  for_small_filter_rows(in, out.rows, [&]<int R>(Index y, Index tap, auto inputs, Constant<R>) NORMVIT_INLINE_LAMBDA {
+    Vec taps[3 * R], *to = out.row(y);
+    NORMVIT_UNROLL
+    for (int i = 0; i < 3 * R; ++i) taps[i] = filter.taps[tap + i];
+    for (Index x = 0; x < out.width; ++x) {
+      Vec sum{};
+      NORMVIT_UNROLL
+      for (int i = 0; i < 3 * R; ++i) sum += taps[i] * inputs[i / 3][x + i % 3];
+      to[x] = sum;
+    }
+  });
+}
+
+inline void add_small_filter_gradient(const Plane in, const Plane grad, Rows rows, const Filter gradient) {
+  for_small_filter_rows(in, rows, [&]<int R>(Index y, Index tap, auto inputs, Constant<R>) NORMVIT_INLINE_LAMBDA {
+    Vec sums[3 * R] = {};
+    const Vec* upstream = grad.row(y);
+    for (Index x = 0; x < grad.width; ++x) {
+      NORMVIT_UNROLL
+      for (int i = 0; i < 3 * R; ++i) sums[i] += upstream[x] * inputs[i / 3][x + i % 3];
+    }
+    NORMVIT_UNROLL
+    for (int i = 0; i < 3 * R; ++i) gradient.taps[tap + i] += sums[i];
+  });
+}
+
 // out = the cross-correlation of `in` with the filter, over out's rows.
 inline void convolve(const Plane in, const Filter filter, const Plane out) {
+  if (filter.rows == 3 && filter.cols == 3) return convolve_small(in, filter, out);
   for_tiles(out.rows, out.width, [&](Index y, Index x, auto tile) NORMVIT_INLINE_LAMBDA {
     constexpr int T = decltype(tile)::value;
     Vec sums[T] = {};
@@ -80,6 +122,7 @@ inline void convolve(const Plane in, const Filter filter, const Plane out) {
 
 // Adds to `gradient` the filter's gradient from the outputs in `rows`.
 inline void add_filter_gradient(const Plane in, const Plane grad, Rows rows, const Filter gradient) {
+  if (gradient.rows == 3 && gradient.cols == 3) return add_small_filter_gradient(in, grad, rows, gradient);
   for_tiles(rows, grad.width, [&](Index y, Index x, auto tile) NORMVIT_INLINE_LAMBDA {
     constexpr int T = decltype(tile)::value;
     Vec upstream[T];

@@ -7,7 +7,6 @@ from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
-from timm.utils import ModelEmaV3
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils._pytree import tree_map_only
@@ -16,6 +15,7 @@ from normvit.adapt.batch_statistics import buffer_restorer
 from normvit.data.batches.loader import TrainingBatch, seed_generators
 from normvit.data.batches.sampler import derive_seed
 from normvit.engine import batch_stats
+from normvit.engine.average import MovingAverage
 from normvit.engine.freezing import freeze_stages
 from normvit.engine.machine import autocast
 from normvit.engine.narrow_maps import keep_narrow_maps_in_float32
@@ -64,7 +64,7 @@ class Learner:
                 raise NormvitError(f"{settings.model} has no gradient checkpointing. Leave the flag out.") from None
         self.optimizer = create_optimizer(objective, settings)
         self.scaler = torch.amp.GradScaler(world.device.type, enabled=settings.precision == "fp16")
-        self.ema = None if settings.ema_decay is None else ModelEmaV3(objective, settings.ema_decay)
+        self.ema = None if settings.ema_decay is None else MovingAverage(objective, settings.ema_decay)
         self._parameters = [p for p in objective.parameters() if p.requires_grad]
         # Found once, since a walk over all modules costs a small model a few percent of its step.
         self._buffer_owners = [module for module in objective.modules() if module._buffers]
@@ -151,7 +151,7 @@ class Learner:
         self.scaler.step(self.optimizer)
         self.scaler.update()
         if self.ema is not None:
-            self.ema.update(self.objective)
+            self.ema.update()
 
     def restart_average(self) -> None:
         """Set the moving average to the current weights."""

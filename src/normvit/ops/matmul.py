@@ -37,9 +37,14 @@ class Matmul(NamedTuple):
 
         The weights must be float32.
         """
+        return cls(dtype, False) if x.numel() < _MIN_ROWS * x.shape[-1] else cls.fastest(dtype)
+
+    @classmethod
+    def fastest(cls, dtype: torch.dtype) -> "Matmul":
+        """Choose our matmul kernels or PyTorch's, whichever is faster on this CPU."""
         # A fixed rule, not a timing, so that every run on a machine gives the same bits.
         ours = cpu.kernels
-        if ours is None or not (ours.on_amd and cpu.has_wide_vectors()) or x.numel() < _MIN_ROWS * x.shape[-1]:
+        if ours is None or not (ours.on_amd and cpu.has_wide_vectors()):
             return cls(dtype, False)
         return cls(dtype, dtype == torch.float32 or (dtype == torch.bfloat16 and ours.has_bfloat16_products))
 

@@ -75,17 +75,19 @@ class MixerBody(NamedTuple):
 
     def forward(self, x: Tensor, parameters: Tensors, out: torch.dtype | None) -> tuple[Tensor, list[Tensor]]:
         hidden = self.matmul.linear(x, parameters[0])
-        (mixed,) = depthwise.forward(hidden, *self._kernel_arguments(parameters), "cpu")
-        return self.matmul.linear(mixed, parameters[1], None, out), [hidden] if self.recompute else [hidden, mixed]
+        taps, affine, *_ = self._kernel_arguments(parameters)
+        (mixed,) = depthwise.forward(hidden, taps, affine, self.layout, "squared_relu", "cpu")
+        saved = [hidden, taps, affine] if self.recompute else [hidden, taps, affine, mixed]
+        return self.matmul.linear(mixed, parameters[1], None, out), saved
 
     def backward(
         self, grad: Tensor, x: Tensor, parameters: Tensors, saved: Tensors, needed: Sequence[bool]
     ) -> list[Any]:
-        (first, second, _, _, *filters), hidden, matmul = parameters, saved[0], self.matmul
-        inputs = (hidden, *self._kernel_arguments(parameters), "cpu")
+        (first, second, _, _, *filters), matmul = parameters, self.matmul
+        inputs: tuple[Any, ...] = (*saved[:3], self.layout, "squared_relu", "cpu")
         grad_second = None
         if needed[1]:
-            grad_second = matmul.weight_gradient(grad, depthwise.forward(*inputs)[0] if self.recompute else saved[1])
+            grad_second = matmul.weight_gradient(grad, depthwise.forward(*inputs)[0] if self.recompute else saved[3])
         grad_hidden, grad_taps, grad_affine = depthwise.backward(matmul.input_gradient(grad, second), *inputs)
         grad_first = matmul.weight_gradient(grad_hidden, x) if needed[0] else None
         grad_filters = map(Tensor.view_as, grad_taps.split([weight.numel() for weight in filters]), filters)

@@ -1,8 +1,8 @@
 """Trains a residual branch of ViBid as one op: x + drop_path(alpha * body(norm(x)) + beta).
 
 The body is the attention, the depthwise filters or the MLP.
-Backward computes the norm again, and derives alpha's gradient from the gradient of the body's last weight. So neither
-the norm's output nor the body's is kept.
+Backward derives alpha's gradient from the gradient of the body's last weight, and in a wide model computes the norm
+again. So neither the body's output nor the norm's need be kept.
 """
 
 from collections.abc import Sequence
@@ -22,6 +22,9 @@ from normvit.ops.launch import kernels, layer_norm, mlp
 from normvit.ops.matching import CannotFuse, require
 from normvit.ops.matmul import Matmul, autocast_dtype
 
+# In a model as narrow as the nano, memory is no limit, and the norms are a large share of the time.
+_WIDEST_KEPT_NORM = 128
+
 
 def add_branch(x: Tensor, branch: description.Branch) -> Tensor:
     """Return x plus the branch's output, or raise `CannotFuse` before anything has run.
@@ -35,7 +38,8 @@ def add_branch(x: Tensor, branch: description.Branch) -> Tensor:
     parameters = [norm.weight, norm.bias, alpha, beta, *(p for layer in layers for p in (layer.weight, layer.bias))]
     require(x.dtype == torch.float32 and dtype != torch.float16 and are_kernel_parameters(*parameters))
     require(norm.normalized_shape == alpha.shape == beta.shape == x.shape[-1:])
-    return run_fused(_Branch(body, dtype, norm.eps), branch.draw_keep_factors(x), x.contiguous(), *parameters)
+    fused = _Branch(body, dtype, norm.eps, x.shape[-1] <= _WIDEST_KEPT_NORM)
+    return run_fused(fused, branch.draw_keep_factors(x), x.contiguous(), *parameters)
 
 
 def _body(x: Tensor, layers: Any) -> tuple[Body, torch.dtype, Sequence[Any]]:
@@ -43,9 +47,9 @@ def _body(x: Tensor, layers: Any) -> tuple[Body, torch.dtype, Sequence[Any]]:
     dtype = autocast_dtype(x)
     match layers:
         case description.GeluMlp(first, second):
-            matmul = Matmul.for_rows(x, dtype)
-            is_small = matmul.on_kernels and mlp.fits(first.weight, second.weight)
-            return (SmallMlpBody if is_small else MlpBody)(matmul), dtype, layers
+            if Matmul.fastest(dtype).on_kernels and mlp.fits(first.weight, second.weight):
+                return SmallMlpBody(Matmul.fastest(dtype)), dtype, layers
+            return MlpBody(Matmul.for_rows(x, dtype)), dtype, layers
         case description.Attention(qkv, projection, heads, "binorm"):
             return AttentionBody(Matmul.for_rows(x, dtype), heads), dtype, [qkv, projection]
         case description.LocalConvs(first, bn, second):
@@ -64,6 +68,7 @@ class _Branch(NamedTuple):
     body: Body
     dtype: torch.dtype
     eps: float
+    keeps_norm: bool
 
     def forward(self, inputs: Tensors) -> tuple[Tensor, Tensors]:
         keep, x, norm_weight, norm_bias, alpha, beta, *parameters, last_bias = inputs
@@ -71,7 +76,7 @@ class _Branch(NamedTuple):
         branch, saved = self.body.forward(normed, parameters, None)
         y = x.new_empty(x.shape)
         kernels("cpu").residual_forward(x, branch, alpha, torch.addcmul(beta, alpha, last_bias), keep, y)
-        return y, saved
+        return y, [normed if self.keeps_norm else None, *saved]
 
     def backward(self, grad: Tensor, inputs: Tensors, saved: Tensors, needed: Sequence[bool]) -> list[Any]:
         keep, x, norm_weight, norm_bias, alpha, _, *parameters, last_weight, last_bias = inputs
@@ -85,9 +90,9 @@ class _Branch(NamedTuple):
         row_alpha = alpha.view(-1, *[1] * (last_weight.dim() - 1))
         grad_normed, *grads, grad_folded = self.body.backward(
             grad if kept_grad is None else kept_grad,
-            layer_norm.forward(x, norm_weight, norm_bias, self.eps, self.dtype),
+            saved[0] if self.keeps_norm else layer_norm.forward(x, norm_weight, norm_bias, self.eps, self.dtype),
             [*parameters, last_weight * row_alpha],
-            saved,
+            saved[1:],
             [*parameters_needed, last_needed or alpha_needed],
         )
         grad_alpha = grad_last = None
@@ -102,5 +107,5 @@ class _Branch(NamedTuple):
     def reference(self, inputs: Tensors, saved: Tensors) -> Tensor:
         keep, x, norm_weight, norm_bias, alpha, beta, *parameters, last_bias = inputs
         normed = F.layer_norm(x, x.shape[-1:], norm_weight, norm_bias, self.eps)
-        branch = alpha * (self.body.reference(normed, parameters, saved) + last_bias) + beta
+        branch = alpha * (self.body.reference(normed, parameters, saved[1:]) + last_bias) + beta
         return x + (branch if keep is None else keep.view(-1, 1, 1, 1) * branch)

@@ -116,24 +116,24 @@ class LocalBody:
 
     def forward(self, x: Tensor, parameters: Tensors, out: torch.dtype | None) -> tuple[Tensor, list[Tensor]]:
         first, bias, bn_weight, bn_bias, second = parameters
-        hidden = self._filter(x, first, _identity_affine(bias))
+        identity = _identity_affine(bias)
+        hidden = self._filter(x, first, identity)
         activated = _gelu(hidden, bias)
         stats = batch_norm.statistics(activated, self.bn)
-        return self._filter(activated, second, _batch_norm_affine(stats, bn_weight, bn_bias)), [hidden, stats]
+        affine = _batch_norm_affine(stats, bn_weight, bn_bias)
+        return self._filter(activated, second, affine), [hidden, stats, identity, affine]
 
     def backward(
         self, grad: Tensor, x: Tensor, parameters: Tensors, saved: Tensors, needed: Sequence[bool]
     ) -> list[Any]:
-        (first, bias, bn_weight, bn_bias, second), (hidden, stats) = parameters, saved
+        (first, bias, bn_weight, _, second), (hidden, stats, identity, affine) = parameters, saved
         activated = _gelu(hidden, bias)
-        grad, grad_second, sums = self._filter_backward(
-            grad, activated, second, _batch_norm_affine(stats, bn_weight, bn_bias)
-        )
+        grad, grad_second, sums = self._filter_backward(grad, activated, second, affine)
         sums = torch.stack([sums[1], sums[0] - stats[0] * sums[1]])
         grad, *grad_bn = batch_norm.finish_gradient(grad, None, activated, stats, bn_weight, sums, self.training)
         sums = sums.new_empty(sums.shape)
         kernels("cpu").affine_backward(grad, hidden, None, None, bias, True, grad, None, sums)
-        grad_x, grad_first, _ = self._filter_backward(grad, x, first, _identity_affine(bias))
+        grad_x, grad_first, _ = self._filter_backward(grad, x, first, identity)
         return [grad_x, grad_first, sums[0], *grad_bn, grad_second]
 
     def reference(self, x: Tensor, parameters: Tensors, saved: Tensors) -> Tensor:
