@@ -44,6 +44,15 @@ NORMVIT_INLINE Vec gelu(Vec x) {
   return gelu(alone), alone[0];
 }
 
+// GELU within 2e-4, for layers that round their inputs by far more. It needs no division and few registers.
+// Up to 4.5, the normal distribution's tail is fitted by a cubic to the power 8.
+NORMVIT_INLINE Vec rough_gelu(Vec x) {
+  const Vec size = minimum(splat(4.5f), (Vec)((Bits)x & 0x7fffffffu));
+  Vec tail = ((0.00539309042f * size - 0.0407346295f) * size - 0.0864583381f) * size + 0.916153799f;
+  tail *= tail, tail *= tail, tail *= tail;
+  return relu(x) - size * tail;
+}
+
 // Replaces `count` vectors, `stride` floats apart, with finish(gelu(vector)).
 template <class Lanes, class Finish>
 NORMVIT_INLINE void gelu_of_column(float* values, Index count, Index stride, Lanes lanes, Finish finish) {

@@ -27,6 +27,19 @@ NORMVIT_INLINE float sum_lanes(Vec v) {
   return reduce_lanes(v, [](auto a, auto b) NORMVIT_INLINE_LAMBDA { return a + b; });
 }
 
+// Folds the lanes of each of Count vectors, which takes far fewer shuffles than folding one vector at a time.
+// With kLanes vectors, lane i of the result is that of rows[i]. Every row is folded in the same order.
+template <int Count = kLanes, class Combine>
+NORMVIT_INLINE Vec reduce_each(const Vec* rows, Combine combine) {
+  if constexpr (Count == 1) {
+    return rows[0];
+  } else {
+    Vec a = reduce_each<Count / 2>(rows, combine), b = reduce_each<Count / 2>(rows + Count / 2, combine);
+    split_pairs(a, b, __builtin_ctz(Count / 2));
+    return combine(a, b);
+  }
+}
+
 NORMVIT_FALLBACK bool all_finite(Vec v) { return sum_lanes(v - v) == 0; }
 
 NORMVIT_INLINE Vec square_root(Vec v) {
@@ -44,6 +57,28 @@ NORMVIT_INLINE void for_vectors(Index count, Body body) {
 
 template <int N>
 using Constant = std::integral_constant<int, N>;
+
+// A count of values that fills whole vectors.
+struct WholeVectors {
+  Index count;
+  operator Index() const { return count; }
+};
+
+template <class Body>
+NORMVIT_INLINE void for_vectors(WholeVectors count, Body body) {
+  Index at = 0;
+  do body(at, Full{});
+  while ((at += kLanes) < count);
+}
+
+// Calls body with a positive `count` in the type that makes for_vectors fastest. A narrow token has so few vectors
+// that a loop's own instructions, and the registers that its tail takes, cost more than the work.
+template <class Body>
+NORMVIT_INLINE void with_width(Index count, Body body) {
+  if (count == 2 * kLanes) return body(Constant<2 * kLanes>{});
+  if (count == 4 * kLanes) return body(Constant<4 * kLanes>{});
+  count % kLanes ? body(count) : body(WholeVectors{count});
+}
 
 // Calls body with `size`, between 1 and Max, as a compile-time constant.
 template <int Max, class Body>

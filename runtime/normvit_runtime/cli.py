@@ -23,10 +23,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser("normvit-predict", description="Run an exported model.", allow_abbrev=False)
     parser.add_argument("model", metavar="MODEL", help="a file that `normvit export` wrote")
     parser.add_argument("--threads", type=int, metavar="N", help="CPU threads (default: every core)")
+    parser.add_argument("--precision", choices=("fp32", "bf16"), default="fp32", help="bf16 speeds up a float32 .nvt")
     add_model_options(parser)
     add_arguments(parser)
     arguments = parser.parse_args(argv)
-    given = {name: getattr(arguments, name) for name in ("threads", "tile", "img_size", "max_objects", "nms_iou")}
+    names = ("threads", "precision", "tile", "img_size", "max_objects", "nms_iou")
+    given = {name: getattr(arguments, name) for name in names}
     return run_command(lambda: predict(load(arguments.model, **given), arguments))
 
 

@@ -5,6 +5,8 @@ import importlib.util
 import os
 from types import ModuleType
 
+from normvit_runtime.errors import NormvitError
+
 
 def load(instruction_set: str) -> ModuleType:
     """Import the extension module of one instruction set."""
@@ -18,6 +20,14 @@ def instruction_sets() -> list[str]:
     """
     runnable = load("portable").instruction_sets()
     return [name for name in runnable if importlib.util.find_spec(f"normvit_runtime._{name}")]
+
+
+def require_bfloat16(inference: ModuleType) -> None:
+    """Raise unless a build's `inference` module multiplies in bfloat16 on this CPU."""
+    if not inference.has_bfloat16:
+        raise NormvitError(
+            "bf16 needs the avx512 kernels on a CPU with AVX-512 BF16, such as AMD's from Zen 4 on. Use fp32 or int8."
+        )
 
 
 def load_best() -> tuple[ModuleType | None, str]:

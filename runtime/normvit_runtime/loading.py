@@ -26,6 +26,7 @@ def load(
     img_size: int | None = None,
     max_objects: int | None = None,
     nms_iou: float | None = None,
+    precision: str = "fp32",
 ) -> "Predictor":
     """Open an exported model, to predict with.
 
@@ -37,6 +38,8 @@ def load(
         img_size: The size that an image or a tile is run at, if not the one that the model was trained at.
         max_objects: For boxes: the most to find in an image. An ONNX file accepts only the one it was exported with.
         nms_iou: For boxes: the IoU above which the weaker of two is dropped. An ONNX file's is fixed too.
+        precision: fp32 runs the file as it was written. bf16 runs a .nvt file's float32 products in bfloat16, on a CPU
+            that has it.
     """
     # Imported here so that `normvit --help`, which needs only this package's errors, starts quickly.
     from normvit_runtime.predictor import Predictor
@@ -44,14 +47,22 @@ def load(
     if threads is not None and threads < 1:
         raise NormvitError("threads must be at least 1.")
     file, overrides = Path(path).expanduser(), Overrides(tile, img_size, max_objects, nms_iou)
-    return Predictor(*(_load_onnx if file.suffix.lower() == ".onnx" else _load_native)(file, threads, overrides))
+    is_onnx = file.suffix.lower() == ".onnx"
+    if precision != "fp32" and (is_onnx or precision != "bf16"):
+        raise NormvitError(
+            "An exported file runs as it was written, or a .nvt file in bf16, so leave out --precision. For int8, give "
+            "the run folder that it came from, or export that with --int8."
+        )
+    if is_onnx:
+        return Predictor(*_load_onnx(file, threads, overrides))
+    return Predictor(*_load_native(file, threads, overrides, precision == "bf16"))
 
 
-def _load_native(path: Path, threads: int | None, overrides: Overrides) -> tuple["Pipeline", "Backend"]:
+def _load_native(path: Path, threads: int | None, overrides: Overrides, bfloat16: bool) -> tuple["Pipeline", "Backend"]:
     from normvit_runtime.backends.native import open_native
     from normvit_runtime.tasks.pipelines import pipeline_for
 
-    card, backend = open_native(path, threads)
+    card, backend = open_native(path, threads, bfloat16)
     pipeline = pipeline_for(card).overridden(overrides, backend.has_fixed_size)
     backend.max_objects, backend.nms_iou = overrides.max_objects, overrides.nms_iou
     return pipeline, backend

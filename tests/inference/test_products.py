@@ -22,11 +22,11 @@ def int8_product(request, kernels):
     if not native.has_int8 or (vnni and not native.has_vnni):
         pytest.skip(f"this CPU has no such int8 kernel for {kernels.instruction_set}")
 
-    def product(x, weight):
+    def product(x, weight, activation="none"):
         (outputs, inputs), y = weight.shape, x.new_empty(1, 1, len(x), len(weight))
         rows = [torch.zeros(outputs), torch.ones(outputs), torch.ones(inputs), torch.zeros(inputs)]
         layer = Call("int8_linear", *map(to_dlpack, [packed(weight.to(torch.int8)), *rows]))
-        sequence = native.sequence([native.step(Call("conv", [layer], 1, 1, 0, "none"), vnni)])
+        sequence = native.sequence([native.step(Call("conv", [layer], 1, 1, 0, activation), vnni, False)])
         sequence.run(torch.get_num_threads(), native.Workspace(), to_dlpack(x[None, None]), to_dlpack(y))
         return y[0, 0]
 
@@ -78,6 +78,12 @@ def test_each_token_is_rounded_on_its_own_range(int8_product):
     found = int8_product(x, torch.eye(37))
     step = (x.amax(1, keepdim=True) - x.amin(1, keepdim=True)) / 254
     assert ((found - x).abs() <= 0.501 * step).all() and not found[:, 5].any()
+
+
+def test_gelu_after_int8_is_near_the_exact_one(int8_product):
+    x = torch.randn(200, 37) * torch.logspace(-1, 2, 200)[:, None]
+    wanted = F.gelu(int8_product(x, torch.eye(37)).double())
+    assert (int8_product(x, torch.eye(37), "gelu") - wanted).abs().max() < 2e-4
 
 
 @pytest.mark.parametrize("bad", [torch.nan, torch.inf, -torch.inf])

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "model/crc32.h"
+#include "arch/arch.h"
 #include "model/file.h"
 #include "model/model.h"
 
@@ -93,7 +94,8 @@ extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t s
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   std::unique_ptr<const nvt::Model> model;
   try {
-    model = normvit::parse_model({reinterpret_cast<const char*>(data), size});
+    const bool bfloat16 = normvit::has_bfloat16() && size >= sizeof(Header) && data[offsetof(Header, checksum)] % 2;
+    model = normvit::parse_model({reinterpret_cast<const char*>(data), size}, bfloat16);
   } catch (const nvt::FileError&) {
     return 0;
   }

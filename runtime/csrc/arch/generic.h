@@ -97,6 +97,12 @@ NORMVIT_INLINE float reduce_lanes(Vector v, Combine combine) {
   return combine(combine(v[0], v[2]), combine(v[1], v[3]));
 }
 
+// One round of reduce_each: a gets one lane of each pair of lanes that the round combines, and b gets the other.
+NORMVIT_FALLBACK void split_pairs(Vec& a, Vec& b, int) {
+  const Vec evens = {a[0], a[2], b[0], b[2]};
+  b = Vec{a[1], a[3], b[1], b[3]}, a = evens;
+}
+
 NORMVIT_FALLBACK void transpose(Vec (&square)[kLanes]) {
   float values[kLanes][kLanes];
   for (int i = 0; i < kLanes; ++i)

@@ -85,6 +85,7 @@ const Bindings bindings([](nb::module_& parent) {
   m.attr("panel") = kPanel;
   m.attr("has_int8") = kHasInt8;
   m.attr("has_vnni") = has_int8_dot();
+  m.attr("has_bfloat16") = has_bfloat16();
   m.attr("largest_weight_without_vnni") = kLargestPairedWeight;
   nb::class_<Handle<SharedStep>>(m, "Step");
   nb::class_<Handle<Workspace>>(m, "Workspace").def(nb::init<>());
@@ -92,7 +93,9 @@ const Bindings bindings([](nb::module_& parent) {
 
   m.def("packed_shape", packed_shape);
   m.def("pack", pack, WithoutGil());
-  m.def("step", [](nb::handle call, bool dot) { return Handle<SharedStep>{model::build_step(value_of(call), dot)}; });
+  m.def("step", [](nb::handle call, bool dot, bool bfloat16) {
+    return Handle<SharedStep>{model::build_step(value_of(call), {dot, bfloat16})};
+  });
   m.def("sequence", sequence);
 });
 

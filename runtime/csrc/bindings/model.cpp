@@ -66,16 +66,18 @@ nb::bytes bytes_of(std::string_view text) { return nb::bytes(text.data(), text.s
 
 const Bindings bindings([](nb::module_& m) {
   // An nvt::FileError arrives as a RuntimeError.
-  m.def("open_model", [](nb::bytes path) { return Opened{open_model(path.c_str())}; });
-  m.def("parse_model", [](nb::bytes content) { return Opened{parse_model({content.c_str(), content.size()})}; });
+  m.def("open_model", [](nb::bytes path, bool bfloat16) { return Opened{open_model(path.c_str(), bfloat16)}; });
+  m.def("parse_model", [](nb::bytes content, bool bfloat16) {
+    return Opened{parse_model({content.c_str(), content.size()}, bfloat16)};
+  });
   nb::class_<Opened>(m, "Model")
       .def_prop_ro("card_text", [](const Opened& opened) { return bytes_of(opened.model->card_text()); })
       .def_prop_ro("content", [](const Opened& opened) { return bytes_of(opened.model->content()); })
       .def_prop_ro("task", [](const Opened& opened) { return (int)opened.model->card().task; })
       .def_prop_ro("classes", [](const Opened& opened) { return opened.model->card().classes.size(); })
       .def_prop_ro("has_fixed_size", [](const Opened& opened) { return opened.model->has_fixed_size(); })
-      .def("run", run, nb::arg("pixels").noconvert(), nb::arg("threads"), nb::arg("max_objects").none(), nb::arg("nms_iou").none(),
-           nb::arg("min_score").none());
+      .def("run", run, nb::arg("pixels").noconvert(), nb::arg("threads"), nb::arg("max_objects").none(),
+           nb::arg("nms_iou").none(), nb::arg("min_score").none());
 });
 
 }  // namespace

@@ -42,15 +42,18 @@ PerChannel build_per_channel(const Value& tensor, Index channels) {
   return per_channel(tensor.values<float>({channels}), channels);
 }
 
-Layer build_linear(const Value& call, bool dot) {
-  if (call.is_call("float_linear", 2))
-    return linear_over<float>(call[0], call[0].shape(4)[1], call[1], Arithmetic::kFloat32);
+Layer build_linear(const Value& call, Products products) {
+  if (call.is_call("float_linear", 2)) {
+    expect(has_bfloat16() || !products.bfloat16, "this CPU lacks the bfloat16 instructions that were asked for");
+    const Layer layer = linear_over<float>(call[0], call[0].shape(4)[1], call[1], Arithmetic::kFloat32);
+    return products.bfloat16 ? in_bfloat16(*layer) : layer;
+  }
   if (!call.is_call("int8_linear", 5)) call.reject("a linear layer");
   const Index inputs = call[3].shape(1)[0];
   expect(inputs <= kMostInt8Inputs, "a layer has too many inputs for 32-bit sums");
-  expect(has_int8_dot() || !dot, "this CPU lacks the int8 instructions that were asked for");
+  expect(has_int8_dot() || !products.dot, "this CPU lacks the int8 instructions that were asked for");
   const auto layer =
-      linear_over<std::int8_t>(call[0], inputs, call[1], dot ? Arithmetic::kInt8Dot : Arithmetic::kInt8Pairs);
+      linear_over<std::int8_t>(call[0], inputs, call[1], products.dot ? Arithmetic::kInt8Dot : Arithmetic::kInt8Pairs);
   layer->weight_scale = build_per_channel(call[2], layer->outputs);
   layer->input_scale = build_per_channel(call[3], inputs);
   layer->input_shift = build_per_channel(call[4], inputs);

@@ -9,9 +9,17 @@ namespace normvit::model {
 // The most channels of a map, and the longest side of a filter.
 constexpr Index kMostChannels = 1 << 20, kLargestFilter = 255;
 
+// The instructions that layers multiply with.
+struct Products {
+  // Whether int8 layers use the dot-product instructions.
+  bool dot = has_int8_dot();
+  // Whether float32 layers round their weights and inputs to bfloat16.
+  bool bfloat16 = false;
+};
+
 steps::PerChannel build_per_channel(const Value& tensor, Index channels);
-// The layer reads its packed weights where they lie. `dot` says whether int8 uses the dot-product instructions.
-steps::Layer build_linear(const Value& call, bool dot);
+// The layer reads its packed weights where they lie, unless it rounds them to bfloat16.
+steps::Layer build_linear(const Value& call, Products products);
 steps::Norm build_norm(const Value& call);
 steps::Filter build_filter(const Value& call);
 

@@ -14,30 +14,30 @@ constexpr Index kWidestHead = 1024;
 Index channels_of(const Value& value) { return value.integer(1, kMostChannels); }
 Activation activation_of(const Value& value) { return activation_named(value.name()); }
 
-SharedStep conv(const Value& call, bool dot) {
-  return make_conv(call[0].each([=](const Value& part) { return build_linear(part, dot); }),
+SharedStep conv(const Value& call, Products products) {
+  return make_conv(call[0].each([=](const Value& part) { return build_linear(part, products); }),
                    call[1].integer(1, kLargestFilter), call[2].integer(1, kLargestFilter),
                    call[3].integer(0, kLargestFilter), activation_of(call[4]));
 }
 
-SharedStep mlp(const Value& call, bool dot) {
+SharedStep mlp(const Value& call, Products products) {
   if (!call.is_call("mlp", 4)) call.reject("an MLP");
   const Norm norm = build_norm(call[0]);
   const auto slice = [=](const Value& pair) {
-    return MlpSlice{build_linear(pair[0], dot), build_linear(pair[1], dot)};
+    return MlpSlice{build_linear(pair[0], products), build_linear(pair[1], products)};
   };
   return make_mlp(norm, call[1].each(slice), activation_of(call[2]), build_per_channel(call[3], norm.channels));
 }
 
-SharedStep token_mixer(const Value& call, bool dot) {
+SharedStep token_mixer(const Value& call, Products products) {
   const Norm norm = build_norm(call[0]);
   const auto group = [](const Value& filters) {
     const std::size_t count = filters.list().size();
     require_fit(count == 1 || count == 2);
     return FilterGroup{build_filter(filters[0]), count == 2 ? std::optional(build_filter(filters[1])) : std::nullopt};
   };
-  return make_token_mixer(norm, build_linear(call[1], dot), call[2].number(), call[3].each(group),
-                          build_linear(call[4], dot), build_per_channel(call[5], norm.channels));
+  return make_token_mixer(norm, build_linear(call[1], products), call[2].number(), call[3].each(group),
+                          build_linear(call[4], products), build_per_channel(call[5], norm.channels));
 }
 
 SharedStep local_convs(const Value& call) {
@@ -46,19 +46,19 @@ SharedStep local_convs(const Value& call) {
   return make_local_convs(norm, {build_filter(call[1]), build_filter(call[5]), row(2), row(3), row(4), row(6)});
 }
 
-AttentionWeights attention_weights(const Value& call, bool dot) {
+AttentionWeights attention_weights(const Value& call, Products products) {
   if (!call.is_call("attention_weights", 5)) call.reject("the weights of attention");
-  const AttentionWeights weights{build_norm(call[0]), build_linear(call[1], dot), build_linear(call[2], dot),
+  const AttentionWeights weights{build_norm(call[0]), build_linear(call[1], products), build_linear(call[2], products),
                                  channels_of(call[3]), attention_kind_named(call[4].name())};
   // BiNorm's memory is the square of a head's width.
   expect(weights.projection->inputs <= kWidestHead * weights.heads, "an attention head is too wide");
   return weights;
 }
 
-SharedStep class_pool(const Value& call, bool dot) {
+SharedStep class_pool(const Value& call, Products products) {
   const auto blocks = call[1].each([=](const Value& block) {
     if (!block.is_call("class_block", 3)) block.reject("a class-attention block");
-    return ClassBlock{attention_weights(block[0], dot), build_linear(block[1], dot), mlp(block[2], dot)};
+    return ClassBlock{attention_weights(block[0], products), build_linear(block[1], products), mlp(block[2], products)};
   });
   require_fit(!blocks.empty());
   return make_class_pool(build_per_channel(call[0], blocks[0].attention.norm.channels), blocks);
@@ -86,14 +86,14 @@ Table table_of(const Value& tensor) {
 
 }  // namespace
 
-SharedStep build_step(const Value& call, bool dot) {
+SharedStep build_step(const Value& call, Products products) {
   if (call.is_call("normalize", 1)) return make_normalize(build_norm(call[0]));
-  if (call.is_call("conv", 5)) return conv(call, dot);
-  if (call.is_call("mlp", 4)) return mlp(call, dot);
-  if (call.is_call("token_mixer", 6)) return token_mixer(call, dot);
+  if (call.is_call("conv", 5)) return conv(call, products);
+  if (call.is_call("mlp", 4)) return mlp(call, products);
+  if (call.is_call("token_mixer", 6)) return token_mixer(call, products);
   if (call.is_call("local_convs", 7)) return local_convs(call);
-  if (call.is_call("attention", 1)) return make_attention(attention_weights(call[0], dot));
-  if (call.is_call("class_pool", 2)) return class_pool(call, dot);
+  if (call.is_call("attention", 1)) return make_attention(attention_weights(call[0], products));
+  if (call.is_call("class_pool", 2)) return class_pool(call, products);
   if (call.is_call("embed_tokens", 2)) return embed_tokens(call);
   if (call.is_call("token_mean", 3))
     return make_token_mean(channels_of(call[0]), call[1].integer(0, INT32_MAX), call[2].integer(1, INT32_MAX));

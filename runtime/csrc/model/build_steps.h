@@ -5,7 +5,7 @@
 
 namespace normvit::model {
 
-// Throws std::invalid_argument unless the call is whole and its sizes fit. `dot` is as for build_linear.
-steps::SharedStep build_step(const Value& call, bool dot = has_int8_dot());
+// Throws std::invalid_argument unless the call is whole and its sizes fit.
+steps::SharedStep build_step(const Value& call, Products products);
 
 }  // namespace normvit::model

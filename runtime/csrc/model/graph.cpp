@@ -7,13 +7,13 @@ using namespace steps;
 constexpr std::size_t kMostNodes = 1024, kMostBuffers = 16;
 constexpr Index kMostExtraTokens = 1024, kMostValuesPerPixel = 1024, kMostExtraValues = 1 << 22;
 
-Graph::Graph(const Value& nodes, const std::vector<Index>& kept) {
+Graph::Graph(const Value& nodes, const std::vector<Index>& kept, Products products) {
   expect(nodes.list().size() <= kMostNodes, "it has too many nodes");
   for (const Value& call : nodes.list()) {
     const Index input = call[0].integer(0, nodes_.size());
     Node node{input, input};
     if (call.is_call("steps", 2)) {
-      node.steps = call[1].each([](const Value& step) { return build_step(step); });
+      node.steps = call[1].each([=](const Value& step) { return build_step(step, products); });
       node.sequence.emplace(node.steps);
     } else if (call.is_call("add_resized", 3)) {
       node.other = call[1].integer(0, nodes_.size());

@@ -21,7 +21,7 @@ struct MapView {
 class Graph {
  public:
   // `kept` are the maps that are read after the last node.
-  Graph(const Value& nodes, const std::vector<Index>& kept);
+  Graph(const Value& nodes, const std::vector<Index>& kept, Products products);
 
   // Returns every map's shape, or throws std::invalid_argument if a step cannot take its input.
   std::vector<MapView> plan(steps::MapShape image) const;

@@ -21,11 +21,11 @@ constexpr Index kPixelsPerThread = 64 * 1024;
 
 class LoadedModel : public nvt::Model {
  public:
-  LoadedModel(Content content, const Value& call)
+  LoadedModel(Content content, const Value& call, bool bfloat16)
       : content_(std::move(content)), card_text_(call[0].text()), card_(build_card(call[1])),
         has_fixed_size_(call[2].flag()),
         head_((card_.task == nvt::Task::kDetection ? build_objects_head : build_logits_head)(call[4], card_)),
-        graph_(call[3], head_->inputs) {
+        graph_(call[3], head_->inputs, {.bfloat16 = bfloat16}) {
     plan(1, card_.size, card_.size);
   }
 
@@ -84,13 +84,13 @@ class LoadedModel : public nvt::Model {
   mutable MemoryPool pool_;
 };
 
-std::unique_ptr<const nvt::Model> build_model(const Content& content) {
+std::unique_ptr<const nvt::Model> build_model(const Content& content, bool bfloat16) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, [] { pthread_atfork(nullptr, nullptr, [] { forked = true; }); });
   try {
     const Value call = parse_table(content);
     if (!call.is_call("model", 5)) call.reject("a model");
-    return std::make_unique<LoadedModel>(content, call);
+    return std::make_unique<LoadedModel>(content, call, bfloat16);
   } catch (const std::invalid_argument& fault) {
     throw nvt::FileError(nvt::FileError::kDamaged, std::string("is damaged: ") + fault.what() + ". Export it again.");
   }
@@ -101,10 +101,12 @@ std::unique_ptr<const nvt::Model> build_model(const Content& content) {
 
 namespace normvit {
 
-std::unique_ptr<const nvt::Model> open_model(const char* path) { return model::build_model(model::read_file(path)); }
+std::unique_ptr<const nvt::Model> open_model(const char* path, bool bfloat16) {
+  return model::build_model(model::read_file(path), bfloat16);
+}
 
-std::unique_ptr<const nvt::Model> parse_model(std::string_view content) {
-  return model::build_model(model::copy_content(content));
+std::unique_ptr<const nvt::Model> parse_model(std::string_view content, bool bfloat16) {
+  return model::build_model(model::copy_content(content), bfloat16);
 }
 
 }  // namespace normvit

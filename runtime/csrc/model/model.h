@@ -72,10 +72,11 @@ class Model {
 }  // namespace nvt
 
 // Each instruction set's build defines these. They throw nvt::FileError or std::bad_alloc. The model holds its own copy
-// of the bytes, so the file may be replaced while it runs.
+// of the bytes, so the file may be replaced while it runs. With `bfloat16`, which the CPU must have, the float32
+// products run in it.
 namespace normvit {
 
-std::unique_ptr<const nvt::Model> open_model(const char* path);
-std::unique_ptr<const nvt::Model> parse_model(std::string_view content);
+std::unique_ptr<const nvt::Model> open_model(const char* path, bool bfloat16 = false);
+std::unique_ptr<const nvt::Model> parse_model(std::string_view content, bool bfloat16 = false);
 
 }  // namespace normvit

@@ -73,7 +73,7 @@ struct ObjectsHead : Head {
   }
 
   static SharedStep linear_step(const Value& call) {
-    return make_conv({build_linear(call, has_int8_dot())}, 1, 1, 0, Activation::kNone);
+    return make_conv({build_linear(call, Products{})}, 1, 1, 0, Activation::kNone);
   }
   static Index outputs_of(const Step& layer) { return layer.output_shape({1, 1, 1, layer.channels}).channels; }
 

@@ -1,4 +1,4 @@
-// A linear layer with packed weights, in float32 or int8.
+// A linear layer with packed weights, in float32, bfloat16 or int8.
 #pragma once
 
 #include "activation.h"
@@ -23,13 +23,13 @@ constexpr int kRunTerms = 4, kLargestRunSum = 128;
 // Tokens that are normalized or quantized together, so that one's reductions overlap with the next one's.
 constexpr Index kTokensAtOnce = 16;
 
-enum class Arithmetic { kFloat32, kInt8Pairs, kInt8Dot };
+enum class Arithmetic { kFloat32, kBFloat16, kInt8Pairs, kInt8Dot };
 constexpr bool kHasInt8 = !std::is_same_v<Int8Pairs, Float32>, kHasInt8Runs = !std::is_same_v<Int8Runs, Int8Pairs>;
 
 struct Linear {
   Arithmetic arithmetic;
   Index inputs, outputs;
-  // (panels, inputs, kPanel) floats, or (panels, groups of inputs, kPanel, kInt8Group) signed bytes.
+  // (panels, inputs, kPanel) floats, or (panels, groups of inputs, kPanel, group) bfloat16 or signed bytes.
   const unsigned char* weight;
   PerChannel bias;
 
@@ -41,9 +41,10 @@ struct Linear {
   // Empty unless Int8Runs is used: the divided weights, and (panels, runs, kPanel, 2) factors.
   Buffer<std::int8_t> run_weight, run_factors;
 
-  bool is_int8() const { return arithmetic != Arithmetic::kFloat32; }
+  bool is_int8() const { return arithmetic == Arithmetic::kInt8Pairs || arithmetic == Arithmetic::kInt8Dot; }
+  bool is_float32() const { return arithmetic == Arithmetic::kFloat32; }
   // The number of terms in the product. Each takes four bytes of a token and one cache line of a panel.
-  Index depth() const { return is_int8() ? ceil_div(inputs, kInt8Group) : inputs; }
+  Index depth() const { return is_int8() ? ceil_div(inputs, kInt8Group) : is_float32() ? inputs : ceil_div(inputs, 2); }
   Index panel_bytes() const { return depth() * kPanel * 4; }
   const unsigned char* weight_in_use() const {
     return run_weight.empty() ? weight : reinterpret_cast<const unsigned char*>(run_weight.data());
@@ -71,7 +72,7 @@ struct TokenScale {
   std::int32_t zero_point;
 };
 
-// Tokens as a layer reads them: floats, or one-byte codes with their scales.
+// Tokens as a layer reads them: floats, bfloat16, or one-byte codes with their scales.
 struct Input {
   const unsigned char* tokens;
   Index count, token_bytes;
@@ -91,7 +92,11 @@ struct Output {
 // `next` is the layer that runs after this one, if known. Its first weights are fetched meanwhile.
 void multiply(int threads, const Linear& layer, const Input& input, const Output& output, const Linear* next = nullptr);
 
-// Writes whole vectors of codes, so `code_stride` is at least whole_panels(layer.inputs).
+// Rounds tokens for a layer that is not float32. It writes whole vectors, so `code_stride` is at least
+// whole_panels(layer.inputs) bytes for int8, and 2 * (whole_panels(layer.inputs) + kPanel) for bfloat16.
 void quantize(const Linear& layer, Map from, Index count, std::uint8_t* codes, Index code_stride, TokenScale* scales);
+
+// Returns a copy of a float32 layer whose weights are rounded to bfloat16. The CPU must have it.
+std::shared_ptr<const Linear> in_bfloat16(const Linear& layer);
 
 }  // namespace normvit::product

@@ -14,7 +14,8 @@ struct LocalConvs : Step {
   }
 
   void run(int threads, Workspace& workspace, MapShape shape, const float* x, float* y) const override {
-    const Index pixels = shape.pixels(), size = pixels * whole_panels(channels);
+    // With an odd number, a pixel's panels do not crowd into one set of the cache.
+    const Index pixels = shape.pixels() | 1, size = pixels * whole_panels(channels);
     const Map normalized = Map::planes(workspace.hidden[0].reserve(size), pixels);
     const Map hidden = Map::planes(workspace.hidden[1].reserve(size), pixels);
     // Calls body(block, channel, lanes) for every vector of channels of every block.
@@ -31,17 +32,20 @@ struct LocalConvs : Step {
     for_planes([&](const Block& block, Index c, auto) {
       const Vec bias = load(weights.first_bias.data() + c), scale = load(weights.scale.data() + c);
       const Vec shift = load(weights.shift.data() + c);
-      float* plane = hidden.at(0, c);
-      filter_block(weights.first, c, normalized.at(0, c), shape, block,
-                   [=](Index pixel, Vec value) { store(plane + pixel * kPanel, value + bias); });
-      gelu_of_column(plane + block.first_pixel * kPanel, block.pixels, kPanel, Full{},
-                     [=](Vec value) { return value * scale + shift; });
+      float* own = hidden.at(block.first_pixel, c);
+      filter_block(weights.first, c, normalized.at(0, c), shape, block, own, kPanel);
+      for (Index pixel = 0; pixel < block.pixels; ++pixel) accumulate(own + pixel * kPanel, bias);
+      gelu_of_column(own, block.pixels, kPanel, Full{}, [=](Vec value) { return value * scale + shift; });
     });
     for_planes([&](const Block& block, Index c, auto lanes) {
       const Vec bias = load(weights.second_bias.data() + c);
-      filter_block(weights.second, c, hidden.at(0, c), shape, block, [=, stride = channels](Index pixel, Vec value) {
-        store(y + pixel * stride + c, load(x + pixel * stride + c, lanes) + value + bias, lanes);
-      });
+      float* own = normalized.at(block.first_pixel, c);
+      filter_block(weights.second, c, hidden.at(0, c), shape, block, own, kPanel);
+      const Index stride = channels, end = (block.first_pixel + block.pixels) * stride;
+      const float* from = x + c;
+      float* to = y + c;
+      for (Index at = block.first_pixel * stride; at < end; at += stride, own += kPanel)
+        store(to + at, load(from + at, lanes) + load(own) + bias, lanes);
     });
   }
 };

@@ -19,7 +19,7 @@ struct Mlp : Step {
       require_fit(first->inputs == channels && first->outputs == second->inputs && second->outputs == channels);
       // The first slice quantizes the input for all of them.
       require_fit(first->largest_code >= slices[0].first->largest_code &&
-                  first->is_int8() == slices[0].first->is_int8());
+                  first->arithmetic == slices[0].first->arithmetic);
       widest = std::max(widest, first->outputs);
     }
   }

@@ -13,11 +13,15 @@ void line_moments(const float* line, Index width, Index channels, float* moments
   for_vectors(channels, [&](Index c, auto lanes) {
     // Measuring from the first pixel keeps a large mean from cancelling the variance.
     const Vec origin = load(line + c, lanes);
-    Vec sum{}, squares{};
-    for (Index x = 1; x < width; ++x) {
-      const Vec deviation = load(line + x * channels + c, lanes) - origin;
-      sum += deviation, squares += deviation * deviation;
-    }
+    Vec sums[4] = {}, all_squares[4] = {};
+    for_row_groups(0, width, [&]<int R>(Index x, Constant<R>) NORMVIT_INLINE_LAMBDA {
+      NORMVIT_EACH_ROW {
+        const Vec deviation = load(line + (x + r) * channels + c, lanes) - origin;
+        sums[r] += deviation, all_squares[r] += deviation * deviation;
+      }
+    });
+    const Vec sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    const Vec squares = (all_squares[0] + all_squares[1]) + (all_squares[2] + all_squares[3]);
     const Vec mean = sum * (1.0f / width);
     store(moments + c, origin + mean);
     store(moments + padded + c, relu(squares - sum * mean));
@@ -47,17 +51,21 @@ void instance_view(const Norm& norm, MapShape shape, const float* moments, float
   }
 }
 
-// Writes each token's mean over its channels, and the inverse of its deviation.
-NORMVIT_INLINE void layer_statistics(const float* x, Index count, Index channels, float eps, float* means,
+// Writes each token's mean over its channels, and the inverse of its deviation, in whole vectors.
+NORMVIT_INLINE void layer_statistics(const float* x, Index count, auto channels, float eps, float* means,
                                      float* factors) {
-  const float share = 1.0f / channels;
+  const float share = 1.0f / (Index)channels;
+  const auto add = [](Vec a, Vec b) NORMVIT_INLINE_LAMBDA { return a + b; };
+  Vec totals[kTokensAtOnce];
+  for (Index t = count; t % kLanes; ++t) totals[t] = Vec{};
   for_row_groups(0, count, [&]<int R>(Index t, Constant<R>) NORMVIT_INLINE_LAMBDA {
     Vec sums[R] = {};
     for_vectors(channels, [&](Index c, auto lanes) NORMVIT_INLINE_LAMBDA {
       NORMVIT_EACH_ROW sums[r] += load(x + (t + r) * channels + c, lanes);
     });
-    NORMVIT_EACH_ROW means[t + r] = sum_lanes(sums[r]) * share;
+    NORMVIT_EACH_ROW totals[t + r] = sums[r];
   });
+  for (Index t = 0; t < count; t += kLanes) store(means + t, reduce_each(totals + t, add) * share);
   for_row_groups(0, count, [&]<int R>(Index t, Constant<R>) NORMVIT_INLINE_LAMBDA {
     Vec squares[R] = {};
     for_vectors(channels, [&](Index c, auto lanes) NORMVIT_INLINE_LAMBDA {
@@ -66,9 +74,10 @@ NORMVIT_INLINE void layer_statistics(const float* x, Index count, Index channels
         multiply_add(squares[r], deviation, deviation);
       }
     });
-    NORMVIT_EACH_ROW factors[t + r] = sum_lanes(squares[r]);
+    NORMVIT_EACH_ROW totals[t + r] = squares[r];
   });
-  for (Index t = 0; t < count; ++t) factors[t] = 1 / std::sqrt(factors[t] * share + eps);
+  for (Index t = 0; t < count; t += kLanes)
+    store(factors + t, 1 / square_root(reduce_each(totals + t, add) * share + eps));
 }
 
 struct Normalize : Step {
@@ -100,7 +109,12 @@ Normalizer::Normalizer(int threads, Workspace& workspace, const Norm& norm, MapS
 }
 
 void Normalizer::write(Index first_pixel, Index count, Map to) const {
-  const Index channels = shape_.channels, padded = whole_panels(channels), area = shape_.area();
+  with_width(shape_.channels, [&](auto channels) { write(channels, first_pixel, count, to); });
+}
+
+template <class Width>
+void Normalizer::write(Width channels, Index first_pixel, Index count, Map to) const {
+  const Index padded = whole_panels(channels), area = shape_.area();
   const float *x = x_ + first_pixel * channels, *gain = norm_.layer_gain.data(), *bias = norm_.bias.data();
   float means[kTokensAtOnce], factors[kTokensAtOnce];
   layer_statistics(x, count, channels, norm_.layer_eps, means, factors);
@@ -111,9 +125,10 @@ void Normalizer::write(Index first_pixel, Index count, Map to) const {
       NORMVIT_EACH_ROW mean[r] = splat(means[t + r]), factor[r] = splat(factors[t + r]);
       for_vectors(channels, [&, to = to.from(t)](Index c, auto lanes) NORMVIT_INLINE_LAMBDA {
         Vec v[R];
+        float* out = to.at(0, c);
         NORMVIT_EACH_ROW v[r] = load(x + (t + r) * channels + c, lanes);
         NORMVIT_EACH_ROW v[r] = (v[r] - mean[r]) * factor[r] * load(gain + c) + rest(v[r], c);
-        NORMVIT_EACH_ROW store(to.at(r, c), v[r], lanes);
+        NORMVIT_EACH_ROW store(out + r * to.pixel_stride, v[r], lanes);
       });
     });
   };

@@ -28,6 +28,9 @@ class Normalizer {
   Input input(const Block& block, const Linear& layer) const;
 
  private:
+  template <class Width>
+  void write(Width channels, Index first_pixel, Index count, Map to) const;
+
   const Norm& norm_;
   MapShape shape_;
   const float* x_;

@@ -11,34 +11,34 @@ namespace normvit::steps {
 
 using namespace product;
 
-// The buffer that holds a block's input to a linear layer, as floats and, for int8, as codes.
+// The buffer that holds a block's input to a linear layer, as floats and, unless that is float32, rounded.
 class Staging {
  public:
   void reserve(Index tokens, Index channels) {
     // The spare panel lets a producer end on a whole vector wherever it starts.
     stride_ = whole_panels(channels) + kPanel;
-    values_.reserve(tokens * stride_), codes_.reserve(tokens * stride_), scales_.reserve(tokens);
+    values_.reserve(tokens * stride_), codes_.reserve(tokens * stride_ * 2), scales_.reserve(tokens);
   }
   Map map() { return Map::rows(values_.data(), stride_); }
 
   // The tokens that were written to map(), as `layer` reads them.
   Input input(int threads, const Linear& layer, Index count) {
-    if (layer.is_int8())
+    if (!layer.is_float32())
       for_shares(threads, count,
                  [&](Index first, Index end) { quantize_to(layer, map().from(first), first, end - first); });
     return view(layer, count);
   }
 
-  // The tokens that producer(first, count, to) writes. For int8 they are quantized a few at a time, as they are made,
-  // so their floats never leave the first-level cache.
+  // The tokens that producer(first, count, to) writes. Unless the layer is float32, they are rounded a few at a
+  // time, as they are made, so their floats never leave the first-level cache.
   template <class Producer>
   Input produce(int threads, const Linear& layer, Index count, Producer producer) {
     for_shares(threads, count, [&](Index begin, Index end) {
       for (Index first = begin; first < end; first += kTokensAtOnce) {
         const Index tokens = std::min(kTokensAtOnce, end - first);
-        const Map to = map().from(layer.is_int8() ? begin : first);
+        const Map to = map().from(layer.is_float32() ? first : begin);
         producer(first, tokens, to);
-        if (layer.is_int8()) quantize_to(layer, to, first, tokens);
+        if (!layer.is_float32()) quantize_to(layer, to, first, tokens);
       }
     });
     return view(layer, count);
@@ -50,11 +50,13 @@ class Staging {
     const Index shares = std::min<Index>(threads, count);
     parallel_for(threads, shares, [&](Index i, int) { body(i * count / shares, (i + 1) * count / shares); });
   }
+  Index code_stride(const Linear& layer) const { return layer.is_int8() ? stride_ : 2 * stride_; }
   void quantize_to(const Linear& layer, Map from, Index first, Index count) {
-    quantize(layer, from, count, codes_.data() + first * stride_, stride_, scales_.data() + first);
+    const Index stride = code_stride(layer);
+    quantize(layer, from, count, codes_.data() + first * stride, stride, scales_.data() + first);
   }
   Input view(const Linear& layer, Index count) const {
-    if (layer.is_int8()) return {codes_.data(), count, stride_, scales_.data()};
+    if (!layer.is_float32()) return {codes_.data(), count, code_stride(layer), scales_.data()};
     return {reinterpret_cast<const unsigned char*>(values_.data()), count, stride_ * 4, nullptr};
   }
 

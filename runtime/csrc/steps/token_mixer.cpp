@@ -30,19 +30,16 @@ struct TokenMixer : Step {
     const FilterGroup* group = groups.data();
     Index within = channel;
     for (; within >= group->first.channels; ++group) within -= group->first.channels;
-    const auto apply = [&](const Filter& filter, Map from, Map to, Index first_pixel) {
-      filter_block(filter, within, from.at(0, channel), shape, block,
-                   [start = to.at(0, channel), stride = to.pixel_stride, first_pixel](Index pixel, Vec value) {
-                     store(start + (pixel - first_pixel) * stride, value);
-                   });
+    const auto apply = [&](const Filter& filter, Map from, Map to) {
+      filter_block(filter, within, from.at(0, channel), shape, block, to.at(0, channel), to.pixel_stride);
     };
-    if (group->second) apply(group->first, hidden, between, 0);
-    apply(group->second ? *group->second : group->first, group->second ? between : hidden, block.second.map(),
-          block.first_pixel);
+    if (group->second) apply(group->first, hidden, between.from(block.first_pixel));
+    apply(group->second ? *group->second : group->first, group->second ? between : hidden, block.second.map());
   }
 
   void run(int threads, Workspace& workspace, MapShape shape, const float* x, float* y) const override {
-    const Index wide = widen->outputs, pixels = shape.pixels();
+    // With an odd number, a pixel's panels do not crowd into one set of the cache.
+    const Index wide = widen->outputs, pixels = shape.pixels() | 1;
     const Map hidden = Map::planes(workspace.hidden[0].reserve(pixels * wide), pixels);
     const Map between = Map::planes(workspace.hidden[1].reserve(pixels * wide), pixels);
     const Normalizer normalizer(threads, workspace, norm, shape, x);

@@ -28,19 +28,25 @@ def native_module() -> ModuleType:
 class NativeBackend:
     """A `Backend` for a .nvt file's path or bytes. It takes RGB bytes in (batch, height, width, 3).
 
-    It can be pickled, shared by threads, and used in a forked child, where it runs on one thread.
+    It can be pickled, shared by threads, and used in a forked child, where it runs on one thread. With `bfloat16`,
+    its float32 products run in bfloat16.
     """
 
     # For a detector, in place of the file's own.
     max_objects: int | None = None
     nms_iou: float | None = None
 
-    def __init__(self, source: Path | bytes, threads: int | None = None) -> None:
+    def __init__(self, source: Path | bytes, threads: int | None = None, bfloat16: bool = False) -> None:
         module, self.threads = native_module(), min(threads or default_threads(), 1024)
+        self.bfloat16 = bfloat16
+        if bfloat16:
+            kernels.require_bfloat16(module.inference)
         name = source if isinstance(source, Path) else "The .nvt file"
         try:
-            is_path = isinstance(source, Path)
-            self.model = module.open_model(os.fsencode(source)) if is_path else module.parse_model(source)
+            if isinstance(source, Path):
+                self.model = module.open_model(os.fsencode(source), bfloat16)
+            else:
+                self.model = module.parse_model(source, bfloat16)
         except RuntimeError as fault:
             raise NormvitError(f"{name} {fault}") from None
         except MemoryError:
@@ -48,7 +54,7 @@ class NativeBackend:
 
     def __reduce__(self) -> tuple[Any, ...]:
         limits = {"max_objects": self.max_objects, "nms_iou": self.nms_iou}
-        return type(self), (self.model.content, self.threads), limits
+        return type(self), (self.model.content, self.threads, self.bfloat16), limits
 
     @property
     def has_fixed_size(self) -> bool:
@@ -66,9 +72,9 @@ class NativeBackend:
         return {name: np.moveaxis(x, -1, 1) if (name, x.ndim) == ("logits", 4) else x for name, x in outputs.items()}
 
 
-def open_native(path: Path, threads: int | None = None) -> tuple[Card, NativeBackend]:
+def open_native(path: Path, threads: int | None = None, bfloat16: bool = False) -> tuple[Card, NativeBackend]:
     """Verify a .nvt file, and return its `Card` (task, classes, preprocessing) and a backend to run it."""
-    backend = NativeBackend(path, threads)
+    backend = NativeBackend(path, threads, bfloat16)
     card = parse_card(parse_json(backend.model.card_text, path), path)
     if (card.task, len(card.classes)) != (_TASKS[backend.model.task], backend.model.classes):
         raise NormvitError(f"{path} is damaged: its card does not match its layers. Export it again.")

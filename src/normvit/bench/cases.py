@@ -110,10 +110,11 @@ class Bench:
     def _against_runtimes(self, name: str, side: int, precisions: tuple[str, ...]) -> Iterator[Result]:
         (ours, peer, theirs), x = self._pair(name, side), run.images(1, side, self.device)
         optimized = {f"{name} optimized": run.inference(optimize(ours), x)}
-        try:
-            optimized[f"{name} int8"] = run.inference(optimize(ours, "int8", [x]), x)
-        except NormvitError as error:
-            warn(f"{name} int8 is left out: {error}")
+        for precision, calibration in (("bf16", None), ("int8", [x])):
+            try:
+                optimized[f"{name} {precision}"] = run.inference(optimize(ours, precision, calibration), x)
+            except NormvitError as error:
+                warn(f"{name} {precision} is left out: {error}")
         peers = in_runtimes(peer, theirs, x, precisions) if self.compilers else {"fp32": {}}
         peers["fp32"][f"{peer} eager"] = run.inference(theirs.eval(), x)
         exported = {}

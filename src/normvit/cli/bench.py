@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--img-size", type=int, metavar="N", help="default: 224")
     parser.add_argument("--sizes", type=int, nargs="+", metavar="N", help="of the sweep; default: 224 384 512 768")
     parser.add_argument("--seconds", type=float, metavar="X", help="about how long each comparison runs; default: 10")
-    parser.add_argument("--precision", choices=("fp32", "int8"), help="of our optimized models in latency and sweep")
+    parser.add_argument("--precision", choices=("fp32", "bf16", "int8"), help="of our models in latency and sweep")
     parser.add_argument("--yolo", metavar="FILE", help="a YOLO detector's ONNX file, for ours to race in defaults")
     options.add_json(parser)
 

@@ -26,7 +26,9 @@ def add_model_use(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run folder, its best/ or teacher/, or a .nvt or .onnx file")
     parser.add_argument("--last", action="store_true", help="use the last checkpoint instead of the best model")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
-    parser.add_argument("--precision", choices=("fp32", "int8"), default="fp32", help="int8 is faster, on a CPU")
+    parser.add_argument(
+        "--precision", choices=("fp32", "bf16", "int8"), default="fp32", help="bf16 and int8 are faster, on a CPU"
+    )
     add_model_options(parser)
 
 

@@ -19,6 +19,7 @@ from normvit.models import MVFormer, ViBid, mvformer_blocks, vibid_blocks, vit
 from normvit.ops import cpu
 from normvit.ops.dispatch import select, uses_vibid_kernels
 from normvit.ops.matching import describe_for_inference, is_fusable
+from normvit_runtime import kernels
 from normvit_runtime.console import some_of, warn
 from normvit_runtime.errors import NormvitError
 
@@ -26,12 +27,12 @@ Model = TypeVar("Model", bound=nn.Module)
 # A parent module, the name of one of its children, and that child.
 _Place = tuple[nn.Module, str, nn.Module]
 
-PRECISIONS = ("fp32", "int8")
+PRECISIONS = ("fp32", "bf16", "int8")
 
 # A subclass of one of these, or a new `forward` on one, may reach into its parts, so they must stay as they are.
 _CONTAINERS = (MVFormer, ViBid, mvformer_blocks.Stage, vibid_blocks.Head, *vit.MODELS)
 _BLOCKS = (mvformer_blocks.Block, vibid_blocks.Block, vibid_blocks.ClassBlock, vit.Block)
-_USE_ONNX = "`normvit export RUN --int8` quantizes any model for ONNX Runtime."
+_REMEDIES = {"bf16": "Use fp32.", "int8": "`normvit export RUN --int8` quantizes any model for ONNX Runtime."}
 
 
 def optimize(model: Model, precision: str = "fp32", calibration: Iterable[Any] | None = None) -> Model:
@@ -43,32 +44,35 @@ def optimize(model: Model, precision: str = "fp32", calibration: Iterable[Any] |
 
     Args:
         model: Any module: a classifier, a feature extractor, or a detector or segmenter around one.
-        precision: "fp32" gives the model's own outputs. "int8" runs the fused parts' matrix products in 8 bits, and
-            raises a NormvitError where it cannot: off the CPU kernels, or with no layer to quantize. It warns of blocks
-            that stay in float32.
+        precision: "fp32" gives the model's own outputs. "bf16" and "int8" run the fused parts' matrix products in 16
+            and 8 bits, and raise a NormvitError where they cannot: off the CPU kernels, on a CPU without the
+            instructions, or with no layer to fuse. They warn of blocks that stay in float32.
         calibration: For int8, a few batches of typical images, prepared as the model takes them, or a data loader of
             (images, labels). They show which channels hold outliers, and a few dozen images are enough, so only
             the first 32 batches are read. Without them, int8 is a little less exact, and ViBid's stem stays in float32.
     """
     if precision not in PRECISIONS:
-        raise NormvitError(f"The precision for inference is {' or '.join(PRECISIONS)}, and not {precision!r}.")
+        raise NormvitError(f"The precision for inference is fp32, bf16 or int8, and not {precision!r}.")
     if calibration is not None and precision != "int8":
         raise NormvitError('Calibration is for int8. Pass precision="int8" too, or leave it out.')
     # The wrapper gives the model a parent, so that it can be replaced like any of its parts.
     root = nn.Sequential(_copy(model)).eval().requires_grad_(False)
     places = list(_fusable_parts(root)) if _kernels_run() else []
     packer = Packer()
+    if precision != "fp32":
+        _require_precision(precision, model, bool(places))
     if precision == "int8":
-        _require_int8(model, bool(places))
         layers = [layer for *_, part in places for layer in part.modules() if _is_quantizable(layer)]
         packer = Packer(True, {} if calibration is None else sample_inputs(root, layers, calibration))
     with torch.autocast("cpu", enabled=False):
         _fuse_all(places, packer)
-    if precision == "int8":
-        _report_float_blocks(root[0], type(model).__name__)
-        for module in list(root.modules()):
-            quantize_head(module, packer)
+    if precision != "fp32":
+        _report_float_blocks(precision, root[0], type(model).__name__)
     for module in list(root.modules()):
+        if precision == "int8":
+            quantize_head(module, packer)
+        if precision == "bf16" and isinstance(module, Fused):
+            module.use_bfloat16()
         if places and type(module) is ViBid and is_fusable(module.stages, nn.Sequential):
             module.stages = FusedChain(OrderedDict(module.stages._modules.items()))
         if places and type(module) in vit.MODELS:
@@ -119,34 +123,39 @@ def _is_quantizable(layer: nn.Module) -> bool:
     return isinstance(layer, nn.Linear) or (isinstance(layer, nn.Conv2d) and layer.groups == 1)
 
 
-def _require_int8(model: nn.Module, has_fusable_parts: bool) -> None:
-    """Raise, with the reason, if this model cannot run in int8 here."""
-    devices = {parameter.device.type for parameter in model.parameters()} - {"cpu"}
+def _require_precision(precision: str, model: nn.Module, has_fusable_parts: bool) -> None:
+    """Raise, with the reason, if this model cannot run in bf16 or int8 here."""
+    devices, remedy = {parameter.device.type for parameter in model.parameters()} - {"cpu"}, _REMEDIES[precision]
     if devices:
         raise NormvitError(
-            f"int8 runs on the CPU, and this model is on {min(devices)}. Use the CPU (--device cpu), or fp32."
+            f"{precision} runs on the CPU, and this model is on {min(devices)}. Use the CPU (--device cpu), or fp32."
         )
     if cpu.kernels is None:
-        raise NormvitError(f"int8 needs the CPU kernels, but {cpu.why_missing}. {_USE_ONNX}")
-    if not library().has_int8:
-        raise NormvitError(f"int8 needs an x86 CPU with AVX2 or a 64-bit ARM one, not the portable build. {_USE_ONNX}")
+        raise NormvitError(f"{precision} needs the CPU kernels, but {cpu.why_missing}. {remedy}")
+    if precision == "bf16":
+        kernels.require_bfloat16(library())
+    elif not library().has_int8:
+        raise NormvitError(f"int8 needs an x86 CPU with AVX2 or a 64-bit ARM one, not the portable build. {remedy}")
     if not _kernels_run():
-        raise NormvitError("int8 needs the CPU kernels. Set normvit.backend or NORMVIT_BACKEND to auto or cpu.")
+        raise NormvitError(f"{precision} needs the CPU kernels. Set normvit.backend or NORMVIT_BACKEND to auto or cpu.")
     if any(isinstance(module, Fused) for module in model.modules()):
-        raise NormvitError("This model is optimized already. Make the int8 copy from the original.")
+        raise NormvitError(f"This model is optimized already. Make the {precision} copy from the original.")
     if not has_fusable_parts:
         raise NormvitError(
-            f"int8 is for MVFormer, ViBid and timm's VisionTransformer in float32, and this {type(model).__name__} "
-            f"holds no unchanged part of one. {_USE_ONNX}"
+            f"{precision} is for MVFormer, ViBid and timm's VisionTransformer in float32, and this "
+            f"{type(model).__name__} holds no unchanged part of one. {remedy}"
         )
 
 
-def _report_float_blocks(fast: nn.Module, kind: str) -> None:
-    """Warn of the blocks that stayed in float32, or raise if no layer became int8."""
-    left = [name for name, module in fast.named_modules() if isinstance(module, _BLOCKS)]
+def _report_float_blocks(precision: str, fast: nn.Module, kind: str) -> None:
+    """Warn of the blocks that stayed in float32, or raise if no layer runs in `precision`."""
+    # A fused ViT block keeps its original, for calls with a mask.
+    left = [
+        name for name, part in fast.named_modules() if isinstance(part, _BLOCKS) and not name.endswith("with_masks")
+    ]
     cause = "A block with a hook, or with an added, changed or replaced layer, cannot be fused."
-    fused = (module for module in fast.modules() if isinstance(module, Fused))
-    if not any(weights.dtype == torch.int8 for module in fused for weights in module.parameters()):
-        raise NormvitError(f"No layer of this {kind} can run in int8. {cause} {_USE_ONNX}")
+    fused = [weights for module in fast.modules() if isinstance(module, Fused) for weights in module.parameters()]
+    if not any(precision == "bf16" or weights.dtype == torch.int8 for weights in fused):
+        raise NormvitError(f"No layer of this {kind} can run in {precision}. {cause} {_REMEDIES[precision]}")
     if left:
-        warn(f"int8 leaves {len(left)} of this {kind}'s blocks in float32: {some_of(left)}. {cause}")
+        warn(f"{precision} leaves {len(left)} of this {kind}'s blocks in float32: {some_of(left)}. {cause}")

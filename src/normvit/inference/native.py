@@ -68,6 +68,8 @@ class Workspace(threading.local):
 class Fused(nn.Module):
     """A module that runs in C++ on float32 maps: (N, C, H, W) if `channels_first`, and else (N, H, W, C)."""
 
+    _bfloat16 = False
+
     def __init__(self, steps: list[Call], workspace: Workspace, channels_first: bool) -> None:
         super().__init__()
         self.workspace, self.channels_first = workspace, channels_first
@@ -77,6 +79,11 @@ class Fused(nn.Module):
         for name, parameter in self._weights.parameters(tensors).items():
             self.register_parameter(name, parameter)
         self._built: tuple[ParameterSnapshot, _Built] | None = None
+        self.built()
+
+    def use_bfloat16(self) -> None:
+        """Run the float32 products in bfloat16 from now on. The parameters stay in float32."""
+        self._bfloat16, self._built = True, None
         self.built()
 
     def _with_locations(self, value: Any, tensors: dict[Location, Tensor]) -> Any:
@@ -96,6 +103,8 @@ class Fused(nn.Module):
         last = self._built
         if last and last[0].is_unchanged(self):
             return last[1]
+        if self._bfloat16:
+            kernels.require_bfloat16(library())
         functions, snapshot, memory = library(), ParameterSnapshot(self), self._weights.current_memory(self)
 
         def with_tensors(value: Any) -> Any:
@@ -108,7 +117,7 @@ class Fused(nn.Module):
             tensor = value.view(memory)
             return to_dlpack(tensor) if tensor.dim() else tensor.item()
 
-        steps = [functions.step(call, functions.has_vnni) for call in with_tensors(self._plan)]
+        steps = [functions.step(call, functions.has_vnni, self._bfloat16) for call in with_tensors(self._plan)]
         built = _Built(functions, steps, functions.sequence(steps))
         self._built = snapshot, built
         return built

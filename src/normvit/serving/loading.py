@@ -30,8 +30,8 @@ class _NoTrainingImages(Exception):
 
 
 def device_for(run: str | os.PathLike[str], device: str, precision: str) -> str:
-    """Return `device`, with auto narrowed to the CPU for exported files and int8, which run only there."""
-    return "cpu" if device == "auto" and (is_exported(run) or precision == "int8") else device
+    """Return `device`, with auto narrowed to the CPU for exported files, bf16 and int8, which run only there."""
+    return "cpu" if device == "auto" and (is_exported(run) or precision != "fp32") else device
 
 
 def load_run(
@@ -47,7 +47,9 @@ def load_run(
     with generators_restored():
         task = task_for(saved.card).overridden(overrides)
         predictor = TorchPredictor(task, saved.load_into(task.build_model()).to(place), place)
-    if precision != "fp32":
+    if precision == "bf16":
+        predictor.backend.optimized = optimize(predictor.model, precision)
+    elif precision != "fp32":
         try:
             predictor.backend.optimized = optimize(predictor.model, precision, _training_images(task, run))
         except _NoTrainingImages as reason:

@@ -52,7 +52,7 @@ def bench(
         sizes: The sides of the sweep. ViBid is also timed against the runtimes at the largest.
         seconds: About how long each comparison runs.
         quick: Fewer rounds, and no torch.compile, ONNX Runtime or OpenVINO.
-        precision: fp32 or int8, for our optimized models in latency and sweep. `runtimes` times both.
+        precision: fp32, bf16 or int8, for our optimized models in latency and sweep. `runtimes` times all.
         yolo: A YOLO detector's ONNX file, for the default detector to race in `defaults`.
 
     Returns:

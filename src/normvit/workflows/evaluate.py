@@ -60,7 +60,7 @@ def evaluate(
         label_column: Its column of labels, or its one-hot columns joined by commas.
         encoding: The encoding of tables and class lists that are not Unicode.
         ignore_index: The mask value to leave out. This and the four before it are the run's own by default.
-        precision: fp32, or int8 for an MVFormer or ViBid on the CPU.
+        precision: fp32, or bf16 or int8 for an MVFormer, ViBid or ViT on the CPU.
 
     Returns:
         `count`, the task's figures from 0 to 1, `per_class`, and the `unreadable` files, which are never scored.

@@ -32,23 +32,17 @@ def load(
         img_size: The size that an image or a tile is run at, if not the one that the model was trained at.
         max_objects: For boxes: the most to find in an image.
         nms_iou: For boxes: of two of one class whose IoU is above this, the weaker is dropped.
-        precision: fp32, or int8 for an MVFormer or ViBid on the CPU, which the device auto then means. It calibrates
-            on a few of the run's training images if they are still there, and else works without.
+        precision: fp32, or bf16 or int8 for an MVFormer, ViBid or ViT on the CPU, which the device auto then means.
+            bf16 needs a CPU that has it, and also suits a float32 .nvt file. int8 calibrates on a few of the run's
+            training images if they are still there, and else works without.
     """
     if is_exported(run):
-        _check_file_options(device, last, precision)
-        return normvit_runtime.load(run, tile=tile, img_size=img_size, max_objects=max_objects, nms_iou=nms_iou)
+        if last or device not in ("auto", "cpu"):
+            raise NormvitError("An exported file is one model, and runs on the CPU. Leave out --last and --device.")
+        return normvit_runtime.load(
+            run, tile=tile, img_size=img_size, max_objects=max_objects, nms_iou=nms_iou, precision=precision
+        )
     # Imported here so that an exported file runs without torch.
     from normvit.serving.loading import load_run
 
     return load_run(run, device, last, Overrides(tile, img_size, max_objects, nms_iou), precision)
-
-
-def _check_file_options(device: str, last: bool, precision: str) -> None:
-    if last or device not in ("auto", "cpu"):
-        raise NormvitError("An exported file is one model, and runs on the CPU. Leave out --last and --device.")
-    if precision != "fp32":
-        raise NormvitError(
-            "An exported file runs as it was written, so leave out --precision. For int8, give the run folder that it "
-            "came from, or export that with --int8."
-        )

@@ -25,6 +25,11 @@ NORMVIT_INLINE void multiply_add(Vec& sum, Vec a, Vec b) {
 NORMVIT_INLINE Vec minimum(Vec a, Vec b) { return _mm256_min_ps(a, b); }
 NORMVIT_INLINE Vec maximum(Vec a, Vec b) { return _mm256_max_ps(a, b); }
 
+NORMVIT_INLINE void split_pairs(Vec& a, Vec& b, int round) {
+  const Vec evens = round < 2 ? _mm256_shuffle_ps(a, b, 0x88) : _mm256_permute2f128_ps(a, b, 0x20);
+  b = round < 2 ? _mm256_shuffle_ps(a, b, 0xdd) : _mm256_permute2f128_ps(a, b, 0x31), a = evens;
+}
+
 NORMVIT_INLINE void transpose(Vec (&square)[kLanes]) {
   Vec fours[kLanes];
   NORMVIT_UNROLL

@@ -35,6 +35,13 @@ NORMVIT_INLINE float reduce_lanes(Vec v, Combine combine) {
   return reduce_lanes(eight, combine);
 }
 
+NORMVIT_INLINE void split_pairs(Vec& a, Vec& b, int round) {
+  const Vec evens =
+      round < 2 ? _mm512_maskz_shuffle_ps(0xffff, a, b, 0x88) : _mm512_maskz_shuffle_f32x4(0xffff, a, b, 0x88);
+  b = round < 2 ? _mm512_maskz_shuffle_ps(0xffff, a, b, 0xdd) : _mm512_maskz_shuffle_f32x4(0xffff, a, b, 0xdd);
+  a = evens;
+}
+
 // Four perfect shuffles of sixteen rows.
 NORMVIT_INLINE void transpose(Vec (&square)[kLanes]) {
   const Bits low = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
@@ -72,6 +79,7 @@ struct BFloat16Pairs {
   using Vector = Vec;
   using Value = BFloat16;
   static constexpr Index kValues = 2;
+  static constexpr int kRows = 6;
   static NORMVIT_INLINE void add(Vec& sum, Vec a, Vec b) { asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b)); }
 
   static NORMVIT_INLINE Vec narrow(Vec low, Vec high) {
