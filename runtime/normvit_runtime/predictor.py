@@ -129,10 +129,15 @@ class Predictor:
             size = min(pipeline.batch_size, _MAX_VIDEO_BATCH) if feed.has_video else pipeline.batch_size
         if size < 1:
             raise NormvitError("--batch-size must be at least 1.")
-        # The pool starts threads only when it is given work. For one image that would cost more than it saves.
+        # For one image, a pool of threads would cost more than it saves.
+        while len(batch := list(itertools.islice(entries, size))) == 1:
+            yield [self._prepare(batch[0])]
+        if not batch:
+            return
         with ThreadPoolExecutor(min(usable_cores(), 8)) as pool:
-            while batch := list(itertools.islice(entries, size)):
-                yield list(pool.map(self._prepare, batch)) if len(batch) > 1 else [self._prepare(batch[0])]
+            while batch:
+                yield list(pool.map(self._prepare, batch))
+                batch = list(itertools.islice(entries, size))
 
     def _prepare(self, entry: Input) -> Prepared:
         pipeline, image = self.pipeline, entry.image

@@ -1,7 +1,7 @@
 """.nvt files of format version 1. They never change: later code must keep opening them, on every CPU.
 
 Each holds a model of tests/tiny_models.py. outputs.npz has what PyTorch gave for `pixels`, but for mvformer-int8 what
-the file itself gave, since that random model magnifies int8's rounding. That file's card also sets every optional value.
+the file itself gave, since that random model magnifies int8's rounding. Its card also sets every optional value.
 """
 
 import struct

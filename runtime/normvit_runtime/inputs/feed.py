@@ -55,7 +55,8 @@ class Feed:
         # Among images, an archive is skipped like any other unreadable file.
         if items and all(map(is_archive, items)):
             raise NormvitError(f"{items[0]} {UNPACK_IT}.")
-        self._stems = Stems(item for item in items if isinstance(item, str))
+        paths = [item for item in items if isinstance(item, str)]
+        self._stems, self._lists_paths = Stems(paths), bool(paths)
         # The inputs that are known before any is read, so that their outputs can be checked.
         self.known = list(self._named(items))
         self.has_video = any(map(is_video, items))
@@ -69,8 +70,8 @@ class Feed:
                 room = self.suffix_bytes + is_video(item) * len(_FRAME_SUFFIX.format(0))
                 yield Input(item, self._stems.for_file(item, room), item)
             else:
-                # An endless feed reserves no names, to stay in constant memory.
-                yield Input(item, self._stems.take(f"image-{index}") if self.is_list else f"image-{index}")
+                # Only a file's name can clash with these. An endless feed reserves none, to stay in constant memory.
+                yield Input(item, self._stems.take(f"image-{index}") if self._lists_paths else f"image-{index}")
 
     def __iter__(self) -> Iterator[Input]:
         """Yield each image and video frame. One in memory is copied at once, as a camera may reuse its buffer."""

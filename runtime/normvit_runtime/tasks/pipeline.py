@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -63,9 +64,14 @@ class Pipeline(ABC):
 
     def prepare_array(self, pixels: np.ndarray) -> Any | None:
         """Return what `prepare` would for an array of RGB bytes that needs no resizing, and None for any other."""
-        own, size = self.card.preprocessing, (pixels.shape[1], pixels.shape[0])
-        is_ready = size == (own.size, own.size) == own.fitted(size) and own.crop_box(size) == (0, 0, *size)
-        return pixels if is_ready else None
+        return pixels if pixels.shape[:2] == self._unchanged_size else None
+
+    @cached_property
+    def _unchanged_size(self) -> tuple[int, int] | None:
+        """The size of an image that `prepare` leaves as it is, if there is one."""
+        own = self.card.preprocessing
+        size = own.size, own.size
+        return size if own.fitted(size) == size and own.crop_box(size) == (0, 0, *size) else None
 
     def as_batch(self, prepared: Any) -> np.ndarray:
         """Return one prepared image as a normalized batch of one."""
@@ -73,7 +79,7 @@ class Pipeline(ABC):
 
     def outputs(self, backend: Backend, images: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
         """Run the model on resized RGB images of one size."""
-        pixels = np.stack(images)
+        pixels = images[0][None] if len(images) == 1 else np.stack(images)
         return backend(pixels if isinstance(backend, NativeBackend) else self.card.preprocessing.normalize(pixels))
 
     @abstractmethod

@@ -1,5 +1,6 @@
 """Turns a classifier's logits into each image's likeliest classes."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,14 +16,16 @@ class ClassificationPipeline(Pipeline):
     prediction = TopClasses
 
     def predict(self, backend: Backend, inputs: Sequence[np.ndarray]) -> list[TopClasses]:
-        logits = self.outputs(backend, inputs)["logits"]
-        with np.errstate(invalid="ignore"):
-            weights = np.exp(logits - logits.max(1, keepdims=True))
-            probabilities = np.nan_to_num(weights / weights.sum(1, keepdims=True))
-        indices = np.argsort(-probabilities, kind="stable")[:, :KEPT_CLASSES].astype(np.int32)
-        return [
-            TopClasses(
-                self.card.classes, row.indices[:_SHOWN_CLASSES].tolist(), row.scores[:_SHOWN_CLASSES].tolist(), row
-            )
-            for row in map(Likeliest, indices, np.take_along_axis(probabilities, indices, 1))
-        ]
+        return [self._top_classes(logits) for logits in self.outputs(backend, inputs)["logits"]]
+
+    def _top_classes(self, logits: np.ndarray) -> TopClasses:
+        """Rank one image's classes. If a logit is NaN or the highest is infinite, every probability is zero."""
+        if math.isfinite(highest := logits.max()):
+            probabilities = np.exp(logits - highest)
+            probabilities /= probabilities.sum()
+        else:
+            probabilities = np.zeros_like(logits)
+        indices = (-probabilities).argsort(kind="stable")[:KEPT_CLASSES]
+        scores = probabilities[indices]
+        shown = indices[:_SHOWN_CLASSES].tolist(), scores[:_SHOWN_CLASSES].tolist()
+        return TopClasses(self.card.classes, *shown, Likeliest(indices.astype(np.int32), scores))

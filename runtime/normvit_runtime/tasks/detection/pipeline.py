@@ -53,11 +53,11 @@ class DetectionPipeline(DensePipeline):
         (width, height), (rows, columns) = image.original, image.pixels.shape[:2]
         boxes = output["boxes"] * np.array([width / columns, height / rows] * 2, np.float32)
         boxes, found = np.minimum(boxes, np.array([width, height] * 2, np.float32)), []
-        for row in np.flatnonzero((output["scores"] > 0) & (boxes[:, 2:] > boxes[:, :2]).all(1)):
+        kept = np.flatnonzero((output["scores"] > 0) & (boxes[:, 2:] > boxes[:, :2]).all(1))
+        values = (array[kept].tolist() for array in (output["labels"], boxes, output["scores"]))
+        for row, label, box, score in zip(kept, *values, strict=True):
             mask = None
             if "masks" in output:
                 mask = masks.enlarged(output["masks"][row], boxes[row], image.original).encoded(image.original)
-            found.append(
-                Found(int(output["labels"][row]), xywh(boxes[row].tolist()), float(output["scores"][row]), mask)
-            )
+            found.append(Found(int(label), xywh(box), score, mask))
         return found
