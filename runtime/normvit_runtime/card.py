@@ -47,6 +47,8 @@ class Card(BaseModel):
     anchor_size: int = 32
     # Whether a light head also finds masks.
     has_masks: bool = False
+    # Whether a detector decodes a large JPEG at a reduced size, unless it cuts it into tiles.
+    reduces_jpegs: bool = False
     # The user's own category ids or mask values.
     ids: list[int] = []
     ignore_index: int | None = None

@@ -4,8 +4,8 @@
 #include <random>
 #include <vector>
 
-#include "model/crc32.h"
 #include "arch/arch.h"
+#include "model/crc32.h"
 #include "model/file.h"
 #include "model/model.h"
 

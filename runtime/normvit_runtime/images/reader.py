@@ -21,7 +21,7 @@ SUFFIXES = tuple(
 # Listed with the images, so that they are named as unreadable instead of being passed over in silence.
 UNSUPPORTED_SUFFIXES = (".heic", ".heif", ".jxl", ".jp2", ".dng", ".cr2", ".nef", ".arw", ".dcm", ".psd")
 
-_ORIENTATION = 274
+_ORIENTATION, _FULL_SIZE = 274, "normvit_full_size"
 _Turn = Image.Transpose
 # What turns an image of each EXIF orientation upright.
 TURNS = {
@@ -45,6 +45,18 @@ class StoredImage(NamedTuple):
 ImageFileLike = str | os.PathLike[str] | StoredImage
 
 
+class JpegSide(int):
+    """A `min_side` that only a JPEG's decoder reduces to, so a caller with decoded pixels has nothing to repeat.
+
+    An image that is read with it remembers its `full_size`, in which a detector gives its boxes.
+    """
+
+
+def full_size(image: Image.Image) -> tuple[int, int]:
+    """Return the upright size of an image before it was reduced to a `JpegSide`."""
+    return image.info.get(_FULL_SIZE, image.size)
+
+
 def read_image(path: str | os.PathLike[str], min_side: int | None = None) -> Image.Image:
     """Return the first frame as upright 8-bit sRGB, with any transparency laid on white.
 
@@ -58,15 +70,23 @@ def read_image(path: str | os.PathLike[str], min_side: int | None = None) -> Ima
 def decode_image(file: ImageFileLike, min_side: int | None, decoding: Decoding) -> Image.Image:
     """Do as `read_image` does, under a model's own decoding rules."""
     with opened(file, decoding) as image:
-        if min_side:
-            image.draft(None, (min_side, min_side))
-        rgb = upright_rgb(image, decoding)
+        rgb = drafted(image, min_side, decoding)
     return reduced(rgb, min_side)
+
+
+def drafted(image: Image.Image, min_side: int | None, decoding: Decoding) -> Image.Image:
+    """Decode an opened image as upright RGB. A JPEG comes at 1/2, 1/4 or 1/8 of its size if `min_side` allows."""
+    width, height = image.size
+    is_reduced = min_side and image.draft(None, (min_side, min_side))
+    rgb = upright_rgb(image, decoding)
+    if is_reduced and isinstance(min_side, JpegSide):
+        rgb.info[_FULL_SIZE] = (height, width) if orientation(image) > 4 else (width, height)
+    return rgb
 
 
 def reduced(image: Image.Image, min_side: int | None) -> Image.Image:
     """Shrink an image by the largest integer factor that leaves its short side at least `min_side`."""
-    factor = min(image.size) // min_side if min_side else 1
+    factor = min(image.size) // min_side if min_side and not isinstance(min_side, JpegSide) else 1
     return image.reduce(factor) if factor > 1 else image
 
 

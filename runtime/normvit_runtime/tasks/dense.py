@@ -8,6 +8,7 @@ from PIL import Image
 
 from normvit_runtime import tiles
 from normvit_runtime.card import Card
+from normvit_runtime.images.reader import JpegSide, full_size
 from normvit_runtime.overrides import LARGEST_SIZE, Overrides
 from normvit_runtime.tasks.pipeline import Pipeline
 
@@ -32,8 +33,9 @@ class DensePipeline(Pipeline):
     overridable = Pipeline.overridable | {"tile"}
 
     @property
-    def min_side(self) -> None:
-        return None
+    def min_side(self) -> JpegSide | None:
+        own = self.card.preprocessing
+        return JpegSide(own.min_side) if self.card.reduces_jpegs and not own.tile else None
 
     @property
     def batch_size(self) -> int:
@@ -67,8 +69,9 @@ class DensePipeline(Pipeline):
 
     def resized(self, image: Image.Image) -> Resized:
         """Resize an image or a tile to the model's size, keeping its shape."""
-        size = self.card.preprocessing.fitted(image.size)
-        return Resized(np.asarray(image.resize(size, Image.Resampling.BILINEAR)), image.size)
+        original = full_size(image)
+        size = self.card.preprocessing.fitted(original)
+        return Resized(np.asarray(image.resize(size, Image.Resampling.BILINEAR)), original)
 
     def tile_boxes(self, image: Image.Image) -> list[tiles.Box]:
         """Return where each of an image's tiles lies."""

@@ -75,6 +75,7 @@ def _dense(task: str, head: str, classes: int) -> Card:
         architecture="mvformer_nano",
         head=head,
         head_width=NARROW_WIDTH,
+        reduces_jpegs=task == "detection",
         classes=[str(number) for number in range(classes)],
         ids=list(range(classes)),
         preprocessing=Preprocessing(size=320, resize="fit"),

@@ -14,7 +14,7 @@ from pycocotools import mask as rle
 from normvit.data.labels.dataset import Split, objects_array
 from normvit.data.labels.image_sizes import size_fault
 from normvit_runtime.errors import UnreadableImage
-from normvit_runtime.images.reader import opened, orientation, upright_rgb
+from normvit_runtime.images.reader import JpegSide, drafted, full_size, opened, orientation
 from normvit_runtime.masks.run_lengths import Patch
 
 
@@ -51,19 +51,22 @@ class ObjectSplit(Split):
     kind: ClassVar[str] = "boxes round objects"
 
     def read(self, index: int, min_side: int | None) -> tuple[Image.Image, Objects]:
+        """Return an image, which only a `JpegSide` reduces, and its objects in the pixels of its full size."""
         entry: Annotations = self.targets[index]
+        min_side = min_side if isinstance(min_side, JpegSide) else None
         with opened(self.source.image(self.files[index]), self.decoding) as file:
-            turn, image = orientation(file), upright_rgb(file, self.decoding)
-        if fault := size_fault(entry.size, image.size, turn):
+            turn, image = orientation(file), drafted(file, min_side, self.decoding)
+        upright = full_size(image)
+        if fault := size_fault(entry.size, upright, turn):
             raise UnreadableImage(f"{self.path(index)}: {fault}")
-        size, boxes, shapes = entry.size or image.size, entry.boxes, entry.unpacked_shapes()
+        size, boxes, shapes = entry.size or upright, entry.boxes, entry.unpacked_shapes()
         masks = shapes and [as_rle(shape, box, size) for shape, box in zip(shapes, boxes, strict=True)]
         if any(mask["size"] != [size[1], size[0]] for mask in masks or ()):
             raise UnreadableImage(f"{self.path(index)}: one of its masks has another size than the image")
-        if size != image.size:
+        if size != upright:
             boxes = _turned(boxes, size, turn)
             masks = masks and [_turned_mask(mask, size, turn) for mask in masks]
-        return image, Objects(entry.image_id, image.size, boxes, entry.labels, entry.crowd, masks)
+        return image, Objects(entry.image_id, upright, boxes, entry.labels, entry.crowd, masks)
 
     def label_text(self, index: int, classes: Sequence[str]) -> str:
         entry: Annotations = self.targets[index]

@@ -74,7 +74,7 @@ class Detection(Dense):
 
     @classmethod
     def completed(cls, card: Card, settings: Settings, dataset: DataSet, train: Split, earlier: Card | None) -> Card:
-        own = HEADS[str(card.head)].card_fields(settings, dataset, earlier)
+        own = HEADS[str(card.head)].card_fields(settings, dataset, earlier) | {"reduces_jpegs": True}
         return super().completed(card, settings, dataset, train, earlier).model_copy(update=own)
 
     def assemble(self, body: nn.Module) -> nn.Module:
