@@ -91,7 +91,7 @@ def test_rounding_keeps_the_mean_and_survives_dead_channels(centre):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (lambda: (small(), "int4"), "fp32 or int8"),
+        (lambda: (small(), "int4"), "fp32, bf16 or int8"),
         (lambda: (small(), "fp32", []), "is for int8"),
         (lambda: (small(), "int8", []), "no image"),
         (lambda: (small(), "int8", ["cat.jpg"]), "not str"),
