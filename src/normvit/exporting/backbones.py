@@ -34,7 +34,7 @@ def classifier(network: Network, model: Any, size: int) -> int:
 
 def feature_maps(network: Network, levels: Any) -> list[int]:
     """Add a `FeatureMaps` around an MVFormer or a ViBid, and return its maps, finest first."""
-    stages, x, maps, done = _stages(match(levels, FeatureMaps).body), IMAGE, [], 0
+    stages, x, maps, done = _stages(match(levels, FeatureMaps).body), IMAGE, list[int](), 0
     for index in levels.indices:
         x = network.steps(x, [part for stage in stages[done : index + 1] for part in stage])
         maps, done = [*maps, x], index + 1

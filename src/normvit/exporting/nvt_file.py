@@ -47,6 +47,8 @@ def serialized(root: Call) -> bytes:
 
 def _entries(value: Any) -> list[_Entry]:
     """Return a value's entry, followed by those of its children."""
+    own: _Entry
+    children: list[Any]
     match value:
         case None:
             return [(_NONE, 0, 0)]
