@@ -50,14 +50,11 @@ def _hash_batch(source: ImageSource, names: list[str]) -> list[str]:
 
 def _sha256(source: ImageSource, name: str) -> bytes:
     """Return a file's digest, or no bytes if it cannot be read."""
-    digest = hashlib.sha256()
     try:
         with source.open(name) as file:
-            while part := file.read(1 << 20):
-                digest.update(part)
+            return hashlib.file_digest(file, "sha256").digest()  # type: ignore[arg-type]
     except (OSError, ValueError):
         return b""
-    return digest.digest()
 
 
 def _path_and_version(source: ImageSource, name: str) -> tuple[bytes, bytes] | None:
