@@ -23,7 +23,8 @@ def keep_sides(places: np.ndarray, names: Sequence[str], relation: str) -> Findi
         names: The classes' names.
         relation: The words for a lower position, such as "left of".
     """
-    pairs = list(itertools.permutations(np.flatnonzero(np.isfinite(places).sum(0) >= LEAST_IMAGES), 2))
+    common = np.flatnonzero(np.isfinite(places).sum(0) >= LEAST_IMAGES).tolist()
+    pairs = list(itertools.permutations(common, 2))
     for first, second in pairs:
         share, p_value = _order(places[:, first] + _MARGIN, places[:, second])
         if share >= _IN_ORDER and p_value < SIGNIFICANCE / len(pairs):
