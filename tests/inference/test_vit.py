@@ -89,7 +89,7 @@ def test_other_pooling_has_no_list_of_steps(pool):
         vit.describe_features(make(global_pool=pool), (42, 70))
 
 
-def test_a_changed_block_is_left_and_the_next_is_fused():
+def test_a_changed_block_is_left_and_the_next_is_fused(kernels):
     model, x = make(VisionTransformerDistilled, depth=4), torch.randn(2, 3, 42, 70)
     model.blocks[0].attn.scale, model.blocks[0].attn.fused_attn = 1.0, False
     model.blocks[1].attn.gate = nn.Linear(42, 42)
