@@ -111,12 +111,12 @@ def _attention(branch: Branch, packer: Packer) -> Call:
 
 
 def _class_block(attention: Branch, mlp: Branch, packer: Packer) -> Call:
-    # The class token's own layers stay in float32, as its rounding errors would not average out over many tokens.
-    q, kv, in_float = packer.read(attention.body.q), packer.read(attention.body.kv), Packer()
+    # The class token's attention stays in float32, as its rounding errors would not average out over many tokens.
+    q, kv = packer.read(attention.body.q), packer.read(attention.body.kv)
     qkv = LinearWeights(torch.cat([q.weight, kv.weight]), torch.cat([q.bias, kv.bias]), None)
-    return Call(
-        "class_block", _attention_weights(attention, qkv, in_float), packer.linear(kv), _gelu_mlp(mlp, in_float)
-    )
+    # In float32 its MLP would be a third of a nano's file. One token an image is too few to calibrate that on.
+    own_mlp = _gelu_mlp(mlp, replace(packer, samples={}))
+    return Call("class_block", _attention_weights(attention, qkv, Packer()), packer.linear(kv), own_mlp)
 
 
 _BRANCH_STEPS = {
