@@ -68,14 +68,15 @@ def test_a_bad_option_is_named(path, name, value):
 
 
 def test_a_tile_that_would_be_enlarged_past_the_networks_limit_is_refused_before_resizing(tmp_path):
-    (path := tmp_path / "zoom.nvt").write_bytes(tiny_models.nvt("mvformer-segmenter", tile=32, max_zoom=1000.0))
+    (path := tmp_path / "zoom.nvt").write_bytes(tiny_models.nvt("mvformer-segmenter", tile=32, max_zoom=100.0))
     with pytest.raises(Failure, match="smaller tile") as raised:
         Model(path, tile=1000).predict(IMAGES[0])
     assert raised.value.status == c_library.INVALID_ARGUMENT
 
 
 def test_an_instruction_set_that_is_not_there_is_named(monkeypatch):
-    usable = Model(CLASSIFIER).info.instruction_set.decode()
+    model = Model(CLASSIFIER)
+    usable = model.info.instruction_set.decode()
     monkeypatch.setenv("NORMVIT_ISA", "mmx")
     with pytest.raises(Failure, match=f"'mmx'.* only {usable}") as raised:
         Model(CLASSIFIER)
@@ -104,9 +105,9 @@ def test_each_thread_has_its_own_last_error(c):
     assert b"NULL" in c.normvit_last_error()
 
 
-@pytest.mark.parametrize("path", [CLASSIFIER, SEGMENTER, DETECTOR])
-def test_threads_share_a_model(path):
-    model, alone = Model(path, threads=2), list(map(Model(path, threads=1).predict, IMAGES))
+@pytest.mark.parametrize(("path", "options"), [(CLASSIFIER, {}), (SEGMENTER, {}), (DETECTOR, {"min_score": 0.0})])
+def test_threads_share_a_model(path, options):
+    model, alone = Model(path, threads=2, **options), list(map(Model(path, threads=1, **options).predict, IMAGES))
     assert alone[0] != alone[1]
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(model.predict, IMAGES * 3)) == alone * 3
