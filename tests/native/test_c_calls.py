@@ -68,9 +68,9 @@ def test_a_bad_option_is_named(path, name, value):
 
 
 def test_a_tile_that_would_be_enlarged_past_the_networks_limit_is_refused_before_resizing(tmp_path):
-    (path := tmp_path / "zoom.nvt").write_bytes(tiny_models.nvt("mvformer-segmenter", tile=32, max_zoom=100.0))
+    (path := tmp_path / "zoom.nvt").write_bytes(tiny_models.nvt("mvformer-segmenter", tile=32, max_zoom=128.0))
     with pytest.raises(Failure, match="smaller tile") as raised:
-        Model(path, tile=1000).predict(IMAGES[0])
+        Model(path, tile=1000).predict(np.zeros((8, 200, 3), np.uint8))
     assert raised.value.status == c_library.INVALID_ARGUMENT
 
 
