@@ -11,7 +11,7 @@ from torch import nn
 
 import normvit
 from normvit.engine.machine import kept_for_backward
-from normvit.models.vibid_blocks import Block, Stem
+from normvit.models.vibid_blocks import Block, ClassBlock, Stem
 
 
 def block(dim, drop_path=0.0):
@@ -106,3 +106,13 @@ def test_vibid_keeps_less_than_deit():
     x = torch.randn(1, 3, 224, 224)
     ours, theirs = (kept_for_backward(timm.create_model(name), x) for name in ("vibid_s", "deit_small_patch16_224"))
     assert ours / theirs < 0.9
+
+
+def test_a_hook_in_a_class_block_sees_one_shape_with_and_without_gradients(kernels):
+    layers, shapes = ClassBlock(32, {"num_heads": 2, "attn_dim": 16, "kind": "binorm"}, 1.0), []
+    token, patches = torch.randn(2, 1, 32), torch.randn(2, 5, 32)
+    layers.mlp.body.register_forward_hook(lambda _, inputs, output: shapes.append(output.shape))
+    layers(token, patches)
+    with torch.no_grad():
+        layers(token, patches)
+    assert shapes == [token.shape] * 2

@@ -212,7 +212,8 @@ class ClassBlock(nn.Module):
         token = token + self.attn(torch.cat([token, patches], dim=1))
         if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a branch on this test alone
             if may_fuse_layers(token) and uses_vibid_kernels():
-                return _add_branch(token[:, None], self.mlp)[:, 0]
+                with suppress(CannotFuse):
+                    return add_branch(token[:, None], match(self.mlp, Branch))[:, 0]
         return token + self.mlp(token)
 
     def describe(self) -> tuple[description.Branch, description.Branch]:
