@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 import tiny_models
 from PIL import Image
+from scipy.ndimage import center_of_mass
 
 import normvit
 from normvit.data.labels.dataset import objects_array
 from normvit.data.labels.objects import Annotations, ObjectSplit
 from normvit.data.sources.loose import LooseFiles
-from normvit_runtime.images.reader import read_image
+from normvit_runtime.images.reader import full_size, read_image
 
 
 def photo(path, orientation=1):
@@ -48,3 +49,19 @@ def test_scoring_a_run_and_its_file_see_the_same_pixels(tmp_path, orientation, s
 def test_earlier_models_other_formats_and_tiles_keep_every_pixel(tmp_path, name, changes):
     model, path = normvit.load(tiny_models.saved(tmp_path / "run", "vibid-boxes", **changes)), photo(tmp_path / name)
     np.testing.assert_equal(boxes(model, path), boxes(model, np.asarray(read_image(path))))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_sides_that_the_reduction_does_not_divide_shift_nothing(tmp_path, orientation):
+    pipeline = normvit.load(tiny_models.saved(tmp_path / "run", "vibid-boxes", reduces_jpegs=True)).pipeline
+    path, exif, pixels = tmp_path / "a.jpg", Image.Exif(), np.zeros((2049, 2561), np.uint8)
+    exif[274], pixels[1600:1920, 2080:2400] = orientation, 255
+    Image.fromarray(pixels).save(path, exif=exif)
+
+    def centre(image):
+        (weights, _, _), (width, height) = pipeline.resized(image).pixels.T.astype(float), full_size(image)
+        return (np.array(center_of_mass(weights)) + 0.5) / weights.shape * (width, height)
+
+    reduced = read_image(path, pipeline.min_side)
+    assert max(reduced.size) == 321
+    np.testing.assert_allclose(centre(reduced), centre(read_image(path)), atol=1)

@@ -21,7 +21,7 @@ SUFFIXES = tuple(
 # Listed with the images, so that they are named as unreadable instead of being passed over in silence.
 UNSUPPORTED_SUFFIXES = (".heic", ".heif", ".jxl", ".jp2", ".dng", ".cr2", ".nef", ".arw", ".dcm", ".psd")
 
-_ORIENTATION, _FULL_SIZE = 274, "normvit_full_size"
+_ORIENTATION, _FULL_SIZE, _FULL_BOX = 274, "normvit_full_size", "normvit_full_box"
 _Turn = Image.Transpose
 # What turns an image of each EXIF orientation upright.
 TURNS = {
@@ -57,6 +57,11 @@ def full_size(image: Image.Image) -> tuple[int, int]:
     return image.info.get(_FULL_SIZE, image.size)
 
 
+def full_box(image: Image.Image) -> tuple[float, float, float, float]:
+    """Return the part of an image that its `full_size` covers. A JPEG's decoder rounds reduced sides up."""
+    return image.info.get(_FULL_BOX, (0, 0, *image.size))
+
+
 def read_image(path: str | os.PathLike[str], min_side: int | None = None) -> Image.Image:
     """Return the first frame as upright 8-bit sRGB, with any transparency laid on white.
 
@@ -77,10 +82,15 @@ def decode_image(file: ImageFileLike, min_side: int | None, decoding: Decoding) 
 def drafted(image: Image.Image, min_side: int | None, decoding: Decoding) -> Image.Image:
     """Decode an opened image as upright RGB. A JPEG comes at 1/2, 1/4 or 1/8 of its size if `min_side` allows."""
     width, height = image.size
-    is_reduced = min_side and image.draft(None, (min_side, min_side))
+    draft = image.draft(None, (min_side, min_side)) if min_side else None
     rgb = upright_rgb(image, decoding)
-    if is_reduced and isinstance(min_side, JpegSide):
-        rgb.info[_FULL_SIZE] = (height, width) if orientation(image) > 4 else (width, height)
+    if draft and isinstance(min_side, JpegSide):
+        turn, (*_, across, down) = orientation(image), draft[1]
+        if turn > 4:
+            width, height, across, down = height, width, down, across
+        # The surplus is stored on the right and at the bottom, and turns with the image.
+        left, top = (rgb.width - across) * (turn in (2, 3, 6, 7)), (rgb.height - down) * (turn in (3, 4, 7, 8))
+        rgb.info |= {_FULL_SIZE: (width, height), _FULL_BOX: (left, top, left + across, top + down)}
     return rgb
 
 

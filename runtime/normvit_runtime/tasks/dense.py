@@ -8,7 +8,7 @@ from PIL import Image
 
 from normvit_runtime import tiles
 from normvit_runtime.card import Card
-from normvit_runtime.images.reader import JpegSide, full_size
+from normvit_runtime.images.reader import JpegSide, full_box, full_size
 from normvit_runtime.overrides import LARGEST_SIZE, Overrides
 from normvit_runtime.tasks.pipeline import Pipeline
 
@@ -71,7 +71,7 @@ class DensePipeline(Pipeline):
         """Resize an image or a tile to the model's size, keeping its shape."""
         original = full_size(image)
         size = self.card.preprocessing.fitted(original)
-        return Resized(np.asarray(image.resize(size, Image.Resampling.BILINEAR)), original)
+        return Resized(np.asarray(image.resize(size, Image.Resampling.BILINEAR, full_box(image))), original)
 
     def tile_boxes(self, image: Image.Image) -> list[tiles.Box]:
         """Return where each of an image's tiles lies."""
