@@ -120,7 +120,7 @@ def dense_run(tmp_path_factory, dense_data):
     @functools.cache
     def run(head):
         folder = tmp_path_factory.mktemp(head)
-        settings = scenes.DENSE | {"head": head, "epochs": 40 if head == "retinanet" else 30, "lr": 0.003}
+        settings = scenes.DENSE | {"head": head, "epochs": 60 if head == "retinanet" else 30, "lr": 0.003}
         normvit.train(dense_data[head], folder, **settings)
         return folder
 

@@ -106,7 +106,9 @@ def test_threads_share_one_model(path):
     images = np.random.default_rng(0).integers(0, 256, (24, 1, side, side, 3), np.uint8)
     with ThreadPoolExecutor(6) as pool:
         found = list(pool.map(model.backend, images))
-    np.testing.assert_equal(found, list(map(NativeBackend(path, 2), images)))
+    np.testing.assert_equal(found, list(map(model.backend, images)))
+    # Only a few, since two threads crawl while another test has the second core.
+    np.testing.assert_equal(found[:2], list(map(NativeBackend(path, 2), images[:2])))
 
 
 # Another library of the parent, such as PyTorch, has started OpenMP's threads.

@@ -194,7 +194,7 @@ def test_two_ranks_match_one_process(dense_data, tmp_path):
     ids=["vibid", "resnet", "vit", "swin"],
 )
 def test_any_backbone(dense_data, tmp_path, head, model):
-    normvit.train(dense_data[head], tmp_path, **DENSE | {"model_args": {}, "epochs": 1} | model)
+    normvit.train(dense_data[head], tmp_path, **DENSE | {"model_args": {}, "epochs": 1, "head": head} | model)
     loaded = normvit.load(tmp_path)
     assert loaded.task.card.head == head and "error" not in loaded.predict(scene(0, (90, 131))[0])[0]
 

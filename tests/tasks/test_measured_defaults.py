@@ -61,13 +61,13 @@ def test_only_training_images_are_measured(tmp_path, monkeypatch):
     for path in (data / "val").rglob("*.bmp"):
         Image.new("RGB", (64, 64), "black").save(path)
     assert_chosen(data, {"hflip": 0}, model="vibid_nano", resize="crop")
-    assert len(measured) == 80
+    assert len(measured) == 3 * 40
     assert all(image.getbbox() for image in measured)
 
 
 def test_a_label_that_no_image_has_is_left_out(tmp_path):
     random, rows = np.random.RandomState(0), ["file,never,right,left,third"]
-    for index in range(40):
+    for index in range(48):
         drawn.save(drawn.wedges(random, index % 2), tmp_path / f"{index}.png")
         rows.append(f"{index}.png,0,{1 - index % 2},{index % 2},{int(index % 3 == 0)}")
     (tmp_path / "labels.csv").write_text("\n".join(rows))

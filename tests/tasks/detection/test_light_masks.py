@@ -28,5 +28,5 @@ def write_triangles(root, split, seeds):
 def test_masks_learn_shapes_that_do_not_fill_their_boxes(tmp_path):
     write_triangles(tmp_path / "data", "train", range(120))
     write_triangles(tmp_path / "data", "val", range(200, 210))
-    scores = normvit.train(tmp_path / "data", tmp_path / "run", **DENSE | {"head": "light", "epochs": 4, "lr": 0.005})
+    scores = normvit.train(tmp_path / "data", tmp_path / "run", **DENSE | {"head": "light", "epochs": 7, "lr": 0.005})
     assert scores["mask_ap75"] > 0.7
