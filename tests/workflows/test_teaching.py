@@ -18,6 +18,7 @@ import normvit
 from normvit.recipes.settings import Settings
 from normvit.runs import comparison
 from normvit.runs.folder import RunFolder
+from normvit.runs.scores import Scores
 from normvit.tasks import task_for
 from normvit.tasks.classification.augmentation import ClassificationAugmentation
 from normvit.tasks.pretraining import cache
@@ -75,7 +76,7 @@ def test_with_no_model_named_a_teacher_is_fitted_kept_and_compared(cli, online, 
     assert status == 0 and "so it teaches" in err and "tip " not in err
     teacher_row, best_row = out.splitlines()[-2:]
     assert teacher_row.startswith("teacher") and "100.0%" in teacher_row and "vibid_nano" in best_row
-    assert f"normvit export {tmp_path / 'teacher'} --out teacher.nvt" in teacher_row
+    assert f"normvit export {tmp_path / 'teacher'} --out {tmp_path.name}-teacher.nvt" in teacher_row
     assert normvit.load(tmp_path / "teacher").card.preprocessing.resize == "pad"
     assert normvit.evaluate(tmp_path / "teacher", colours)["top1"] == 1
     photo = next((colours / "val" / "red").iterdir())
@@ -283,13 +284,18 @@ def test_labelled_and_rare_images_keep_their_draws():
     assert shared_draws(np.full(10, 100.0), probabilities, 0.5, False)[:10].sum() == pytest.approx(600)
 
 
-def test_a_clear_lead_of_the_teacher_is_said(taught):
+def test_a_clear_lead_is_said(taught):
     models = RunFolder(taught[0]).read_config().models
 
-    def verdict(count):
-        scores = {"teacher": 0.9, "best": 0.8}
+    def verdict(count, **scores):
         return comparison.verdict(
-            {k: x.model_copy(update={"score": scores[k], "count": count}) for k, x in models.items()}
+            {k: x.model_copy(update={"score": scores[k], "effective_count": count}) for k, x in models.items()}
         )
 
-    assert verdict(20) is None and "90.0%, against 80.0%" in verdict(500)
+    assert verdict(20, teacher=0.9, best=0.8) is None
+    assert "90.0%, against 80.0%" in verdict(500, teacher=0.9, best=0.8)
+    assert verdict(20, teacher=0.3, best=1.0).startswith("Ship best")
+    # The two differ only in a rare class's one image.
+    rare = Scores({}, {name: {"count": count} for name, count in zip("abcd", (50, 50, 50, 1), strict=True)}, 151)
+    assert comparison.effective_count(rare, "top1") == 151
+    assert verdict(comparison.effective_count(rare, "macro_f1"), teacher=1.0, best=0.75) is None

@@ -169,7 +169,14 @@ def _print_summary(job: Job, parameters: int, validation: str) -> None:
         f"device   {world.size} x {world.device.type}, {settings.precision}, {describe_backend(world.device)}, "
         f"{_counted(settings.workers or 0, 'worker')}, {_counted(sampler.accumulation, 'micro-batch')} a step"
     )
-    needs_no_tip = job.resuming or job.config.recipe or settings.fit_teacher
+    if settings.fit_teacher:
+        size = f" at {settings.teacher_size} px" if settings.teacher_size else ""
+        say(f"teacher  a head on {settings.teacher}{size} is fitted first, and kept as teacher/")
+    # The bundled weights' tip names DINOv2, which a default classifier has just been offered as its teacher.
+    was_offered = (
+        "fit_teacher" in job.task.task_settings and settings.pretrained and "model" not in job.config.requested
+    )
+    needs_no_tip = job.resuming or job.config.recipe or settings.fit_teacher or was_offered
     if job.start.advice and card.classes and len(job.train) < _MANY_IMAGES and not needs_no_tip:
         say(f"tip      {job.start.advice}")
 

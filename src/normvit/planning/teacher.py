@@ -37,7 +37,7 @@ def to_fit(kind: TaskKind, given: dict[str, Any], dry_run: bool) -> str | None:
     if is_needed and is_declined:
         wanted = "--unlabelled" if asked.unlabelled else "--teacher" if asked.teacher else "--fit-teacher"
         other = "--no-fit-teacher" if given.get("teacher", True) else "--teacher none"
-        raise NormvitError(f"{wanted} needs a teacher with a fitted head here, which {other} turns off. Give one.")
+        raise NormvitError(f"{wanted} needs a teacher with a fitted head here, which {other} turns off. Drop one.")
     names_a_start = "model" in given or asked.init or asked.weights or not given.get("pretrained", True)
     if not is_needed and (names_a_start or asked.teacher):
         return None

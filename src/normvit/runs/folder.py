@@ -123,6 +123,8 @@ class RunFolder:
 
     def open_model(self, last: bool = False) -> SavedModel:
         """Return the best model, or with `last` the model in the newest checkpoint."""
+        if self.path.name == "teacher" and not self.path.exists() and RunFolder(self.path.parent).manifest.exists():
+            raise NormvitError(f"The run {self.path.parent} has no teacher. Give the run itself, or train a new one.")
         if not self.path.is_dir():
             fault = "is not a folder" if self.path.exists() else "does not exist"
             raise NormvitError(f"{self.path} {fault}. Give the folder that `normvit train` wrote, its --out.")

@@ -5,7 +5,7 @@ import time
 import numpy as np
 import torch
 
-from normvit.runs.comparison import ModelSummary
+from normvit.runs.comparison import ModelSummary, effective_count
 from normvit.runs.folder import RunFolder
 from normvit.runs.saved_model import read_scores
 from normvit.runs.scores import Scores
@@ -33,6 +33,7 @@ def summarize(task: Task, backend: Backend, precision: str, scores: Scores) -> M
         metric=task.metric,
         score=scores.figure(task.metric),
         count=scores.count,
+        effective_count=effective_count(scores, task.metric),
     )
 
 

@@ -50,10 +50,11 @@ def measure_trust(job: Job, student: nn.Module, features: np.ndarray, indices: n
         few = indices[:_IMAGES_COMPARED]
         theirs = overall if len(few) == len(indices) else gain(fit_head(job, features[: len(few)], few), few)
         ours = gain(fit_head(job, _embedded(job, student, few), few), few)
-        lead, beside = theirs - ours, f"; on {len(few):,} of them {theirs:.0%}, and the student's start {ours:.0%}"
+        lead, beside = theirs - ours, f"; the student's starting features have {ours:.0%}"
+        beside += f", against its {theirs:.0%} on the same {len(few):,} images" * (len(few) < len(indices))
     trust = round(trust_in(overall, lead, job.task.good_gain), 2)
     unused = "does not teach" + ", and the unlabelled images are not used" * bool(job.unlabelled)
-    say(f"teacher  cross-validated on the training images, it removes {overall:.0%} of a guess's loss{beside}")
+    say(f"teacher  its cross-validated gain over guessing is {overall:.0%}{beside}")
     say(f"teacher  so it {f'teaches at a strength of {trust:.0%}' if trust else unused}")
     return trust
 

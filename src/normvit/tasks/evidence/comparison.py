@@ -58,7 +58,8 @@ class Drop(NamedTuple):
 
     def told(self, before: str, after: str) -> str:
         """Put it in words, given what each head saw."""
-        return f"the AUROC of {self.name} is {self.before:.2f} {before}, and {self.after:.2f} {after}"
+        doubt = ", a gap too small or uncertain to act on" * (not self.is_real and self.before - self.after > 0.025)
+        return f"the AUROC of {self.name} is {self.before:.2f} {before}, and {self.after:.2f} {after}{doubt}"
 
 
 def compare(questions: Sequence[Question], before: np.ndarray, after: np.ndarray, *, one: float, share: float) -> Drop:

@@ -20,7 +20,7 @@ class FromBundle(Start):
 
     advice = (
         "--model facebook/dinov2-small would probably score higher. It is an 88 MB download, 15 times as large, "
-        "and about 30 times as slow to run"
+        "and over 10 times as slow to run"
     )
 
     @classmethod
