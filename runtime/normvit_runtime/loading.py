@@ -39,7 +39,7 @@ def load(
         max_objects: For boxes: the most to find in an image. An ONNX file accepts only the one it was exported with.
         nms_iou: For boxes: the IoU above which the weaker of two is dropped. An ONNX file's is fixed too.
         precision: fp32 runs the file as it was written. bf16 runs a .nvt file's float32 products in bfloat16, on a CPU
-            that has it.
+            that has it. Those of an int8 file are few.
     """
     # Imported here so that `normvit --help`, which needs only this package's errors, starts quickly.
     from normvit_runtime.predictor import Predictor
@@ -47,6 +47,8 @@ def load(
     if threads is not None and threads < 1:
         raise NormvitError("threads must be at least 1.")
     file, overrides = Path(path).expanduser(), Overrides(tile, img_size, max_objects, nms_iou)
+    if file.is_dir():
+        raise NormvitError(f"{file} is a folder. Make a file of a run with `normvit export {file} --out model.nvt`.")
     is_onnx = file.suffix.lower() == ".onnx"
     if precision != "fp32" and (is_onnx or precision != "bf16"):
         raise NormvitError(

@@ -76,7 +76,7 @@ def test_a_fault_is_named(tmp_path, message):
 
 def test_what_is_no_file(tmp_path):
     os.mkfifo(tmp_path / "pipe.nvt")
-    for name, message in {"pipe.nvt": "is not a file", ".": "is not a file", "gone.nvt": "No such file"}.items():
+    for name, message in {"pipe.nvt": "is not a file", ".": "normvit export", "gone.nvt": "No such file"}.items():
         with pytest.raises(NormvitError, match=message):
             normvit_runtime.load(tmp_path / name)
 
@@ -136,3 +136,11 @@ def test_a_model_outlives_its_file_and_keeps_its_limits_when_pickled(tmp_path):
     path.write_bytes(b"")
     image = np.random.default_rng(0).integers(0, 256, (1, 64, 64, 3), np.uint8)
     assert pickle.loads(pickle.dumps(model)).backend(image)["boxes"].shape == (1, 2, 4)
+
+
+@pytest.mark.parametrize(("given", "wanted"), [({}, "1000"), ({"GOMP_SPINCOUNT": "7"}, "7")])
+def test_waiting_threads_soon_give_up_their_cores(given, wanted):
+    plain = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    command = [sys.executable, "-c", "import sys, normvit_runtime; normvit_runtime.load(sys.argv[1])", FILES[0]]
+    shown = subprocess.run(command, env=plain | given | {"OMP_DISPLAY_ENV": "verbose"}, capture_output=True, text=True)
+    assert f"GOMP_SPINCOUNT = '{wanted}'" in shown.stderr

@@ -19,6 +19,10 @@ _TASKS = ("classification", "multilabel", "segmentation", "detection")
 
 def native_module() -> ModuleType:
     """Return the C++ extension for this CPU, or raise with the reason why there is none."""
+    # By default an OpenMP thread spins for milliseconds at every step while another waits for a core, which makes a
+    # model 30 times as slow on a busy machine. libgomp reads this only as it loads.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     module, reason = kernels.load_best()
     if module is None:
         raise NormvitError(f"A .nvt file needs the CPU kernels, but {reason}. An .onnx file runs without them.")
