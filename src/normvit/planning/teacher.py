@@ -18,7 +18,7 @@ from normvit_runtime.errors import NormvitError
 _LONGER = 1.2
 # DINOv2's tokens a side, on a GPU and at the most on a CPU. There only a small data set gets more than the fewest,
 # so that all its images' tokens stay within the budget.
-_TOKENS_ON_GPU, _MOST_TOKENS, _FEWEST_TOKENS, _TOKEN_BUDGET = 16, 12, 8, 260_000
+_TOKENS_ON_GPU, _MOST_TOKENS, _FEWEST_TOKENS, _TOKEN_BUDGET = 16, 12, 10, 260_000
 
 
 def most_images(asked: Settings, device: torch.device) -> int:
