@@ -55,6 +55,7 @@ nav:
       - data.md
       - models.md
       - bundled-weights.md
+      - bundled-detector.md
       - recipes.md
       - studies.md
       - runs.md

@@ -41,7 +41,9 @@ def main(run: RunFolder, data: Path, sizes: list[int]) -> None:
     tuned = [_scored(each, weights, data / "choice", tune=True) for each in cards]
     chosen = max(tuned, key=lambda scored: scored.scores.figures["box_ap"]).card
     # The backbone no longer has the weights that its tag names.
-    chosen = chosen.model_copy(update={"architecture": card.architecture.partition(".")[0], "has_masks": True, "reduces_jpegs": True})
+    chosen = chosen.model_copy(
+        update={"architecture": card.architecture.partition(".")[0], "has_masks": True, "reduces_jpegs": True}
+    )
     scores = _scored(chosen, weights, data / "score", tune=False).scores
     saved_model.save(bundled.DETECTOR, chosen, weights, BestScores(len(state["record"]["history"]), "ema", scores))
     photos = sorted((data / "pretraining" / "train").iterdir())

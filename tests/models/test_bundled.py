@@ -76,9 +76,9 @@ def test_their_features_know_a_scene_in_grey_and_mirrored(name):
 
 
 def test_with_no_model_named_every_task_starts_from_them(colours, dense_data, tmp_path):
-    for data in (colours, dense_data["semantic-fpn"], dense_data["retinanet"]):
-        run = tmp_path / data.name
-        normvit.train(data, run, steps=1, lr=0, img_size=64, tensorboard=False)
+    for head in (None, "semantic-fpn", "retinanet"):
+        run = tmp_path / str(head)
+        normvit.train(dense_data.get(head, colours), run, head=head, steps=1, lr=0, img_size=64, tensorboard=False)
         name = RunFolder(run).read_config().card.architecture
         key = f"{timm.get_pretrained_cfg(name).first_conv}.weight"
         (first,) = (x for own, x in last_state(run)["weights"].items() if own.endswith(key))

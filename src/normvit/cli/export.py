@@ -10,7 +10,7 @@ _NOTABLE_LOSS = 0.01
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="a run folder, or its best/ folder")
+    parser.add_argument("run", metavar="RUN", help="a run folder, its best/ folder, or coco, the bundled detector")
     parser.add_argument("--out", metavar="FILE", required=True, help="NAME.nvt for normvit's runtime, or NAME.onnx")
     parser.add_argument("--last", action="store_true", help="use the last checkpoint instead of the best model")
     parser.add_argument("--int8", action="store_true", help="quantize, and report score, size and speed both ways")

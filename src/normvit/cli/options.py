@@ -23,7 +23,7 @@ def add_json(parser: argparse.ArgumentParser, what: str = "one JSON object") -> 
 
 def add_model_use(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of a command that runs a trained model."""
-    parser.add_argument("run", metavar="RUN", help="a run folder, its best/ or teacher/, or a .nvt or .onnx file")
+    parser.add_argument("run", metavar="RUN", help="a run folder, its best/ or teacher/, a .nvt or .onnx file, or coco")
     parser.add_argument("--last", action="store_true", help="use the last checkpoint instead of the best model")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
     parser.add_argument(

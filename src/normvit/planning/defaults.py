@@ -9,8 +9,9 @@ import torch
 from normvit import host
 from normvit.data.labels.dataset import DataSet, Split
 from normvit.engine import machine
-from normvit.models import dinov2, timm_models
+from normvit.models import bundled, dinov2, timm_models
 from normvit.planning.splits import TrainingData
+from normvit.recipes.request import Request
 from normvit.recipes.settings import Settings, validated
 from normvit.tasks import TaskKind, tiles
 from normvit.tasks.context import RunContext
@@ -73,6 +74,15 @@ def choose(
     rate = wanted.get("lr") or defaults.learning_rate(validated(chosen | given | fixed))
     chosen["lr"] = float(f"{rate:.2g}")
     return validated(chosen | given | fixed)
+
+
+def with_likely_start(kind: TaskKind, request: Request, dataset: DataSet) -> Settings:
+    """Return the asked settings with a detector's default start, which must be known before the data is split."""
+    asked = request.settings
+    update: dict[str, Any] = {"head": head_for(kind, asked.head, dataset)}
+    if "model" not in request.values and not (asked.init or asked.weights):
+        update |= {"model": bundled.DETECTOR_BACKBONE, "pretrained": request.values.get("pretrained", True)}
+    return asked.model_copy(update=update)
 
 
 def head_for(kind: TaskKind, asked: str | None, dataset: DataSet) -> str | None:

@@ -1,30 +1,40 @@
 """What a new run takes from the runs that it builds on: their head, and the images that must not validate it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from normvit.data.labels.dataset import DataSet
+from normvit.data.splits.coco_photos import learned_by_bundled_detector
 from normvit.data.splits.hashes import MISSING, file_hashes
 from normvit.data.splits.holdout import fingerprint
+from normvit.models import bundled
 from normvit.recipes.settings import Settings
 from normvit.runs import saved_model
 from normvit.runs.folder import RunFolder
 from normvit.runs.migration import held_out_by
 from normvit.tasks import TaskKind
 from normvit.weights.files import read_weights
+from normvit.weights.starts.detector import FromBundledDetector
 from normvit_runtime.card import Card
 from normvit_runtime.console import warn
 from normvit_runtime.errors import NormvitError
 
 
 def named_runs(settings: Settings) -> list[str]:
-    """Return the absolute paths of the runs and model folders that --init, --weights and --teacher name."""
-    paths = (Path(name).expanduser().resolve() for name in (settings.init, settings.weights, settings.teacher) if name)
+    """Return the absolute paths of the runs and model folders that --init, --weights and --teacher name.
+
+    The bundled detector is listed by its name, also where it is the default start.
+    """
+    names = [name for name in (settings.init, settings.weights, settings.teacher) if name]
+    paths = (Path(name).expanduser().resolve() for name in names)
     folders = (path.parent if path.name == saved_model.WEIGHTS else path for path in paths)
-    return [str(folder) for folder in folders if os.path.isfile(folder / "config.json")]
+    runs = [str(folder) for folder in folders if os.path.isfile(folder / "config.json")]
+    if FromBundledDetector.is_asked_for(settings) or any(RunFolder(name).is_bundled_detector for name in names):
+        runs.append(bundled.DETECTOR.name)
+    return runs
 
 
 def kept_head(kind: TaskKind, asked: Settings, earlier: Card | None) -> dict[str, str]:
@@ -45,11 +55,15 @@ def seen_images(settings: Settings, dataset: DataSet) -> dict[str, np.ndarray]:
             continue
         visited.add(path)
         try:
-            if (run := RunFolder(path).whole()) and run.manifest.exists():
+            if path == bundled.DETECTOR.name:
+                masks: Iterable[tuple[str, np.ndarray]] = (
+                    (name, learned_by_bundled_detector(split)) for name, split in dataset.splits.items()
+                )
+            elif (run := RunFolder(path).whole()) and run.manifest.exists():
                 config = run.read_config()
                 # Release 0.1.0 stored the paths only as they were typed.
                 pending += config.earlier_runs or named_runs(config.settings)
-                masks = _in_manifest(run, dataset) if config.card.classes else iter(())
+                masks = _in_manifest(run, dataset) if config.card.classes else ()
             else:
                 masks = _not_held_out(Path(path), dataset)
             for name, mask in masks:

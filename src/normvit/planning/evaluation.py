@@ -7,6 +7,7 @@ import numpy as np
 
 from normvit.data.labels.dataset import DataSet, Split
 from normvit.data.opening.layouts import require_no_faults
+from normvit.data.splits.coco_photos import learned_by_bundled_detector
 from normvit.data.splits.hashes import MISSING, file_hashes
 from normvit.data.splits.holdout import among, content_hash, divide, fingerprint
 from normvit.planning.opening import inspect_as_trained
@@ -74,6 +75,8 @@ class _Matches(NamedTuple):
 
 def _look_up(run: RunFolder | None, images: Split) -> _Matches | None:
     """Look the images up in the run's manifest. Return None for a model without one, such as an exported file."""
+    if run and run.is_bundled_detector:
+        return _Matches(learned_by_bundled_detector(images), np.zeros(len(images), bool), [])
     if not (run := run and run.whole()) or not run.manifest.exists():
         return None
     rows, hashes = run.read_manifest([images]), list(file_hashes(images.source, images.files))

@@ -57,7 +57,7 @@ def plan_job(
         rows = world.on_main(lambda: run.read_manifest(dataset.splits.values()))
         data = for_resuming(run, existing, rows, kind, dataset)
     else:
-        seen = world.on_main(lambda: seen_images(asked, dataset))
+        seen = world.on_main(lambda: seen_images(defaults.with_likely_start(kind, request, dataset), dataset))
         data = splits.for_training(kind, dataset, given.get("val_fraction"), asked.seed, seen)
         require_readable_classes(data.train, data.classes)
     resuming = run is not None and world.on_main(lambda: bool(run.checkpoints.by_step()) or run.has_best())

@@ -11,6 +11,7 @@ from typing import Any
 
 from normvit.data.labels.dataset import Split
 from normvit.data.splits import manifest
+from normvit.models import bundled
 from normvit.runs import lock, saved_model
 from normvit.runs.checkpoints import Checkpoints
 from normvit.runs.config import RunConfig
@@ -29,13 +30,18 @@ class RunFolder:
     """A run folder, which need not exist yet. The path may also be a model folder, such as a copy of `best/`."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.path, self._as_given = Path(path).expanduser(), os.fspath(path)
         self.config = self.path / "config.json"
         self.manifest = self.path / "data.jsonl.gz"
         self.metrics = self.path / "metrics.jsonl"
         self.best = self.path / "best"
         self.teacher = self.path / "teacher"
         self.checkpoints = Checkpoints(self.path / "checkpoints")
+
+    @property
+    def is_bundled_detector(self) -> bool:
+        """Whether this is the name `coco`, with no run, model or file of that name here. It may be a data folder."""
+        return self._as_given == bundled.DETECTOR.name and not (os.path.exists(self.config) or self.path.is_file())
 
     def read_config(self) -> RunConfig:
         return parse_document(RunConfig, read_json(self.config), self.config)
@@ -72,7 +78,7 @@ class RunFolder:
     def data(self) -> str:
         """Return the path of the run's data, or raise if it is unknown or gone."""
         run = self.whole()
-        if run is None:
+        if run is None or self.is_bundled_detector:
             raise NormvitError(f"{self.path} is one model, and does not say where its data is. Give --data.")
         if not os.path.exists(place := run.read_config().data):
             raise NormvitError(f"The run's data is no longer at {place}. Give --data.")
@@ -125,6 +131,8 @@ class RunFolder:
         """Return the best model, or with `last` the model in the newest checkpoint."""
         if self.path.name == "teacher" and not self.path.exists() and RunFolder(self.path.parent).manifest.exists():
             raise NormvitError(f"The run {self.path.parent} has no teacher. Give the run itself, or train a new one.")
+        if self.is_bundled_detector:
+            return RunFolder(bundled.DETECTOR).open_model(last)
         if not self.path.is_dir():
             fault = "is not a folder" if self.path.exists() else "does not exist"
             raise NormvitError(f"{self.path} {fault}. Give the folder that `normvit train` wrote, its --out.")

@@ -19,9 +19,14 @@ class ClassLayer(NamedTuple):
     has_background: bool = False
 
     def merged(self, fresh: Tensor, classes: Sequence[str], trained: Tensor, known: Sequence[str]) -> Tensor:
-        """Return the weights `fresh`, with the rows of the classes that are also in `known` copied from `trained`."""
+        """Return the weights `fresh`, with the rows of the classes that are also in `known` copied from `trained`.
+
+        A name with no exact match takes the row of one that differs only in case.
+        """
         first = int(self.has_background)
         position = {name: first + index for index, name in enumerate(known)}
+        any_case = {name.casefold(): row for name, row in position.items()}
+        position = {name: any_case[name.casefold()] for name in classes if name.casefold() in any_case} | position
         rows = dict.fromkeys(range(first), 0)
         rows |= {first + index: position[name] for index, name in enumerate(classes) if name in position}
         if not rows or trained.numel() * (first + len(classes)) != fresh.numel() * (first + len(known)):

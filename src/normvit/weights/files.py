@@ -28,9 +28,9 @@ class WeightsFile(NamedTuple):
 
 def read_weights(name: str) -> WeightsFile:
     """Read weights from a safetensors or PyTorch file, a folder laid out as on the hub, or a run."""
-    path = Path(name).expanduser()
-    if RunFolder(path).manifest.exists() or (path / "best").is_dir():
-        return of_saved_model(RunFolder(path).open_model())
+    path, run = Path(name).expanduser(), RunFolder(name)
+    if run.is_bundled_detector or run.manifest.exists() or run.best.is_dir():
+        return of_saved_model(run.open_model())
     if path.is_dir():
         path /= "pytorch_model.bin" if (path / "pytorch_model.bin").exists() else saved_model.WEIGHTS
     if not os.path.isfile(path):

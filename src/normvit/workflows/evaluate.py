@@ -41,7 +41,7 @@ def evaluate(
     """Score a trained model on labelled images.
 
     Args:
-        run: A run folder, its `best/` folder, or an exported .nvt or .onnx file.
+        run: A run folder, its `best/` folder, an exported .nvt or .onnx file, or "coco", the bundled detector.
         data: The data set.
         split: train, val, test or all. By default the validation images; if the run held them out of this data
             itself, the same ones again.

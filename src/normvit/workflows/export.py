@@ -44,7 +44,7 @@ def export(
     """Write a trained model as one file, which runs without PyTorch.
 
     Args:
-        run: A run folder, or its `best/` folder.
+        run: A run folder, its `best/` folder, or "coco", the bundled detector.
         out: The file to write, ending in .nvt for normvit's own runtime, or in .onnx.
         last: Take the run's last checkpoint instead of its best model.
         int8: Quantize it, calibrating on training images.

@@ -23,8 +23,8 @@ def load(
     """Open a trained model, to predict with.
 
     Args:
-        run: A run folder, its `best/` folder alone, or an exported .nvt or .onnx file. A file runs without PyTorch,
-            so the result then has no `.model`.
+        run: A run folder, its `best/` folder alone, an exported .nvt or .onnx file, or "coco", the bundled detector.
+            A file runs without PyTorch, so the result then has no `.model`.
         device: auto, cpu, cuda, cuda:N or mps.
         last: Take the run's last checkpoint instead of its best model.
         tile: For boxes and masks: cut each image into overlapping tiles of this side, in its own pixels. "none"

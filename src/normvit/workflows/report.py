@@ -32,6 +32,10 @@ def report(run: Location, out: Location | None = None, *, data: Location | None 
     """
     if is_exported(run):
         raise NormvitError(f"{run} has no history to report. Give the run folder that it came from.")
+    if RunFolder(run).is_bundled_detector:
+        raise NormvitError(
+            f"The bundled detector has no history to report. Score it with `normvit evaluate {run} DATA`."
+        )
     folder, model = RunFolder(run), load_run(run, device=device)
     whole, task = folder.whole(), model.task
     # The teacher shares the run's data, but has its own page, and no part in the student's history or settings.

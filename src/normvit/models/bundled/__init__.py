@@ -11,6 +11,9 @@ TAGS = {"vibid_nano": ("dinov2_v1",), "mvformer_nano": ("dinov2_v1",)}
 SIZE = 128
 
 _FOLDER = Path(__file__).parent
+# The model folder of the bundled detector. Commands know it by the folder's name.
+DETECTOR = _FOLDER / "coco"
+DETECTOR_BACKBONE = "mvformer_nano"
 
 
 def has_weights(name: str) -> bool:

@@ -6,6 +6,7 @@ from normvit.runs.saved_model import SavedModel
 from normvit.weights.starts.binorm import WithBiNorm
 from normvit.weights.starts.bundle import FromBundle
 from normvit.weights.starts.convformer import FromConvFormer
+from normvit.weights.starts.detector import FromBundledDetector
 from normvit.weights.starts.file import FromFile
 from normvit.weights.starts.hub import FromHub
 from normvit.weights.starts.run import FromRun
@@ -14,7 +15,17 @@ from normvit.weights.starts.start import Start
 from normvit.weights.starts.vit import FromViT
 
 # A run takes the first whose `is_asked_for` holds, as the last one's always does.
-STARTS: list[type[Start]] = [WithBiNorm, FromRun, FromBundle, FromConvFormer, FromViT, FromFile, FromHub, FromScratch]
+STARTS: list[type[Start]] = [
+    WithBiNorm,
+    FromRun,
+    FromBundledDetector,
+    FromBundle,
+    FromConvFormer,
+    FromViT,
+    FromFile,
+    FromHub,
+    FromScratch,
+]
 
 
 def start_for(settings: Settings, earlier: SavedModel | None = None) -> Start:

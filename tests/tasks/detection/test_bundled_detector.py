@@ -1,0 +1,93 @@
+"""The detector that ships in the package."""
+
+import hashlib
+import json
+import shutil
+import socket
+
+import numpy as np
+import pytest
+import torch
+from matplotlib.cbook import get_sample_data
+from PIL import Image
+from samples import last_state
+
+import normvit
+from normvit.data.splits import coco_photos
+from normvit.models import bundled
+from normvit.runs import saved_model
+
+ONE_STEP = {"steps": 1, "lr": 0, "img_size": 64, "tensorboard": False}
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    monkeypatch.delattr(socket, "getaddrinfo")
+
+
+@pytest.fixture
+def people_and_green(dense_data, tmp_path):
+    data = shutil.copytree(dense_data["light"], tmp_path / "data")
+    for file in data.glob("annotations/*.json"):
+        file.write_text(file.read_text().replace('"red"', '"Person"'))
+    return data
+
+
+def test_the_file_is_small_and_is_the_one_that_the_model_card_describes():
+    content, text = (bundled.DETECTOR / saved_model.WEIGHTS).read_bytes(), (bundled.DETECTOR / "README.md").read_text()
+    assert len(content) < 6e6 and hashlib.sha256(content).hexdigest()[:16] in text
+    figures = saved_model.read_scores(bundled.DETECTOR).scores.figures
+    assert f"| {figures['box_ap']:.3f} | {figures['box_ap50']:.3f} |" in text
+
+
+def test_it_finds_the_person_in_a_photo(cli):
+    photo = get_sample_data("grace_hopper.jpg", asfileobj=False)
+    best = json.loads(cli("predict", "coco", photo, "--json")[1])["objects"][0]
+    assert (best["label"], best["category_id"]) == ("person", 1) and best["segmentation"]
+    assert best["box"] == pytest.approx([0, 20, 512, 600], abs=80)
+
+
+def test_training_starts_from_it_and_keeps_the_classes_of_the_same_name(people_and_green, tmp_path):
+    normvit.train(people_and_green, tmp_path / "run", **ONE_STEP)
+    detector, first = saved_model.load(bundled.DETECTOR), last_state(tmp_path / "run")["weights"]
+    rows = detector.weights.pop("classes.weight").float()
+    for name, value in detector.weights.items():
+        assert value.dim() < 2 or torch.equal(first[name], value.float()), name
+    person, green = first["classes.weight"]
+    assert torch.equal(person, rows[0]) and not (green == rows).all(1).any()
+
+
+def test_a_tagged_backbone_starts_without_it(cli, dense_data):
+    words = "train", dense_data["light"], "--dry-run"
+    assert "bundled detector" in cli(*words)[2]
+    assert "bundled weights" in cli(*words, "--model", "mvformer_nano.dinov2_v1")[2]
+    assert "light from coco" in cli(*words, "--init", "coco")[2]
+
+
+def test_a_run_named_coco_comes_first_but_data_named_coco_does_not(refused, dense_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "coco").mkdir()
+    assert len(normvit.load("coco").card.classes) == 80
+    assert "not a run" in refused("predict", "./coco", ".") and "no history" in refused("report", "coco")
+    assert "Give --data" in refused("export", "coco", "--out", "model.onnx", "--int8")
+    shutil.copytree(dense_run("light"), "coco", dirs_exist_ok=True)
+    assert normvit.load("coco").card.classes == ["red", "green"]
+
+
+def test_the_photos_that_it_learned_are_not_passed_off_as_new(cli, tmp_path):
+    learned = np.load(coco_photos.FILE)[:3]
+    # Two of its photos, under COCO's name and under Roboflow's, and another picture that only has a third's id.
+    names = [f"{learned[0, 0]:012}", f"COCO_val2014_{learned[1, 0]:012}_jpg.rf.5f", f"{learned[2, 0]:012}", "a", "b"]
+    colours = [*learned[:2, 1:].tolist(), (255, 0, 255), (0, 255, 0), (0, 0, 255)]
+    for name, colour, split in zip(names, colours, ["val"] * 3 + ["train"] * 2, strict=True):
+        (tmp_path / "data" / split).mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (64, 48), tuple(colour)).save(tmp_path / "data" / split / f"{name}.jpg")
+        (tmp_path / "data" / split / f"{name}.txt").write_text("0 0.5 0.5 0.5 0.5")
+    (tmp_path / "data" / "classes.txt").write_text("person")
+    train, leak = ("train", tmp_path / "data", "--dry-run"), "2 of the run's 3 val images were trained on"
+    normvit.train(tmp_path / "data", tmp_path / "run", **ONE_STEP)
+    for words in ((), ("--weights", "coco", "--model", "mvformer_nano"), ("--init", tmp_path / "run")):
+        assert leak in cli(*train, *words)[2]
+    for words in (("--no-pretrained",), ("--head", "retinanet"), ("--model", "mvformer_nano.dinov2_v1")):
+        assert "were trained on" not in cli(*train, *words)[2]
+    assert "trained on 2 of these 3" in cli("evaluate", "coco", tmp_path / "data")[2]
