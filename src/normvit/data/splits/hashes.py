@@ -52,7 +52,7 @@ def _sha256(source: ImageSource, name: str) -> bytes:
     """Return a file's digest, or no bytes if it cannot be read."""
     try:
         with source.open(name) as file:
-            return hashlib.file_digest(file, "sha256").digest()  # type: ignore[arg-type]
+            return hashlib.file_digest(file, "sha256").digest()  # type: ignore[call-overload]
     except (OSError, ValueError):
         return b""
 

@@ -18,7 +18,7 @@ from normvit_runtime.errors import NormvitError
 class FromBundle(Start):
     """Starting weights that ship in the package, for a pretrained nano model. They need no download."""
 
-    advice = (
+    advice: str | None = (
         "--model facebook/dinov2-small would probably score higher. It is an 88 MB download, 15 times as large, "
         "and over 10 times as slow to run"
     )
