@@ -89,7 +89,9 @@ def test_a_named_model_or_no_pretrained_starts_from_scratch_and_hears_of_better(
     for words in (["--model", "vibid_nano"], ["--no-pretrained"]):
         _, out, err = cli("train", colours, "--dry-run", *words)
         assert '"pretrained": false' in out and "from scratch" in err and "bundled" in err
-    assert "dinov2-small" in cli("train", colours, "--dry-run")[2]
+    assert "dinov2-small" in cli("train", colours, "--dry-run", "--model", "vibid_nano", "--pretrained")[2]
+    # A default run has just been offered DINOv2 as its teacher.
+    assert "\ntip " not in cli("train", colours, "--dry-run")[2]
     assert not normvit.train(colours, dry_run=True, model_args=TINY_VIBID)["pretrained"]
     assert "do not fit" in refused("train", colours, "--out", "x", "--pretrained", "--model-args", '{"depth": 1}')
 
