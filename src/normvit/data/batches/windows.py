@@ -124,13 +124,17 @@ def padded(x: Tensor, shape: Any, value: int) -> Tensor:
 
 def padded_to_stride(images: Tensor) -> Tensor:
     """Pad a batch with zeros to multiples of 32 px, so that each feature map lines up with the next."""
-    return padded(images, [side + -side % 32 for side in images.shape[2:]], 0)
+    return padded(images, [_up_to_stride(side) for side in images.shape[2:]], 0)
 
 
 def padded_batch(images: list[Tensor]) -> Tensor:
     """Stack images of any sizes in channels-last memory, padded as by `padded_to_stride`."""
-    height, width = (-(-max(image.shape[axis] for image in images) // 32) * 32 for axis in (1, 2))
+    height, width = (_up_to_stride(max(image.shape[axis] for image in images)) for axis in (1, 2))
     batch = images[0].new_zeros(len(images), height, width, len(images[0])).permute(0, 3, 1, 2)
     for slot, image in zip(batch, images, strict=True):
         slot[:, : image.shape[1], : image.shape[2]] = image
     return batch
+
+
+def _up_to_stride(side: int) -> int:
+    return side + -side % 32
