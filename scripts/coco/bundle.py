@@ -32,8 +32,9 @@ _CPU = torch.device("cpu")
 def main(run: RunFolder, data: Path, sizes: list[int]) -> None:
     card, state = run.read_config().card, run.checkpoints.load()
     assert state is not None
+    own = {name.removeprefix("model."): x for name, x in state["ema"].items() if name.startswith("model.")}
     # Vectors are few, and a variance can be too large for float16.
-    weights = {name.removeprefix("model."): x.half() if x.dim() > 1 else x for name, x in state["ema"].items()}
+    weights = {name: x.half() if x.dim() > 1 else x for name, x in own.items()}
     cards = (
         card.model_copy(update={"preprocessing": card.preprocessing.model_copy(update={"size": size})})
         for size in sizes

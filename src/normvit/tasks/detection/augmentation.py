@@ -50,14 +50,15 @@ class DetectionAugmentation(WindowAugmentation):
         width, height = (max(side, 2) for side in windows[0].canvas)
         x, y = (round(side * random.uniform(0.3, 0.7)) for side in (width, height))
         quarters = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
-        canvas, parts = torch.empty(height, width, 3).permute(2, 0, 1), []
+        crops, parts = [], []
         for source, window, (left, top, right, bottom) in zip(sources, windows, quarters, strict=True):
             pixels, objects = self._cut(*source, _random_part(window, (right - left, bottom - top)))
-            canvas[:, top:bottom, left:right] = pixels
+            crops.append(pixels)
             objects["boxes"] += torch.tensor([left, top, left, top])
             if self.with_masks and not self.box_mask_size:
                 objects["masks"] = F.pad(objects["masks"], (left, width - right, top, height - bottom))
             parts.append(objects)
+        canvas = torch.cat([torch.cat(crops[:2], 2), torch.cat(crops[2:], 2)], 1)
         return canvas, {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
     def collate(self, samples: list[Sample]) -> tuple[list[Tensor], list[dict[str, Tensor]]]:
