@@ -82,10 +82,12 @@ class Predictor:
     def _results(self, feed: Feed, options: Options) -> Iterator[Result]:
         check_options(options, self.pipeline)
         skipped = SkippedImages(options.get("strict", False))
+        pipeline = self.pipeline.down_to(options.get("min_score"), self.backend)
         with writing(options, feed, self.pipeline) as write:
             for batch in self._batches(feed, options.get("batch_size")):
                 skipped.note(image.error for image in batch if image.error)
-                predictions = iter(self._predict_prepared([image.inputs for image in batch if not image.error]))
+                inputs = [image.inputs for image in batch if not image.error]
+                predictions = iter(self._predict_prepared(pipeline, inputs))
                 for entry, _, _, error in batch:
                     yield Result(entry.path, error=error) if error else write(entry, next(predictions))
 
@@ -111,11 +113,11 @@ class Predictor:
         Args:
             image: Upright RGB.
         """
-        return self._predict_prepared([self.pipeline.prepare(image)])[0].above(None)
+        return self._predict_prepared(self.pipeline, [self.pipeline.prepare(image)])[0].above(None)
 
-    def _predict_prepared(self, inputs: list[Any]) -> list[Prediction]:
+    def _predict_prepared(self, pipeline: Pipeline, inputs: list[Any]) -> list[Prediction]:
         try:
-            return list(self.pipeline.predict(self.backend, inputs)) if inputs else []
+            return list(pipeline.predict(self.backend, inputs)) if inputs else []
         except MemoryError as error:
             raise OutOfMemory("Out of memory. Lower --batch-size.") from error
 

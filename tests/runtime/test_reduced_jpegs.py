@@ -21,7 +21,7 @@ def photo(path, orientation=1):
 
 
 def boxes(model, image):
-    return np.array([found["box"] for found in model.predict(image, min_score=0)[0]["objects"]])
+    return np.array([found["box"] for found in model.predict(image, min_score=0.05)[0]["objects"]])
 
 
 @pytest.mark.parametrize(("orientation", "size"), [(1, (1403, 1030)), (6, (1030, 1403))])

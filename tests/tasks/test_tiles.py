@@ -150,7 +150,7 @@ def test_a_detector_that_is_right_in_each_tile_is_right_in_the_mosaic(capsys, mo
 
 def test_a_full_list_of_objects_is_said_and_can_be_longer(cli, dense_run, mosaic):
     def found(limit):
-        more = ("--img-size", 192, "--min-score", 0, "--max-objects", limit, "--json")
+        more = ("--img-size", 192, "--min-score", 0.05, "--max-objects", limit, "--json")
         _, out, err = cli("predict", dense_run("retinanet"), mosaic / "val", *more)
         return len(json.loads(out)["objects"]), "raise --max-objects" in err
 

@@ -7,6 +7,7 @@ struct normvit_model {
   OpenModel opened;
   nvt::Card card;
   int threads;
+  std::optional<double> floor;
   std::vector<const char*> class_names = {};
   normvit_info info = {};
 };
@@ -70,7 +71,8 @@ normvit_status normvit_open(const char* path, const normvit_options* options, no
     const normvit_options chosen = options ? *options : normvit_default_options();
     OpenModel opened = open_with_best_kernels(path);
     nvt::Card card = overridden(*opened.network, chosen);
-    std::unique_ptr<normvit_model> made(new normvit_model{std::move(opened), std::move(card), chosen.threads});
+    std::unique_ptr<normvit_model> made(
+        new normvit_model{std::move(opened), std::move(card), chosen.threads, lowered_floor(chosen)});
     fill_info(*made);
     *model = made.release();
   });
@@ -90,7 +92,7 @@ normvit_status normvit_predict(const normvit_model* model, const uint8_t* rgb, i
     require(image.size.area() <= kMaxPixels, "The image has over 256 million pixels. Predict on parts of it.");
     require(image.stride >= 3 * std::size_t(width), "The stride is in bytes, and must be 0 or at least 3 * width.");
     require(image.stride <= PTRDIFF_MAX / std::size_t(height), "The stride must not be negative or huge.");
-    const Predictor predictor{*model->opened.network, model->card, threads_for(model->threads)};
+    const Predictor predictor{*model->opened.network, model->card, threads_for(model->threads), model->floor};
     if (model->info.task == NORMVIT_DETECTION)
       *result = new OwnedResult(detect(predictor, image));
     else if (model->info.task == NORMVIT_SEGMENTATION)

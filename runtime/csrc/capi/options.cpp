@@ -58,4 +58,10 @@ nvt::Card overridden(const nvt::Model& network, const normvit_options& options) 
   return card;
 }
 
+std::optional<double> lowered_floor(const normvit_options& options) {
+  constexpr double kUsualFloor = 0.05;
+  if (options.min_score == NORMVIT_DEFAULT || options.min_score >= kUsualFloor) return std::nullopt;
+  return options.min_score;
+}
+
 }  // namespace normvit::capi

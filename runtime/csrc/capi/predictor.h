@@ -22,6 +22,9 @@ OpenModel open_with_best_kernels(const char* path);
 // The model's card with the user's options in place of its own values. Throws std::invalid_argument for a bad one.
 nvt::Card overridden(const nvt::Model& network, const normvit_options& options);
 
+// The option min_score, if it asks for objects that a detector usually drops.
+std::optional<double> lowered_floor(const normvit_options& options);
+
 // The threads that a prediction may use now, given the option of that name.
 int threads_for(int asked);
 
@@ -29,10 +32,12 @@ struct Predictor {
   const nvt::Model& network;
   const nvt::Card& card;
   int threads;
+  // For a detector, in place of the score at which it drops objects.
+  std::optional<double> floor;
 
   nvt::Outputs run(const Image& image) const {
     return network.run({image.pixels.data(), 1, image.size.height, image.size.width},
-                       {threads, card.max_objects, card.nms_iou, {}});
+                       {threads, card.max_objects, card.nms_iou, floor});
   }
 };
 

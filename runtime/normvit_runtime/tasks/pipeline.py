@@ -77,10 +77,15 @@ class Pipeline(ABC):
         """Return one prepared image as a normalized batch of one."""
         return self.card.preprocessing.stack([prepared])
 
-    def outputs(self, backend: Backend, images: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
-        """Run the model on resized RGB images of one size."""
+    def down_to(self, min_score: float | None, backend: Backend) -> Self:
+        """Return a pipeline whose predictions on `backend` hold all that scores `min_score` or more."""
+        return self
+
+    def outputs(self, backend: Backend, images: Sequence[np.ndarray], **options: float) -> dict[str, np.ndarray]:
+        """Run the model on resized RGB images of one size. `options` go to the backend."""
         pixels = images[0][None] if len(images) == 1 else np.stack(images)
-        return backend(pixels if isinstance(backend, NativeBackend) else self.card.preprocessing.normalize(pixels))
+        inputs = pixels if isinstance(backend, NativeBackend) else self.card.preprocessing.normalize(pixels)
+        return backend(inputs, **options)
 
     @abstractmethod
     def predict(self, backend: Backend, inputs: Sequence[Any]) -> Sequence[Any]:

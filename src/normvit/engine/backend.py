@@ -33,9 +33,9 @@ class TorchBackend:
         """The copy that runs. It is made on first use, unless an int8 copy was put here."""
         return optimize(self.model)
 
-    def __call__(self, images: np.ndarray) -> dict[str, np.ndarray]:
+    def __call__(self, images: np.ndarray, **options: float) -> dict[str, np.ndarray]:
         with self._running() as model:
-            outputs = self.task.outputs(model, torch.from_numpy(images).to(self.device))
+            outputs = self.task.outputs(model, torch.from_numpy(images).to(self.device), **options)
             return {name: value.cpu().numpy() for name, value in outputs.items()}
 
     def embed(self, inputs: Sequence[Any]) -> np.ndarray:

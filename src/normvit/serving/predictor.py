@@ -10,6 +10,7 @@ from normvit.engine import machine
 from normvit.engine.backend import TorchBackend
 from normvit.tasks.task import Task
 from normvit_runtime.predictor import Predictor
+from normvit_runtime.tasks.pipeline import Pipeline
 from normvit_runtime.tasks.prediction import Prediction
 
 
@@ -26,6 +27,6 @@ class TorchPredictor(Predictor):
         with machine.explaining_memory("Lower batch_size."):
             return self.backend.embed(inputs)
 
-    def _predict_prepared(self, inputs: list[Any]) -> list[Prediction]:
+    def _predict_prepared(self, pipeline: Pipeline, inputs: list[Any]) -> list[Prediction]:
         with machine.explaining_memory("Lower --batch-size."):
-            return super()._predict_prepared(inputs)
+            return super()._predict_prepared(pipeline, inputs)

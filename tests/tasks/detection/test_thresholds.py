@@ -70,8 +70,34 @@ def test_a_run_stores_its_thresholds_and_takes_another_nms_iou(cli, refused, den
     assert scores["f1"] > 0.5 and scores["f1"] in [row["f1"] for row in RunFolder(run).read_metrics()]
 
     def count(iou):
-        out = cli("predict", run, data / "val/scene20.png", "--json", "--min-score", 0, "--nms-iou", iou)[1]
+        out = cli("predict", run, data / "val/scene20.png", "--json", "--min-score", 0.05, "--nms-iou", iou)[1]
         return len(json.loads(out)["objects"])
 
     assert count(0) < count(0.95)
     assert "--nms-iou must be from 0 to 1" in refused("evaluate", run, data, "--nms-iou", 50)
+
+
+@pytest.mark.parametrize("suffix", ["", ".nvt", ".onnx"])
+def test_a_low_min_score_shows_objects_under_the_usual_floor(dense_run, dense_data, tmp_path, capsys, suffix):
+    run, image = dense_run("light"), dense_data["light"] / "val/scene20.png"
+    if suffix:
+        normvit.export(run, run := tmp_path / f"model{suffix}")
+    model = normvit.load(run)
+    usual, lowered, again = (model.predict(image, min_score=least)[0]["objects"] for least in (0.05, 0.001, 0.05))
+    assert usual and usual == again == lowered[: len(usual)]
+    is_fixed = "an ONNX file gives only objects that score above 0.05" in capsys.readouterr().err
+    assert is_fixed == (suffix == ".onnx") == (len(lowered) == len(usual))
+
+
+@pytest.mark.parametrize("head", ["retinanet", "mask-rcnn"])
+def test_a_prediction_keeps_its_min_score_from_another_that_runs_meanwhile(dense_run, dense_data, head):
+    model, image = normvit.load(dense_run(head)), dense_data[head] / "val/scene20.png"
+    alone, meanwhile = model.predict(image, min_score=0.05), []
+
+    def look(*_):
+        meanwhile.append(getattr(network, "roi_heads", network).score_thresh)
+
+    network = model.backend.optimized
+    network.backbone.register_forward_hook(look)
+    assert len(model.predict(image, min_score=0)[0]["objects"]) > len(alone[0]["objects"])
+    assert meanwhile == [0.05]

@@ -11,6 +11,7 @@ from normvit.exporting.graph import Exporter, Graph
 from normvit.tasks.detection import graphs
 from normvit.tasks.detection.heads import HEADS
 from normvit_runtime.card import Card
+from normvit_runtime.tasks.detection.pipeline import USUAL_FLOOR
 
 
 class DetectorExporter(Exporter):
@@ -35,7 +36,7 @@ class DetectorExporter(Exporter):
     def error(self, core: onnx.ModelProto, model: nn.Module, images: Tensor) -> float:
         """Return the graph's difference from the model, also at a threshold of 0, as test images hold few objects."""
         errors = []
-        for least in (self.head.min_score, 0.0):
+        for least in (USUAL_FLOOR, 0.0):
             found = agreement.run(Graph(self, graphs.with_min_score(core, least)).serialized(), images)
             wanted = [graphs.OneImage(self.head, model)(image, torch.tensor(least)) for image in images]
             errors.append(agreement.objects_error(found, wanted, max(images.shape)))

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from normvit.exporting.tracing import INPUT_AXES, OPSET, exporter
 from normvit.tasks.detection.heads import DetectionHead
+from normvit_runtime.tasks.detection.pipeline import USUAL_FLOOR
 
 
 def _outputs(head: DetectionHead) -> dict[str, tuple[int, list[int]]]:
@@ -55,7 +56,7 @@ def one_image_graph(head: DetectionHead, model: nn.Module, example: Tensor) -> o
         )
     graph = onnx.load_from_string(buffer.getvalue())
     del graph.graph.input[1]
-    graph.graph.initializer.append(_min_score(head.min_score))
+    graph.graph.initializer.append(_min_score(USUAL_FLOOR))
     return graph
 
 

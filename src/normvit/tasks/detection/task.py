@@ -27,7 +27,7 @@ from normvit.weights.teachers import Teacher
 from normvit_runtime.card import Card
 from normvit_runtime.console import warn
 from normvit_runtime.errors import NormvitError
-from normvit_runtime.tasks.detection.pipeline import DetectionPipeline
+from normvit_runtime.tasks.detection.pipeline import USUAL_FLOOR, DetectionPipeline
 from normvit_runtime.tasks.detection.prediction import FoundObjects, xywh
 
 
@@ -91,10 +91,10 @@ class Detection(Dense):
     def objective(self, model: nn.Module, settings: Settings, teacher: Teacher | None = None) -> Objective:
         return DetectorLoss(model, self.head)
 
-    def outputs(self, model: nn.Module, images: Tensor) -> dict[str, Tensor]:
+    def outputs(self, model: nn.Module, images: Tensor, min_score: float = USUAL_FLOOR) -> dict[str, Tensor]:
         """Detect the objects in a batch of one image, since each image has its own number of them."""
         (image,) = images
-        return {name: value[None] for name, value in self.head.detect(model, image, self.head.min_score).items()}
+        return {name: value[None] for name, value in self.head.detect(model, image, min_score).items()}
 
     def compare(self, prediction: FoundObjects, target: Objects) -> Scene:
         truth = [
@@ -110,7 +110,7 @@ class Detection(Dense):
         return Scene(target.image_id, truth, found, is_crowded and loses_objects)
 
     def tuned(self, outcomes: Sequence[Scene]) -> Self:
-        thresholds = best_thresholds(outcomes, len(self.card.classes), self.head.min_score)
+        thresholds = best_thresholds(outcomes, len(self.card.classes), USUAL_FLOOR)
         return type(self)(self.card.model_copy(update={"details": self.card.details | {"thresholds": thresholds}}))
 
     def summarize(self, outcomes: Sequence[Scene]) -> Scores:

@@ -1,5 +1,6 @@
 """What torchvision's anchor-based detectors share."""
 
+import copy
 from abc import abstractmethod
 from collections import OrderedDict
 from typing import Any, ClassVar
@@ -41,6 +42,11 @@ class AnchoredHead(DetectionHead):
         return torch.stack([loss.float() for loss in model(images, shifted).values()]).sum()
 
     def detect(self, model: Any, image: Tensor, min_score: float | Tensor) -> dict[str, Tensor]:
+        # A trace names its nodes after the modules, so it needs them and not copies.
+        if not torch.jit.is_tracing():
+            # Other threads may be running the model with another threshold.
+            model = copy.copy(model)
+            model._modules = {name: copy.copy(child) for name, child in model._modules.items()}
         part = self._postprocessor(model)
         before, part.score_thresh = part.score_thresh, min_score
         try:

@@ -26,8 +26,6 @@ class DetectionHead(ABC):
     class_layers: ClassVar[tuple[ClassLayer, ...]]
     # An ONNX node whose name contains one of these stays in float under int8.
     float_nodes: ClassVar[tuple[str, ...]] = ()
-    # Objects that score less are dropped inside the model.
-    min_score: ClassVar[float] = 0.05
     # Of two boxes of a class that overlap by more, NMS drops the weaker. --nms-iou overrides it.
     default_nms_iou: ClassVar[float] = 0.5
     # Whether the `masks` of `loss` are squares of `mask_size` over each box, from 0 to 255, and not image-sized.

@@ -12,6 +12,7 @@ from normvit.models.mvformer_blocks import Block
 from normvit.ops.matching import match
 from normvit.tasks.detection.heads.head import DetectionHead
 from normvit.tasks.detection.heads.light.network import STRIDES
+from normvit_runtime.tasks.detection.pipeline import USUAL_FLOOR
 
 
 def describe(network: Network, model: Any, head: DetectionHead) -> Call:
@@ -31,7 +32,7 @@ def describe(network: Network, model: Any, head: DetectionHead) -> Call:
     levels = [[x, linear(x, model.classes), stride] for x, stride in zip(features, STRIDES, strict=True)]
     # Boxes and masks are computed for a few cells only, so float32 costs little there.
     boxes = Packer().linear(Packer().read(model.boxes))
-    return Call("objects", levels, boxes, head.min_score, head.nms_iou, head.max_objects, masks)
+    return Call("objects", levels, boxes, USUAL_FLOOR, head.nms_iou, head.max_objects, masks)
 
 
 def _masks(network: Network, masks: Any, finest: int) -> list[Any]:
