@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from normvit.data.labels.dataset import Split
+from normvit.data.labels.readable import occurrences
 from normvit.data.sources.names import Names
 from normvit.data.splits.hashes import file_hashes
 from normvit_runtime.errors import NormvitError
@@ -88,7 +89,25 @@ def hold_out(split: Split, fraction: float, seed: int, seen: np.ndarray | None =
         )
     if not held.any():
         raise NormvitError(f"{split.root} has too few images to hold any out. Give a class at least two.")
-    return divide(split, held)
+    # Boxes and masks have no strata, as an image holds many classes.
+    return divide(split, held if split.strata().any() else _sparing_classes(split, held, fraction))
+
+
+def _sparing_classes(split: Split, held: np.ndarray, fraction: float) -> np.ndarray:
+    """Return the mask `held`, less enough groups that each class trains on half its images, or on 1 - `fraction`.
+
+    The last group stays held out, whatever it holds.
+    """
+    images, labels = np.unique(occurrences(split), axis=1)
+    groups = np.arange(len(split)) if split.groups is None else split.groups
+    counts = np.bincount(labels)
+    least = np.maximum(counts * min(1 - fraction, 0.5) // 1, counts > 0)
+    for label in np.flatnonzero(np.bincount(labels, ~held[images]) < least):
+        own = images[labels == label]
+        for group in groups[own[held[own]]]:
+            if (~held[own]).sum() < least[label] and (rest := held & (groups != group)).any():
+                held = rest
+    return held
 
 
 def divide(split: Split, held: np.ndarray) -> tuple[Split, Split]:
