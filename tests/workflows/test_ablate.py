@@ -50,7 +50,10 @@ def test_a_study_goes_on_from_its_results_file_alone(cli, begun, colours, tmp_pa
     text = (begun / "results.json").read_text()
     assert begun.name not in text and colours.name not in text
     options = ("--out", tmp_path / "out", "--results", file, "--seeds", 2, "--variants", "mvn", "--no-tensorboard")
-    results = json.loads(cli("ablate", "mvformer-table5", data, *options, "--json")[1])
+    _, out, err = cli("ablate", "mvformer-table5", data, *options, "--json")
+    results = json.loads(out)
+    assert "continuing the 2 run(s)" in err and "tip " not in err
+    assert f"counts the last epoch: top1 {results['runs'][2]['score']:.4f}" in err
     assert results == json.loads((tmp_path / "results.json").read_text())
     assert results["runs"][:2] == json.loads(text)["runs"] and results["runs"][2]["cpu_seconds"] > 0
     assert list(tmp_path.glob("out/*/seed-*")) == [tmp_path / "out/mvn/seed-1"]

@@ -176,7 +176,8 @@ def _print_summary(job: Job, parameters: int, validation: str) -> None:
     was_offered = (
         "fit_teacher" in job.task.task_settings and settings.pretrained and "model" not in job.config.requested
     )
-    needs_no_tip = job.resuming or job.config.recipe or settings.fit_teacher or was_offered
+    has_declined = job.config.requested.get("pretrained") is False
+    needs_no_tip = job.resuming or job.config.recipe or settings.fit_teacher or was_offered or has_declined
     if job.start.advice and card.classes and len(job.train) < _MANY_IMAGES and not needs_no_tip:
         say(f"tip      {job.start.advice}")
 

@@ -27,9 +27,12 @@ def compare(groups: dict[str, list[History]], metric: str, title: str) -> Figure
                 axes.plot(epochs, values.mean(0), ".-", color=f"C{index}", label=literal(name))
                 axes.fill_between(epochs, values.min(0), values.max(0), color=f"C{index}", alpha=0.15, linewidth=0)
         axes.set(xlabel="epoch", ylabel=label)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if len(groups) > 1 and any(groups.values()):
-        figure.legend(handles=figure.axes[0].lines, loc="outside right center", fontsize=9)
+        note = "mean of the seeds,\nshaded from lowest\nto highest"
+        figure.legend(
+            handles=figure.axes[0].lines, loc="outside right center", fontsize=9, title=note, title_fontsize=8
+        )
     return figure
 
 

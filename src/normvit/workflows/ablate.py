@@ -76,6 +76,7 @@ def ablate(
             "study with another --out and --results."
         )
     record.data_sha256 = fingerprint
+    say(f"continuing the {len(record.runs):,} run(s) in {path}" if record.runs else f"starting a new study in {path}")
     flags = settings | {"recipe": recipe, "config": config}
     record.settings = record.settings or _resolve(study, chosen[0], data, out, request, flags)
     shared = record.recipe() | {name: value for name, value in request.values.items() if name in MACHINE}
@@ -199,3 +200,5 @@ def _train(record: StudyRecord, variant: str, data: Location, run: RunFolder, se
         curve=[{key: row[key] for key in ("epoch", "loss", record.metric)} for row in history],
     )
     record.runs.append(finished)
+    if finished.score is not None:
+        say(f"the study counts the last epoch: {record.metric} {finished.score:.4f}")

@@ -7,6 +7,6 @@ class FromScratch(Start):
     """Random starting weights, for when no trained ones are asked for."""
 
     advice = (
-        "pretrained weights would probably score much higher. Without --model and --no-pretrained, train starts from "
-        "the bundled ones, which need no download and take no longer"
+        "pretrained weights would probably score much higher. Without --model, train starts from the bundled ones, "
+        "which need no download and take no longer"
     )
