@@ -49,7 +49,7 @@ class Predictor:
                 batch_size: Images at once.
                 strict: Raise at an unreadable image.
                 min_score: Replaces each class's own threshold, for objects or for several labels. Objects below it
-                    are left out of the results and overlays, but not of the COCO file.
+                    are left out of the results and overlays. The COCO file also keeps those above 0.05.
                 out: A folder for overlays and masks.
                 coco: A COCO result file to write.
                 image_ids: The annotation file that gives those results' image and category ids.

@@ -49,7 +49,7 @@ def main(run: RunFolder, data: Path, sizes: list[int]) -> None:
     saved_model.save(bundled.DETECTOR, chosen, weights, BestScores(len(state["record"]["history"]), "ema", scores))
     photos = sorted((data / "pretraining" / "train").iterdir())
     rows = [[int(photo.stem), *coco_photos.mean_colour(Image.open(photo)).round()] for photo in photos]
-    np.save(coco_photos.FILE, np.array(rows, np.int32))
+    np.save(bundled.DETECTOR / coco_photos.FILE, np.array(rows, np.int32))
 
 
 def _scored(card: Card, weights: dict[str, Tensor], data: Path, tune: bool) -> Scored:

@@ -50,7 +50,8 @@ class TokenLoss(DetectorLoss):
 
     def __init__(self, model: Any, head: DetectionHead, table: np.ndarray) -> None:
         super().__init__(model, head)
-        self.table = table
+        # A function, so that the moving average does not copy the table.
+        self.look_up = lambda numbers: torch.from_numpy(table[numbers.long().cpu().numpy() - 1])
         self.projections = nn.ModuleList(nn.Linear(width, table.shape[1]) for width in model.levels.channels[1:])
 
     def forward(self, batch: tuple[list[Tensor], list[dict[str, Tensor]]]) -> Tensor:
@@ -60,7 +61,7 @@ class TokenLoss(DetectorLoss):
         fine, coarse = (layer(x.movedim(1, 3)).float() for layer, x in zip(self.projections, maps, strict=True))
         guesses = fine + F.interpolate(coarse.movedim(3, 1), scale_factor=2, mode="bilinear").movedim(1, 3)
         numbers = padded_batch([image[3:] for image in images])[:, 0, _STRIDE // 2 :: _STRIDE, _STRIDE // 2 :: _STRIDE]
-        wanted = torch.from_numpy(self.table[numbers[numbers > 0].long().cpu().numpy() - 1]).to(guesses)
+        wanted = self.look_up(numbers[numbers > 0]).to(guesses)
         return loss + _TOKEN_WEIGHT * (1 - F.cosine_similarity(guesses[numbers > 0], wanted)).mean()
 
 

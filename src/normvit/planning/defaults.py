@@ -79,9 +79,10 @@ def choose(
 def with_likely_start(kind: TaskKind, request: Request, dataset: DataSet) -> Settings:
     """Return the asked settings with a detector's default start, which must be known before the data is split."""
     asked = request.settings
-    update: dict[str, Any] = {"head": head_for(kind, asked.head, dataset)}
-    if "model" not in request.values and not (asked.init or asked.weights):
-        update |= {"model": bundled.DETECTOR_BACKBONE, "pretrained": request.values.get("pretrained", True)}
+    update: dict[str, Any] = {"head": head_for(kind, asked.head, dataset), "model": asked.model.removeprefix("timm/")}
+    if update["head"] == "light" and "model" not in request.values and not (asked.init or asked.weights):
+        model = bundled.DETECTOR_BACKBONE
+        update |= {"model": model, "pretrained": request.values.get("pretrained", bundle.fits(model, asked.model_args))}
     return asked.model_copy(update=update)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from normvit.data.labels.dataset import DataSet
-from normvit.data.splits.coco_photos import learned_by_bundled_detector
+from normvit.data.splits import coco_photos
 from normvit.data.splits.hashes import MISSING, file_hashes
 from normvit.data.splits.holdout import fingerprint
 from normvit.models import bundled
@@ -55,9 +55,9 @@ def seen_images(settings: Settings, dataset: DataSet) -> dict[str, np.ndarray]:
             continue
         visited.add(path)
         try:
-            if path == bundled.DETECTOR.name:
+            if detector := RunFolder(bundled.DETECTOR if path == bundled.DETECTOR.name else path).coco_detector:
                 masks: Iterable[tuple[str, np.ndarray]] = (
-                    (name, learned_by_bundled_detector(split)) for name, split in dataset.splits.items()
+                    (name, coco_photos.learned_by(detector, split)) for name, split in dataset.splits.items()
                 )
             elif (run := RunFolder(path).whole()) and run.manifest.exists():
                 config = run.read_config()

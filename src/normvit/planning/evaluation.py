@@ -7,7 +7,7 @@ import numpy as np
 
 from normvit.data.labels.dataset import DataSet, Split
 from normvit.data.opening.layouts import require_no_faults
-from normvit.data.splits.coco_photos import learned_by_bundled_detector
+from normvit.data.splits import coco_photos
 from normvit.data.splits.hashes import MISSING, file_hashes
 from normvit.data.splits.holdout import among, content_hash, divide, fingerprint
 from normvit.planning.opening import inspect_as_trained
@@ -50,7 +50,8 @@ def for_evaluation(dataset: DataSet, card: Card, name: str | None, run: RunFolde
     if chosen not in dataset.splits:
         raise NormvitError(f"{dataset.name} has no {chosen} split. It has: {', '.join(dataset.splits)}.")
     images = dataset.with_classes(card.classes, chosen)
-    if name != "train":
+    # Whoever asks for a model's own training split needs no warning, but the bundled detector's is not this one.
+    if name != "train" or (run and run.coco_detector):
         known = _look_up(run, images)
         if known and known.trained.any():
             count = f"{known.trained.sum():,} of these {len(images):,}"
@@ -75,8 +76,8 @@ class _Matches(NamedTuple):
 
 def _look_up(run: RunFolder | None, images: Split) -> _Matches | None:
     """Look the images up in the run's manifest. Return None for a model without one, such as an exported file."""
-    if run and run.is_bundled_detector:
-        return _Matches(learned_by_bundled_detector(images), np.zeros(len(images), bool), [])
+    if run and run.coco_detector:
+        return _Matches(coco_photos.learned_by(run.coco_detector, images), np.zeros(len(images), bool), [])
     if not (run := run and run.whole()) or not run.manifest.exists():
         return None
     rows, hashes = run.read_manifest([images]), list(file_hashes(images.source, images.files))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from normvit.data.labels.dataset import Split
-from normvit.data.splits import manifest
+from normvit.data.splits import coco_photos, manifest
 from normvit.models import bundled
 from normvit.runs import lock, saved_model
 from normvit.runs.checkpoints import Checkpoints
@@ -42,6 +42,12 @@ class RunFolder:
     def is_bundled_detector(self) -> bool:
         """Whether this is the name `coco`, with no run, model or file of that name here. It may be a data folder."""
         return self._as_given == bundled.DETECTOR.name and not (os.path.exists(self.config) or self.path.is_file())
+
+    @property
+    def coco_detector(self) -> Path | None:
+        """The folder of the bundled detector or of a copy of it, if this names one. It lists the photos it learned."""
+        folder = bundled.DETECTOR if self.is_bundled_detector else self.path
+        return folder if os.path.isfile(folder / coco_photos.FILE) and not self.manifest.exists() else None
 
     def read_config(self) -> RunConfig:
         return parse_document(RunConfig, read_json(self.config), self.config)

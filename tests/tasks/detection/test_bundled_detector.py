@@ -75,10 +75,10 @@ def test_a_run_named_coco_comes_first_but_data_named_coco_does_not(refused, dens
 
 
 def test_the_photos_that_it_learned_are_not_passed_off_as_new(cli, tmp_path):
-    learned = np.load(coco_photos.FILE)[:3]
-    # Two of its photos, under COCO's name and under Roboflow's, and another picture that only has a third's id.
+    learned = np.load(bundled.DETECTOR / coco_photos.FILE)[:3]
+    # Two of its photos, one in grey under Roboflow's name, and another picture that only has a third's id.
     names = [f"{learned[0, 0]:012}", f"COCO_val2014_{learned[1, 0]:012}_jpg.rf.5f", f"{learned[2, 0]:012}", "a", "b"]
-    colours = [*learned[:2, 1:].tolist(), (255, 0, 255), (0, 255, 0), (0, 0, 255)]
+    colours = [learned[0, 1:], [int(learned[1, 1:] @ (0.21, 0.72, 0.07))] * 3, (255, 0, 255), (0, 255, 0), (0, 0, 255)]
     for name, colour, split in zip(names, colours, ["val"] * 3 + ["train"] * 2, strict=True):
         (tmp_path / "data" / split).mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (64, 48), tuple(colour)).save(tmp_path / "data" / split / f"{name}.jpg")
@@ -86,8 +86,22 @@ def test_the_photos_that_it_learned_are_not_passed_off_as_new(cli, tmp_path):
     (tmp_path / "data" / "classes.txt").write_text("person")
     train, leak = ("train", tmp_path / "data", "--dry-run"), "2 of the run's 3 val images were trained on"
     normvit.train(tmp_path / "data", tmp_path / "run", **ONE_STEP)
-    for words in ((), ("--weights", "coco", "--model", "mvformer_nano"), ("--init", tmp_path / "run")):
-        assert leak in cli(*train, *words)[2]
-    for words in (("--no-pretrained",), ("--head", "retinanet"), ("--model", "mvformer_nano.dinov2_v1")):
-        assert "were trained on" not in cli(*train, *words)[2]
-    assert "trained on 2 of these 3" in cli("evaluate", "coco", tmp_path / "data")[2]
+    kept = shutil.copytree(bundled.DETECTOR, tmp_path / "kept")
+    for words in (
+        (),
+        ("--weights", "coco", "--model", "mvformer_nano"),
+        ("--model", "timm/mvformer_nano", "--pretrained"),
+        ("--init", tmp_path / "run"),
+        ("--init", kept),
+    ):
+        assert leak in cli(*train, *words)[2], words
+    for words in (
+        ("--no-pretrained",),
+        ("--head", "retinanet"),
+        ("--model", "mvformer_nano.dinov2_v1"),
+        ("--model-args", '{"depths": [1, 1, 1, 1]}'),
+    ):
+        assert "were trained on" not in cli(*train, *words)[2], words
+    assert "trained on 2 of these 3" in cli("evaluate", kept, tmp_path / "data")[2]
+    shutil.copytree(tmp_path / "data/val", tmp_path / "data/train", dirs_exist_ok=True)
+    assert "trained on 2 of these 5" in cli("evaluate", "coco", tmp_path / "data", "--split", "train")[2]
