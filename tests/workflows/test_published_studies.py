@@ -22,7 +22,7 @@ def test_the_page_shows_what_the_runs_give(study):
     results = summarize(read_record(file, study), [row["variant"] for row in stored["rows"]], stored["seeds"])
     assert table_rows(results) == table_rows(stored)
     lines = [f"| {' | '.join(row)} |" for row in table_rows(results)] + [claim["text"] for claim in results["claims"]]
-    assert [line for line in lines if line not in page] == ([] if results["runs"] else lines[1:])
+    assert [line for line in lines if line not in page] == []
 
 
 def test_cifar10_continues_a_published_study(real_data, tmp_path, monkeypatch):
