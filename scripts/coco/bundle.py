@@ -25,6 +25,7 @@ from normvit.runs.scores import BestScores
 from normvit.tasks import task_for
 from normvit_runtime.card import Card
 from normvit_runtime.prepared import SkippedImages
+from normvit_runtime.tasks.prediction import MIN_SCORE
 
 _CPU = torch.device("cpu")
 
@@ -45,6 +46,8 @@ def main(run: RunFolder, data: Path, sizes: list[int]) -> None:
     chosen = chosen.model_copy(
         update={"architecture": card.architecture.partition(".")[0], "has_masks": True, "reduces_jpegs": True}
     )
+    # A class that is barely learned has its best F1 at a score where nearly all that is found is wrong.
+    chosen.details["thresholds"] = [max(threshold, MIN_SCORE) for threshold in chosen.details["thresholds"]]
     scores = _scored(chosen, weights, data / "score", tune=False).scores
     saved_model.save(bundled.DETECTOR, chosen, weights, BestScores(len(state["record"]["history"]), "ema", scores))
     photos = sorted((data / "pretraining" / "train").iterdir())
