@@ -5,6 +5,7 @@ from typing import Any
 
 from normvit.recipes.settings import Settings
 from normvit.tasks.dense_defaults import DenseDefaults
+from normvit.weights.starts.detector import FromBundledDetector
 from normvit_runtime.tasks.detection.pipeline import USUAL_LIMIT
 
 # Mosaics are against overfitting, which a short run does not reach.
@@ -35,7 +36,10 @@ class DetectionDefaults(DenseDefaults):
 
     def learning_rate(self, settings: Settings) -> float:
         if self._tunes_light_nano and settings.optimizer == "muon":
-            return 4e-3 * min(settings.batch_size / 4, 4) ** 0.5
+            # A new head needs a high rate, at which a trained detector forgets what it knew.
+            earlier = self.context.earlier
+            has_head = FromBundledDetector.is_asked_for(settings) or (earlier is not None and earlier.head == "light")
+            return (1e-3 if has_head else 4e-3) * min(settings.batch_size / 4, 4) ** 0.5
         return super().learning_rate(settings)
 
     @property
