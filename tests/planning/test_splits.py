@@ -2,6 +2,7 @@ import gzip
 import json
 import shutil
 
+from PIL import Image
 from samples import TINY, class_folders, flags, stopped
 
 import normvit
@@ -44,3 +45,11 @@ def test_val_fraction_is_refused_beside_a_val_split(refused, colours):
 def test_the_summary_gives_the_true_share_and_one_epoch(cli, tmp_path):
     err = cli("train", class_folders(tmp_path, 7), "--dry-run", *flags(**TINY | {"epochs": 1}))[2]
     assert "14.3% held out" in err and " 1 epoch," in err
+
+
+def test_a_class_that_the_hold_out_lacks_is_named(cli, tmp_path):
+    data = class_folders(tmp_path / "data", 10)
+    assert "has no example" not in cli("train", data, "--dry-run", *flags(**TINY))[2]
+    (data / "rare").mkdir()
+    Image.new("RGB", (32, 32), "white").save(data / "rare/only.png")
+    assert "the hold-out has no example of rare," in cli("train", data, "--dry-run", *flags(**TINY))[2]

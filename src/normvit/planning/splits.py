@@ -115,9 +115,7 @@ def _divided(
         if dataset.read_options.group_pattern or dataset.read_options.group_similar:
             warn("the data has a val split of its own, which is kept whatever the groups are")
         val = dataset.with_classes(classes, "val")
-        trained, unseen = train.counts(len(classes)) > 0, val.counts(len(classes)) == 0
-        if absent := [classes[i] for i in np.flatnonzero(trained & unseen)]:
-            warn(f"the val split has no example of {some_of(absent)}, so no score shows whether they are found")
+        _warn_of_unscored(classes, train, val, "the val split")
         return TrainingData(classes, train, val, None, "val")
     test = dataset.with_classes(classes, "test") if "test" in others else None
     # Without labels, a leak has no score to inflate.
@@ -126,8 +124,15 @@ def _divided(
         say(f"data     {note}")
     fraction = fraction or task.held_out_share(len(whole))
     train, val = hold_out(whole, fraction, seed, seen)
+    _warn_of_unscored(classes, train, val, "the hold-out")
     mask = pack_mask(among(whole, val.files))
     holdout = Holdout(
         fraction=fraction, seed=seed, fingerprint=fingerprint(whole), mask=mask, content=content_hash(val)
     )
     return TrainingData(classes, train, val, holdout, None, test)
+
+
+def _warn_of_unscored(classes: list[str], train: Split, val: Split, val_name: str) -> None:
+    trained, unseen = train.counts(len(classes)) > 0, val.counts(len(classes)) == 0
+    if absent := [classes[i] for i in np.flatnonzero(trained & unseen)]:
+        warn(f"{val_name} has no example of {some_of(absent)}, so no score shows whether they are found")
