@@ -85,10 +85,12 @@ def test_with_no_model_named_every_task_starts_from_them(colours, dense_data, tm
         assert torch.equal(first, saved(name)[key].float())
 
 
-def test_a_named_model_or_no_pretrained_starts_from_scratch_and_hears_of_better(cli, refused, colours):
+def test_a_named_model_or_no_pretrained_starts_from_scratch(cli, refused, colours):
     for words in (["--model", "vibid_nano"], ["--no-pretrained"]):
         _, out, err = cli("train", colours, "--dry-run", *words)
-        assert '"pretrained": false' in out and "from scratch" in err and "bundled" in err
+        assert '"pretrained": false' in out and "from scratch" in err
+        # Whoever has turned pretrained weights down gets no tip about them.
+        assert ("bundled" in err) == ("--no-pretrained" not in words)
     assert "dinov2-small" in cli("train", colours, "--dry-run", "--model", "vibid_nano", "--pretrained")[2]
     # A default run has just been offered DINOv2 as its teacher.
     assert "\ntip " not in cli("train", colours, "--dry-run")[2]

@@ -5,7 +5,6 @@ from typing import Any
 
 from normvit.recipes.settings import Settings
 from normvit.tasks.dense_defaults import DenseDefaults
-from normvit.weights.starts.detector import FromBundledDetector
 from normvit_runtime.tasks.detection.pipeline import USUAL_LIMIT
 
 # Mosaics are against overfitting, which a short run does not reach.
@@ -35,6 +34,9 @@ class DetectionDefaults(DenseDefaults):
         return chosen
 
     def learning_rate(self, settings: Settings) -> float:
+        # Imported here so that --help and `check` run without torch.
+        from normvit.weights.starts.detector import FromBundledDetector
+
         if self._tunes_light_nano and settings.optimizer == "muon":
             # A new head needs a high rate, at which a trained detector forgets what it knew.
             earlier = self.context.earlier
