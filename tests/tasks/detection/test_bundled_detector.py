@@ -65,9 +65,11 @@ def test_a_tagged_backbone_starts_without_it(cli, dense_data):
 
 
 def test_a_trained_head_is_tuned_at_a_lower_rate_than_a_new_one(dense_data):
-    starts = {}, {"init": "coco"}, {"model": "mvformer_nano.dinov2_v1"}
-    rates = [normvit.train(dense_data["light"], dry_run=True, batch_size=4, **start)["lr"] for start in starts]
-    assert rates == [0.001, 0.001, 0.004]
+    def rate(steps=1000, **start):
+        return normvit.train(dense_data["light"], dry_run=True, batch_size=4, steps=steps, **start)["lr"]
+
+    assert (rate(), rate(init="coco"), rate(model="mvformer_nano.dinov2_v1")) == (0.001, 0.001, 0.004)
+    assert (rate(200), rate(10)) == (0.002, 0.004)
 
 
 def test_a_run_named_coco_comes_first_but_data_named_coco_does_not(refused, dense_run, tmp_path, monkeypatch):

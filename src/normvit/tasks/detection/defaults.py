@@ -4,11 +4,14 @@ import math
 from typing import Any
 
 from normvit.recipes.settings import Settings
+from normvit.tasks import tiles
 from normvit.tasks.dense_defaults import DenseDefaults
 from normvit_runtime.tasks.detection.pipeline import USUAL_LIMIT
 
 # Mosaics are against overfitting, which a short run does not reach.
 _LEAST_EPOCHS_FOR_MOSAICS = 30
+# About as many as a run with no flags takes on a few hundred images.
+_USUAL_STEPS = 800
 _NANOS = ("mvformer_nano", "vibid_nano")
 
 
@@ -41,8 +44,14 @@ class DetectionDefaults(DenseDefaults):
             # A new head needs a high rate, at which a trained detector forgets what it knew.
             earlier = self.context.earlier
             has_head = FromBundledDetector.is_asked_for(settings) or (earlier is not None and earlier.head == "light")
-            return (1e-3 if has_head else 4e-3) * min(settings.batch_size / 4, 4) ** 0.5
+            # In a short run, the low rate would not move it far enough.
+            shortness = min(max(_USUAL_STEPS / self._steps(settings), 1) ** 0.5, 4)
+            return 1e-3 * (shortness if has_head else 4) * min(settings.batch_size / 4, 4) ** 0.5
         return super().learning_rate(settings)
+
+    def _steps(self, settings: Settings) -> int:
+        draws = tiles.mean_draws(self.context.sizes, settings.tile) if settings.tile else 1
+        return settings.steps or settings.epochs * math.ceil(len(self.context.train) * draws / settings.batch_size)
 
     @property
     def _tunes_light_nano(self) -> bool:
