@@ -66,8 +66,7 @@ def choose(
     if teacher := (chosen | given).get("teacher"):
         chosen.setdefault("teacher_size", teachers.default_size(teacher, (chosen | given)["img_size"]))
     if context.asked.steps:
-        tile = (chosen | given).get("tile")
-        draws = tiles.mean_draws(context.sizes, tile) if tile else 1
+        draws = tiles.mean_draws(context.sizes, (chosen | given).get("tile"))
         steps_per_epoch = math.ceil((len(train) + unlabelled) * draws / given.get("batch_size", chosen["batch_size"]))
         chosen["epochs"] = math.ceil(context.asked.steps / steps_per_epoch)
     chosen.setdefault("warmup_epochs", round(0.1 * given.get("epochs", chosen["epochs"]), 3))
@@ -81,8 +80,8 @@ def with_likely_start(kind: TaskKind, request: Request, dataset: DataSet) -> Set
     asked = request.settings
     update: dict[str, Any] = {"head": head_for(kind, asked.head, dataset), "model": asked.model.removeprefix("timm/")}
     if update["head"] == "light" and "model" not in request.values and not (asked.init or asked.weights):
-        model = bundled.DETECTOR_BACKBONE
-        update |= {"model": model, "pretrained": request.values.get("pretrained", bundle.fits(model, asked.model_args))}
+        fits = not asked.model_args or bundle.fits(bundled.DETECTOR_BACKBONE, asked.model_args)
+        update |= {"model": bundled.DETECTOR_BACKBONE, "pretrained": request.values.get("pretrained", fits)}
     return asked.model_copy(update=update)
 
 

@@ -31,7 +31,7 @@ class DenseDefaults(Defaults):
         tile = context.given.get("tile", context.earlier.preprocessing.tile if context.earlier else None)
         enlarged = self._for_small_objects() if self._widths and not tile else {}
         tile, self.has_measured_size = enlarged.get("tile", tile), bool(enlarged)
-        images = round(len(context.train) * (tiles.mean_draws(context.sizes, tile) if tile else 1))
+        images = round(len(context.train) * tiles.mean_draws(context.sizes, tile))
         least_epochs = 3 if "tile" in enlarged else 12
         chosen: dict[str, Any] = {
             "img_size": self._usual_size,

@@ -12,8 +12,9 @@ def draws(size: tuple[int, int], tile: int) -> float:
     return max(size[0] / tile, 1) * max(size[1] / tile, 1)
 
 
-def mean_draws(sizes: Iterable[tuple[int, int]], tile: int) -> float:
-    return statistics.mean(draws(size, tile) for size in sizes)
+def mean_draws(sizes: Iterable[tuple[int, int]], tile: int | None) -> float:
+    """Return how many samples an epoch draws from an average image: one, if there are no tiles."""
+    return statistics.mean(draws(size, tile) for size in sizes) if tile else 1
 
 
 def sizes_of(images: Split) -> Iterator[tuple[int, int]]:

@@ -43,14 +43,14 @@ class DetectionDefaults(DenseDefaults):
         if self._tunes_light_nano and settings.optimizer == "muon":
             # A new head needs a high rate, at which a trained detector forgets what it knew.
             earlier = self.context.earlier
-            has_head = FromBundledDetector.is_asked_for(settings) or (earlier is not None and earlier.head == "light")
+            is_trained = FromBundledDetector.is_asked_for(settings) or (earlier is not None and earlier.head == "light")
             # In a short run, the low rate would not move it far enough.
-            shortness = min(max(_USUAL_STEPS / self._steps(settings), 1) ** 0.5, 4)
-            return 1e-3 * (shortness if has_head else 4) * min(settings.batch_size / 4, 4) ** 0.5
+            boost = min(max(_USUAL_STEPS / self._steps(settings), 1) ** 0.5, 4)
+            return 1e-3 * (boost if is_trained else 4) * min(settings.batch_size / 4, 4) ** 0.5
         return super().learning_rate(settings)
 
     def _steps(self, settings: Settings) -> int:
-        draws = tiles.mean_draws(self.context.sizes, settings.tile) if settings.tile else 1
+        draws = tiles.mean_draws(self.context.sizes, settings.tile)
         return settings.steps or settings.epochs * math.ceil(len(self.context.train) * draws / settings.batch_size)
 
     @property
