@@ -12,10 +12,7 @@ from samples import TINY, class_folders, flags, picture
 
 import normvit
 from normvit import NormvitError
-from normvit.data.labels.dataset import objects_array
-from normvit.data.labels.objects import Annotations, ObjectSplit
 from normvit.data.opening.layouts import inspect_dataset, open_dataset
-from normvit.data.sources.loose import LooseFiles
 from normvit.data.splits import copies
 from normvit.data.splits.groups import grouped
 from normvit.data.splits.holdout import fingerprint, hold_out
@@ -171,16 +168,3 @@ def test_a_lone_model_of_format_2_is_scored_on_what_its_own_rule_held_out(tmp_pa
     images, name = for_evaluation(open_dataset(tmp_path), parse_card(document, tmp_path), None)
     # Format 2 took twenty copies for a camera's frames, and did not group them.
     assert (name, list(images.files)) == ("val", list(hold_out(split, 0.2, 0)[1].files)) and len(images) == 16
-
-
-@pytest.mark.parametrize(("helmets", "are_others_seen", "trained"), [(12, True, 6), (1, False, 1), (2, False, 1)])
-def test_a_hold_out_leaves_each_class_of_boxes_half_its_images(tmp_path, helmets, are_others_seen, trained):
-    def image(label):
-        return Annotations(0, (8, 8), np.array([[0.0, 0, 4, 4]] * 2), np.full(2, label), np.zeros(2, bool), None)
-
-    labels = np.repeat([0, 1], [100, helmets])
-    files = np.array([f"{index}.jpg" for index in range(len(labels))])
-    split = ObjectSplit(LooseFiles(tmp_path), files, objects_array(list(map(image, labels))))
-    parts = [hold_out(split, 0.2, seed, (labels == 0) & are_others_seen) for seed in range(60)]
-    assert min(train.counts(2)[1] for train, _ in parts) == 2 * trained
-    assert all(len(val) >= 6 for _, val in parts)

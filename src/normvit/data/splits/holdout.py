@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from normvit.data.labels.dataset import Split
-from normvit.data.labels.readable import occurrences
 from normvit.data.sources.names import Names
+from normvit.data.splits.class_cover import ClassCover
 from normvit.data.splits.hashes import file_hashes
 from normvit_runtime.errors import NormvitError
 
@@ -28,9 +28,7 @@ def held_out(split: Split, fraction: float, seed: int, seen: np.ndarray | None =
     a class has too few others.
     """
     files, strata, groups = split.files, split.strata(), split.groups
-    # A hash, so that the split never changes with a library's random numbers.
-    keys = [hashlib.blake2b(os.fsencode(f"{seed}/{name}"), digest_size=8).digest() for name in files]
-    order = np.lexsort((np.frombuffer(b"".join(keys), "<u8"), strata))
+    order = np.lexsort((_keys(files, seed), strata))
     classes = np.split(order, np.flatnonzero(np.diff(strata[order])) + 1)
     wanted = [min(max(round(fraction * len(members)), 1), len(members) - 1) for members in classes]
     held = _draw(classes, wanted, groups, np.zeros(len(files), bool))
@@ -44,6 +42,12 @@ def held_out(split: Split, fraction: float, seed: int, seen: np.ndarray | None =
         barred[members] = seen[members] & ((~seen[members]).sum() >= min(count / 2, _ENOUGH_UNSEEN))
     unseen_first = [members[np.argsort(seen[members], kind="stable")] for members in classes]
     return _draw(unseen_first, wanted, groups, barred)
+
+
+def _keys(files: Iterable[str], seed: int) -> np.ndarray:
+    """Return a random number for each file. It is a hash, so the split never changes with a library's generator."""
+    keys = [hashlib.blake2b(os.fsencode(f"{seed}/{name}"), digest_size=8).digest() for name in files]
+    return np.frombuffer(b"".join(keys), "<u8")
 
 
 def _draw(classes: list[np.ndarray], wanted: list[int], groups: np.ndarray | None, barred: np.ndarray) -> np.ndarray:
@@ -89,25 +93,10 @@ def hold_out(split: Split, fraction: float, seed: int, seen: np.ndarray | None =
         )
     if not held.any():
         raise NormvitError(f"{split.root} has too few images to hold any out. Give a class at least two.")
-    # Boxes and masks have no strata, as an image holds many classes.
-    return divide(split, held if split.strata().any() else _sparing_classes(split, held, fraction))
-
-
-def _sparing_classes(split: Split, held: np.ndarray, fraction: float) -> np.ndarray:
-    """Return the mask `held`, less enough groups that each class trains on half its images, or on 1 - `fraction`.
-
-    The last group stays held out, whatever it holds.
-    """
-    images, labels = np.unique(occurrences(split), axis=1)
-    groups = np.arange(len(split)) if split.groups is None else split.groups
-    counts = np.bincount(labels)
-    least = np.maximum(counts * min(1 - fraction, 0.5) // 1, counts > 0)
-    for label in np.flatnonzero(np.bincount(labels, ~held[images]) < least):
-        own = images[labels == label]
-        for group in groups[own[held[own]]]:
-            if (~held[own]).sum() < least[label] and (rest := held & (groups != group)).any():
-                held = rest
-    return held
+    if not split.strata().any():
+        barred = np.zeros(len(split), bool) if seen is None else seen
+        held = ClassCover(split, fraction).adjusted(held, barred, np.argsort(_keys(split.files, seed), kind="stable"))
+    return divide(split, held)
 
 
 def divide(split: Split, held: np.ndarray) -> tuple[Split, Split]:
