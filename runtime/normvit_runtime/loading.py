@@ -76,7 +76,7 @@ def _load_onnx(path: Path, threads: int | None, overrides: Overrides) -> tuple["
 
     card, backend = open_onnx(path, threads)
     if overrides.max_objects not in (None, card.max_objects):
-        raise NormvitError("An ONNX file's --max-objects is fixed. Give the run folder that it came from.")
+        raise NormvitError("An ONNX file's --max-objects is fixed. Export the run again with --max-objects.")
     pipeline = pipeline_for(card).overridden(overrides, backend.has_fixed_size)
     if overrides.nms_iou not in (None, card.nms_iou):
         raise NormvitError("An ONNX file's --nms-iou is fixed. Export the run again with --nms-iou.")

@@ -15,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--last", action="store_true", help="use the last checkpoint instead of the best model")
     parser.add_argument("--int8", action="store_true", help="quantize, and report score, size and speed both ways")
     parser.add_argument("--data", metavar="DATA", help="the images for --int8 (default: the run's own)")
+    parser.add_argument("--max-objects", type=int, metavar="N", help="boxes: the most that the file finds in an image")
     parser.add_argument("--nms-iou", type=float, metavar="X", help="boxes: the IoU of the file's NMS")
     options.add_json(parser)
 
@@ -22,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from normvit.workflows.export import export
 
-    given = {name: getattr(arguments, name) for name in ("last", "int8", "data", "nms_iou")}
+    given = {name: getattr(arguments, name) for name in ("last", "int8", "data", "max_objects", "nms_iou")}
     result = export(arguments.run, arguments.out, **given)
     metric = result.get("metric")
     if metric and (loss := result["float32"][metric] - result["int8"][metric]) > _NOTABLE_LOSS:

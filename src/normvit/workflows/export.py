@@ -39,6 +39,7 @@ def export(
     last: bool = False,
     int8: bool = False,
     data: Location | None = None,
+    max_objects: int | None = None,
     nms_iou: float | None = None,
 ) -> dict[str, Any]:
     """Write a trained model as one file, which runs without PyTorch.
@@ -49,6 +50,7 @@ def export(
         last: Take the run's last checkpoint instead of its best model.
         int8: Quantize it, calibrating on training images.
         data: The data set for `int8`, by default the run's own. Without any, a .nvt file is a little less exact.
+        max_objects: For boxes: the most that the file finds in an image, if not the run's own limit.
         nms_iou: For boxes: the IoU of the file's NMS, if not the head's own.
 
     Returns:
@@ -62,7 +64,7 @@ def export(
         raise NormvitError("--data names the images that --int8 calibrates on. Add --int8, or leave it out.")
     kind = _checked_format(path)
     kind.check_installed()
-    predictor = load_run(run, device="cpu", last=last, overrides=Overrides(nms_iou=nms_iou))
+    predictor = load_run(run, device="cpu", last=last, overrides=Overrides(max_objects=max_objects, nms_iou=nms_iou))
     task, card = predictor.task, predictor.task.card
     if task.exporter_name is None:
         raise NormvitError(f"A model for {card.task} cannot be exported. Ship its best/ folder.")
@@ -72,7 +74,7 @@ def export(
         try:
             exported = kind(task, predictor.model)
         except CannotFuse:
-            flags = {"--last": last, "--int8": int8, "--data": data, "--nms-iou": nms_iou}
+            flags = {"--last": last, "--int8": int8, "--data": data, "--max-objects": max_objects, "--nms-iou": nms_iou}
             raise NormvitError(
                 f"A .nvt file cannot hold {card.model_name}. It takes an MVFormer or a ViBid, alone or with the light "
                 f"or the Semantic FPN head, and DINOv2 or DeiT classifiers. Use ONNX: {_onnx_command(run, path, flags)}"

@@ -14,6 +14,8 @@ from normvit_runtime.masks.outlines import Outline, traced
 from normvit_runtime.masks.run_lengths import Patch
 from normvit_runtime.tasks.prediction import Prediction
 
+RAISE_LIMIT = "raise --max-objects (for an ONNX file, at export)"
+
 
 class Found(NamedTuple):
     """One object, in the original image's pixels. `bbox` is COCO's x, y, width, height, and `mask` its RLE."""
@@ -82,7 +84,7 @@ class FoundObjects(Prediction):
     def warning(self) -> str | None:
         if self.cut_at is None:
             return None
-        return f"the limit on objects was reached at a score of {self.cut_at:.2f}; raise --max-objects to find the rest"
+        return f"the limit on objects was reached at a score of {self.cut_at:.2f}; {RAISE_LIMIT} to find the rest"
 
     def outlines(self) -> list[Outline]:
         return [Outline(found.label, found.box, found.polygons()) for found in self.objects]
