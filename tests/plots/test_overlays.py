@@ -65,3 +65,10 @@ def test_neighbouring_masks_of_one_class_differ_in_colour():
     objects = [{"label": "cell", "box": box, "segmentation": mask} for box, mask in zip(boxes, masks, strict=True)]
     centres = np.asarray(with_objects(GREY, objects, ["cell"]), int)[70:120:20, 30:160:20]
     assert all(np.abs(np.diff(centres, axis=axis)).max(2).min() > 20 for axis in (0, 1))
+
+
+def test_a_legend_counts_the_classes_that_it_has_no_room_for(texts):
+    classes = [f"kind {index}" for index in range(60)]
+    with_objects(GREY, [{"label": name, "box": [5, 5, 20, 20]} for name in classes], classes)
+    *named, last = texts
+    assert named[0] == "1 kind 0" and last == f"{60 - len(named)} more classes"

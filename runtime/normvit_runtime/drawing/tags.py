@@ -39,10 +39,14 @@ class Tags:
         self.taken = np.vstack([self.taken, (*at, *np.add(at, overlays.tag_size(self.canvas, text)))])
 
     def legend(self, lines: Sequence[Line]) -> None:
-        """Draw as many lines of a legend as fit, in the emptiest corner."""
+        """Draw a legend in the emptiest corner. If its lines do not all fit, the last counts those that are left."""
         step = overlays.tag_size(self.canvas, "")[1] + 1
-        if not (lines := lines[: int(_TALLEST_LEGEND * self.canvas.height / step)]):
+        room = int(_TALLEST_LEGEND * self.canvas.height / step)
+        if not (lines and room):
             return
+        if len(lines) > room > 1:
+            lines = [*lines[: room - 1], (f"{len(lines) - room + 1} more classes", (255, 255, 255))]
+        lines = lines[:room]
         width, height = max(overlays.tag_size(self.canvas, text)[0] for text, _ in lines), step * len(lines)
         corners = [(x, y) for y in (0, self.canvas.height - height) for x in (0, self.canvas.width - width)]
         shown = np.vstack([self.boxes, self.taken])
