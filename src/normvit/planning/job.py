@@ -21,7 +21,7 @@ from normvit.recipes.settings import Settings
 from normvit.runs.config import RunConfig
 from normvit.runs.folder import RunFolder
 from normvit.tasks import TASKS, TaskKind, kind_for, task_for
-from normvit.weights import default_teacher
+from normvit.weights import class_rows, default_teacher
 from normvit.weights.starts import start_for, start_taken
 from normvit_runtime.console import say, warn
 from normvit_runtime.errors import NormvitError
@@ -169,6 +169,9 @@ def _print_summary(job: Job, parameters: int, validation: str) -> None:
         f"device   {world.size} x {world.device.type}, {settings.precision}, {describe_backend(world.device)}, "
         f"{_counted(settings.workers or 0, 'worker')}, {_counted(sampler.accumulation, 'micro-batch')} a step"
     )
+    trained = None if job.resuming or not card.head else job.start.trained_head()
+    if trained and job.task.takes_class_rows(trained.card):
+        say(f"classes  {class_rows.described(card.classes, trained.card.classes)}")
     if settings.fit_teacher:
         size = f" at {settings.teacher_size} px" if settings.teacher_size else ""
         say(f"teacher  a head on {settings.teacher}{size} is fitted first, and kept as teacher/")

@@ -149,6 +149,10 @@ class Task(ABC):
         """Load an earlier model's weights from outside its backbone, wherever names and shapes match."""
         load_matching(model, self.card.classes, earlier)
 
+    def takes_class_rows(self, earlier: Card) -> bool:
+        """Return whether `load_head` gives each class the weights of the earlier model's class of that name."""
+        return False
+
     # Training.
 
     def announcements(self, settings: Settings) -> list[str]:

@@ -47,6 +47,14 @@ def test_it_finds_the_person_in_a_photo(cli):
     assert best["box"] == pytest.approx([0, 20, 512, 600], abs=80)
 
 
+@pytest.mark.parametrize("name", ["few.nvt", "few.onnx"])
+def test_an_export_keeps_the_limit_that_it_was_given(cli, tmp_path, name):
+    assert cli("export", "coco", "--out", tmp_path / name, "--max-objects", 1)[0] == 0
+    photo = get_sample_data("grace_hopper.jpg", asfileobj=False)
+    _, out, err = cli("predict", tmp_path / name, photo, "--json", "--min-score", 0.05)
+    assert len(json.loads(out)["objects"]) == 1 and "for an ONNX file, at export" in err
+
+
 def test_training_starts_from_it_and_keeps_the_classes_of_the_same_name(people_and_green, tmp_path):
     normvit.train(people_and_green, tmp_path / "run", **ONE_STEP)
     detector, first = saved_model.load(bundled.DETECTOR), last_state(tmp_path / "run")["weights"]
@@ -55,6 +63,17 @@ def test_training_starts_from_it_and_keeps_the_classes_of_the_same_name(people_a
         assert value.dim() < 2 or torch.equal(first[name], value.float()), name
     person, green = first["classes.weight"]
     assert torch.equal(person, rows[0]) and not (green == rows).all(1).any()
+
+
+def test_train_says_which_classes_it_already_knows(cli, people_and_green, dense_data):
+    assert (
+        "classes  known to the starting model: Person; new to it: green\n"
+        in cli("train", people_and_green, "--dry-run")[2]
+    )
+    assert "classes  new to the starting model: red, green\n" in cli("train", dense_data["light"], "--dry-run")[2]
+    assert (
+        "starting model" not in cli("train", people_and_green, "--dry-run", "--init", "coco", "--head", "retinanet")[2]
+    )
 
 
 def test_a_tagged_backbone_starts_without_it(cli, dense_data):

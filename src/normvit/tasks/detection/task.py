@@ -28,7 +28,7 @@ from normvit_runtime.card import Card
 from normvit_runtime.console import warn
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.tasks.detection.pipeline import USUAL_FLOOR, DetectionPipeline
-from normvit_runtime.tasks.detection.prediction import FoundObjects, xywh
+from normvit_runtime.tasks.detection.prediction import RAISE_LIMIT, FoundObjects, xywh
 
 
 class DetectorLoss(Objective):
@@ -81,8 +81,14 @@ class Detection(Dense):
         return self.head.build(body)
 
     def load_head(self, model: nn.Module, earlier: SavedModel) -> None:
-        if earlier.card.head in HEADS and HEADS[earlier.card.head].family == self.head.family:
+        if self._is_related(earlier.card):
             load_matching(model, self.card.classes, earlier, self.head.class_layers)
+
+    def takes_class_rows(self, earlier: Card) -> bool:
+        return self._is_related(earlier) and earlier.head_width == self.card.head_width
+
+    def _is_related(self, earlier: Card) -> bool:
+        return earlier.head in HEADS and HEADS[earlier.head].family == self.head.family
 
     def augmentation(self, settings: Settings) -> Augmentation:
         box_mask_size = self.head.mask_size if self.head.learns_box_masks else None
@@ -115,9 +121,7 @@ class Detection(Dense):
 
     def summarize(self, outcomes: Sequence[Scene]) -> Scores:
         if cut := sum(scene.is_cut_short for scene in outcomes):
-            warn(
-                f"{cut:,} crowded image(s) reached the limit of {self.head.max_objects:,} objects; raise --max-objects"
-            )
+            warn(f"{cut:,} crowded image(s) reached the limit of {self.head.max_objects:,} objects; {RAISE_LIMIT}")
         labelled = all("segmentation" in entry for scene in outcomes for entry in scene.truth)
         ap = summarize(outcomes, self.card.classes, bool(self.head.mask_size) and labelled)
         rates = scores_at(outcomes, self.card.classes, self.pipeline.thresholds)

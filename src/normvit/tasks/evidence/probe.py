@@ -75,7 +75,7 @@ class Probe:
         drop = self._drop(blind, one=0.2, share=0.25)
         if not drop and len(facing := self._facing_one_way(plain["mean"] - flipped["mean"])) > 1:
             return Finding(True, f"the classes {some_of(facing, 3)} face the same way in nearly all their images")
-        return Finding(bool(drop), drop.told("as they are", "when flips look the same"))
+        return Finding(bool(drop), drop.told("without flips", "with them"))
 
     def colour_harms(self) -> Finding:
         """Test whether the labels are mostly a matter of shade or hue. Flowers lose a fifth of their lead."""

@@ -26,6 +26,7 @@ from normvit.tasks.segmentation.semantic_fpn import SemanticFPN, pixel_logits
 from normvit.tasks.task import Objective, ScoredImages
 from normvit.weights.class_rows import ClassLayer, load_matching
 from normvit.weights.teachers import Teacher
+from normvit_runtime.card import Card
 from normvit_runtime.drawing.masks import with_mask
 from normvit_runtime.errors import UnreadableImage
 from normvit_runtime.images.strips import pixel_counts
@@ -48,6 +49,9 @@ class Segmentation(Dense):
 
     def load_head(self, model: nn.Module, earlier: SavedModel) -> None:
         load_matching(model, self.card.classes, earlier, [ClassLayer("classifier.")])
+
+    def takes_class_rows(self, earlier: Card) -> bool:
+        return (earlier.head, earlier.head_width) == (self.card.head, self.card.head_width)
 
     def announcements(self, settings: Settings) -> list[str]:
         return [*balance.announcements(self.card, settings, self.metric, "pixels"), *super().announcements(settings)]
