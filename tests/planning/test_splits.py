@@ -53,3 +53,12 @@ def test_a_class_that_the_hold_out_lacks_is_named(cli, tmp_path):
     (data / "rare").mkdir()
     Image.new("RGB", (32, 32), "white").save(data / "rare/only.png")
     assert "the hold-out has no example of rare," in cli("train", data, "--dry-run", *flags(**TINY))[2]
+
+
+def test_a_class_that_the_hold_out_takes_whole_is_named(cli, tmp_path):
+    for index, colour in enumerate(("red", "blue")):
+        for folder in ("images", "labels"):
+            (tmp_path / folder).mkdir(exist_ok=True)
+        Image.effect_noise((32, 32), 60).convert("RGB").save(tmp_path / f"images/{colour}.png")
+        (tmp_path / f"labels/{colour}.txt").write_text(f"{index} 0.5 0.5 0.4 0.4")
+    assert "the hold-out has every example of" in cli("train", tmp_path, "--dry-run")[2]

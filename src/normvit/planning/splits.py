@@ -125,6 +125,8 @@ def _divided(
     fraction = fraction or task.held_out_share(len(whole))
     train, val = hold_out(whole, fraction, seed, seen)
     _warn_of_unscored(classes, train, val, "the hold-out")
+    if lost := _only_in(val, train, classes):
+        warn(f"the hold-out has every example of {some_of(lost)}, so they are not learned. Add images, or a val split")
     mask = pack_mask(among(whole, val.files))
     holdout = Holdout(
         fraction=fraction, seed=seed, fingerprint=fingerprint(whole), mask=mask, content=content_hash(val)
@@ -133,6 +135,9 @@ def _divided(
 
 
 def _warn_of_unscored(classes: list[str], train: Split, val: Split, val_name: str) -> None:
-    trained, unseen = train.counts(len(classes)) > 0, val.counts(len(classes)) == 0
-    if absent := [classes[i] for i in np.flatnonzero(trained & unseen)]:
+    if absent := _only_in(train, val, classes):
         warn(f"{val_name} has no example of {some_of(absent)}, so no score shows whether they are found")
+
+
+def _only_in(split: Split, other: Split, classes: list[str]) -> list[str]:
+    return [classes[i] for i in np.setdiff1d(occurrences(split)[1], occurrences(other)[1])]

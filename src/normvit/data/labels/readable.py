@@ -46,9 +46,9 @@ def require_readable_classes(train: Split, classes: Sequence[str]) -> None:
 
 
 def occurrences(split: Split) -> tuple[np.ndarray, np.ndarray]:
-    """Return the image index and the class index of every label."""
+    """Return the image index and the class index of every label. Crowds are neither learned nor scored, so are none."""
     if isinstance(split, ObjectSplit):
-        own = [entry.labels for entry in split.targets]
+        own = [entry.labels[~entry.crowd] for entry in split.targets]
         return np.repeat(np.arange(len(own)), list(map(len, own))), np.concatenate(own)
     if isinstance(split, TagSplit):
         images, labels = np.nonzero(split.targets)
