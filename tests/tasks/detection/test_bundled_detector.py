@@ -88,6 +88,7 @@ def test_a_trained_head_is_tuned_at_a_lower_rate_than_a_new_one(dense_data):
         return normvit.train(dense_data["light"], dry_run=True, batch_size=4, steps=steps, **start)["lr"]
 
     assert (rate(), rate(init="coco"), rate(model="mvformer_nano.dinov2_v1")) == (0.001, 0.001, 0.004)
+    assert rate(weights="coco", model="mvformer_nano") == 0.001
     assert (rate(200), rate(10)) == (0.002, 0.004)
 
 
