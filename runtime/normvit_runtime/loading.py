@@ -72,10 +72,11 @@ def _load_native(path: Path, threads: int | None, overrides: Overrides, bfloat16
 
 def _load_onnx(path: Path, threads: int | None, overrides: Overrides) -> tuple["Pipeline", "Backend"]:
     from normvit_runtime.backends.onnx import open_onnx
+    from normvit_runtime.tasks.detection.pipeline import limit_of
     from normvit_runtime.tasks.pipelines import pipeline_for
 
     card, backend = open_onnx(path, threads)
-    if overrides.max_objects not in (None, card.max_objects):
+    if overrides.max_objects not in (None, limit_of(card)):
         raise NormvitError("An ONNX file's --max-objects is fixed. Export the run again with --max-objects.")
     pipeline = pipeline_for(card).overridden(overrides, backend.has_fixed_size)
     if overrides.nms_iou not in (None, card.nms_iou):

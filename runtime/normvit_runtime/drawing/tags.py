@@ -39,7 +39,7 @@ class Tags:
         self.taken = np.vstack([self.taken, (*at, *np.add(at, overlays.tag_size(self.canvas, text)))])
 
     def legend(self, lines: Sequence[Line]) -> None:
-        """Draw a legend in the emptiest corner. If its lines do not all fit, the last counts those that are left."""
+        """Draw a legend in the emptiest corner. If several lines fit but not all, the last counts the rest."""
         step = overlays.tag_size(self.canvas, "")[1] + 1
         room = int(_TALLEST_LEGEND * self.canvas.height / step)
         if not (lines and room):

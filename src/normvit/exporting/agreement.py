@@ -58,6 +58,8 @@ def objects_error(found: dict[str, Tensor], wanted: list[tuple[Tensor, ...]], si
                 [boxes / side, *others],
             )
         )
+        # There can be thousands of rows of padding. The last stands for them all.
+        ours, theirs = (torch.cat([rows[:-1][rows[:-1, 4] != 0], rows[-1:]]) for rows in (ours, theirs))
         distances = torch.cdist(ours, theirs, p=torch.inf).nan_to_num(torch.inf)
         for nearest, rows in ((distances.amin(1), ours), (distances.amin(0), theirs)):
             objects = nearest[rows[:, 4] != 0]

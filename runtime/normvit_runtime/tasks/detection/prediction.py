@@ -84,7 +84,11 @@ class FoundObjects(Prediction):
     def warning(self) -> str | None:
         if self.cut_at is None:
             return None
-        return f"the limit on objects was reached at a score of {self.cut_at:.2f}; {RAISE_LIMIT} to find the rest"
+        # Tiles have a limit each, so a limit for the whole image must be above their sum.
+        return (
+            f"the limit on objects was reached at a score of {self.cut_at:.2f}; {RAISE_LIMIT} above "
+            f"{len(self.objects):,} to find the rest"
+        )
 
     def outlines(self) -> list[Outline]:
         return [Outline(found.label, found.box, found.polygons()) for found in self.objects]
