@@ -52,7 +52,9 @@ def test_an_export_keeps_the_limit_that_it_was_given(cli, tmp_path, name):
     assert cli("export", "coco", "--out", tmp_path / name, "--max-objects", 1)[0] == 0
     photo = get_sample_data("grace_hopper.jpg", asfileobj=False)
     _, out, err = cli("predict", tmp_path / name, photo, "--json", "--min-score", 0.05)
-    assert len(json.loads(out)["objects"]) == 1 and "for an ONNX file, at export" in err
+    assert len(json.loads(out)["objects"]) == 1 and "(for an ONNX file, at export) above 1 " in err
+    Image.new("RGB", (240, 180), "grey").save(tmp_path / "blank.png")
+    assert "no objects" in cli("predict", tmp_path / name, tmp_path / "blank.png")[1]
 
 
 def test_training_starts_from_it_and_keeps_the_classes_of_the_same_name(people_and_green, tmp_path):

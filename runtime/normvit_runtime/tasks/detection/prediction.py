@@ -56,6 +56,8 @@ class FoundObjects(Prediction):
     cut_at: float | None = None
     # The least score at which each class is shown by default.
     thresholds: Sequence[float] = ()
+    # The number of objects before any threshold. Tiles have a limit each, so it can be more than one limit.
+    count: int = 0
 
     def as_dict(self) -> dict[str, Any]:
         return {
@@ -84,10 +86,9 @@ class FoundObjects(Prediction):
     def warning(self) -> str | None:
         if self.cut_at is None:
             return None
-        # Tiles have a limit each, so a limit for the whole image must be above their sum.
         return (
             f"the limit on objects was reached at a score of {self.cut_at:.2f}; {RAISE_LIMIT} above "
-            f"{len(self.objects):,} to find the rest"
+            f"{self.count:,} to find any more"
         )
 
     def outlines(self) -> list[Outline]:

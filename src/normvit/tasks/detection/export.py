@@ -34,9 +34,9 @@ class DetectorExporter(Exporter):
         return super().core_input(images[0])
 
     def error(self, core: onnx.ModelProto, model: nn.Module, images: Tensor) -> float:
-        """Return the graph's difference from the model, also at a threshold of 0, as test images hold few objects."""
+        """Return the graph's difference from the model, also at thresholds that keep every object and none."""
         errors = []
-        for least in (USUAL_FLOOR, 0.0):
+        for least in (USUAL_FLOOR, 0.0, 1.0):
             found = agreement.run(Graph(self, graphs.with_min_score(core, least)).serialized(), images)
             wanted = [graphs.OneImage(self.head, model)(image, torch.tensor(least)) for image in images]
             errors.append(agreement.objects_error(found, wanted, max(images.shape)))

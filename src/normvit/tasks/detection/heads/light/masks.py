@@ -40,6 +40,8 @@ class PrototypeMasks(nn.Module):
         regions = torch.cat([images[:, None].to(boxes.dtype), boxes], 1)
         # Half a cell is subtracted here in place of `aligned`, which older ONNX opsets lack.
         regions = regions - regions.new_tensor([0, 1, 1, 1, 1]) * (_STRIDE / 2)
-        crops = roi_align(prototypes, regions, MASK_SIZE, 1 / _STRIDE, sampling_ratio=1).flatten(2)
+        crops = roi_align(prototypes, regions, MASK_SIZE, 1 / _STRIDE, sampling_ratio=1)
+        # Not flatten, whose ONNX form cannot infer the last size when there is no box.
+        crops = crops.reshape(-1, _PROTOTYPES, MASK_SIZE**2)
         weights = self.weights(features).reshape(-1, _PROTOTYPES + 1, _GRID**2) @ self.enlarge
         return ((weights[:, 1:] * crops).sum(1) + weights[:, 0]).reshape(-1, MASK_SIZE, MASK_SIZE)
