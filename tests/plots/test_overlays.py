@@ -72,3 +72,13 @@ def test_a_legend_counts_the_classes_that_it_has_no_room_for(texts):
     with_objects(GREY, [{"label": name, "box": [5, 5, 20, 20]} for name in classes], classes)
     *named, last = texts
     assert named[0] == "1 kind 0" and last == f"{60 - len(named)} more classes"
+
+
+def test_a_legend_counts_the_tagged_classes_too(texts):
+    cells = [
+        {"label": "cell", "box": [60 + 10 * x, 90 + 10 * y, 66 + 10 * x, 96 + 10 * y]}
+        for x in range(2)
+        for y in range(6)
+    ]
+    with_objects(GREY, [{"label": "dish", "box": [130, 30, 190, 80]}, *cells], ["cell", "dish"])
+    assert texts[0] == "dish" and texts[-2:] == ["12 cell", "1 dish"]

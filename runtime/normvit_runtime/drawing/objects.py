@@ -31,7 +31,7 @@ def with_objects(image: Image.Image, objects: Sequence[dict[str, Any]], classes:
     """Return a copy of an image with objects drawn on it, the first on top.
 
     Each has `label` and `box`, and may have `score` and `segmentation`. A box and its tag have their class's colour,
-    and each mask a colour unlike its neighbours'. A legend counts the classes whose tags did not all fit.
+    and each mask a colour unlike its neighbours'. If a tag does not fit, a legend counts each class.
     """
     canvas = image.copy()
     colours = {entry["label"]: overlays.colour(classes.index(entry["label"])) for entry in objects}
@@ -49,8 +49,11 @@ def with_objects(image: Image.Image, objects: Sequence[dict[str, Any]], classes:
         text = overlays.shortened(entry["label"]) + (f" {entry['score']:.2f}" if "score" in entry else "")
         if len(objects) > _MOST_TAGGED or not tags.beside(frame, text, colours[entry["label"]]):
             untagged.add(entry["label"])
-    counts = Counter(entry["label"] for entry in objects if entry["label"] in untagged)
-    tags.legend([(f"{count} {overlays.shortened(label, 20)}", colours[label]) for label, count in counts.most_common()])
+    if untagged:
+        counts = Counter(entry["label"] for entry in objects).most_common()
+        # A short legend must still give the colours that no tag explains.
+        counts.sort(key=lambda pair: pair[0] not in untagged)
+        tags.legend([(f"{count} {overlays.shortened(label, 20)}", colours[label]) for label, count in counts])
     return canvas
 
 

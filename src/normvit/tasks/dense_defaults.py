@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from normvit.recipes.settings import Settings
 from normvit.tasks import tiles
 from normvit.tasks.defaults import Defaults, clamp, explain
+from normvit_runtime.console import some_of
 
 if TYPE_CHECKING:
     from normvit.tasks.evidence.objects import ObjectEvidence
@@ -95,7 +96,11 @@ class DenseDefaults(Defaults):
         assert self._evidence is not None
         widths, usual, least = self._widths, self._usual_size, self.least_width
         small = [width for width in widths.values() if width < least]
-        evidence = f"in {len(small)} of {len(widths)} classes, objects are under {least} px wide at {usual} px"
+        names = some_of([self.context.classes[label] for label, width in widths.items() if width < least], 3)
+        evidence = (
+            f"at the usual {usual} px, most objects are under {least} px wide in {len(small)} of the {len(widths)} "
+            f"classes that were measured{f': {names}' if names else ''}"
+        )
         # Everyday scenes have small classes too: a quarter to a third of those in COCO and CamVid.
         if 2 * len(small) < len(widths) and 4 * sum(width < least / 2 for width in small) < len(widths):
             explain("size", "as usual", evidence)

@@ -52,7 +52,13 @@ def sections(scored: ScoredImages, classes: Sequence[str], thresholds: Sequence[
     return [
         *precision_recall(curves, "AP50", f"Of boxes, at an IoU of {LEAST_IOU}. The dot marks the class's threshold."),
         _gallery("Misses", f"{rule}, the largest of each class first.", misses, scored, classes),
-        _gallery("False alarms", f"{rule}, the surest first. Some may lack a label.", false_alarms, scored, classes),
+        _gallery(
+            "False alarms",
+            f"{rule}, the surest of each class first. Some may lack a label.",
+            false_alarms,
+            scored,
+            classes,
+        ),
     ]
 
 
