@@ -1,9 +1,11 @@
 """Defaults that are chosen by measuring the training images."""
 
+import itertools
+
 import drawn
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 from samples import TINY, stopped
 from scenes import DENSE
 
@@ -99,6 +101,20 @@ def test_recipes_and_toy_runs_measure_nothing(tmp_path, monkeypatch):
 )
 def test_left_and_right_objects_are_not_mirrored(tmp_path, write, scene, hflip):
     assert_chosen(write(tmp_path, scene, 20), {"hflip": hflip, "tile": None, "img_size": 96})
+
+
+@pytest.mark.parametrize(("images", "hflip"), [(2, 0.5), (6, 0)])
+def test_objects_face_one_way_only_if_several_images_show_it(tmp_path, images, hflip):
+    labels = itertools.cycle([0, 1])
+
+    def crowd(random):
+        image, label = drawn.ground(random, (320, 320), 40, 120), next(labels)
+        corners = list(itertools.product(range(5, 320, 45), repeat=2))
+        for x, y in corners:
+            ImageDraw.Draw(image).polygon([(x, y), (x, y + 32), (x + 32, y + 16)], ["red", "cyan"][label])
+        return image, [(label, [x, y, 32, 32]) for x, y in corners]
+
+    assert_chosen(drawn.boxes(tmp_path, crowd, images), {"hflip": hflip})
 
 
 @pytest.mark.parametrize(

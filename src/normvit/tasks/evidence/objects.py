@@ -2,6 +2,7 @@
 
 import collections
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -18,8 +19,15 @@ from normvit_runtime.errors import UnreadableImage
 
 _MOST_IMAGES, _MOST_PIXELS, _MOST_CLASSES = 128, 2 * 10**8, 64
 _CUTOUT_SIDE, _CUTOUTS_A_CLASS, _MOST_CUTOUTS = 64, 40, 512
+# The most cutouts of one class from one image, so that a crowded image does not speak for the whole class.
+_CUTOUTS_AN_IMAGE = 8
 # A class with fewer regions says too little about its size, unless no class has more.
 _LEAST_REGIONS = 5
+
+
+class _Cutout(NamedTuple):
+    image: Image.Image
+    source: int
 
 
 class ObjectEvidence:
@@ -36,7 +44,7 @@ class ObjectEvidence:
         self._background = int(train.counts(len(names)).argmax()) if isinstance(train, MaskSplit) else -1
         self.sizes: list[tuple[int, int]] = []
         self.regions: list[Regions] = []
-        self._cutouts: dict[int, list[Image.Image]] = collections.defaultdict(list)
+        self._cutouts: dict[int, list[_Cutout]] = collections.defaultdict(list)
         for index in balanced_order(_rarest_classes(train, len(names)), seed, _MOST_CLASSES)[:_MOST_IMAGES].tolist():
             try:
                 image, target = train.read(index, None)
@@ -84,20 +92,23 @@ class ObjectEvidence:
     def _add(self, image: Image.Image, regions: Regions) -> None:
         self.sizes.append(image.size)
         self.regions.append(regions)
+        taken: collections.Counter[int] = collections.Counter()
         for label, (left, top, right, bottom) in zip(regions.labels.tolist(), regions.boxes.tolist(), strict=True):
-            if len(self._cutouts[label]) < _CUTOUTS_A_CLASS:
+            if len(self._cutouts[label]) < _CUTOUTS_A_CLASS and taken[label] < _CUTOUTS_AN_IMAGE:
                 # With a margin, so that the outline shows.
                 x, y = (2 + side / 8 for side in (right - left, bottom - top))
                 box = max(left - x, 0), max(top - y, 0), min(right + x, image.width), min(bottom + y, image.height)
                 if box[0] < box[2] and box[1] < box[3]:
-                    self._cutouts[label].append(image.resize((_CUTOUT_SIDE,) * 2, box=box))
+                    self._cutouts[label].append(_Cutout(image.resize((_CUTOUT_SIDE,) * 2, box=box), len(self.sizes)))
+                    taken[label] += 1
 
     def _probe(self) -> Probe:
         """Return a probe that tells the regions' classes from their cutouts."""
         ranked = sorted((rank, label) for label, each in self._cutouts.items() for rank in range(len(each)))
         ranked = ranked[:_MOST_CUTOUTS]
         truth = tag_matrix([[label] for _, label in ranked], len(self.names)) > 0
-        return Probe([self._cutouts[label][rank] for rank, label in ranked], truth, self.names, True, _CUTOUT_SIDE)
+        cutouts = [self._cutouts[label][rank] for rank, label in ranked]
+        return Probe([x.image for x in cutouts], truth, self.names, True, _CUTOUT_SIDE, [x.source for x in cutouts])
 
 
 def _rarest_classes(train: Split, classes: int) -> np.ndarray:

@@ -14,7 +14,9 @@ from normvit_runtime.console import some_of
 
 # A class faces one way if a flip changes this share of its pairs of images alike. It is 0.5 by chance, up to 0.7 for
 # repeated photos of a few parts, and 0.9 or more for a 2 or a 7.
-_AGREEING, _LEAST_TO_AGREE = 0.8, 10
+_AGREEING = 0.8
+# Ten images make this many pairs.
+_LEAST_PAIRS = 45
 
 
 class Finding(NamedTuple):
@@ -39,12 +41,20 @@ class Probe:
         names: The classes' names.
         exclusive: Whether each image has exactly one class.
         size: The side of the square in which the model sees an image.
+        sources: For cutouts, the number of the photo that each was cut from.
     """
 
     def __init__(
-        self, images: Sequence[Image.Image], truth: np.ndarray, names: Sequence[str], exclusive: bool, size: int
+        self,
+        images: Sequence[Image.Image],
+        truth: np.ndarray,
+        names: Sequence[str],
+        exclusive: bool,
+        size: int,
+        sources: Sequence[int] | None = None,
     ) -> None:
         self.images, self.truth, self.names, self.size = images, truth, names, size
+        self._sources = np.arange(len(images)) if sources is None else np.array(sources)
         self.questions = questions_about(truth, names, exclusive)
         self._features: dict[views.View, Features] = {}
         self._heads: dict[views.View, Head] = {}
@@ -102,8 +112,10 @@ class Probe:
         """Return the classes whose images' features a flip nearly always moves in one direction."""
         changes = changes / (np.sqrt(np.square(changes).mean(0)) + 1e-3)
         agree, found = changes @ changes.T > 0, []
+        # A row of parked cars faces one way, which says nothing of the cars in other photos.
+        of_two_photos = self._sources[:, None] < self._sources
         for name, members in zip(self.names, self.truth.T, strict=True):
-            pairs = np.triu_indices(members.sum(), 1)
-            if members.sum() >= _LEAST_TO_AGREE and agree[np.ix_(members, members)][pairs].mean() >= _AGREEING:
+            pairs = agree[np.outer(members, members) & of_two_photos]
+            if len(pairs) >= _LEAST_PAIRS and pairs.mean() >= _AGREEING:
                 found.append(name)
         return found
