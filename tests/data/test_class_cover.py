@@ -60,6 +60,13 @@ def test_images_with_no_object_do_not_make_room_for_rare_classes(tmp_path):
         assert among(split, hold_out(split, 0.2, seed)[1].files)[:10].sum() >= held_out(split, 0.2, seed)[:10].sum()
 
 
+def test_rare_objects_among_empty_images_are_scored(tmp_path):
+    split = split_of(tmp_path, [[]] * 188 + [[0], [1], [2]] * 4)
+    for seed in range(20):
+        held = hold_out(split, 0.2, seed)[1]
+        assert len(held) == 40 and held.counts(3).all()
+
+
 def test_an_image_that_was_trained_on_is_not_taken_for_its_rare_class(tmp_path):
     split = split_of(tmp_path, [[0]] * 40 + [[1]] * 4)
     assert not any(hold_out(split, 0.2, seed, np.arange(44) >= 40)[1].counts(2)[1] for seed in range(10))

@@ -68,8 +68,10 @@ class ClassCover:
             return
         added = choices[self.sizes[choices].argmin()]
         counts = self._held_counts(is_held | (np.arange(len(is_held)) == added))
-        # Images with no object stay, since they show false alarms.
-        is_spare = is_held & ~self._exceeds(counts - 1) & self._exceeds(np.zeros_like(counts))
+        is_spare, is_empty = is_held & ~self._exceeds(counts - 1), ~self._exceeds(np.zeros_like(counts))
+        # Images with no object show false alarms, so they may keep half of the hold-out.
+        if 2 * self.sizes[is_held & is_empty].sum() <= self.sizes[is_held].sum():
+            is_spare &= ~is_empty
         spare = allowed[is_spare[allowed]][::-1]
         changes = abs(self.sizes[spare] - self.sizes[added])
         if len(spare) and changes.min() <= max(_LARGEST_CHANGE * self.sizes[is_held].sum(), 1):
