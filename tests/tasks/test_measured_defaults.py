@@ -103,7 +103,7 @@ def test_left_and_right_objects_are_not_mirrored(tmp_path, write, scene, hflip):
     assert_chosen(write(tmp_path, scene, 20), {"hflip": hflip, "tile": None, "img_size": 96})
 
 
-@pytest.mark.parametrize(("images", "hflip"), [(2, 0.5), (6, 0)])
+@pytest.mark.parametrize(("images", "hflip"), [(2, 0.5), (8, 0.5), (10, 0)])
 def test_objects_face_one_way_only_if_several_images_show_it(tmp_path, images, hflip):
     labels = itertools.cycle([0, 1])
 

@@ -20,7 +20,7 @@ from normvit_runtime.errors import UnreadableImage
 _MOST_IMAGES, _MOST_PIXELS, _MOST_CLASSES = 128, 2 * 10**8, 64
 _CUTOUT_SIDE, _CUTOUTS_A_CLASS, _MOST_CUTOUTS = 64, 40, 512
 # The most cutouts of one class from one image, so that a crowded image does not speak for the whole class.
-_CUTOUTS_AN_IMAGE = 8
+_CUTOUTS_AN_IMAGE = 4
 # A class with fewer regions says too little about its size, unless no class has more.
 _LEAST_REGIONS = 5
 

@@ -15,8 +15,8 @@ from normvit_runtime.console import some_of
 # A class faces one way if a flip changes this share of its pairs of images alike. It is 0.5 by chance, up to 0.7 for
 # repeated photos of a few parts, and 0.9 or more for a 2 or a 7.
 _AGREEING = 0.8
-# Ten images make this many pairs.
-_LEAST_PAIRS = 45
+# A class is tested if it has this many images, and cutouts count only if they come from this many photos.
+_LEAST_IMAGES, _LEAST_PHOTOS = 10, 5
 
 
 class Finding(NamedTuple):
@@ -116,6 +116,7 @@ class Probe:
         of_two_photos = self._sources[:, None] < self._sources
         for name, members in zip(self.names, self.truth.T, strict=True):
             pairs = agree[np.outer(members, members) & of_two_photos]
-            if len(pairs) >= _LEAST_PAIRS and pairs.mean() >= _AGREEING:
+            is_testable = members.sum() >= _LEAST_IMAGES and len(set(self._sources[members])) >= _LEAST_PHOTOS
+            if is_testable and pairs.mean() >= _AGREEING:
                 found.append(name)
         return found
