@@ -76,9 +76,9 @@ def _load_onnx(path: Path, threads: int | None, overrides: Overrides) -> tuple["
     from normvit_runtime.tasks.pipelines import pipeline_for
 
     card, backend = open_onnx(path, threads)
+    pipeline = pipeline_for(card).overridden(overrides, backend.has_fixed_size)
     if overrides.max_objects not in (None, limit_of(card)):
         raise NormvitError("An ONNX file's --max-objects is fixed. Export the run again with --max-objects.")
-    pipeline = pipeline_for(card).overridden(overrides, backend.has_fixed_size)
     if overrides.nms_iou not in (None, card.nms_iou):
         raise NormvitError("An ONNX file's --nms-iou is fixed. Export the run again with --nms-iou.")
     return pipeline, backend

@@ -62,8 +62,8 @@ class DetectionPipeline(DensePipeline):
             objects = seams.joined(self.tile_boxes(image), found, image.size, self.card.nms_iou)
         if limit and len(objects) > limit:
             objects, cuts = objects[:limit], [*cuts, objects[limit].score]
-        cut_at = max(cuts, default=None)
-        return FoundObjects(self.card.classes, self.card.ids, objects, cut_at, self.thresholds, len(objects))
+        cut_at, reached = max(cuts, default=None), max(len(objects), limit_of(self.card))
+        return FoundObjects(self.card.classes, self.card.ids, objects, cut_at, self.thresholds, reached)
 
     def _found(self, backend: Backend, image: Resized) -> list[Found]:
         """Return the objects in one image or tile. Rows with a score of 0 are padding."""

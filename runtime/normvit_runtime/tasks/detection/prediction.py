@@ -56,8 +56,8 @@ class FoundObjects(Prediction):
     cut_at: float | None = None
     # The least score at which each class is shown by default.
     thresholds: Sequence[float] = ()
-    # The number of objects before any threshold. Tiles have a limit each, so it can be more than one limit.
-    count: int = 0
+    # What --max-objects must exceed to give more. Tiles have a limit each, so it can be more than one limit.
+    limit: int = 0
 
     def as_dict(self) -> dict[str, Any]:
         return {
@@ -88,7 +88,7 @@ class FoundObjects(Prediction):
             return None
         return (
             f"the limit on objects was reached at a score of {self.cut_at:.2f}; {RAISE_LIMIT} above "
-            f"{self.count:,} to find any more"
+            f"{self.limit:,} to find any more"
         )
 
     def outlines(self) -> list[Outline]:
