@@ -16,7 +16,7 @@ from normvit.runs import saved_model
 from normvit.runs.folder import RunFolder
 from normvit.runs.migration import held_out_by
 from normvit.tasks import TaskKind
-from normvit.weights.files import read_weights
+from normvit.weights.files import card_in
 from normvit.weights.starts.detector import FromBundledDetector
 from normvit_runtime.card import Card
 from normvit_runtime.console import warn
@@ -42,7 +42,7 @@ def kept_head(kind: TaskKind, asked: Settings, earlier: Card | None) -> dict[str
     task = kind.implementation()
     if asked.head or not task.heads:
         return {}
-    card = read_weights(asked.weights).card if asked.weights else earlier
+    card = card_in(asked.weights) if asked.weights else earlier
     return {"head": head} if card and (head := task.head_after(card.head)) else {}
 
 

@@ -49,6 +49,14 @@ def read_weights(name: str) -> WeightsFile:
     return WeightsFile(dinov2.in_timm_names(weights), names if isinstance(names, list) else [])
 
 
+def card_in(name: str) -> Card | None:
+    """Return the card of the weights that `read_weights` reads, or None if they have none or cannot be read."""
+    try:
+        return read_weights(name).card
+    except NormvitError:  # A run resumes without them, and a new run reports this when it loads them.
+        return None
+
+
 def of_saved_model(saved: saved_model.SavedModel) -> WeightsFile:
     return WeightsFile(saved.weights, [] if saved.card.head else saved.card.classes, saved.card)
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 from matplotlib.cbook import get_sample_data
 from PIL import Image
-from samples import last_state
+from samples import last_state, stopped
 
 import normvit
 from normvit.data.splits import coco_photos
@@ -92,6 +92,15 @@ def test_a_trained_head_is_tuned_at_a_lower_rate_than_a_new_one(dense_data):
     assert (rate(), rate(init="coco"), rate(model="mvformer_nano.dinov2_v1")) == (0.001, 0.001, 0.004)
     assert rate(weights="coco", model="mvformer_nano") == 0.001
     assert (rate(200), rate(10)) == (0.002, 0.004)
+
+
+def test_a_run_resumes_without_the_weights_that_it_started_from(dense_data, tmp_path):
+    start = shutil.copytree(bundled.DETECTOR, tmp_path / "start")
+    given = {"weights": str(start), "model": "mvformer_nano", "epochs": 2, "img_size": 64, "tensorboard": False}
+    stopped(1, normvit.train, dense_data["light"], tmp_path / "run", seed=0, batch_size=8, **given)
+    shutil.rmtree(start)
+    normvit.train(dense_data["light"], tmp_path / "run", batch_size=8, **given)
+    assert len(last_state(tmp_path / "run")["record"]["history"]) == 2
 
 
 def test_a_run_named_coco_comes_first_but_data_named_coco_does_not(refused, dense_run, tmp_path, monkeypatch):

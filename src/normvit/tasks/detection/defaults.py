@@ -38,12 +38,12 @@ class DetectionDefaults(DenseDefaults):
 
     def learning_rate(self, settings: Settings) -> float:
         # Imported here so that --help and `check` run without torch.
-        from normvit.weights.files import read_weights
+        from normvit.weights.files import card_in
         from normvit.weights.starts.detector import FromBundledDetector
 
         if self._tunes_light_nano and settings.optimizer == "muon":
             # A new head needs a high rate, at which a trained detector forgets what it knew.
-            earlier = read_weights(settings.weights).card if settings.weights else self.context.earlier
+            earlier = card_in(settings.weights) if settings.weights else self.context.earlier
             is_trained = FromBundledDetector.is_asked_for(settings) or (earlier is not None and earlier.head == "light")
             # In a short run, the low rate would not move it far enough.
             boost = min(max(_USUAL_STEPS / self._steps(settings), 1) ** 0.5, 4)
