@@ -11,7 +11,7 @@ from normvit.serving.loading import device_for
 from normvit.serving.scoring import score_predictor
 from normvit.tasks import task_for
 from normvit.workflows.predict import load
-from normvit_runtime.console import warn
+from normvit_runtime.console import some_of, warn
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.overrides import Tile
 
@@ -88,4 +88,12 @@ def evaluate(
         for leak in predictor.card.leaks:
             warn(leak)
         scored = score_predictor(predictor, images, world, batch_size, workers, strict)
+    if predictor.card.task == "detection":
+        # The data may not show these classes, or may leave them unlabelled. Only the user knows which.
+        found = [label for label, row in scored.scores.per_class.items() if row["precision"] is not None]
+        if unlabelled := [label for label in found if label not in dataset.classes]:
+            warn(
+                f"the data has no class {some_of(unlabelled)}, so each that was found lowers precision and f1 as a "
+                "false alarm. If they are only unlabelled, read each class's own row"
+            )
     return {"split": name, **scored.scores.as_dict(), "unreadable": scored.unreadable}

@@ -57,6 +57,16 @@ def test_an_export_keeps_the_limit_that_it_was_given(cli, tmp_path, name):
     assert "no objects" in cli("predict", tmp_path / name, tmp_path / "blank.png")[1]
 
 
+@pytest.mark.parametrize(("classes", "warns"), [("tie", True), ("tie\nperson", False)])
+def test_evaluate_names_what_it_finds_and_the_data_has_no_class_for(cli, tmp_path, classes, warns):
+    (tmp_path / "val").mkdir()
+    shutil.copy(get_sample_data("grace_hopper.jpg", asfileobj=False), tmp_path / "val" / "a.jpg")
+    (tmp_path / "val" / "a.txt").write_text("0 0.5 0.7 0.1 0.2")
+    (tmp_path / "classes.txt").write_text(classes)
+    code, _, err = cli("evaluate", "coco", tmp_path)
+    assert code == 0 and ("the data has no class person" in err) == warns
+
+
 def test_training_starts_from_it_and_keeps_the_classes_of_the_same_name(people_and_green, tmp_path):
     normvit.train(people_and_green, tmp_path / "run", **ONE_STEP)
     detector, first = saved_model.load(bundled.DETECTOR), last_state(tmp_path / "run")["weights"]
