@@ -37,6 +37,7 @@ def make_objective(job: Job) -> Objective:
     job.start.freeze(body)
     model = task.assemble(body)
     if earlier is not None and earlier.card.head and task.card.head:
+        task.spread_class_rows(model, earlier.card, job.total_steps)
         task.load_head(model, earlier)
     if isinstance(taught := job.train_samples, TaughtImages):
         of_logits, weight = task.objective(nn.Identity(), settings), settings.teacher_weight * taught.trust

@@ -145,6 +145,9 @@ class Task(ABC):
         """Build the task's model with random weights."""
         return self.assemble(bodies.retrofitted(bodies.timm_model(self.card, drop_path), self.card))
 
+    def spread_class_rows(self, model: nn.Module, earlier: Card, steps: int) -> None:  # noqa: B027 - few need it
+        """Set the untrained rows of the classes further apart, if a run of `steps` from `earlier` needs that."""
+
     def load_head(self, model: nn.Module, earlier: SavedModel) -> None:
         """Load an earlier model's weights from outside its backbone, wherever names and shapes match."""
         load_matching(model, self.card.classes, earlier)

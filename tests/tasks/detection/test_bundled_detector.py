@@ -1,10 +1,12 @@
 """The detector that ships in the package."""
 
 import hashlib
+import itertools
 import json
 import shutil
 import socket
 
+import drawn
 import numpy as np
 import pytest
 import torch
@@ -102,6 +104,18 @@ def test_a_trained_head_is_tuned_at_a_lower_rate_than_a_new_one(dense_data):
     assert (rate(), rate(init="coco"), rate(model="mvformer_nano.dinov2_v1")) == (0.001, 0.001, 0.004)
     assert rate(weights="coco", model="mvformer_nano") == 0.001
     assert (rate(200), rate(10)) == (0.002, 0.004)
+
+
+def test_a_short_run_tells_new_classes_apart(tmp_path):
+    def draw(random):
+        image, corners = drawn.ground(random, (96, 96), 40, 120), itertools.product((8, 40, 72), repeat=2)
+        objects = [(random.randint(2), [x + random.randint(8), y + random.randint(8), 14, 14]) for x, y in corners]
+        for label, (x, y, _, _) in objects:
+            image.paste(["red", "cyan"][label], (x, y, x + 14, y + 14))
+        return image, objects
+
+    data = drawn.boxes(tmp_path / "data", draw, 40)
+    assert normvit.train(data, tmp_path / "run", steps=40, img_size=96, tensorboard=False)["box_ap50"] > 0.9
 
 
 def test_a_run_resumes_without_the_weights_that_it_started_from(dense_data, tmp_path):

@@ -11,7 +11,7 @@ from normvit_runtime.tasks.detection.pipeline import USUAL_LIMIT
 # Mosaics are against overfitting, which a short run does not reach.
 _LEAST_EPOCHS_FOR_MOSAICS = 30
 # About as many as a run with no flags takes on a few hundred images.
-_USUAL_STEPS = 800
+USUAL_STEPS = 800
 _NANOS = ("mvformer_nano", "vibid_nano")
 
 
@@ -46,7 +46,7 @@ class DetectionDefaults(DenseDefaults):
             earlier = card_in(settings.weights) if settings.weights else self.context.earlier
             is_trained = FromBundledDetector.is_asked_for(settings) or (earlier is not None and earlier.head == "light")
             # In a short run, the low rate would not move it far enough.
-            boost = min(max(_USUAL_STEPS / self._steps(settings), 1) ** 0.5, 4)
+            boost = min(max(USUAL_STEPS / self._steps(settings), 1) ** 0.5, 4)
             return 1e-3 * (boost if is_trained else 4) * min(settings.batch_size / 4, 4) ** 0.5
         return super().learning_rate(settings)
 

@@ -15,6 +15,7 @@ from normvit.runs.scores import Scores
 from normvit.tasks.dense import Dense
 from normvit.tasks.detection import report
 from normvit.tasks.detection.augmentation import DetectionAugmentation
+from normvit.tasks.detection.defaults import USUAL_STEPS
 from normvit.tasks.detection.drawing import draw_labels
 from normvit.tasks.detection.heads import HEADS, DetectionHead
 from normvit.tasks.detection.metrics import Scene, summarize
@@ -29,6 +30,8 @@ from normvit_runtime.console import warn
 from normvit_runtime.errors import NormvitError
 from normvit_runtime.tasks.detection.pipeline import USUAL_FLOOR, DetectionPipeline
 from normvit_runtime.tasks.detection.prediction import RAISE_LIMIT, FoundObjects, xywh
+
+_WIDEST_SPREAD = 40
 
 
 class DetectorLoss(Objective):
@@ -79,6 +82,12 @@ class Detection(Dense):
 
     def assemble(self, body: nn.Module) -> nn.Module:
         return self.head.build(body)
+
+    def spread_class_rows(self, model: nn.Module, earlier: Card, steps: int) -> None:
+        if self.card.head == earlier.head == "light":
+            # While the rows are alike, nothing teaches trained features to tell the new classes apart, and a short
+            # run ends before they have parted. So they start at up to the size of trained rows.
+            model.get_parameter("classes.weight").data *= 1 + (_WIDEST_SPREAD - 1) * max(1 - steps / USUAL_STEPS, 0)
 
     def load_head(self, model: nn.Module, earlier: SavedModel) -> None:
         if self._is_related(earlier.card):
