@@ -31,6 +31,7 @@ from normvit_runtime.errors import NormvitError
 from normvit_runtime.tasks.detection.pipeline import USUAL_FLOOR, DetectionPipeline
 from normvit_runtime.tasks.detection.prediction import RAISE_LIMIT, FoundObjects, xywh
 
+# The factor that takes a new class's random weights to about the size of a trained class's.
 _WIDEST_SPREAD = 40
 
 
